@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
+
+.PHONY: run test lint proto cluster loadtest bench test-versions lock
+
+$(BIN)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: $(BIN)/.installed
+	@echo "Open http://127.0.0.1:8080, or once it is ready try:"
+	@echo "  curl -s 127.0.0.1:8080/v1/placements -d '{\"pods\": 16, \"gpus_per_pod\": 8}'"
+	$(BIN)/berth serve --demo
+
+test: $(BIN)/.installed
+	$(BIN)/pytest
+
+lint: $(BIN)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(BIN)/.installed
+	$(BIN)/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. $(PROTOS)
+
+cluster: $(BIN)/.installed
+	$(BIN)/python -m tests.e2e.playground
+
+test-versions: $(BIN)/.installed
+	for version in 1.30 1.32 1.34; do \
+		BERTH_K8S_VERSION=$$version $(BIN)/pytest tests/e2e/test_starting.py tests/e2e/test_life.py tests/e2e/test_contention.py || exit 1; \
+	done
+
+loadtest: $(BIN)/.installed
+	$(BIN)/python -m loadtests.run
+
+bench: $(BIN)/.installed
+	$(BIN)/python -m loadtests.bench $(ONLY)
+
+lock: $(BIN)/.installed
+	$(BIN)/pip freeze --exclude-editable > constraints.txt

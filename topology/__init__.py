@@ -1,0 +1,1 @@
+"""What the hardware looks like: labels and link matrices in, graphs and flat arrays out."""

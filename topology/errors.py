@@ -1,0 +1,5 @@
+"""The one exception that means "the input is wrong", whichever layer finds it."""
+
+
+class InputError(ValueError):
+    """Bad input. The message is fit to show to the user as it is."""
