@@ -1,0 +1,1 @@
+"""Berth: topology-aware GPU gang scheduling for Kubernetes."""

@@ -1,0 +1,30 @@
+"""Berth's own label, annotation and condition keys. Other projects' keys sit beside the reader that uses them."""
+
+GANG = "berth.dev/gang"
+"""Label: the gang's name within the namespace. Also the name of the optional scheduling gate."""
+GANG_SIZE = "berth.dev/gang-size"
+"""Annotation: members needed before any starts."""
+REQUIRED_TOPOLOGY = "berth.dev/required-topology"
+"""Annotation: the whole gang stays within one domain of this level."""
+SEGMENT_SIZE = "berth.dev/segment-size"
+SEGMENT_TOPOLOGY = "berth.dev/segment-topology"
+"""Annotations: each run of so many consecutive ranks stays within one domain of this level."""
+RANK = "berth.dev/rank"
+"""Annotation: only where no controller's index gives it."""
+QUEUE = "berth.dev/queue"
+"""Label: the pod's queue."""
+LAST_CHECKPOINT = "berth.dev/last-checkpoint"
+"""Annotation: when the job last saved its work, as an RFC 3339 time or Unix seconds."""
+
+PLAN = "berth.dev/plan"
+"""Annotation that Berth writes as a member binds."""
+NUDGE = "berth.dev/nudge"
+"""Annotation that Berth changes to make kube-scheduler look at a pod again."""
+PLACED = "berth.dev/Placed"
+"""Pod condition that carries the gang's reason."""
+DEVICES = "berth.dev/devices"
+"""Node annotation that the agent writes."""
+
+POD_KEYS = frozenset(
+    {GANG, GANG_SIZE, REQUIRED_TOPOLOGY, SEGMENT_SIZE, SEGMENT_TOPOLOGY, RANK, QUEUE, LAST_CHECKPOINT, PLAN, NUDGE}
+)

@@ -1,0 +1,12 @@
+"""Input past these limits is refused. Each is above what real clusters bring."""
+
+MAX_GANG_SIZE = 16_384
+MAX_ROLES = 64
+MAX_QUERY_BYTES = 1 << 20
+MAX_EXTENDER_BYTES = 128 << 20
+"""The Nodes form carries whole Node objects, about 12 KiB each."""
+MAX_DUMP_BYTES = 8 << 30
+MAX_NESTING = 200
+MAX_AMOUNT = 1 << 53
+"""Of any one resource, in its smallest unit. Sums of a thousand of these still fit an int64."""
+MAX_TRACE_JOBS = 5_000_000

@@ -1,0 +1,45 @@
+"""A node, reduced to what placement reads. A heartbeat decodes to an equal value."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from scheduler.model.resources import NVIDIA_GPU, WHOLE_DEVICES, Resources
+from scheduler.model.selectors import Taint
+from topology.layout import Layout
+from topology.schemes import Site
+
+Sharing = Literal["", "shared", "mig"]
+
+
+class Node(Struct, frozen=True):
+    name: str
+    labels: dict[str, str]
+    allocatable: Resources
+    site: Site
+    taints: tuple[Taint, ...] = ()
+    """A cordon and a lack of readiness are here too, as the taints that stand for them."""
+    product: str = ""
+    sharing: Sharing = ""
+    """What nvidia.com/gpu counts here, where it is not whole GPUs."""
+    layout: Layout | None = None
+    free_gpus: tuple[int, ...] | None = None
+    """Indices, if the agent reports them."""
+    fault: str = ""
+    """The bad condition that keeps accelerator pods away."""
+    degraded: bool = False
+    """It has fewer GPUs than it should."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return "Node", self.name
+
+    @property
+    def whole_devices(self) -> tuple[str, int]:
+        """The resource that counts this node's whole accelerators, and how many there are."""
+        amounts = dict(self.allocatable)
+        for name in WHOLE_DEVICES:
+            if name in amounts and not (name == NVIDIA_GPU and self.sharing):
+                return name, amounts[name]
+        return "", 0

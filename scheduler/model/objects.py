@@ -1,0 +1,121 @@
+"""The other Kubernetes objects that Berth reads. Each has a `key` under which the cluster stores it."""
+
+from msgspec import Struct
+
+from scheduler.model.node import Node
+from scheduler.model.pod import Owner, Pod
+from scheduler.model.resources import Resources
+from scheduler.model.selectors import AnyOf, Term, matches
+
+Key = tuple[str, ...]
+
+
+class Terms(Struct, frozen=True, cache_hash=True):
+    """What a gang asks for, in whichever convention it was written."""
+
+    minimum: int | None = None
+    role_minimums: tuple[tuple[str, int], ...] = ()
+    required: str = ""
+    segment_size: int | None = None
+    segment_level: str = ""
+    queue: str = ""
+    notes: tuple[str, ...] = ()
+    """Declared fields that Berth does not honour."""
+    error: str = ""
+
+    def over(self, other: "Terms") -> "Terms":
+        """These terms, with the gaps filled from the other's."""
+        return Terms(
+            self.minimum if self.minimum is not None else other.minimum,
+            self.role_minimums or other.role_minimums,
+            self.required or other.required,
+            self.segment_size or other.segment_size,
+            self.segment_level or other.segment_level,
+            self.queue or other.queue,
+            tuple(dict.fromkeys(self.notes + other.notes)),
+            self.error or other.error,
+        )
+
+
+class Named(Struct, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.namespace, self.name
+
+
+class Group(Named, frozen=True):
+    """A PodGroup of any scheduler; `kind` is its API group. A Workload of Kubernetes 1.35 has several parts."""
+
+    terms: Terms
+    parts: dict[str, Terms] = {}
+
+
+class WorkloadRole(Struct, frozen=True):
+    name: str
+    count: int
+    template: Pod
+    first_rank: int = 0
+    pods_per_replica: int = 1
+    minimum: int | None = None
+    """Where fewer than `count` will do."""
+    late_from: int | None = None
+    """From this index on, its pods are created only once the others run."""
+    stage: int = 0
+    """Roles of different stages run one after the other, as separate gangs."""
+
+
+class Workload(Named, frozen=True):
+    """A controller object: Job, JobSet, StatefulSet and so on."""
+
+    uid: str
+    roles: tuple[WorkloadRole, ...]
+    owner: Owner | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    minimum: int | None = None
+    deadline: float | None = None
+
+
+class DeviceSlice(Named, frozen=True):
+    node: str
+    driver: str
+    pool: str
+    generation: int
+    devices: dict[str, str]
+    """Device name to the resource that it counts as."""
+    product: str = ""
+
+
+class DeviceClaim(Named, frozen=True):
+    """A ResourceClaim, or a ResourceClaimTemplate."""
+
+    requests: Resources
+    unchecked: tuple[str, ...] = ()
+    allocated: tuple[tuple[str, str, str], ...] | None = None
+    """(driver, pool, device)."""
+    reach: AnyOf | None = None
+    """The nodes that can use the allocation."""
+
+
+class VolumeClaim(Named, frozen=True):
+    volume: str
+    selected_node: str
+
+
+class Volume(Named, frozen=True):
+    reach: AnyOf | None
+
+
+class DisruptionBudget(Named, frozen=True):
+    selector: Term | None
+    allowed: int
+
+    def covers(self, pod: Pod) -> bool:
+        return self.namespace == pod.namespace and self.selector is not None and matches(self.selector, pod.labels)
+
+
+ClusterObject = Node | Pod | Named

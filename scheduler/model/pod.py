@@ -1,0 +1,152 @@
+"""A pod, reduced to what placement reads."""
+
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from scheduler.model.formats import PlanRecord
+from scheduler.model.resources import Resources, Size, device_of, size_of, total
+from scheduler.model.selectors import AnyOf, Term, Toleration, on_node
+
+Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
+
+
+class Constraints(Struct, frozen=True, cache_hash=True):
+    """Which nodes a pod may run on."""
+
+    required: tuple[AnyOf, ...] = ()
+    """All must hold: the node selector, the required affinity, and each volume's."""
+    preferred: tuple[tuple[int, Term], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Shape(Struct, frozen=True, cache_hash=True, dict=True):
+    """Pods of one shape are interchangeable to the planner."""
+
+    requests: Resources
+    constraints: Constraints = Constraints()
+    exclusive: str = ""
+    """Members with the same value repel each other, and go one to a node."""
+    unchecked: tuple[str, ...] = ()
+    """What the pod asks that only kube-scheduler evaluates."""
+
+    @cached_property
+    def size(self) -> Size:
+        return size_of(self.requests)
+
+    @cached_property
+    def gpus(self) -> int:
+        return self.size.gpu
+
+    @cached_property
+    def accelerated(self) -> bool:
+        return device_of(self.requests) is not None
+
+
+@lru_cache(maxsize=16384)
+def shared(shape: Shape) -> Shape:
+    """One copy of each shape, so that 100,000 pods do not hold 100,000."""
+    return shape
+
+
+class Owner(Struct, frozen=True, gc=False):
+    kind: str
+    name: str
+    uid: str
+
+
+class Pod(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    shape: Shape
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner: Owner | None = None
+    scheduler: str = ""
+    node: str = ""
+    phase: Phase = "Pending"
+    terminating: bool = False
+    grace: float = 30
+    gates: tuple[str, ...] = ()
+    priority: int = 0
+    preempts: bool = True
+    restarts: bool = False
+    """restartPolicy is Always: the pod does not end by itself."""
+    created: float = 0
+    started: float | None = None
+    checkpoint: float | None = None
+    time_limit: float | None = None
+    """activeDeadlineSeconds."""
+    job_deadline: float | None = None
+    group: tuple[str, ...] = ()
+    """Kubernetes' own reference: (PodGroup,) or (Workload, its group, replica key)."""
+    follows: Term | None = None
+    """Required affinity to pods unlike itself."""
+    device_claims: tuple[tuple[str, str], ...] = ()
+    """(ResourceClaim, ResourceClaimTemplate) names; either may be empty."""
+    volume_claims: tuple[str, ...] = ()
+    claimed: Resources = ()
+    """Devices of its allocated claims. The ledger charges those to the claim."""
+    queue: str = ""
+    record: PlanRecord | None = None
+    nominated: str = ""
+    refusal: str = ""
+    """kube-scheduler's message on an unschedulable pod."""
+    reported: tuple[str, str] | None = None
+    """Reason and message of Berth's own condition."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return "Pod", self.uid
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def occupies(self) -> bool:
+        return bool(self.node) and not self.finished
+
+    @property
+    def live(self) -> bool:
+        return self.occupies and not self.terminating
+
+    @property
+    def pending(self) -> bool:
+        return not (self.node or self.finished or self.terminating)
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """DaemonSet and static pods come straight back, so evicting or moving them frees nothing."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    @property
+    def footprint(self) -> Resources:
+        """All that is freed when the pod goes."""
+        return total((self.shape.requests, self.claimed)) if self.claimed else self.shape.requests
+
+    @property
+    def movable_shape(self) -> Shape:
+        """What a copy of the pod would ask for, with its claims allocated afresh."""
+        if not self.claimed:
+            return self.shape
+        required = tuple(choices for choices in self.shape.constraints.required if choices != on_node(self.node))
+        return replace(
+            self.shape, requests=self.footprint, constraints=replace(self.shape.constraints, required=required)
+        )
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.footprint) if self.claimed else self.shape.size
+
+    def ends_by(self, now: float) -> float | None:
+        """The latest it can run to, were it to start now if it has not."""
+        own = None if self.time_limit is None else (self.started or now) + self.time_limit
+        return min((end for end in (own, self.job_deadline) if end is not None), default=None)

@@ -1,0 +1,72 @@
+"""Label selectors, taints and tolerations, with Kubernetes' rules."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+NODE_NAME = "metadata.name"
+"""Stands for the node's name in a requirement, as in matchFields."""
+
+
+class Requirement(Struct, frozen=True, omit_defaults=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def admits(self, value: str | None) -> bool:
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt":
+                try:
+                    difference = int(value or "") - int(self.values[0])
+                except (ValueError, IndexError):
+                    return False
+                return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+Term = tuple[Requirement, ...]
+"""All must hold."""
+AnyOf = tuple[Term, ...]
+"""One must hold."""
+
+
+def equalities(labels: Mapping[str, str]) -> Term:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+def on_node(name: str) -> AnyOf:
+    return ((Requirement(NODE_NAME, "In", (name,)),),)
+
+
+def matches(term: Term, labels: Mapping[str, str]) -> bool:
+    return all(requirement.admits(labels.get(requirement.key)) for requirement in term)
+
+
+class Taint(Struct, frozen=True, omit_defaults=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Struct, frozen=True, omit_defaults=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")

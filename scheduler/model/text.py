@@ -1,0 +1,27 @@
+"""Small helpers for messages, and for whole numbers that users type."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from scheduler.model.limits import MAX_GANG_SIZE
+from topology.errors import InputError
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(min(seconds, 2**35), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def whole_number(key: str, value: object, least: int = 1, most: int = MAX_GANG_SIZE) -> int:
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and least <= int(text) <= most):
+        raise InputError(f"{key} is {text[:40]!r}; it must be a whole number from {least} to {most:,}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Where things go: the ledger, the kernels and the planner."""

@@ -1,0 +1,189 @@
+"""What must go for a gang to fit. Preemption, earmarks and remedies all ask this, with different blockers and costs."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.model.resources import Resources
+from scheduler.placement.jit import Flags, Floats, Ints
+from scheduler.placement.kernels.clearing import EXHAUSTIVE, clear_domains
+from scheduler.placement.planner import fits, solve
+from scheduler.placement.problem import Problem
+from scheduler.placement.view import Load
+from topology.schemes import NODE
+
+_MAX_REPRIEVES = 256
+"""For unlike pods, each blocker put back costs a plan. Past this many, only those off the chosen nodes are."""
+
+
+class Blocker(NamedTuple):
+    """Something that takes room, and goes whole or not at all."""
+
+    loads: Sequence[Load]
+    tier: float
+    """No blocker of a higher tier goes if the lower ones are enough."""
+    cost: float
+    implies: Sequence[int] = ()
+    """Indices of blockers that cannot stay if this one goes."""
+
+
+class Clearing(NamedTuple):
+    chosen: list[int]
+    """Indices of the blockers that go."""
+    nodes: dict[int, str]
+
+
+def clear_room(problem: Problem, blockers: Sequence[Blocker]) -> Clearing | None:
+    """The lowest tier that is enough, and within it a cheap set of which none is needless."""
+    return _Search(problem, blockers).run()
+
+
+class _Search:
+    def __init__(self, problem: Problem, blockers: Sequence[Blocker]) -> None:
+        self.problem, self.blockers = problem, blockers
+        self.tier = np.array([blocker.tier for blocker in blockers], np.float64)
+        # Whole numbers add up exactly in any order, so that equal costs tie.
+        self.cost = np.ceil(np.array([blocker.cost for blocker in blockers], np.float64))
+        row_of = problem.view.fleet.rows
+        kinds: dict[Resources, int] = {}
+        entries = [
+            (index, row_of[node], kinds.setdefault(requests, len(kinds)))
+            for index, blocker in enumerate(blockers)
+            for node, requests in blocker.loads
+            if node in row_of
+        ]
+        self.owner, self.row, kind = np.array(entries, np.int64).reshape(-1, 3).T
+        vectors = np.array([problem.vector(requests) for requests in kinds], np.int64)
+        self.loads = vectors.reshape(-1, len(problem.resources))[kind]
+
+    def freed(self, going: Flags) -> Ints:
+        free, gone = self.problem.free.copy(), going[self.owner]
+        rows = self.row[gone]
+        for resource in range(len(free)):
+            np.add.at(free[resource], rows, self.loads[gone, resource])
+        return free
+
+    def enough(self, going: Flags) -> bool:
+        return fits(self.problem, self.freed(going))
+
+    def run(self) -> Clearing | None:
+        going = np.zeros(len(self.blockers), np.bool_)
+        if not self.enough(going):
+            tiers = np.unique(self.tier)
+            at = bisect_left(tiers.tolist(), True, key=lambda tier: self.enough(self.tier <= tier))
+            if at == len(tiers):
+                return None
+            going = self.choose(tiers[at])
+        placement = solve(self.problem, self.freed(going))
+        return Clearing(np.flatnonzero(going).tolist(), placement.nodes) if placement.nodes else None
+
+    def choose(self, top_tier: float) -> Flags:
+        allowed = self.tier <= top_tier
+        going = self.cheapest_for_largest_part(allowed, top_tier)
+        irreducible = self.problem.alike
+        if not self.enough(going):
+            going, irreducible = self.extended(going, allowed), False
+        implied = self.implied(going)
+        irreducible &= not (implied & ~going).any()
+        going |= implied
+        if going.sum() <= (EXHAUSTIVE if irreducible else _MAX_REPRIEVES):
+            for index in sorted(np.flatnonzero(going), key=lambda index: (-self.tier[index], -self.cost[index])):
+                if not self.implied(going)[index]:
+                    going[index] = False
+                    going[index] = not self.enough(going)
+        return going
+
+    def implied(self, going: Flags) -> Flags:
+        implied = np.zeros(len(going), np.bool_)
+        implied[[other for index in np.flatnonzero(going).tolist() for other in self.blockers[index].implies]] = True
+        return implied
+
+    def extended(self, going: Flags, allowed: Flags) -> Flags:
+        """Makes room for the other parts too: nearby and cheap blockers first, and only those in the way."""
+        domain_of = self.problem.fabric.domain_of[self.problem.required][self.row]
+        near = np.zeros(len(going), np.bool_)
+        near[self.owner[np.isin(domain_of, domain_of[going[self.owner]])]] = True
+        place = np.argsort(np.lexsort((self.cost, self.tier, ~near, ~going, ~allowed)))
+        count = bisect_left(range(int(allowed.sum())), True, key=lambda count: self.enough(place < count))
+        placement = solve(self.problem, self.freed(place < count), polish=False)
+        in_the_way = np.zeros(len(going), np.bool_)
+        taken = self.problem.view.fleet.rows_of((placement.nodes or {}).values())
+        in_the_way[self.owner[np.isin(self.row, taken)]] = True
+        trimmed = (place < count) & in_the_way
+        return trimmed if self.enough(trimmed) else place < count
+
+    def cheapest_for_largest_part(self, allowed: Flags, top_tier: float) -> Flags:
+        """Tries each level that could hold the part, and several orders. Of equal costs the narrowest level wins."""
+        problem, part = self.problem, self.problem.parts[0]
+        entries = np.flatnonzero(allowed[self.owner] & part.eligible[self.row])
+        slots, cleared = part.slots(problem.free), part.slots(self.freed(allowed))
+        entries = entries[(cleared > slots)[self.row[entries]]]
+        cost = np.stack([self.cost * (self.tier == top_tier), self.cost * (self.tier < top_tier)], axis=1)
+        orders = list(self.orders(entries, cleared - slots))
+        best, going = (np.inf, np.inf), np.zeros(len(allowed), np.bool_)
+        for level in self.levels():
+            domain_of = problem.fabric.domain_of[level]
+            shortfall = len(part.ranks) - problem.capacity(part, slots, level)
+            hopeful = problem.roomy_domains(self.freed(allowed), level) & (shortfall > 0)
+            inside = entries[hopeful[domain_of[self.row[entries]]]]
+            for place in orders if len(inside) else ():
+                total, chosen = self.clear_level(level, inside, place, cost, slots, shortfall)
+                if total < best:
+                    best, going = total, np.isin(np.arange(len(allowed)), chosen)
+        return going
+
+    def levels(self) -> list[str]:
+        """The required level, after those whose domains all lie inside one of its domains."""
+        fabric, required = self.problem.fabric, self.problem.required
+        narrower = [level for level in reversed(fabric.levels) if level != required]
+        cell_counts = {level: len(np.unique(fabric.cells(required, level)[0][fabric.order])) for level in narrower}
+        nested = [level for level in narrower if cell_counts[level] == len(fabric.domains[level])]
+        return [*nested, required]
+
+    def orders(self, entries: Ints, gain: Ints) -> Iterator[Ints]:
+        """Each blocker's place in line: by its own cost, and by what clearing its cheapest node costs a slot."""
+        owner, row, count = self.owner[entries], self.row[entries], len(self.blockers)
+        position = np.full(count, np.inf)
+        np.minimum.at(position, owner, self.problem.fabric.domain_of[NODE][row])
+        yield np.argsort(np.lexsort((position, self.cost, self.tier)))
+        node_tier = np.full(len(gain), -np.inf)
+        np.maximum.at(node_tier, row, self.tier[owner])
+        spread = np.maximum(np.bincount(owner, minlength=count), 1)
+        for share in (self.cost / spread, self.cost) if spread.max() > 1 else (self.cost,):
+            price = np.bincount(row, share[owner], len(gain)) / np.maximum(gain, 1)
+            node_place = np.argsort(np.lexsort((self.problem.fabric.domain_of[NODE], price, node_tier)))
+            first_node = np.full(count, len(gain))
+            np.minimum.at(first_node, owner, node_place[row])
+            yield np.argsort(np.lexsort((self.cost, self.tier, first_node)))
+
+    def clear_level(
+        self, level: str, entries: Ints, place: Ints, cost: Floats, slots: Ints, shortfall: Ints
+    ) -> tuple[tuple[float, float], Ints]:
+        problem, part = self.problem, self.problem.parts[0]
+        domain = problem.fabric.domain_of[level][self.row[entries]]
+        keys = domain * len(place) + place[self.owner[entries]]
+        by_key = np.argsort(keys, kind="stable")
+        entries, keys = entries[by_key], keys[by_key]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        owners = self.owner[entries[starts]]
+        domains, domain_starts = np.unique(keys[starts] // len(place), return_index=True)
+        domain_starts = np.append(domain_starts, len(starts))
+        cell_of, cell_domains = problem.cells(part, level)
+        goes, totals = clear_domains(
+            domain_starts,
+            np.append(starts, len(entries)),
+            cost[owners],
+            self.row[entries],
+            self.loads[entries],
+            problem.free.copy(),
+            part.need,
+            np.stack([slots, cell_of]),
+            np.bincount(cell_of, slots, len(cell_domains)).astype(np.int64),
+            part.step,
+            shortfall[domains],
+        )
+        winner = np.lexsort(totals.T[::-1])[0]
+        own = slice(domain_starts[winner], domain_starts[winner + 1])
+        return (totals[winner, 0], totals[winner, 1]), owners[own][goes[own]]

@@ -1,0 +1,181 @@
+"""The nodes at one moment, with what is derived from them worked out once and as arrays."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from scheduler.model.node import Node
+from scheduler.model.pod import Shape
+from scheduler.model.resources import NVIDIA_GPU
+from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, Taint, Term, Toleration
+from scheduler.placement.jit import Flags, Ints
+from topology.errors import InputError
+from topology.fabric import Fabric
+from topology.layout import Layout
+
+Value = TypeVar("Value", bound=Hashable)
+_CACHED = 2048
+
+
+class Fleet:
+    """Immutable, so that threads can share it. A row without a node is None."""
+
+    def __init__(self, nodes: Sequence[Node | None], fabric: Fabric | None = None) -> None:
+        self.nodes = list(nodes)
+        self.fabric = fabric or Fabric([(node.name, node.site) if node else None for node in nodes])
+        self._label_columns: dict[str, tuple[list[str | None], Ints]] = {}
+        self._eligible: dict[Hashable, Flags] = {}
+        self._dislike: dict[Hashable, Ints] = {}
+        self.grades: dict[Hashable, tuple[Ints, Ints, Ints]] = {}
+        """Link grades by pod size, kept here because they last as long as the layouts do."""
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def node(self, row: int | np.integer) -> Node:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {node.name: row for row, node in enumerate(self.nodes) if node}
+
+    def rows_of(self, names: Iterable[str]) -> list[int]:
+        return [self.rows[name] for name in names if name in self.rows]
+
+    def split(self, names: Iterable[str], required: str) -> str:
+        """Empty if these nodes are within one domain of the level, or it no longer exists; otherwise how they are not."""
+        try:
+            level = self.fabric.resolve(required) if required else ""
+        except InputError:
+            return ""
+        count = self.fabric.spans(self.rows_of(names))[level] if level else 0
+        return f"its nodes are split across {count} {level} domains, where one is required" if count > 1 else ""
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [f"node {node.name}: {warning}" for node in self.nodes if node for warning in node.warnings]
+
+    @cached_property
+    def present(self) -> Flags:
+        return self._flags(lambda node: True)
+
+    @cached_property
+    def sliced(self) -> Flags:
+        return self._flags(lambda node: bool(node.sharing))
+
+    @cached_property
+    def faulty(self) -> Flags:
+        return self._flags(lambda node: bool(node.fault))
+
+    @cached_property
+    def degraded(self) -> Flags:
+        return self._flags(lambda node: node.degraded)
+
+    @cached_property
+    def devices(self) -> tuple[list[str | None], Ints]:
+        """The resources that count whole accelerators, and which of them each node has."""
+        return self._column(lambda node: node.whole_devices[0])
+
+    @cached_property
+    def layouts(self) -> tuple[list[Layout | None], Ints]:
+        by_identity = {id(node.layout): node.layout for node in self.nodes if node}
+        identities, codes = self._column(lambda node: id(node.layout))
+        return [by_identity.get(identity or 0) for identity in identities], codes
+
+    @cached_property
+    def main_device(self) -> str:
+        """What "a GPU" means in a query that does not say."""
+        names, codes = self.devices
+        counts = Counter({name: int((codes == code).sum()) for code, name in enumerate(names) if name})
+        return NVIDIA_GPU if NVIDIA_GPU in counts or not counts else counts.most_common(1)[0][0]
+
+    @cached_property
+    def _taints(self) -> tuple[list[tuple[Taint, ...] | None], Ints]:
+        return self._column(lambda node: node.taints)
+
+    def _flags(self, test: Callable[[Node], bool]) -> Flags:
+        return np.fromiter((node is not None and test(node) for node in self.nodes), np.bool_, len(self))
+
+    def _column(self, read: Callable[[Node], Value]) -> tuple[list[Value | None], Ints]:
+        """The distinct values, and each row's index among them."""
+        codes: dict[Value | None, int] = {}
+        column = (codes.setdefault(read(node) if node else None, len(codes)) for node in self.nodes)
+        indices = np.fromiter(column, np.int64, len(self))
+        return list(codes), indices
+
+    def matching(self, term: Term) -> Flags:
+        mask = self.present.copy()
+        for requirement in term:
+            values, codes = self._label_column(requirement.key)
+            if requirement.operator == "In":  # Fast even where every node has its own value.
+                wanted = [values.index(value) for value in requirement.values if value in values]
+                mask &= np.isin(codes, wanted)
+            else:
+                mask &= np.array([requirement.admits(value) for value in values], np.bool_)[codes]
+        return mask
+
+    def _label_column(self, key: str) -> tuple[list[str | None], Ints]:
+        return _remembered(
+            self._label_columns,
+            key,
+            lambda: self._column(lambda node: node.name if key == NODE_NAME else node.labels.get(key)),
+        )
+
+    def _untolerated(self, tolerations: Sequence[Toleration], effects: tuple[str, ...]) -> dict[Taint, Flags]:
+        taint_sets, codes = self._taints
+        carriers: dict[Taint, list[int]] = {}
+        for code, taints in enumerate(taint_sets):
+            for taint in taints or ():
+                if taint.effect in effects and not any(toleration.tolerates(taint) for toleration in tolerations):
+                    carriers.setdefault(Taint(taint.key, "NoSchedule"), []).append(code)
+        return {taint: np.isin(codes, carrying) for taint, carrying in carriers.items()}
+
+    def exclusions(self, shape: Shape) -> dict[str, Flags]:
+        """Each cause that keeps this shape off nodes, whatever is free, with the nodes it applies to."""
+        selected = self.present.copy()
+        for choices in shape.constraints.required:
+            selected &= np.any([self.matching(term) for term in choices], axis=0) if choices else False
+        causes = {"not matching the node selector, affinity or volumes": self.present & ~selected}
+        if dict(shape.requests).get(NVIDIA_GPU, 0) > 1:
+            causes["offering slices, not whole GPUs"] = self.sliced
+        if shape.accelerated:
+            causes["with a GPU fault"] = self.faulty
+        for taint, nodes in self._untolerated(shape.constraints.tolerations, ("NoSchedule", "NoExecute")).items():
+            causes[{CORDON: "cordoned", NOT_READY: "not ready"}.get(taint, f"tainted {taint.key}")] = nodes
+        return causes
+
+    def eligible(self, shape: Shape) -> Flags:
+        """Shared: do not change the array."""
+        return _remembered(
+            self._eligible, shape, lambda: self.present & ~np.any(list(self.exclusions(shape).values()), axis=0)
+        )
+
+    def dislike(self, shape: Shape) -> Ints:
+        """The weight of the soft preferences that each node misses."""
+
+        def weigh() -> Ints:
+            missed = np.zeros(len(self), np.int64)
+            for weight, term in shape.constraints.preferred:
+                missed += min(max(weight, 0), 100) * ~self.matching(term)
+            for nodes in self._untolerated(shape.constraints.tolerations, ("PreferNoSchedule",)).values():
+                missed += 100 * nodes
+            return missed
+
+        return _remembered(self._dislike, shape.constraints, weigh)
+
+
+Cached = TypeVar("Cached")
+
+
+def _remembered(cache: dict[Value, Cached], key: Value, compute: Callable[[], Cached]) -> Cached:
+    found = cache.get(key)
+    if found is None:
+        if len(cache) >= _CACHED:
+            cache.clear()
+        found = cache[key] = compute()
+    return found

@@ -1,0 +1,47 @@
+"""Room kept for someone, and the one rule for who may use it."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from scheduler.model.resources import Resources
+
+
+class HoldKind(StrEnum):
+    RESERVATION = "reservation"
+    LATE = "late member"
+    REPLACEMENT = "replacement"
+    PREEMPTION = "preemption"
+    EARMARK = "earmark"
+
+
+class Claimant(NamedTuple):
+    owner: str = ""
+    priority: int = 0
+    ends_by: float | None = None
+    repairing: bool = False
+    """A running gang that is short of a member."""
+    guaranteed: bool = False
+    """It is within its queue's guarantee."""
+
+
+NEWCOMER = Claimant()
+
+
+class Hold(NamedTuple):
+    owner: str
+    node: str
+    requests: Resources
+    kind: HoldKind
+    priority: int
+    expires: float
+    queue: str = ""
+    guaranteed: bool = False
+    needed_at: float = 0
+    """For an earmark: work that ends before this may use the room meanwhile."""
+
+    def yields_to(self, claimant: Claimant) -> bool:
+        if claimant.owner == self.owner:
+            return True
+        backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
+        outranks = (claimant.guaranteed, claimant.priority) > (self.guaranteed, self.priority)
+        return self.kind is HoldKind.EARMARK and (backfills or outranks or claimant.repairing)

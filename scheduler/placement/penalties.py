@@ -1,0 +1,53 @@
+"""How much worse one node is than another for a pod: links inside it, health and soft preferences."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from scheduler.model.pod import Shape
+from scheduler.model.resources import device_of
+from scheduler.placement.jit import Ints
+from scheduler.placement.kernels.links import LINK_WEIGHT, grade_free_sets, grade_nodes
+from scheduler.placement.view import View
+from topology.layout import SLOWEST, Layout
+
+_MAX_GRADED_GPUS = 16
+"""Grades cover every subset of a node's GPUs. A larger node counts as unknown."""
+_PREFERENCE = 64
+_DEGRADED = 1 << 16
+
+
+@lru_cache(maxsize=256)
+def _layout_grades(layout: Layout, gpus: int, networked: bool) -> Ints:
+    numa = np.array([-1 if node is None else node for node in layout.numa], np.int64)
+    return grade_free_sets(layout.link_matrix, numa, layout.nic_distances * networked, gpus)
+
+
+def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
+    """Per node, the predicted grade of the pod's GPUs. NICs count only for pods that talk to other nodes."""
+    fleet, gpus, device = view.fleet, shape.gpus, device_of(shape.requests)
+    if device is None or gpus < (1 if networked else 2):
+        return np.zeros(len(fleet), np.int64)
+    if (gpus, networked) not in fleet.grades:
+        layouts, codes = fleet.layouts
+        tables, starts, sizes = [np.zeros(0, np.int64)], [], []
+        for layout in layouts:
+            graded = layout is not None and gpus <= layout.gpus <= _MAX_GRADED_GPUS
+            starts.append(sum(map(len, tables)) if graded else -1)
+            sizes.append(layout.gpus if layout else 0)
+            if layout and graded:
+                tables.append(_layout_grades(layout, gpus, networked))
+        if len(fleet.grades) > 4 * _MAX_GRADED_GPUS:
+            fleet.grades.clear()
+        fleet.grades[gpus, networked] = (
+            np.concatenate(tables),
+            np.array(starts, np.int64)[codes],
+            np.array(sizes, np.int64)[codes],
+        )
+    unknown = (SLOWEST * LINK_WEIGHT if gpus > 1 else 0) + networked
+    return grade_nodes(*fleet.grades[gpus, networked], view.free_of(device[0]), view.free_masks, unknown)
+
+
+def node_penalties(view: View, shape: Shape, networked: bool) -> Ints:
+    penalties = link_grades(view, shape, networked) + _PREFERENCE * view.fleet.dislike(shape)
+    return penalties + _DEGRADED * view.fleet.degraded if shape.accelerated else penalties

@@ -1,0 +1,34 @@
+"""Compiles every kernel, or loads it from the cache, so that no real request pays for that."""
+
+import numpy as np
+
+from scheduler.model.node import Node
+from scheduler.model.pod import Shape
+from scheduler.model.request import Request, Role
+from scheduler.model.resources import NVIDIA_GPU
+from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.jit import KERNELS
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.problem import Problem
+from scheduler.placement.scoring import ShapeMix, score_nodes
+from topology.catalogue import catalogue_layout
+from topology.schemes import Site
+
+
+def warm_up() -> None:
+    try:
+        _run_each()
+    except Exception:  # A damaged cache can fail in any way that unpickling can.
+        for compiled in KERNELS:
+            compiled.recompile()
+        _run_each()
+
+
+def _run_each() -> None:
+    shape, ledger, mix = Shape(((NVIDIA_GPU, 2),)), Ledger(), ShapeMix()
+    for name in "ab":
+        ledger.set_node(Node(name, {}, shape.requests, Site(), layout=catalogue_layout("H100", 2)))
+    ledger.charge("pod", "a", shape.requests, "")
+    clear_room(Problem(ledger.view(), Request((Role(shape, (0, 1)),))), [Blocker([("a", shape.requests)], 0, 1)])
+    mix.observe(shape)
+    score_nodes(ledger.view(), shape, np.flatnonzero(ledger.view().slots(shape)), mix)
