@@ -1,0 +1,1 @@
+"""When things go: declarations, the gang cache, order and preemption."""

@@ -1,0 +1,76 @@
+"""Team queues: who belongs to which, and what each may use."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from scheduler.model import keys
+from scheduler.model.objects import Terms
+from scheduler.model.pod import Pod
+from scheduler.model.resources import Size
+from scheduler.model.settings import DEFAULT_QUEUE, Queue, Settings
+
+_OPEN = Queue()
+
+
+def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:
+    """The pod's queue, and any error or note about it. `foreign` is the queue that another scheduler's key names."""
+    queues = settings.queues
+    if not queues:
+        return DEFAULT_QUEUE, None
+    home = next((name for name, queue in queues.items() if pod.namespace in queue.namespaces), DEFAULT_QUEUE)
+    own = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE)
+    asked = own or (foreign if foreign in queues else home)
+    if asked not in queues and asked != home:
+        return home, Terms(error=f"unknown queue {asked!r}; the queues are {', '.join(sorted(queues))}")
+    allowed = queues.get(asked, _OPEN).namespaces
+    if allowed and pod.namespace not in allowed:
+        return home, Terms(error=f"queue {asked} does not admit pods of namespace {pod.namespace}")
+    if foreign and not own and asked != foreign:
+        return asked, Terms(notes=(f"Berth has no queue {foreign!r}, so it uses {asked}",))
+    return asked, None
+
+
+def shown(resource: str, amount: int) -> str:
+    return {"gpu": f"{amount:,} GPUs", "cpu": f"{amount / 1000:g} CPUs", "memory": f"{amount / 2**30:g}Gi"}[resource]
+
+
+class Quotas:
+    def __init__(self, settings: Settings, usage: Mapping[str, Size]) -> None:
+        self._queues, self._usage = settings.queues, usage
+
+    def used(self, queue: str) -> Size:
+        return self._usage.get(queue, Size())
+
+    def over_limit(self, queue: str, more: Size) -> str:
+        """Empty if the queue can take this much more; otherwise why not."""
+        used = self.used(queue)
+        for name, limit in self._queues.get(queue, _OPEN).limit.items():
+            has, wants = getattr(used, name), getattr(more, name)
+            if wants > 0 and has + wants > limit:
+                return f"needs {shown(name, wants)}; queue {queue} uses {shown(name, has)} of its limit of {shown(name, limit)}"
+        return ""
+
+    def within_guarantee(self, queue: str, more: Size) -> bool:
+        """Work that asks for nothing the queue is guaranteed has no claim on others."""
+        guaranteed = self._queues.get(queue, _OPEN).guaranteed
+        return any(getattr(more, name) for name in guaranteed) and not self.borrowing(queue, more)
+
+    def borrowing(self, queue: str, more: Size) -> bool:
+        guaranteed, after = self._queues.get(queue, _OPEN).guaranteed, self.used(queue).plus(more)
+        return not guaranteed or any(getattr(after, name) > amount for name, amount in guaranteed.items())
+
+    def share(self, queue: str, capacity: Size) -> float:
+        """The weighted dominant share."""
+        dominant = max(used / max(there, 1) for used, there in zip(self.used(queue), capacity, strict=True))
+        return dominant / self._queues.get(queue, _OPEN).weight
+
+    def warnings(self, capacity: Size) -> list[str]:
+        promised: Counter[str] = Counter()
+        for queue in self._queues.values():
+            for name, amount in queue.guaranteed.items():
+                promised[name] += amount
+        return [
+            f"queues are guaranteed {shown(name, amount)} in all, but the cluster has {shown(name, there)}"
+            for name, amount in promised.items()
+            if amount > (there := getattr(capacity, name))
+        ]

@@ -1,0 +1,200 @@
+"""The smallest changes found that would make a request fit. Each is checked by planning again with it applied."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.gangs.snapshot import Snapshot, Unit
+from scheduler.gangs.victims import weight
+from scheduler.model.node import Node
+from scheduler.model.request import Request, Role, Seat
+from scheduler.model.selectors import CORDON
+from scheduler.model.text import counted, listed
+from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.diagnosis import domain_noun
+from scheduler.placement.jit import Ints
+from scheduler.placement.planner import plan
+from scheduler.placement.problem import Part, Problem
+from scheduler.placement.view import View
+from topology.errors import InputError
+from topology.fabric import CLUSTER
+from topology.schemes import NODE, NVLINK
+
+_MOST_MOVES = 64
+_MOVE_ROUNDS = 4
+_MOST_ADDED = 16_384
+_RACK_NODES = 18
+
+
+@dataclass(frozen=True)
+class Remedy:
+    action: Literal["uncordon", "move", "relax", "add-nodes"]
+    summary: str
+    nodes: list[str] = field(default_factory=list)
+    """To uncordon; to vacate; or, once for each node to add, the existing node that it is like and beside."""
+    pods: list[str] = field(default_factory=list)
+    moves: dict[str, str] = field(default_factory=dict)
+    required: str | None = None
+    segment_size: int | None = None
+
+
+class Remedies:
+    def __init__(self, snapshot: Snapshot, view: View, request: Request, pinned: Sequence[Seat], owner: str) -> None:
+        self.snapshot, self.view, self.request, self.pinned, self.owner = snapshot, view, request, pinned, owner
+
+    def in_place(self) -> list[Remedy]:
+        """Those that change neither the request nor the hardware."""
+        return [remedy for remedy in (self._uncordon(), self._move()) if remedy]
+
+    def all(self) -> list[Remedy]:
+        return [*self.in_place(), *self._relax(), *filter(None, [self._add_nodes()])]
+
+    def _fits(self, view: View, request: Request | None = None) -> bool:
+        return plan(view, request or self.request, self.pinned).nodes is not None
+
+    def _uncordon(self) -> Remedy | None:
+        view = self.view
+        cordoned = [node for node in view.fleet.nodes if node and CORDON in node.taints]
+        if not cordoned:
+            return None
+        opened = [replace(node, taints=tuple(taint for taint in node.taints if taint != CORDON)) for node in cordoned]
+        # A cordon is a blocker that takes every pod slot of its node.
+        loads = [
+            (node.name, (("pods", max(int(view.free_of("pods")[view.fleet.rows[node.name]]), 0)),)) for node in opened
+        ]
+        problem = Problem(view.with_changed(opened).plus(loads, -1), self.request, self.pinned)
+        clearing = clear_room(problem, [Blocker([load], 0, 1) for load in loads])
+        chosen = [opened[index] for index in clearing.chosen] if clearing else []
+        if not chosen or not self._fits(view.with_changed(chosen)):
+            return None
+        names = sorted(node.name for node in chosen)
+        return Remedy("uncordon", f"uncordon {listed(names)}", names)
+
+    def _move(self) -> Remedy | None:
+        gpus = self.view.whole_gpus(self.view.free)
+        if gpus.sum() < self.request.size.gpu:
+            return None  # Moving frees no GPUs.
+        units = [
+            unit for unit in self.snapshot.units(lambda pod: True, spare=self.owner) if len(unit.pods) <= _MOST_MOVES
+        ]
+        blockers = [
+            Blocker([(pod.node, pod.footprint) for pod in unit.pods], 0, sum(1000 + weight(pod) for pod in unit.pods))
+            for unit in units
+        ]
+        problem = Problem(self.view, self.request, self.pinned)
+        for _ in range(_MOVE_ROUNDS):
+            clearing = clear_room(problem, blockers)
+            pods = [pod for index in clearing.chosen for pod in units[index].pods] if clearing else []
+            if clearing is None or not 0 < len(pods) <= _MOST_MOVES:
+                return None
+            view = self.view.without(pods).taking(clearing.nodes, self.request.shapes())
+            moves: dict[str, str] = {}
+            for index in sorted(clearing.chosen, key=lambda index: -blockers[index].cost):
+                placed = self._place_again(view, units[index])
+                if placed is None:
+                    blockers[index] = blockers[index]._replace(loads=())
+                    break
+                view, moves = placed[0], moves | placed[1]
+            else:
+                summary = "move " + listed(f"{pod} to {node}" for pod, node in moves.items())
+                vacated = sorted({pod.node for pod in pods if pod.full_name in moves})
+                return Remedy("move", summary, vacated, sorted(moves), moves)
+        return None
+
+    @staticmethod
+    def _place_again(view: View, unit: Unit) -> tuple[View, dict[str, str]] | None:
+        pods = unit.gang.live if unit.gang else {0: unit.pods[0]}
+        request = unit.gang.request_for(pods) if unit.gang else Request((Role(pods[0].movable_shape, (0,)),))
+        try:
+            nodes = None if request.unchecked else plan(view, request).nodes
+        except InputError:
+            return None
+        if nodes is None:
+            return None
+        moves = {pods[rank].full_name: node for rank, node in nodes.items() if node != pods[rank].node}
+        return view.taking(nodes, request.shapes()), moves
+
+    def _relax(self) -> Iterator[Remedy]:
+        request, fabric = self.request, self.view.fleet.fabric
+        if request.required:
+            wider = fabric.levels[: fabric.levels.index(fabric.resolve(request.required))]
+            for level in (*reversed(wider), ""):
+                if self._fits(self.view, replace(request, required=level)):
+                    summary = f"require one {domain_noun(level)} instead" if level else "drop the required level"
+                    yield Remedy("relax", summary, required=level)
+                    break
+        for size in range(request.segment_size - 1, 0, -1):
+            if not request.segment_size % size and self._fits(self.view, replace(request, segment_size=size)):
+                yield Remedy("relax", f"use segments of {size}" if size > 1 else "drop the segments", segment_size=size)
+                break
+
+    def _add_nodes(self) -> Remedy | None:
+        """Copies of nodes that the gang can use, in the domains that lack the least."""
+        view, added = self.view, list[int]()
+        for _ in range(2 * len(self.request.roles)):
+            problem = Problem(view, self.request, self.pinned)
+            rows = _nodes_to_add(problem)
+            if not rows or len(added) + len(rows) > _MOST_ADDED:
+                return None
+            view = view.with_added([(_copy(view.fleet.node(row), len(added) + n), row) for n, row in enumerate(rows)])
+            added += rows
+            if self._fits(view):
+                models = [view.fleet.node(row).name.partition("+")[0] for row in added]
+                like = listed(
+                    f"{count} like {name}" if count < len(added) else f"like {name}"
+                    for name, count in Counter(models).items()
+                )
+                return Remedy("add-nodes", f"add {counted(len(added), 'node')} ({like}, in the same place)", models)
+        return None
+
+
+def _copy(node: Node, number: int) -> Node:
+    name = f"{node.name}+{number}"
+    return replace(node, name=name, labels=node.labels | {"kubernetes.io/hostname": name}, free_gpus=None)
+
+
+def _nodes_to_add(problem: Problem) -> list[int]:
+    """Rows to copy, for the first part that lacks room or else for the smallest."""
+    for part in problem.parts:
+        has = problem.capacity(part, part.slots(problem.free), problem.required)
+        if has.max(initial=0) < len(part.ranks):
+            return _fill(problem, part, len(part.ranks) - has)
+    part = problem.parts[-1]
+    roomiest = problem.capacity(problem.parts[0], problem.parts[0].slots(problem.free), problem.required)
+    return _fill(problem, part, np.where(roomiest == roomiest.max(initial=0), len(part.ranks), _MOST_ADDED * 1024))
+
+
+def _fill(problem: Problem, part: Part, lacking: Ints) -> list[int]:
+    fabric, view = problem.fabric, problem.view
+    level = problem.segment_level if part.step > 1 else CLUSTER
+    each = np.minimum(view.emptied().slots(part.shape), 1 if part.shape.exclusive else len(part.ranks)) * part.eligible
+    for confined in {problem.required, level} - {CLUSTER}:
+        each *= fabric.labelled(confined) & (confined != NODE)
+    if not each.any():
+        return []
+    domain_of = fabric.domain_of[problem.required]
+    home = domain_of[np.where(each > 0, lacking[domain_of] / np.maximum(each, 1), np.inf).argmin()]
+    each *= domain_of == home
+    cell_of = fabric.domain_of[level]
+    spare = np.bincount(cell_of, part.slots(problem.free) * (domain_of == home)).astype(np.int64) % part.step
+    # An NVLink domain is a rack, and cannot grow past the largest one there is.
+    racks = np.bincount(fabric.domain_of[NVLINK][fabric.order]) if NVLINK in (level, problem.required) else None
+    models = {int(cell_of[row]): int(row) for row in np.argsort(each, kind="stable") if each[row]}
+    rows: list[int] = []
+    missing = int(lacking[home])
+    while missing > 0 and models and len(rows) <= _MOST_ADDED:
+        cell, row = min(models.items(), key=lambda model: (part.step - spare[model[0]]) / each[model[1]])
+        count = -(-(part.step - spare[cell] if part.step > 1 else missing) // each[row])
+        if racks is not None:
+            rack = fabric.domain_of[NVLINK][row]
+            if racks[rack] + count > max(racks.max(), _RACK_NODES):
+                del models[cell]
+                continue
+            racks[rack] += count
+        gained, spare[cell] = divmod(spare[cell] + count * each[row], part.step)
+        rows, missing = rows + [row] * count, missing - gained * part.step
+    return rows if missing <= 0 else []

@@ -1,0 +1,179 @@
+"""A copy of the cluster that a thread can read while the loop goes on."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from scheduler.gangs.demand import Demand, assign_ranks
+from scheduler.gangs.gang import Gang, State
+from scheduler.gangs.queues import Quotas
+from scheduler.model.objects import DisruptionBudget, Key, Named, Terms
+from scheduler.model.pod import Pod
+from scheduler.model.request import Request, Role
+from scheduler.model.resources import Size
+from scheduler.model.settings import Settings
+from scheduler.placement.diagnosis import Reason
+from scheduler.placement.holds import Claimant, Hold
+from scheduler.placement.view import View
+
+
+@dataclass(frozen=True, eq=False)
+class GangSummary:
+    id: str
+    namespace: str
+    name: str
+    solo: bool
+    state: State
+    terms: Terms
+    live: dict[int, Pod]
+    """By rank."""
+    pending: tuple[Pod, ...]
+    surplus: tuple[tuple[Pod, ...], ...]
+    """What an elastic gang can lose and stay at its minimum, in the pieces it can lose it in."""
+    segment_base: int
+    demand: Demand | None
+    """The least it waits for."""
+    blocked: Reason | None
+    planned: dict[int, str]
+    outlook: str
+    setback: str
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def asks_like(self, snapshot: "Snapshot") -> Hashable:
+        """Equal for gangs that would get the same verdict."""
+        demand = self.demand
+        if demand is None or demand.pinned or self.id in snapshot.holders:
+            return self.id
+        return demand.request, demand.queue, demand.priority
+
+    def request_for(self, pods: dict[int, Pod]) -> Request:
+        """Asks again for members that are running."""
+        size = self.terms.segment_size or 1
+        accelerated = any(pod.shape.accelerated for pod in self.live.values())
+        grouped: dict[Role, list[int]] = {}
+        for rank, pod in sorted(pods.items()):
+            segmented = size > 1 and rank >= self.segment_base and pod.size.gpu >= accelerated
+            grouped.setdefault(Role(pod.movable_shape, (), segmented), []).append(rank)
+        roles = tuple(Role(role.shape, tuple(ranks), role.segmented) for role, ranks in grouped.items())
+        return Request(roles, self.terms.required, size, self.terms.segment_level, self.segment_base)
+
+
+def summarise(gang: Gang) -> GangSummary:
+    terms, attempt = gang.terms, gang.attempt
+    live = assign_ranks(gang, gang.live.values())
+    return GangSummary(
+        gang.id,
+        gang.namespace,
+        gang.name,
+        gang.solo,
+        gang.state,
+        terms,
+        live,
+        tuple(gang.pending.values()),
+        tuple(_surplus(gang, terms, live)),
+        gang.record.base if gang.record else 0,
+        gang.demands[-1] if gang.demands else None,
+        gang.blocked,
+        {attempt.records[uid].rank: node for uid, node in attempt.nodes.items()} if attempt else {},
+        gang.outlook,
+        gang.setbacks.last,
+    )
+
+
+def _surplus(gang: Gang, terms: Terms, live: dict[int, Pod]) -> Iterator[tuple[Pod, ...]]:
+    spare, step = len(live) - max(terms.minimum or len(live), 1), terms.segment_size or 1
+    if spare <= 0:
+        return
+    roles = Counter(gang.declarations[pod.uid].role for pod in live.values())
+    roles.subtract(dict(terms.role_minimums))
+    last_first = [live[rank] for rank in sorted(live, reverse=True)]
+    for start in range(0, len(last_first), step):
+        piece = tuple(last_first[start : start + step])
+        taken = Counter(gang.declarations[pod.uid].role for pod in piece)
+        if len(piece) <= spare and taken <= roles + Counter():
+            spare, roles = spare - len(piece), roles - taken
+            yield piece
+
+
+class Unit(NamedTuple):
+    """Running pods that go together."""
+
+    pods: tuple[Pod, ...]
+    gang: GangSummary | None = None
+    implies: range = range(0)
+    """The units that hold the rest of its gang."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    settings: Settings
+    now: float
+    view: View
+    """With every hold taken out."""
+    holds: list[Hold]
+    pods: dict[str, Pod]
+    gangs: dict[str, GangSummary]
+    objects: dict[Key, Named]
+    budgets: list[DisruptionBudget]
+    usage: dict[str, Size]
+    capacity: Size
+    leaving: list[Pod]
+    """Terminating, or about to be."""
+
+    @property
+    def quotas(self) -> Quotas:
+        return Quotas(self.settings, self.usage)
+
+    def view_for(self, claimant: Claimant) -> View:
+        return self.view.plus((hold.node, hold.requests) for hold in self.holds if hold.yields_to(claimant))
+
+    def holds_against(self, claimant: Claimant) -> list[Hold]:
+        return [hold for hold in self.holds if not hold.yields_to(claimant)]
+
+    @cached_property
+    def gpu_pods(self) -> list[Pod]:
+        """Those that occupy whole GPUs."""
+        nodes, sliced = self.view.fleet.rows, self.view.fleet.sliced
+        return [
+            pod
+            for pod in self.pods.values()
+            if pod.size.gpu and pod.occupies and pod.node in nodes and not sliced[nodes[pod.node]]
+        ]
+
+    @cached_property
+    def holders(self) -> set[str]:
+        return {hold.owner for hold in self.holds}
+
+    @cached_property
+    def gang_of(self) -> dict[str, GangSummary]:
+        return {pod.uid: gang for gang in self.gangs.values() for pod in (*gang.live.values(), *gang.pending)}
+
+    def units(self, may_go: Callable[[Pod], bool], *, shrink: bool = False, spare: str = "") -> list[Unit]:
+        """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart."""
+        gang_of, removing = self.gang_of, {pod.uid for pod in self.leaving}
+        units = [
+            Unit((pod,))
+            for pod in self.pods.values()
+            if pod.node
+            and may_go(pod)
+            and pod.live
+            and pod.uid not in gang_of
+            and pod.uid not in removing
+            and not pod.belongs_to_node
+        ]
+        for gang in self.gangs.values():
+            pods = [pod for pod in gang.live.values() if pod.uid not in removing]
+            if not pods or gang.id == spare or gang.planned:
+                continue
+            pieces = gang.surplus if shrink and len(pods) == len(gang.live) else ()
+            first = len(units)
+            units += [Unit(piece, gang) for piece in pieces if all(map(may_go, piece))]
+            if all(map(may_go, pods)):
+                apart = {pod.uid for piece in pieces for pod in piece}
+                units.append(Unit(tuple(pod for pod in pods if pod.uid not in apart), gang, range(first, len(units))))
+        return units
