@@ -1,0 +1,1 @@
+"""Kubernetes objects in, API calls out."""

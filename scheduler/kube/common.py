@@ -1,0 +1,59 @@
+"""Pieces that several kinds of object decode alike."""
+
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from scheduler.gangs.controllers import CONTROLLER_PREFIXES
+from scheduler.gangs.conventions import is_convention_key
+from scheduler.kube import wire
+from scheduler.model.pod import Owner
+from scheduler.model.selectors import AnyOf, Term, equalities
+from topology.errors import InputError
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+
+@lru_cache(maxsize=4096)
+def is_read(annotation: str) -> bool:
+    """The rest can be large, and `last-applied-configuration` holds whole environments."""
+    return is_convention_key(annotation) or annotation.startswith((*CONTROLLER_PREFIXES, SELECTED_NODE))
+
+
+def read_annotations(meta: wire.Meta) -> dict[str, str]:
+    return {sys.intern(key): value for key, value in (meta.annotations or {}).items() if is_read(key)}
+
+
+def interned(labels: Mapping[str, str] | None) -> dict[str, str]:
+    return {sys.intern(key): sys.intern(value) for key, value in (labels or {}).items()}
+
+
+def namespace_of(meta: wire.Meta) -> str:
+    return sys.intern(meta.namespace or "default")
+
+
+def owner_of(meta: wire.Meta) -> Owner | None:
+    found = next((owner for owner in meta.owner_references or () if owner.controller is not False), None)
+    return Owner(sys.intern(found.kind), sys.intern(found.name), sys.intern(found.uid)) if found else None
+
+
+def seconds(text: str | None) -> float | None:
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise InputError(f"{text[:40]!r} is not an RFC 3339 time") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def label_term(selector: wire.LabelSelector | None) -> Term | None:
+    """None matches nothing, and an empty term everything."""
+    return None if selector is None else (*equalities(selector.match_labels or {}), *selector.match_expressions)
+
+
+def node_terms(selector: wire.NodeSelector) -> AnyOf:
+    """An empty term matches no node."""
+    terms = ((*term.match_expressions, *term.match_fields) for term in selector.node_selector_terms or ())
+    return tuple(term for term in terms if term)

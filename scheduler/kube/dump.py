@@ -1,0 +1,161 @@
+"""Dumps and manifests: files of Kubernetes objects in, model values out; and the snapshot, which is a dump."""
+
+import io
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.kube import wire
+from scheduler.kube.common import is_read, seconds
+from scheduler.kube.files import documents, text_documents
+from scheduler.kube.kinds import NODES, PODS, Kind, find_kind
+from scheduler.model import keys
+from scheduler.model.formats import SNAPSHOT_VERSION
+from scheduler.model.limits import MAX_DUMP_BYTES
+from scheduler.model.objects import ClusterObject
+from scheduler.model.settings import Settings
+from scheduler.model.text import timestamp
+from topology.errors import InputError
+
+DUMP_COMMAND = "kubectl get nodes,pods -A -o json"
+_FORMAT, _TAKEN = "berth.dev/snapshot-format", "berth.dev/snapshot-time"
+
+Raw = tuple[Kind, wire.Object]
+Warn = Callable[[str], None]
+Watch = Callable[[IO[bytes], int, str], IO[bytes]]
+"""Wraps a file of a given size and name, to show progress."""
+
+
+def to_wire(document: Any, warn: Warn) -> Raw | None:
+    """None for a kind that Berth does not read, and, with a warning, for a malformed object."""
+    if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
+        warn("skipped an entry that is not a Kubernetes object")
+        return None
+    kind = find_kind(document["kind"], str(document.get("apiVersion", "")))
+    try:
+        return (kind, msgspec.convert(document, kind.struct, strict=False)) if kind else None
+    except (msgspec.ValidationError, RecursionError) as error:
+        meta = document.get("metadata")
+        warn(f"skipped {document['kind']} {str(meta.get('name') if isinstance(meta, dict) else '')[:253]}: {error}")
+        return None
+
+
+def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[ClusterObject]:
+    for kind, value in raws:
+        try:
+            yield kind.decode(value, settings)
+        except InputError as error:
+            warn(f"skipped {kind.name} {value.metadata.name}: {error}")
+
+
+def read_manifest(text: str, settings: Settings) -> list[ClusterObject]:
+    """Unlike in a dump, a malformed object is an error: it is what was asked about."""
+
+    def refuse(problem: str) -> None:
+        raise InputError(f"the manifest cannot be read: {problem.removeprefix('skipped ')}")
+
+    raws = []
+    for document in text_documents(text):
+        if raw := to_wire(document, refuse):
+            kind, value = raw
+            raws.append((kind, replace(value, metadata=replace(value.metadata, name=value.metadata.name or "unnamed"))))
+    return list(to_model(raws, settings, refuse))
+
+
+@dataclass
+class Dump:
+    """One or more files, `-` being standard input; or documents made in memory."""
+
+    files: Sequence[Path] = ()
+    generate: Callable[[], Iterable[Any]] = tuple
+    taken: float | None = None
+    """When the oldest file was made."""
+    _spools: dict[Path, IO[bytes]] = field(default_factory=dict, repr=False)
+
+    def objects(self, warn: Warn, watch: Watch | None = None) -> Iterator[Raw]:
+        seen: set[Kind] = set()
+        sources = [self._documents(file, watch) for file in self.files]
+        for source in (self.generate(), *sources):
+            for document in source:
+                if raw := to_wire(document, warn):
+                    seen.add(raw[0])
+                    yield raw
+        if NODES not in seen:
+            raise InputError(f"found no nodes in {', '.join(map(str, self.files))}; make a dump with `{DUMP_COMMAND}`")
+        if PODS not in seen:
+            warn(f"the dump has no pods, so every node looks empty; include them with `{DUMP_COMMAND}`")
+
+    def _documents(self, file: Path, watch: Watch | None) -> Iterator[Any]:
+        try:
+            with ExitStack() as stack:
+                stream = self._open(file, stack)
+                size = stream.seek(0, io.SEEK_END)
+                stream.seek(0)
+                if size > MAX_DUMP_BYTES:
+                    raise InputError(f"it is over the limit of {MAX_DUMP_BYTES >> 30} GiB")
+                taken = file.stat().st_mtime if file.is_file() else None
+                for document in documents(watch(stream, size, file.name) if watch else stream, size):
+                    if isinstance(document, dict) and str(document.get("kind", "")).endswith("List"):
+                        taken = _snapshot_time(document) or taken
+                    else:
+                        yield document
+                self.taken = min(filter(None, (self.taken, taken)), default=None)
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{file}: {error}; a dump is made with `{DUMP_COMMAND}`") from error
+
+    def _open(self, file: Path, stack: ExitStack) -> IO[bytes]:
+        """A pipe is spooled, since it must be measured, and may be read again for a snapshot."""
+        if file.is_file():
+            return stack.enter_context(file.open("rb"))
+        if file not in self._spools:
+            source = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
+            spool = self._spools[file] = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, spool.close)
+            while spool.tell() <= MAX_DUMP_BYTES and (chunk := source.read(1 << 20)):
+                spool.write(chunk)
+        return self._spools[file]
+
+
+def _snapshot_time(listed: dict[str, Any]) -> float | None:
+    try:
+        notes = msgspec.convert(listed, wire.Object).metadata.annotations or {}
+    except msgspec.ValidationError:
+        return None
+    if notes.get(_FORMAT, str(SNAPSHOT_VERSION)) != str(SNAPSHOT_VERSION):
+        raise InputError(f"it is a snapshot of format {notes[_FORMAT]}, and this release reads {SNAPSHOT_VERSION}")
+    return seconds(notes.get(_TAKEN))
+
+
+def snapshot_chunks(raws: Iterable[Raw], taken: float) -> Iterator[bytes]:
+    """A List with one object to a line, each with only the fields that Berth reads."""
+    notes = {_FORMAT: str(SNAPSHOT_VERSION), _TAKEN: timestamp(taken)}
+    yield (
+        msgspec.json.encode({"apiVersion": "v1", "kind": "List", "metadata": {"annotations": notes}})[:-1]
+        + b',"items":['
+    )
+    for count, (kind, value) in enumerate(raws):
+        document = {"apiVersion": kind.api_version(), "kind": kind.name, **_pruned(msgspec.to_builtins(value))}
+        yield (b",\n" if count else b"\n") + msgspec.json.encode(document)
+    yield b"\n]}\n"
+
+
+def _pruned(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_pruned(entry) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("annotations"), dict):
+        value["annotations"] = {key: text for key, text in value["annotations"].items() if is_read(key)}
+    if "message" in value and value.get("type") not in (None, "PodScheduled", keys.PLACED):
+        del value["message"]
+    return {key: entry if key in ("labels", "annotations") else _pruned(entry) for key, entry in value.items()}

@@ -1,0 +1,152 @@
+"""Every kind of object that Berth reads. Watches, dumps, snapshots and the permission check all go by this table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from scheduler.kube import dra, groups, wire, workloads
+from scheduler.kube.common import SELECTED_NODE, label_term, namespace_of, node_terms
+from scheduler.kube.nodes import decode_node
+from scheduler.kube.pods import decode_pod
+from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Volume, VolumeClaim
+from scheduler.model.settings import Settings
+
+
+class _VolumeAffinity(wire.Wire, frozen=True):
+    required: wire.NodeSelector | None = None
+
+
+class _StorageSpec(wire.Wire, frozen=True):
+    volume_name: str = ""
+    node_affinity: _VolumeAffinity = _VolumeAffinity()
+
+
+class _Storage(wire.Object, frozen=True):
+    spec: _StorageSpec = _StorageSpec()
+
+
+class _BudgetPart(wire.Wire, frozen=True):
+    selector: wire.LabelSelector | None = None
+    disruptions_allowed: int = 0
+
+
+class _Budget(wire.Object, frozen=True):
+    spec: _BudgetPart = _BudgetPart()
+    status: _BudgetPart = _BudgetPart()
+
+
+def _volume_claim(kind: str, claim: _Storage, _: Settings) -> VolumeClaim:
+    meta = claim.metadata
+    return VolumeClaim(
+        kind, namespace_of(meta), meta.name, claim.spec.volume_name, (meta.annotations or {}).get(SELECTED_NODE, "")
+    )
+
+
+def _volume(kind: str, volume: _Storage, _: Settings) -> Volume:
+    required = volume.spec.node_affinity.required
+    return Volume(kind, "", volume.metadata.name, node_terms(required) if required else None)
+
+
+def _budget(kind: str, budget: _Budget, _: Settings) -> DisruptionBudget:
+    meta = budget.metadata
+    return DisruptionBudget(
+        kind, namespace_of(meta), meta.name, label_term(budget.spec.selector), budget.status.disruptions_allowed
+    )
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    group: str
+    plural: str
+    struct: type[wire.Object]
+    read: Callable[[str, Any, Settings], ClusterObject]
+    versions: tuple[str, ...] = ("v1",)
+    stored_as: str = ""
+    namespaced: bool = True
+    watched: bool = True
+    """Otherwise it is read from manifests alone."""
+
+    @property
+    def resource(self) -> str:
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    def api_version(self, version: str = "") -> str:
+        return f"{self.group}/{version or self.versions[0]}".lstrip("/")
+
+    def path(self, version: str = "") -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version(version)}/{self.plural}"
+
+    def decode(self, value: wire.Object, settings: Settings) -> ClusterObject:
+        return self.read(self.stored_as or self.name, value, settings)
+
+    def key(self, meta: wire.Meta) -> Key:
+        if self is PODS or self is NODES:
+            return self.name, meta.uid if self is PODS else meta.name
+        return self.stored_as or self.name, namespace_of(meta) if self.namespaced else "", meta.name
+
+
+def _controller(
+    name: str, group: str, version: str = "v1", *more: str, stored_as: str = "", watched: bool = True
+) -> Kind:
+    def read(kind: str, value: workloads.Controller, _: Settings) -> ClusterObject:
+        return workloads.decode_workload(kind, value)
+
+    return Kind(
+        name, group, f"{name.lower()}s", workloads.Controller, read, (version, *more), stored_as, watched=watched
+    )
+
+
+def _group(name: str, group: str, *versions: str) -> Kind:
+    return Kind(name, group, f"{name.lower()}s", groups.PodGroup, groups.decode_group, versions, f"{name}.{group}")
+
+
+NODES = Kind("Node", "", "nodes", wire.Node, lambda _, node, settings: decode_node(node, settings), namespaced=False)
+PODS = Kind("Pod", "", "pods", wire.Pod, lambda _, pod, __: decode_pod(pod))
+BUDGETS = Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _Budget, _budget)
+_DRA = "resource.k8s.io"
+
+KINDS = (
+    NODES,
+    BUDGETS,
+    Kind("PersistentVolume", "", "persistentvolumes", _Storage, _volume, namespaced=False),
+    Kind("PersistentVolumeClaim", "", "persistentvolumeclaims", _Storage, _volume_claim),
+    Kind(
+        "ResourceSlice",
+        _DRA,
+        "resourceslices",
+        dra.Slice,
+        lambda kind, value, _: dra.decode_slice(kind, value),
+        namespaced=False,
+    ),
+    Kind("ResourceClaim", _DRA, "resourceclaims", dra.Claim, dra.decode_claim),
+    Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", dra.Claim, dra.decode_claim),
+    _controller("Job", "batch"),
+    _controller("StatefulSet", "apps"),
+    _controller("ReplicaSet", "apps"),
+    _controller("Deployment", "apps", watched=False),
+    _controller("JobSet", "jobset.x-k8s.io", "v1alpha2"),
+    _controller("LeaderWorkerSet", "leaderworkerset.x-k8s.io"),
+    _controller("PyTorchJob", "kubeflow.org"),
+    _controller("MPIJob", "kubeflow.org", "v2beta1", "v1"),
+    _controller("TrainJob", "trainer.kubeflow.org", "v1alpha1"),
+    _controller("RayCluster", "ray.io"),
+    _controller("RayJob", "ray.io"),
+    _controller("Job", "batch.volcano.sh", "v1alpha1", stored_as="VolcanoJob", watched=False),
+    _group("PodGroup", "scheduling.x-k8s.io", "v1alpha1"),
+    _group("PodGroup", "scheduling.sigs.k8s.io", "v1alpha1"),
+    _group("PodGroup", "scheduling.volcano.sh", "v1beta1"),
+    _group("PodGroup", "scheduling.run.ai", "v2alpha2"),
+    _group("PodGroup", "scheduling.k8s.io", "v1beta1", "v1alpha3", "v1alpha2"),
+    _group("Workload", "scheduling.k8s.io", "v1alpha1"),
+    PODS,
+)
+WATCHED = tuple(kind for kind in KINDS if kind.watched)
+_BY_NAME = {(kind.name.lower(), kind.group): kind for kind in KINDS}
+_BY_NAME_ALONE = {kind.name.lower(): kind for kind in reversed(KINDS)}
+
+
+def find_kind(name: str, api_version: str) -> Kind | None:
+    if not api_version:
+        return _BY_NAME_ALONE.get(name.lower())
+    return _BY_NAME.get((name.lower(), api_version.rpartition("/")[0]))

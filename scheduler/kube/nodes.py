@@ -1,0 +1,135 @@
+"""Decodes a node: its size, its place in the network, the links inside it and its health."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from scheduler.kube import wire
+from scheduler.kube.common import interned
+from scheduler.kube.files import read_text
+from scheduler.model import formats, keys
+from scheduler.model.node import Node, Sharing
+from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
+from scheduler.model.selectors import CORDON, NOT_READY, Taint
+from scheduler.model.settings import Settings
+from topology.catalogue import catalogue_layout
+from topology.errors import InputError
+from topology.layout import Layout
+from topology.schemes import read_site
+from topology.smi import parse_matrix
+
+_GFD = "nvidia.com/gpu."
+_PRODUCT_KEYS = (
+    _GFD + "product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-tpu-accelerator",
+)
+_DEFAULT_PODS = 110
+
+
+@cache
+def saved_layout(file: Path) -> Layout:
+    try:
+        return parse_matrix(read_text(file))
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+
+
+def decode_node(node: wire.Node, settings: Settings) -> Node:
+    meta, status = node.metadata, node.status
+    if not meta.name:
+        raise InputError("the node has no metadata.name")
+    labels = interned(meta.labels)
+    labels.pop("nvidia.com/gfd.timestamp", None)
+    capacity = parse_amounts(status.capacity or {})
+    allocatable = {PODS: _DEFAULT_PODS} | (parse_amounts(status.allocatable or {}) or capacity)
+    conditions = {condition.type: condition.status for condition in status.conditions or ()}
+    taints = set(node.spec.taints or ())
+    taints |= {CORDON} if node.spec.unschedulable else set[Taint]()
+    taints |= {NOT_READY} if conditions.get("Ready", "True") != "True" else set[Taint]()
+
+    product = next((labels[key] for key in _PRODUCT_KEYS if labels.get(key)), "")
+    sharing = _sharing(product, labels, allocatable)
+    gpus = _label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
+    layout, free, warnings = (None, None, []) if sharing else _links(node, product, gpus, settings)
+    return Node(
+        meta.name,
+        labels,
+        resources(allocatable),
+        read_site(labels, settings.topology),
+        tuple(sorted(taints, key=repr)),
+        product,
+        sharing,
+        layout,
+        free,
+        _fault(product, labels, conditions, settings),
+        _degraded(labels, allocatable, capacity),
+        tuple(warnings),
+    )
+
+
+def _label_number(labels: Mapping[str, str], key: str) -> int:
+    text = labels.get(key, "").removesuffix("G")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+
+
+def _sharing(product: str, labels: Mapping[str, str], allocatable: Mapping[str, int]) -> Sharing:
+    if "-MIG-" in product:
+        return "mig"
+    renamed = allocatable.get(NVIDIA_GPU + ".shared")
+    replicated = _label_number(labels, _GFD + "replicas") > 1 or labels.get(_GFD + "sharing-strategy") in (
+        "time-slicing",
+        "mps",
+    )
+    return "shared" if product.endswith("-SHARED") or (replicated and not renamed) else ""
+
+
+def _fault(product: str, labels: Mapping[str, str], conditions: Mapping[str, str], settings: Settings) -> str:
+    if product.endswith("-MIG-INVALID"):
+        return "invalid MIG configuration"
+    if labels.get("oci.oraclecloud.com/host.health") == "UNHEALTHY":
+        return "host.health=UNHEALTHY"
+    bad = settings.bad_conditions
+    return next(
+        (f"{name}={status}" for name, status in conditions.items() if name in bad and status == str(bad[name])), ""
+    )
+
+
+def _degraded(labels: Mapping[str, str], allocatable: Mapping[str, int], capacity: Mapping[str, int]) -> bool:
+    speed, expected = (
+        _label_number(labels, f"backend.coreweave.cloud/speed.{which}") for which in ("current", "expected")
+    )
+    if 0 < speed < expected or any(allocatable.get(name, 0) < capacity.get(name, 0) for name in WHOLE_DEVICES):
+        return True
+    # GFD's count does not fall with a GPU, but it also counts those that MIG or renaming offer under another name.
+    elsewhere = any(amount and name.startswith(("nvidia.com/mig-", _GFD)) for name, amount in allocatable.items())
+    should_have = _label_number(labels, _GFD + "count") * max(_label_number(labels, _GFD + "replicas"), 1)
+    return not elsewhere and 0 < allocatable.get(NVIDIA_GPU, 0) < should_have
+
+
+def _links(
+    node: wire.Node, product: str, gpus: int, settings: Settings
+) -> tuple[Layout | None, tuple[int, ...] | None, list[str]]:
+    """From the agent, else a saved matrix, else the catalogue; with the free GPUs, and what was passed over."""
+    warnings, labels = [], node.metadata.labels or {}
+    if text := (node.metadata.annotations or {}).get(keys.DEVICES):
+        try:
+            report = formats.decode(text, formats.DeviceReport)
+            layout = parse_matrix(report.matrix, "agent")
+            if node.status.node_info.boot_id not in ("", report.boot_id):
+                raise InputError("it is from before the last reboot")
+            if gpus not in (0, layout.gpus):
+                raise InputError(f"it shows {layout.gpus} GPUs, and the node has {gpus}")
+            if not set(report.free or ()) <= set(range(layout.gpus)):
+                raise InputError("it lists free GPUs that do not exist")
+            return layout, report.free and tuple(sorted(set(report.free))), []
+        except InputError as error:
+            warnings.append(f"{keys.DEVICES} is ignored: {error}")
+    for saved in settings.topology.matrices:
+        if saved.node_selector.items() <= labels.items():
+            layout = saved_layout(saved.file)
+            if gpus in (0, layout.gpus):
+                return layout, None, warnings
+            warnings.append(f"{saved.file.name} is ignored: it shows {layout.gpus} GPUs, and the node has {gpus}")
+    return catalogue_layout(product, gpus), None, warnings

@@ -1,0 +1,172 @@
+"""Decodes a pod, counting its requests as the kubelet does."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from typing import cast, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.kube import wire
+from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
+from scheduler.model import formats, keys
+from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
+from scheduler.model.resources import CPU, MEMORY, PODS, PORT_PREFIX, parse_amounts, resources
+from scheduler.model.selectors import Term, equalities, matches
+from topology.errors import InputError
+
+_HOSTNAME = "kubernetes.io/hostname"
+_PHASES = {phase: phase for phase in get_args(Phase)}
+_shapes: dict[bytes, Shape] = {}
+
+
+def decode_pod(pod: wire.Pod) -> Pod:
+    meta, spec, status = pod.metadata, pod.spec, pod.status
+    if not meta.name:
+        raise InputError("the pod has no metadata.name")
+    namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
+    annotations.pop(keys.NUDGE, None)
+    shape, follows = _shape(spec, status), None
+    if spec.affinity:
+        shape, follows = _with_pod_affinity(shape, spec.affinity, labels)
+    conditions = {condition.type: condition for condition in status.conditions or ()}
+    scheduled, reported = conditions.get("PodScheduled"), conditions.get(keys.PLACED)
+    generated = {claim.name: claim.resource_claim_name for claim in status.resource_claim_statuses}
+    return Pod(
+        uid=meta.uid or f"{namespace}/{meta.name}",
+        namespace=namespace,
+        name=meta.name,
+        shape=shape,
+        labels=labels,
+        record=_record(annotations.pop(keys.PLAN, "")) if spec.node_name else None,
+        annotations=annotations,
+        owner=owner_of(meta),
+        scheduler=sys.intern(spec.scheduler_name),
+        node=sys.intern(spec.node_name),
+        phase=cast(Phase, _PHASES.get(status.phase, "Running")),
+        terminating=bool(meta.deletion_timestamp),
+        grace=spec.termination_grace_period_seconds,
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        priority=spec.priority,
+        preempts=spec.preemption_policy != "Never",
+        restarts=spec.restart_policy == "Always",
+        created=seconds(meta.creation_timestamp) or 0,
+        started=seconds(status.start_time),
+        checkpoint=_checkpoint(annotations.get(keys.LAST_CHECKPOINT)),
+        time_limit=spec.active_deadline_seconds,
+        group=_group(spec),
+        follows=follows,
+        device_claims=tuple(
+            (claim.resource_claim_name or generated.get(claim.name) or "", claim.resource_claim_template_name or "")
+            for claim in spec.resource_claims
+        ),
+        volume_claims=tuple(
+            volume.persistent_volume_claim.claim_name
+            if volume.persistent_volume_claim
+            else f"{meta.name}-{volume.name}"
+            for volume in spec.volumes or ()
+            if not spec.node_name and (volume.persistent_volume_claim or volume.ephemeral is not None)
+        ),
+        nominated="" if spec.node_name else status.nominated_node_name,
+        refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
+        reported=(reported.reason, reported.message) if reported else None,
+    )
+
+
+def _record(text: str) -> formats.PlanRecord | None:
+    """Users can edit the annotation. A pod whose record is broken counts as bound by another scheduler."""
+    with suppress(InputError):
+        record = formats.decode(text, formats.PlanRecord) if text else None
+        return record if record and 0 <= record.rank <= 1_000_000 and 0 < record.size <= MAX_GANG_SIZE else None
+    return None
+
+
+def _checkpoint(text: str | None) -> float | None:
+    """An unreadable time counts as no checkpoint, which makes the job dearer to preempt, not cheaper."""
+    with suppress(ValueError):
+        return float(text) if text and text.replace(".", "", 1).isdigit() else seconds(text)
+    return None
+
+
+def _group(spec: wire.PodSpec) -> tuple[str, ...]:
+    if spec.workload_ref:
+        return spec.workload_ref.name, spec.workload_ref.pod_group, spec.workload_ref.pod_group_replica_key
+    return (spec.scheduling_group.pod_group_name,) if spec.scheduling_group else ()
+
+
+def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
+    resized = {entry.name: entry.allocated_resources for entry in status.container_statuses or ()}
+    node_affinity = spec.affinity.node_affinity if spec.affinity else wire.NodeAffinity()
+    hard_spread = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
+    sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
+    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations, hard_spread))
+    if shape := _shapes.get(key):
+        return shape
+    required = [(equalities(spec.node_selector),)] if spec.node_selector else []
+    constraints = Constraints(
+        (*required, node_terms(node_affinity.required)) if node_affinity.required else tuple(required),
+        tuple(
+            (wish.weight, (*wish.preference.match_expressions, *wish.preference.match_fields))
+            for wish in node_affinity.preferred
+        ),
+        spec.tolerations or (),
+    )
+    ports = _host_ports(spec)
+    requests = resources({**_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
+    if len(_shapes) > 8192:
+        _shapes.clear()
+    _shapes[key] = shape = shared(Shape(requests, constraints, unchecked=("topology spread",) * hard_spread))
+    return shape
+
+
+def asked(requirements: wire.Requirements) -> Counter[str]:
+    """A limit stands for a request that is left out."""
+    return Counter(parse_amounts((requirements.limits or {}) | (requirements.requests or {})))
+
+
+def _requests(spec: wire.PodSpec, resized: dict[str, wire.Quantities | None]) -> Counter[str]:
+    sidecars: Counter[str] = Counter()
+    starting: Counter[str] = Counter()
+    for container in spec.init_containers or ():
+        if container.restart_policy == "Always":
+            sidecars += asked(container.resources)
+        else:
+            starting |= sidecars + asked(container.resources)
+    running = sidecars.copy()
+    for container in spec.containers or ():
+        # During an in-place resize the node keeps the larger of the old and the new.
+        running += asked(container.resources) | Counter(parse_amounts(resized.get(container.name) or {}))
+    total = running | starting
+    if spec.resources:
+        for name, amount in asked(spec.resources).items():
+            stated = name in (spec.resources.requests or {}) or not total[name]
+            if stated and (name in (CPU, MEMORY) or name.startswith("hugepages-")):
+                total[name] = amount
+    return total + Counter(parse_amounts(spec.overhead or {}))
+
+
+def _host_ports(spec: wire.PodSpec) -> list[str]:
+    sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
+    return [
+        f"{PORT_PREFIX}{port.protocol}/{port.host_port or port.container_port}"
+        for container in (*(spec.containers or ()), *sidecars)
+        for port in container.ports or ()
+        if port.host_port or spec.host_network
+    ]
+
+
+def _with_pod_affinity(shape: Shape, affinity: wire.Affinity, labels: dict[str, str]) -> tuple[Shape, Term | None]:
+    unchecked, exclusive, follows = set(shape.unchecked), "", None
+    for rule in affinity.pod_anti_affinity.required:
+        unchecked.add("pod anti-affinity")
+        term = label_term(rule.label_selector)
+        if rule.topology_key == _HOSTNAME and term is not None and matches(term, labels):
+            exclusive = repr(term)
+    for rule in affinity.pod_affinity.required:
+        unchecked.add("pod affinity")
+        term = label_term(rule.label_selector)
+        if term is not None and not matches(term, labels):
+            follows = term
+    return shared(replace(shape, exclusive=exclusive, unchecked=tuple(sorted(unchecked)))), follows

@@ -1,0 +1,195 @@
+"""The fields of Kubernetes objects that Berth reads, and no others. Encoding these again is what makes a snapshot."""
+
+from msgspec import Struct
+
+from scheduler.model.selectors import Requirement, Taint, Toleration
+
+Quantities = dict[str, str | int | float]
+
+
+class Wire(Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
+    pass
+
+
+class OwnerReference(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[OwnerReference, ...] | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class Object(Wire, frozen=True):
+    metadata: Meta = Meta()
+
+
+class Condition(Wire, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Requirement, ...] = ()
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+
+class NodeSpec(Wire, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] | None = None
+
+
+class NodeInfo(Wire, frozen=True, rename={"boot_id": "bootID"}):
+    boot_id: str = ""
+
+
+class NodeStatus(Wire, frozen=True):
+    allocatable: Quantities | None = None
+    capacity: Quantities | None = None
+    conditions: tuple[Condition, ...] | None = None
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class Requirements(Wire, frozen=True):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Port(Wire, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+
+
+class Container(Wire, frozen=True):
+    name: str = ""
+    resources: Requirements = Requirements()
+    ports: tuple[Port, ...] | None = None
+    restart_policy: str = ""
+
+
+class Preference(Wire, frozen=True):
+    weight: int
+    preference: NodeSelectorTerm
+
+
+_AFFINITY = {
+    "required": "requiredDuringSchedulingIgnoredDuringExecution",
+    "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
+}
+
+
+class NodeAffinity(Wire, frozen=True, rename=_AFFINITY):
+    required: NodeSelector | None = None
+    preferred: tuple[Preference, ...] = ()
+
+
+class PodAffinityTerm(Wire, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+
+
+class PodAffinity(Wire, frozen=True, rename=_AFFINITY):
+    required: tuple[PodAffinityTerm, ...] = ()
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Wire, frozen=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Name(Wire, frozen=True):
+    name: str = ""
+
+
+class ClaimSource(Wire, frozen=True):
+    claim_name: str = ""
+
+
+class PodVolume(Name, frozen=True):
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Wire | None = None
+
+
+class PodClaim(Name, frozen=True):
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class GroupReference(Name, frozen=True):
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+    pod_group_name: str = ""
+
+
+class PodSpec(Wire, frozen=True):
+    containers: tuple[Container, ...] | None = None
+    init_containers: tuple[Container, ...] | None = None
+    resources: Requirements | None = None
+    overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    host_network: bool = False
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    scheduling_gates: tuple[Name, ...] = ()
+    priority: int = 0
+    preemption_policy: str = ""
+    restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+    volumes: tuple[PodVolume, ...] | None = None
+    resource_claims: tuple[PodClaim, ...] = ()
+    workload_ref: GroupReference | None = None
+    scheduling_group: GroupReference | None = None
+
+
+class ContainerStatus(Name, frozen=True):
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = "Pending"
+    start_time: str | None = None
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] | None = None
+    container_statuses: tuple[ContainerStatus, ...] | None = None
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()

@@ -1,0 +1,223 @@
+"""Decodes controller objects into roles: how many pods of which template, in rank order."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from scheduler.gangs.conventions import is_convention_key
+from scheduler.kube import wire
+from scheduler.kube.common import namespace_of, owner_of, read_annotations, seconds
+from scheduler.kube.pods import decode_pod
+from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.pod import Pod
+
+
+class Replicas(wire.Wire, frozen=True):
+    name: str = ""
+    replicas: int = 1
+    template: wire.Pod = wire.Pod()
+    group_name: str = ""
+    min_replicas: int | None = None
+    num_of_hosts: int = 1
+
+
+class JobSpec(wire.Wire, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+    active_deadline_seconds: int | None = None
+    template: wire.Pod = wire.Pod()
+
+
+class JobTemplate(wire.Wire, frozen=True):
+    spec: JobSpec = JobSpec()
+
+
+class Dependency(wire.Name, frozen=True):
+    status: str = ""
+
+
+class ReplicatedJob(wire.Name, frozen=True):
+    replicas: int = 1
+    template: JobTemplate = JobTemplate()
+    depends_on: tuple[Dependency, ...] = ()
+
+
+class Policy(wire.Wire, frozen=True):
+    startup_policy_order: str = ""
+    min_replicas: int | None = None
+    min_available: int | None = None
+    active_deadline_seconds: int | None = None
+    scheduling_policy: "Policy | None" = None
+
+
+class LeaderWorkerTemplate(wire.Wire, frozen=True):
+    size: int = 1
+    leader_template: wire.Pod | None = None
+    worker_template: wire.Pod = wire.Pod()
+
+
+class Trainer(wire.Wire, frozen=True):
+    num_nodes: int = 1
+    resources_per_node: wire.Requirements = wire.Requirements()
+
+
+class Spec(JobSpec, frozen=True):
+    """The fields of every controller's spec; no two use one name differently."""
+
+    replicas: int = 1
+    pod_management_policy: str = "OrderedReady"
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    startup_policy: str | Policy = ""
+    leader_worker_template: LeaderWorkerTemplate = LeaderWorkerTemplate()
+    pytorch_replica_specs: dict[str, Replicas] = {}
+    mpi_replica_specs: dict[str, Replicas] = {}
+    elastic_policy: Policy = Policy()
+    run_policy: Policy = Policy()
+    launcher_creation_policy: str = ""
+    run_launcher_as_worker: bool = False
+    head_group_spec: Replicas = Replicas()
+    worker_group_specs: tuple[Replicas, ...] = ()
+    enable_in_tree_autoscaling: bool = False
+    ray_cluster_spec: "Spec | None" = None
+    trainer: Trainer = Trainer()
+    tasks: tuple[Replicas, ...] = ()
+    min_available: int | None = None
+
+
+class Status(wire.Wire, frozen=True):
+    start_time: str | None = None
+
+
+class Controller(wire.Object, frozen=True):
+    spec: Spec = Spec()
+    status: Status = Status()
+
+
+Template = Callable[[wire.Pod], Pod]
+
+
+def _job_pods(job: JobSpec) -> int:
+    return job.parallelism if job.completions is None else min(job.parallelism, job.completions)
+
+
+def _job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    yield WorkloadRole("", _job_pods(spec), pod(spec.template))
+
+
+def _replicas(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    yield WorkloadRole("", spec.replicas, pod(spec.template))
+
+
+def _stateful_set(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    ordered = spec.pod_management_policy == "OrderedReady"
+    yield WorkloadRole("", spec.replicas, pod(spec.template), late_from=1 if ordered else None)
+
+
+def _job_set(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    in_order = isinstance(spec.startup_policy, Policy) and spec.startup_policy.startup_policy_order == "InOrder"
+    stages: dict[str, int] = {}
+    for job in spec.replicated_jobs:
+        after = {need.name: need.status == "Complete" for need in job.depends_on}
+        stage = max((stages.get(name, 0) + done for name, done in after.items()), default=0)
+        late = (in_order and bool(stages)) or any(stages.get(name) == stage for name in after)
+        stages[job.name], width = stage, _job_pods(job.template.spec)
+        template = pod(job.template.spec.template)
+        yield WorkloadRole(
+            job.name,
+            job.replicas * width,
+            template,
+            pods_per_replica=max(width, 1),
+            late_from=0 if late else None,
+            stage=stage,
+        )
+
+
+def _leader_worker_set(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    group = spec.leader_worker_template
+    yield WorkloadRole("leader", 1, pod(group.leader_template or group.worker_template))
+    yield WorkloadRole(
+        "worker",
+        group.size - 1,
+        pod(group.worker_template),
+        late_from=0 if spec.startup_policy == "LeaderReady" else None,
+    )
+
+
+def _pytorch_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    for name, role in sorted(spec.pytorch_replica_specs.items(), key=lambda entry: entry[0].lower()):
+        minimum = spec.elastic_policy.min_replicas if name.lower() == "worker" else None
+        yield WorkloadRole(name.lower(), role.replicas, pod(role.template), minimum=minimum)
+
+
+def _mpi_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    roles = {name.lower(): role for name, role in spec.mpi_replica_specs.items()}
+    if worker := roles.get("worker"):
+        # The operator has already shifted the workers' indices where the launcher is rank 0.
+        yield WorkloadRole("worker", worker.replicas, pod(worker.template))
+    if launcher := roles.get("launcher"):
+        rank = 0 if spec.run_launcher_as_worker or not worker else worker.replicas
+        late = spec.launcher_creation_policy == "WaitForWorkersReady"
+        yield WorkloadRole("launcher", 1, pod(launcher.template), first_rank=rank, late_from=0 if late else None)
+
+
+def _ray(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    spec = spec.ray_cluster_spec or spec
+    yield WorkloadRole("head", 1, pod(spec.head_group_spec.template))
+    for group in spec.worker_group_specs:
+        hosts, least = max(group.num_of_hosts, 1), group.min_replicas or 0
+        minimum = least * hosts if spec.enable_in_tree_autoscaling else None
+        count = max(group.replicas, least) * hosts
+        yield WorkloadRole(group.group_name, count, pod(group.template), pods_per_replica=hosts, minimum=minimum)
+
+
+def _train_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    container = wire.Container(resources=spec.trainer.resources_per_node)
+    yield WorkloadRole("node", spec.trainer.num_nodes, pod(wire.Pod(spec=wire.PodSpec((container,)))))
+
+
+def _volcano_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
+    return (WorkloadRole(task.name, task.replicas, pod(task.template)) for task in spec.tasks)
+
+
+_ROLES = {
+    "Job": _job,
+    "ReplicaSet": _replicas,
+    "Deployment": _replicas,
+    "StatefulSet": _stateful_set,
+    "JobSet": _job_set,
+    "LeaderWorkerSet": _leader_worker_set,
+    "PyTorchJob": _pytorch_job,
+    "MPIJob": _mpi_job,
+    "RayCluster": _ray,
+    "RayJob": _ray,
+    "TrainJob": _train_job,
+    "VolcanoJob": _volcano_job,
+}
+
+
+def decode_workload(kind: str, controller: Controller) -> Workload:
+    meta, spec = controller.metadata, controller.spec
+    namespace = namespace_of(meta)
+
+    def pod(template: wire.Pod) -> Pod:
+        return decode_pod(replace(template, metadata=replace(template.metadata, name=meta.name, namespace=namespace)))
+
+    roles, next_rank = [], dict[int, int]()
+    for role in _ROLES[kind](spec, pod):
+        first = role.first_rank if kind == "MPIJob" else next_rank.get(role.stage, 0)
+        roles.append(replace(role, count=max(role.count, 0), first_rank=first))
+        next_rank[role.stage] = first + max(role.count, 0)
+    started = seconds(controller.status.start_time)
+    limit = spec.active_deadline_seconds or spec.run_policy.active_deadline_seconds
+    return Workload(
+        kind,
+        namespace,
+        meta.name,
+        meta.uid,
+        tuple(roles),
+        owner_of(meta),
+        {key: value for key, value in (meta.labels or {}).items() if is_convention_key(key)},
+        read_annotations(meta),
+        minimum=(spec.run_policy.scheduling_policy or Policy()).min_available or spec.min_available,
+        deadline=started + limit if started and limit and kind != "RayJob" else None,
+    )

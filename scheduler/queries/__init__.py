@@ -1,0 +1,1 @@
+"""The questions users ask, once, for the CLI, HTTP, gRPC and the page."""

@@ -1,0 +1,144 @@
+"""What is free, and in how useful a form."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+
+from scheduler.gangs.snapshot import Snapshot
+from scheduler.model.node import Node
+from scheduler.model.resources import CPU, DRA_MIG, MEMORY, NVIDIA_GPU, Size, is_slice
+from scheduler.model.settings import DEFAULT_QUEUE, Queue
+from scheduler.placement.exact import span_order
+from scheduler.placement.jit import Flags
+from scheduler.placement.view import View
+from scheduler.queries.explain import best_spans
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import CapacityAnswer, CapacityQuery, Devices, QueueUse, SpreadGang
+from topology.fabric import CLUSTER
+from topology.schemes import NODE
+
+_MOST_COMPARED = 200
+Kind = Literal["whole", "shared", "mig"]
+
+
+def trouble(node: Node) -> str:
+    """Why a node takes no GPU pods from anyone. A taint of the user's own only keeps some away."""
+    for taint in node.taints:
+        if taint.key.startswith("node.kubernetes.io/") and taint.effect != "PreferNoSchedule":
+            word = taint.key.partition("/")[2]
+            return "cordoned" if word == "unschedulable" else word.replace("-", " ")
+    return node.fault
+
+
+def accelerators(node: Node) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {node.whole_devices[0]: "whole"} if node.whole_devices[0] else {}
+    for name, _ in node.allocatable:
+        if name == NVIDIA_GPU and node.sharing:
+            kinds[name] = node.sharing
+        elif is_slice(name):
+            kinds[name] = "mig" if "/mig-" in name or name == DRA_MIG else "shared"
+    return kinds
+
+
+def stranded_gpus(view: View, usable: Flags, typical: Size) -> int:
+    free = view.whole_gpus(view.free) * usable
+    supported = free
+    for resource, each in ((CPU, typical.cpu), (MEMORY, typical.memory), ("pods", 0)):
+        room = np.maximum(view.free_of(resource), 0)
+        supported = np.minimum(supported, room // each) if each else supported * (room > 0 if resource == "pods" else 1)
+    return int((free - supported).sum())
+
+
+def typical_gpu(snapshot: Snapshot) -> Size:
+    """The median CPU and memory that pods ask for with each GPU."""
+    sizes = np.array([pod.size for pod in snapshot.gpu_pods], np.int64).reshape(-1, 3)
+    return Size(*np.median(sizes // sizes[:, :1], axis=0).astype(np.int64).tolist()) if len(sizes) else Size()
+
+
+def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
+    snapshot = facts.snapshot
+    view, fleet = snapshot.view, snapshot.view.fleet
+    usable = np.array([node is not None and not trouble(node) for node in fleet.nodes], np.bool_)
+    device = query.gpu_resource or fleet.main_device
+    sizes = view.emptied().free_of(device)[~fleet.sliced]
+    gpus = query.gpus_per_pod or (Counter(sizes[sizes > 0].tolist()).most_common(1) or [(1, 0)])[0][0]
+    free = np.maximum(view.free_of(device), 0) * (usable & ~(fleet.sliced & (device == NVIDIA_GPU)))
+    slots = np.minimum(free // gpus, np.maximum(view.free_of("pods"), 0))
+    spread, skipped = _spread_gangs(snapshot)
+    return CapacityAnswer(
+        devices=_devices(snapshot, usable),
+        gpus_per_pod=gpus,
+        slots=int(slots.sum()),
+        largest_gang={
+            level: int(np.bincount(fleet.fabric.domain_of[level], slots).max(initial=0))
+            for level in (*reversed(fleet.fabric.levels), CLUSTER)
+        },
+        fragmented_gpus=int((free - slots * gpus).sum()),
+        stranded_gpus=stranded_gpus(view, usable, typical_gpu(snapshot)),
+        queues=_queues(snapshot),
+        spread_gangs=spread,
+        **facts.provenance(
+            ["CPU, memory, selectors and your own taints, for the slots"]
+            + [f"the spread of {skipped:,} smaller gangs"] * bool(skipped)
+        ),
+    )
+
+
+def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
+    view = snapshot.view
+    unheld = view.plus((hold.node, hold.requests) for hold in snapshot.holds)
+    rows: dict[tuple[Kind, str, str], list[int]] = {}
+    for row, node in enumerate(view.fleet.nodes):
+        for resource, kind in accelerators(node).items() if node else ():
+            rows.setdefault((kind, view.fleet.node(row).product or "unknown", resource), []).append(row)
+    found = []
+    for (kind, model, resource), at in sorted(rows.items(), key=lambda entry: (entry[0][0] != "whole", entry[0])):
+        free, unused = (np.maximum(seen.free_of(resource)[at], 0) for seen in (view, unheld))
+        found.append(
+            Devices(
+                model=model,
+                resource=resource,
+                kind=kind,
+                nodes=len(at),
+                total=int(view.emptied().free_of(resource)[at].sum()),
+                free=int(free[usable[at]].sum()),
+                held=int((unused - free)[usable[at]].sum()),
+                unavailable=int(unused[~usable[at]].sum()),
+            )
+        )
+    return found
+
+
+def _queues(snapshot: Snapshot) -> list[QueueUse]:
+    waiting = Counter(gang.pending[0].queue for gang in snapshot.gangs.values() if gang.pending and not gang.planned)
+    return [
+        QueueUse(
+            name=name,
+            gpus=snapshot.quotas.used(name).gpu,
+            guaranteed_gpus=queue.guaranteed.get("gpu"),
+            limit_gpus=queue.limit.get("gpu"),
+            waiting_gangs=waiting[name],
+        )
+        for name, queue in ({DEFAULT_QUEUE: Queue()} | snapshot.settings.queues).items()
+    ]
+
+
+def _spread_gangs(snapshot: Snapshot) -> tuple[list[SpreadGang], int]:
+    """Each costs a plan, so only the largest are compared."""
+    fleet = snapshot.view.fleet
+    order = span_order(fleet.fabric.levels)
+    wide = []
+    for gang in snapshot.gangs.values():
+        rows = set(fleet.rows_of(pod.node for pod in gang.live.values()))
+        if len(rows) > 1:
+            spans = fleet.fabric.spans(rows)
+            if spans[NODE] > 1 and any(spans[level] > 1 for level in order if level != NODE):
+                wide.append((gang, spans))
+    wide.sort(key=lambda entry: (-len(entry[0].live), entry[0].full_name))
+    spread = []
+    for gang, spans in wide[:_MOST_COMPARED]:
+        best = best_spans(snapshot, gang)
+        if best and [best[level] for level in order] < [spans[level] for level in order]:
+            spread.append(SpreadGang(name=gang.full_name, spans=spans, best_spans=best))
+    return spread, max(len(wide) - _MOST_COMPARED, 0)

@@ -1,0 +1,72 @@
+"""The cluster as nested domains, with who uses each node's GPUs."""
+
+from collections import Counter
+
+import numpy as np
+
+from scheduler.model.resources import size_of
+from scheduler.queries.capacity import accelerators, trouble
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import DomainAnswer, NodeAnswer, NoQuery, TopologyAnswer, Use
+from topology.schemes import NODE, NVLINK
+
+
+def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
+    snapshot = facts.snapshot
+    view, fleet = snapshot.view, snapshot.view.fleet
+    fabric, tree = fleet.fabric, fleet.fabric.tree()
+    uses: dict[str, Counter[tuple[str, bool, bool]]] = {}
+    for pod in snapshot.gpu_pods:
+        gang = snapshot.gang_of.get(pod.uid)
+        uses.setdefault(pod.node, Counter())[(gang or pod).full_name, gang is not None, False] += pod.size.gpu
+    for hold in snapshot.holds:
+        uses.setdefault(hold.node, Counter())[hold.owner.partition("#")[0], True, True] += size_of(hold.requests).gpu
+    total, free = view.whole_gpus(view.allocatable).tolist(), view.whole_gpus(view.free).tolist()
+    tiers = {level: fabric.labelled(level) for level in fabric.levels if level not in (NODE, NVLINK)}
+
+    domains: list[DomainAnswer] = []
+    nodes: list[NodeAnswer] = []
+    shown_as = {len(tree.parent) - 1: -1}
+    """Each vertex's index in `domains`, or that of its nearest labelled ancestor."""
+
+    def show(vertex: int) -> int:
+        if vertex not in shown_as:
+            parent, level = show(int(tree.parent[vertex])), fabric.levels[tree.level[vertex]]
+            domain = fabric.domains[level][tree.domain[vertex]]
+            shown_as[vertex] = len(domains) if domain.labelled else parent
+            if domain.labelled:
+                domains.append(DomainAnswer(level=level, name=domain.name, parent=parent, gpus=0, free=0))
+        return shown_as[vertex]
+
+    for vertex in np.flatnonzero(tree.row >= 0):
+        row = int(tree.row[vertex])
+        node, at = fleet.node(row), show(int(tree.parent[vertex]))
+        state = trouble(node)
+        nodes.append(
+            NodeAnswer(
+                name=node.name,
+                domain=at,
+                product=node.product,
+                gpus=total[row],
+                free=0 if state else free[row],
+                slices={
+                    name: max(int(view.free_of(name)[row]), 0)
+                    for name, kind in accelerators(node).items()
+                    if kind != "whole"
+                },
+                state=state or ("degraded" if node.degraded else ""),
+                links=node.layout.source if node.layout else "none",
+                missing_levels=[level for level, labelled in tiers.items() if not labelled[row]],
+                uses=[
+                    Use(owner=owner, gpus=gpus, gang=gang, held=held)
+                    for (owner, gang, held), gpus in uses.get(node.name, Counter()).items()
+                    if gpus and total[row]
+                ],
+            )
+        )
+        while at >= 0:
+            domains[at].gpus, domains[at].free = domains[at].gpus + nodes[-1].gpus, domains[at].free + nodes[-1].free
+            at = domains[at].parent
+    return TopologyAnswer(
+        levels=list(fabric.levels), schemes=dict(fabric.schemes), domains=domains, nodes=nodes, **facts.provenance()
+    )

@@ -1,0 +1,112 @@
+"""Will it fit, where, why not, and what would make it fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.reasons import Verdict, judge
+from scheduler.model.pod import Constraints, Shape
+from scheduler.model.request import Request, Role, segment_base
+from scheduler.model.resources import PODS, device_of, parse_amounts, resources
+from scheduler.model.selectors import Toleration, equalities
+from scheduler.model.settings import DEFAULT_QUEUE
+from scheduler.placement.kernels.links import LINK_WEIGHT
+from scheduler.placement.penalties import link_grades
+from scheduler.placement.view import View
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import Assignment, Bottleneck, PlacementAnswer, PlacementQuery, RemedyAnswer, RoleQuery
+from topology.errors import InputError
+from topology.fabric import CLUSTER
+from topology.layout import LINKS, SLOWEST
+from topology.schemes import NODE, NVLINK
+
+ALWAYS_UNCHECKED = "admission, ResourceQuotas, and other pods' anti-affinity"
+
+
+def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
+    snapshot = facts.snapshot
+    if query.queue and query.queue not in (known := [*snapshot.settings.queues, DEFAULT_QUEUE]):
+        raise InputError(f"unknown queue {query.queue!r}; the queues are {', '.join(known)}")
+    demand = Demand(request_of(query, snapshot.view.fleet.main_device), {}, query.queue, 0, snapshot.now)
+    return answer(facts, judge(snapshot, demand), demand.request.shapes())
+
+
+def request_of(query: PlacementQuery, main_device: str) -> Request:
+    roles = query.roles or [RoleQuery(pods=query.pods or 1, gpus_per_pod=query.gpus_per_pod, resources=query.resources)]
+    shapes: dict[int, Shape] = {}
+    for role in roles:
+        device = role.gpu_resource or query.gpu_resource or main_device
+        amounts = parse_amounts(role.resources) | {PODS: 1} | ({device: role.gpus_per_pod} if role.gpus_per_pod else {})
+        selector, requests = query.node_selector | role.node_selector, resources(amounts)
+        tolerations = [Toleration(**entry.model_dump()) for entry in (*query.tolerations, *role.tolerations)]
+        if asked := device_of(requests):  # As the ExtendedResourceToleration admission plugin would.
+            tolerations.append(Toleration(asked[0], "Exists", effect="NoSchedule"))
+        shape = Shape(requests, Constraints(((equalities(selector),),) if selector else (), (), tuple(tolerations)))
+        shapes |= dict.fromkeys(range(len(shapes), len(shapes) + role.pods), shape)
+
+    size = query.segment_size or 1
+    base = segment_base(shapes, size, has_leader=len(roles) > 1 and roles[0].pods == 1)
+    grouped: dict[tuple[Shape, bool], list[int]] = {}
+    for rank, shape in shapes.items():
+        grouped.setdefault(
+            (shape, size > 1 and rank >= base and shape.accelerated >= shapes[base].accelerated), []
+        ).append(rank)
+    parts = tuple(Role(shape, tuple(ranks), segmented) for (shape, segmented), ranks in grouped.items())
+    return Request(parts, query.required or "", size, query.segment_level or "", base)
+
+
+def answer(
+    facts: Facts, verdict: Verdict, shapes: Mapping[int, Shape], warnings: Iterable[str] = ()
+) -> PlacementAnswer:
+    nodes, fleet = verdict.placement.nodes or {}, facts.snapshot.view.fleet
+    unchecked = sorted({what for shape in set(shapes.values()) for what in shape.unchecked})
+    return PlacementAnswer(
+        fits=bool(nodes),
+        exact=verdict.placement.exact,
+        assignments=[Assignment(rank=rank, node=nodes[rank]) for rank in sorted(nodes)],
+        spans=fleet.fabric.spans(fleet.rows_of(nodes.values())) if nodes else {},
+        reason=verdict.reason.text if verdict.reason else "",
+        cause=verdict.reason.cause if verdict.reason else "",
+        remedies=[RemedyAnswer(**asdict(remedy)) for remedy in verdict.remedies],
+        bottleneck=bottleneck(verdict.view, nodes, shapes) if verdict.view and nodes else None,
+        **facts.provenance([*unchecked, ALWAYS_UNCHECKED], warnings),
+    )
+
+
+def bottleneck(view: View, nodes: Mapping[int, str], shapes: Mapping[int, Shape]) -> Bottleneck | None:
+    fleet = view.fleet
+    seats = Counter(
+        (fleet.rows[node], shapes[rank])
+        for rank, node in nodes.items()
+        if node in fleet.rows and rank in shapes and shapes[rank].gpus
+    )
+    if not seats:
+        return None
+    rows = {row for row, _ in seats}
+    layouts = {row: fleet.node(row).layout for row in rows}
+
+    def slowest(seated: Iterable[tuple[int, Shape]]) -> str:
+        several = [(row, shape) for row, shape in seated if shape.gpus > 1]
+        if any(layouts[row] is None for row, _ in several):
+            return "unknown"
+        grades = {shape: link_grades(view, shape, networked=False) for shape in {shape for _, shape in several}}
+        return (
+            LINKS[min(max(grades[shape][row] for row, shape in several) // LINK_WEIGHT, SLOWEST)] if several else "none"
+        )
+
+    inside, spans = slowest(seats), fleet.fabric.spans(rows)
+    if spans[NODE] == 1:
+        (row, shape), gpus = next(iter(seats)), sum(shape.gpus * count for (_, shape), count in seats.items())
+        device = device_of(shape.requests)
+        link = slowest([(row, Shape(((device[0], gpus),)))]) if device else inside
+    else:
+        link = next((level for level in reversed(spans) if spans[level] == 1), CLUSTER)
+        link = LINKS[0] if link == NVLINK else link
+    caveats = {layout.caveat for layout in layouts.values() if layout and any(shape.gpus > 1 for _, shape in seats)}
+    return Bottleneck(
+        link=link,
+        inside_node=inside,
+        sources=sorted({layout.source if layout else "none" for layout in layouts.values()}),
+        caveat=max(caveats, default=""),
+    )

@@ -1,0 +1,1 @@
+"""The event loop: feeds events to the core and carries out its actions."""

@@ -1,0 +1,53 @@
+"""Loads the settings from a YAML file and BERTH_* variables. The variables win."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+
+from scheduler.kube.files import read_text, text_documents
+from scheduler.model.settings import Settings
+from topology.errors import InputError
+from topology.strict import describe
+
+
+def load_settings(file: Path | None) -> Settings:
+    _refuse_misspelt_variables()
+    try:
+        return Settings(**(_read(file) if file else {}))
+    except ValidationError as error:
+        raise InputError(f"bad settings: {describe(error.errors())}") from error
+    except SettingsError as error:
+        raise InputError(f"bad settings: {error}; a list or a map in a variable is written as JSON") from error
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        found = text_documents(read_text(file))
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    if len(found) > 1 or not all(isinstance(document, dict) for document in found):
+        raise InputError(f"{file} must be one YAML mapping of settings")
+    values: dict[str, Any] = found[0] if found else {}
+    if private := [name for name in values if name.startswith("_")]:
+        raise InputError(f"bad settings: unknown field {private[0]!r}")
+    topology = values.get("topology")
+    matrices = topology.get("matrices") if isinstance(topology, dict) else None
+    for matrix in matrices if isinstance(matrices, list) else ():
+        if isinstance(matrix, dict) and isinstance(matrix.get("file"), str):
+            matrix["file"] = file.parent / matrix["file"]
+    return values
+
+
+def _refuse_misspelt_variables() -> None:
+    """Only near misses: Kubernetes itself sets BERTH_PORT and the like for a Service named berth."""
+    valid = [f"BERTH_{name.upper()}" for name in Settings.model_fields]
+    for variable in os.environ:
+        name = variable.upper().partition("__")[0]
+        if name.startswith("BERTH_") and name not in valid:
+            starts = [known for known in valid if name.startswith(known + "_")]
+            if near := starts or difflib.get_close_matches(name, valid, 1, 0.88):
+                raise InputError(f"unknown setting {variable}; did you mean {near[0]}{'__...' if starts else ''}?")

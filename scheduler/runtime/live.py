@@ -1,0 +1,68 @@
+"""A real cluster behind the service."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from scheduler.gangs.actions import Bind, Nominate, Note, Remove, Report
+from scheduler.gangs.reporter import PLACED
+from scheduler.kube.client import Api
+from scheduler.kube.dump import Raw
+from scheduler.kube.kinds import NODES, PODS, WATCHED
+from scheduler.kube.lease import Leadership
+from scheduler.kube.watch import Follower, list_everything
+from scheduler.kube.writer import Writer
+from scheduler.runtime.service import Service
+
+
+class Live:
+    offline = False
+
+    def __init__(self, service: Service, api: Api) -> None:
+        self._service, self._api, settings = service, api, service.settings
+        elected = settings.leader.lease and not service.read_only
+        self._leadership = Leadership(api, settings.leader, self._lease_read) if elected else None
+        self._writer = Writer(api, lambda: self.leading and not service.read_only, self._wanted)
+        self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
+        service.problems |= {kind.resource: "listing" for kind in WATCHED}
+
+    @property
+    def age(self) -> float:
+        return time.time() - min(self._followers[kind].heard for kind in (NODES, PODS))
+
+    @property
+    def leading(self) -> bool:
+        return self._leadership is None or self._leadership.leading
+
+    def _lease_read(self) -> None:
+        if self._leadership and self._leadership.problem:
+            self._service.warn(self._leadership.problem)
+        self._service.refresh()
+
+    async def run(self) -> None:
+        electing = [self._leadership.run()] if self._leadership else []
+        await asyncio.gather(self._writer.run(), *(follower.run() for follower in self._followers.values()), *electing)
+
+    def _wanted(self, action: Nominate | Report | Note) -> bool:
+        """A write may have queued for a while."""
+        context = self._service.core.context
+        pod, gang = context.cluster.pods.get(action.pod.uid), context.cache.of.get(action.pod.uid)
+        if isinstance(action, Note):
+            return True
+        if pod is None or not context.active:
+            return False
+        if isinstance(action, Report):
+            return pod.pending == action.pod.pending or action.reason == PLACED
+        return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
+
+    def post(self, action: Nominate | Report | Note) -> None:
+        self._writer.post(action)
+
+    async def bind(self, action: Bind) -> str:
+        return await self._writer.bind(action)
+
+    async def remove(self, action: Remove) -> str:
+        return await self._writer.remove(action)
+
+    async def objects(self) -> Iterable[Raw]:
+        return await list_everything(self._api, self._service.warn)

@@ -1,0 +1,104 @@
+"""Prometheus metrics. Every label has a bounded set of values."""
+
+import math
+from collections import Counter as Tally
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from scheduler.gangs.actions import Decision
+from scheduler.gangs.gang import State
+from scheduler.queries.capacity import capacity
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import CapacityQuery
+
+_LATENCY = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
+_WAIT = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400)
+
+
+class _Bounded:
+    """Passes the first values that it sees, and calls the rest "other"."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._seen = most, set[str]()
+
+    def __call__(self, value: object) -> str:
+        if len(self._seen) < self._most:
+            self._seen.add(str(value))
+        return str(value) if str(value) in self._seen else "other"
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"berth_{name}", text, labels, buckets=buckets, registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"berth_{name}", text, labels, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"berth_{name}", text, labels, registry=registry)
+
+        self.verb_seconds = histogram(
+            "verb_seconds", "Time in an extender verb; bind includes its wait.", _LATENCY, "verb"
+        )
+        self.plan_seconds = histogram("plan_seconds", "Time to plan one gang.", _LATENCY)
+        self.leader = gauge("leader", "1 on the replica that decides.")
+        self.read_only = gauge("read_only", "1 on a read-only install.")
+        self.staleness = gauge("watch_staleness_seconds", "Since the API server was last known to be in step.")
+        self._wait = histogram(
+            "gang_wait_seconds", "From a gang being complete to its last bind.", _WAIT, "queue", "priority"
+        )
+        self._gangs = gauge("gangs", "Gangs by state.", "state")
+        self._gpus = gauge("gpus", "Whole GPUs by state. Stranded ones are also counted as free.", "state")
+        self._excess = gauge(
+            "gang_excess_span", "Domains that running gangs span beyond the best now possible.", "level"
+        )
+        self._gpu_seconds = counter("gpu_seconds", "GPU time allocated.", "queue", "namespace")
+        self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
+        self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
+        self._bind_failures = counter("bind_failures", "Binds that the API server refused.")
+        self._rollbacks = counter("rollbacks", "Gangs rolled back.")
+        self._priority, self._namespace = _Bounded(16), _Bounded(200)
+        self._allocated: Tally[tuple[str, str]] = Tally()
+        self.measured_at = -math.inf
+
+    def record(self, decision: Decision) -> None:
+        details = decision.details
+        match decision.what:
+            case "bound":
+                self._started.inc()
+                self._wait.labels(details["queue"], self._priority(details["priority"])).observe(details["waited"])
+            case "pod bound" if details["gpus"]:
+                self._started.inc()
+            case "preempted":
+                self._preemptions.inc(details["jobs"])
+            case "bind failed":
+                self._bind_failures.inc()
+            case "rolled back":
+                self._rollbacks.inc()
+
+    def measure(self, facts: Facts) -> None:
+        """Slow on a large cluster, so it runs in a thread."""
+        snapshot, found = facts.snapshot, capacity(facts, CapacityQuery())
+        states = Tally(gang.state for gang in snapshot.gangs.values() if not gang.solo)
+        for state in State:
+            self._gangs.labels(state).set(states[state])
+        whole = [devices for devices in found.devices if devices.kind == "whole"]
+        idle = {name: sum(getattr(devices, name) for devices in whole) for name in ("free", "held", "unavailable")}
+        allocated = sum(devices.total for devices in whole) - sum(idle.values())
+        for name, count in (idle | {"allocated": allocated, "stranded": found.stranded_gpus}).items():
+            self._gpus.labels(name).set(count)
+        for level in snapshot.view.fleet.fabric.levels:
+            self._excess.labels(level).set(
+                sum(max(gang.spans[level] - gang.best_spans[level], 0) for gang in found.spread_gangs)
+            )
+        for labels, gpus in self._allocated.items():
+            self._gpu_seconds.labels(*labels).inc(gpus * max(snapshot.now - self.measured_at, 0))
+        self._allocated, self.measured_at = Tally(), snapshot.now
+        for pod in snapshot.gpu_pods:
+            self._allocated[pod.queue, self._namespace(pod.namespace)] += pod.size.gpu
+        for labels in self._allocated:
+            self._gpu_seconds.labels(*labels)
