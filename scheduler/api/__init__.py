@@ -1,0 +1,1 @@
+"""Extender verbs, query routes, gRPC and the page."""

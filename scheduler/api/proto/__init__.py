@@ -1,0 +1,1 @@
+"""Generated from placement.proto by `make proto`."""

@@ -1,0 +1,582 @@
+from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class NoQuery(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Toleration(_message.Message):
+    __slots__ = ("key", "operator", "value", "effect")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    operator: str
+    value: str
+    effect: str
+    def __init__(self, key: _Optional[str] = ..., operator: _Optional[str] = ..., value: _Optional[str] = ..., effect: _Optional[str] = ...) -> None: ...
+
+class Role(_message.Message):
+    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "name")
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class NodeSelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
+    GPU_RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    NODE_SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    TOLERATIONS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    pods: int
+    gpus_per_pod: int
+    gpu_resource: str
+    resources: _containers.ScalarMap[str, str]
+    node_selector: _containers.ScalarMap[str, str]
+    tolerations: _containers.RepeatedCompositeFieldContainer[Toleration]
+    name: str
+    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., name: _Optional[str] = ...) -> None: ...
+
+class PlacementQuery(_message.Message):
+    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue")
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class NodeSelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
+    GPU_RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    NODE_SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    TOLERATIONS_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    pods: int
+    gpus_per_pod: int
+    gpu_resource: str
+    resources: _containers.ScalarMap[str, str]
+    node_selector: _containers.ScalarMap[str, str]
+    tolerations: _containers.RepeatedCompositeFieldContainer[Toleration]
+    roles: _containers.RepeatedCompositeFieldContainer[Role]
+    required: str
+    segment_size: int
+    segment_level: str
+    queue: str
+    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ...) -> None: ...
+
+class ManifestQuery(_message.Message):
+    __slots__ = ("manifest",)
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    manifest: str
+    def __init__(self, manifest: _Optional[str] = ...) -> None: ...
+
+class ExplainQuery(_message.Message):
+    __slots__ = ("namespace", "name")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class CapacityQuery(_message.Message):
+    __slots__ = ("gpus_per_pod", "gpu_resource")
+    GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
+    GPU_RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    gpus_per_pod: int
+    gpu_resource: str
+    def __init__(self, gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ...) -> None: ...
+
+class DrainQuery(_message.Message):
+    __slots__ = ("nodes", "domain")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    domain: str
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., domain: _Optional[str] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("rank", "node")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    node: str
+    def __init__(self, rank: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
+
+class Remedy(_message.Message):
+    __slots__ = ("action", "nodes", "pods", "summary", "moves", "required", "segment_size")
+    class MovesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    pods: _containers.RepeatedScalarFieldContainer[str]
+    summary: str
+    moves: _containers.ScalarMap[str, str]
+    required: str
+    segment_size: int
+    def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ...) -> None: ...
+
+class Bottleneck(_message.Message):
+    __slots__ = ("link", "inside_node", "sources", "caveat")
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    INSIDE_NODE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    CAVEAT_FIELD_NUMBER: _ClassVar[int]
+    link: str
+    inside_node: str
+    sources: _containers.RepeatedScalarFieldContainer[str]
+    caveat: str
+    def __init__(self, link: _Optional[str] = ..., inside_node: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., caveat: _Optional[str] = ...) -> None: ...
+
+class PlacementAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck")
+    class SpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FITS_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REMEDIES_FIELD_NUMBER: _ClassVar[int]
+    BOTTLENECK_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    fits: bool
+    exact: bool
+    assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
+    spans: _containers.ScalarMap[str, int]
+    reason: str
+    cause: str
+    remedies: _containers.RepeatedCompositeFieldContainer[Remedy]
+    bottleneck: Bottleneck
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ...) -> None: ...
+
+class Explanation(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans")
+    class SpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class BestSpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FITS_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REMEDIES_FIELD_NUMBER: _ClassVar[int]
+    BOTTLENECK_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    MINIMUM_FIELD_NUMBER: _ClassVar[int]
+    PLACE_IN_LINE_FIELD_NUMBER: _ClassVar[int]
+    BEST_SPANS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    fits: bool
+    exact: bool
+    assignments: _containers.RepeatedCompositeFieldContainer[Assignment]
+    spans: _containers.ScalarMap[str, int]
+    reason: str
+    cause: str
+    remedies: _containers.RepeatedCompositeFieldContainer[Remedy]
+    bottleneck: Bottleneck
+    name: str
+    state: str
+    members: int
+    minimum: int
+    place_in_line: int
+    best_spans: _containers.ScalarMap[str, int]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Devices(_message.Message):
+    __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    resource: str
+    kind: str
+    nodes: int
+    total: int
+    free: int
+    held: int
+    unavailable: int
+    def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ...) -> None: ...
+
+class QueueUse(_message.Message):
+    __slots__ = ("name", "gpus", "guaranteed_gpus", "limit_gpus", "waiting_gangs")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GUARANTEED_GPUS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_GPUS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_GANGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    gpus: int
+    guaranteed_gpus: int
+    limit_gpus: int
+    waiting_gangs: int
+    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., guaranteed_gpus: _Optional[int] = ..., limit_gpus: _Optional[int] = ..., waiting_gangs: _Optional[int] = ...) -> None: ...
+
+class SpreadGang(_message.Message):
+    __slots__ = ("name", "spans", "best_spans")
+    class SpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class BestSpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    BEST_SPANS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    spans: _containers.ScalarMap[str, int]
+    best_spans: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., spans: _Optional[_Mapping[str, int]] = ..., best_spans: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class CapacityAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs")
+    class LargestGangEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_GANG_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENTED_GPUS_FIELD_NUMBER: _ClassVar[int]
+    STRANDED_GPUS_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_GANGS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    devices: _containers.RepeatedCompositeFieldContainer[Devices]
+    gpus_per_pod: int
+    slots: int
+    largest_gang: _containers.ScalarMap[str, int]
+    fragmented_gpus: int
+    stranded_gpus: int
+    queues: _containers.RepeatedCompositeFieldContainer[QueueUse]
+    spread_gangs: _containers.RepeatedCompositeFieldContainer[SpreadGang]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ...) -> None: ...
+
+class BrokenGang(_message.Message):
+    __slots__ = ("name", "members", "members_lost", "idle_gpus", "outcome", "moves")
+    class MovesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_LOST_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    members: int
+    members_lost: int
+    idle_gpus: int
+    outcome: str
+    moves: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., members: _Optional[int] = ..., members_lost: _Optional[int] = ..., idle_gpus: _Optional[int] = ..., outcome: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class DrainedPod(_message.Message):
+    __slots__ = ("name", "gpus", "to")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    gpus: int
+    to: str
+    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., to: _Optional[str] = ...) -> None: ...
+
+class DrainAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "nodes", "gangs", "idle_gpus", "pods", "blocking_budgets")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    GANGS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKING_BUDGETS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    gangs: _containers.RepeatedCompositeFieldContainer[BrokenGang]
+    idle_gpus: int
+    pods: _containers.RepeatedCompositeFieldContainer[DrainedPod]
+    blocking_budgets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Domain(_message.Message):
+    __slots__ = ("level", "name", "parent", "gpus", "free")
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    level: str
+    name: str
+    parent: int
+    gpus: int
+    free: int
+    def __init__(self, level: _Optional[str] = ..., name: _Optional[str] = ..., parent: _Optional[int] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
+
+class Use(_message.Message):
+    __slots__ = ("owner", "gpus", "gang", "held")
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GANG_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    gpus: int
+    gang: bool
+    held: bool
+    def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("name", "domain", "product", "gpus", "free", "slices", "state", "links", "missing_levels", "uses")
+    class SlicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    PRODUCT_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    domain: int
+    product: str
+    gpus: int
+    free: int
+    slices: _containers.ScalarMap[str, int]
+    state: str
+    links: str
+    missing_levels: _containers.RepeatedScalarFieldContainer[str]
+    uses: _containers.RepeatedCompositeFieldContainer[Use]
+    def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ...) -> None: ...
+
+class TopologyAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "levels", "schemes", "domains", "nodes")
+    class SchemesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMES_FIELD_NUMBER: _ClassVar[int]
+    DOMAINS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    levels: _containers.RepeatedScalarFieldContainer[str]
+    schemes: _containers.ScalarMap[str, int]
+    domains: _containers.RepeatedCompositeFieldContainer[Domain]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[str]] = ..., schemes: _Optional[_Mapping[str, int]] = ..., domains: _Optional[_Iterable[_Union[Domain, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ...) -> None: ...
+
+class Gang(_message.Message):
+    __slots__ = ("name", "state", "running", "pending", "minimum", "gpus", "reason")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    MINIMUM_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: str
+    running: int
+    pending: int
+    minimum: int
+    gpus: int
+    reason: str
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., running: _Optional[int] = ..., pending: _Optional[int] = ..., minimum: _Optional[int] = ..., gpus: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class GangsAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "gangs")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    GANGS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    gangs: _containers.RepeatedCompositeFieldContainer[Gang]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ...) -> None: ...
+
+class SnapshotChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class VerbQuery(_message.Message):
+    __slots__ = ("pod", "node_names")
+    POD_FIELD_NUMBER: _ClassVar[int]
+    NODE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    pod: _struct_pb2.Struct
+    node_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, pod: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., node_names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FilterAnswer(_message.Message):
+    __slots__ = ("node_names", "failed_nodes", "failed_and_unresolvable_nodes")
+    class FailedNodesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class FailedAndUnresolvableNodesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NODE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    FAILED_NODES_FIELD_NUMBER: _ClassVar[int]
+    FAILED_AND_UNRESOLVABLE_NODES_FIELD_NUMBER: _ClassVar[int]
+    node_names: _containers.RepeatedScalarFieldContainer[str]
+    failed_nodes: _containers.ScalarMap[str, str]
+    failed_and_unresolvable_nodes: _containers.ScalarMap[str, str]
+    def __init__(self, node_names: _Optional[_Iterable[str]] = ..., failed_nodes: _Optional[_Mapping[str, str]] = ..., failed_and_unresolvable_nodes: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class HostPriority(_message.Message):
+    __slots__ = ("host", "score")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    score: int
+    def __init__(self, host: _Optional[str] = ..., score: _Optional[int] = ...) -> None: ...
+
+class PrioritizeAnswer(_message.Message):
+    __slots__ = ("priorities",)
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    priorities: _containers.RepeatedCompositeFieldContainer[HostPriority]
+    def __init__(self, priorities: _Optional[_Iterable[_Union[HostPriority, _Mapping]]] = ...) -> None: ...
+
+class BindQuery(_message.Message):
+    __slots__ = ("pod_name", "pod_namespace", "pod_uid", "node")
+    POD_NAME_FIELD_NUMBER: _ClassVar[int]
+    POD_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    POD_UID_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    pod_name: str
+    pod_namespace: str
+    pod_uid: str
+    node: str
+    def __init__(self, pod_name: _Optional[str] = ..., pod_namespace: _Optional[str] = ..., pod_uid: _Optional[str] = ..., node: _Optional[str] = ...) -> None: ...
+
+class BindAnswer(_message.Message):
+    __slots__ = ("error",)
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    error: str
+    def __init__(self, error: _Optional[str] = ...) -> None: ...

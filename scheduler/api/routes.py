@@ -1,0 +1,166 @@
+"""The query routes, the page, the probes and the metrics."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import Path as PathPart
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from scheduler.api.bodies import TooLarge, read_body
+from scheduler.api.queries import QUERIES
+from scheduler.api.security import Guard
+from scheduler.model.limits import MAX_QUERY_BYTES
+from scheduler.queries import models
+from scheduler.queries.facts import NotFound
+from scheduler.runtime.service import Busy, Service, Unavailable
+from topology.errors import InputError
+from topology.strict import describe
+
+_PAGE = Path(__file__).with_name("page")
+_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"}
+_STATUS = {NotFound: 404, InputError: 422, Busy: 429, Unavailable: 503}
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def _problem(status: int, detail: str) -> Response:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
+    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+class _Gate:
+    """Checks the token and the size before anything is parsed."""
+
+    def __init__(self, app: ASGIApp, guard: Guard) -> None:
+        self._app, self._guard = app, guard
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not scope["path"].startswith("/v1"):
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        if not self._guard.admits(request.headers.get("authorization", "")):
+            return await _problem(401, "send the header Authorization: Bearer TOKEN")(scope, receive, send)
+        try:
+            unread: list[Message] = [{"type": "http.request", "body": await read_body(request, MAX_QUERY_BYTES)}]
+        except TooLarge as error:
+            return await _problem(413, str(error))(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        # curl -d sends a form's content type, and means JSON.
+        headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app({**scope, "headers": [*headers, (b"content-type", b"application/json")]}, replay, send)
+
+
+def query_app(service: Service, guard: Guard) -> FastAPI:
+    app = FastAPI(
+        title="Berth",
+        version=version("berth-scheduler"),
+        summary="Placement questions. None reserves anything.",
+        redoc_url=None,
+    )
+    app.add_middleware(_Gate, guard=guard)
+    for error, status in _STATUS.items():
+        app.add_exception_handler(error, lambda _, raised, status=status: _problem(status, str(raised)))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return _problem(422, describe(error.errors()))
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, __: Exception) -> Response:
+        return _problem(500, "Berth failed on this request; its log has the details")
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_PAGE / "index.html", headers=_PAGE_HEADERS)
+
+    @app.get("/healthz", response_class=PlainTextResponse)
+    async def healthz() -> str:
+        """The event loop is turning."""
+        return "ok"
+
+    @app.get("/readyz", response_class=PlainTextResponse, responses={503: {}})
+    async def readyz() -> Response:
+        """The kernels are warm and the cluster has been read. A standby is ready too."""
+        problems = "\n".join(f"{source}: {problem}" for source, problem in service.problems.items())
+        return PlainTextResponse(problems or "ok", 503 if problems else 200)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        await service.measure()
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.include_router(_queries(service))
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    return app
+
+
+def _queries(service: Service) -> APIRouter:
+    problems: dict[int | str, dict[str, Any]] = {
+        status: {"model": Problem} for status in (400, 401, 413, *_STATUS.values())
+    }
+    router = APIRouter(prefix="/v1", responses=problems, dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+    async def ask(name: str, question: BaseModel) -> Response:
+        body = await service.ask(lambda facts: QUERIES[name].answer(facts, question).model_dump_json())
+        return Response(body, media_type="application/json")
+
+    @router.post("/placements", response_model=models.PlacementAnswer)
+    async def place(query: models.PlacementQuery) -> Response:
+        """Will these pods fit, and where? If not, why, and what would help?"""
+        return await ask("Place", query)
+
+    @router.post("/placements/manifest", response_model=models.PlacementAnswer)
+    async def place_manifest(query: models.ManifestQuery) -> Response:
+        """The same, for a job's manifest."""
+        return await ask("PlaceManifest", query)
+
+    @router.get("/explain/{namespace}/{name}", response_model=models.Explanation)
+    async def explain(
+        namespace: Annotated[str, PathPart(max_length=320, examples=["research"])],
+        name: Annotated[str, PathPart(max_length=320, examples=["finetune"])],
+    ) -> Response:
+        """Why a pod or gang is pending; or, if it runs, its span beside the best now possible."""
+        return await ask("Explain", models.ExplainQuery(namespace=namespace, name=name))
+
+    @router.get("/capacity", response_model=models.CapacityAnswer)
+    async def capacity(query: Annotated[models.CapacityQuery, Query()]) -> Response:
+        """Free GPUs by model, the largest gang at each level, and use by queue."""
+        return await ask("Capacity", query)
+
+    @router.post("/drain", response_model=models.DrainAnswer)
+    async def drain(query: models.DrainQuery) -> Response:
+        """What draining these nodes would break. It changes nothing."""
+        return await ask("Drain", query)
+
+    @router.get("/topology", response_model=models.TopologyAnswer)
+    async def topology() -> Response:
+        """Domains and nodes, with who uses their GPUs."""
+        return await ask("Topology", models.NoQuery())
+
+    @router.get("/gangs", response_model=models.GangsAnswer)
+    async def gangs() -> Response:
+        """Every gang, those that wait first, with their reasons."""
+        return await ask("Gangs", models.NoQuery())
+
+    @router.get("/snapshot")
+    async def snapshot() -> Response:
+        """A dump with only the fields that Berth reads."""
+        return Response(await service.export(), media_type="application/json")
+
+    return router

@@ -1,0 +1,154 @@
+"""Checks a set-up, and says how to mend each finding."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from scheduler.cli.options import Source
+from scheduler.cli.sources import dump_of, facts_of, settings_of
+from scheduler.kube.client import Api, ApiError, connect
+from scheduler.kube.files import read_text, text_documents
+from scheduler.kube.kinds import WATCHED
+from scheduler.kube.scheduler_config import faults
+from scheduler.model.settings import Settings
+from scheduler.model.text import counted, listed
+from scheduler.queries.models import NoQuery
+from scheduler.queries.overview import topology
+from topology.errors import InputError
+
+TRIED_MINORS = range(30, 35)
+_WRITES = (
+    ("patch", "pods/status"),
+    ("patch", "pods"),
+    ("create", "pods/binding"),
+    ("create", "pods/eviction"),
+    ("delete", "pods"),
+    ("create", "events"),
+)
+
+
+class Finding(NamedTuple):
+    severity: Literal["ok", "warning", "error"]
+    check: str
+    fact: str
+    remedy: str = ""
+
+
+def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> Iterator[Finding]:
+    settings = settings_of(source)
+    if scheduler_config:
+        yield from _configuration(scheduler_config, settings)
+    if dump_of(source) is None:
+        try:
+            yield from asyncio.run(_access(source, settings, read_only))
+        except (InputError, ApiError) as error:
+            yield Finding(
+                "error", "access", str(error), "check that `kubectl get nodes` works with the same kubeconfig"
+            )
+            return
+    try:
+        yield from _labels(source)
+    except InputError as error:
+        yield Finding("error", "cluster", str(error), "mend the findings above first")
+
+
+def _configuration(file: Path, settings: Settings) -> Iterator[Finding]:
+    found = [
+        one
+        for one in text_documents(read_text(file))
+        if isinstance(one, dict) and one.get("kind") == "KubeSchedulerConfiguration"
+    ]
+    if not found:
+        raise InputError(f"{file} holds no KubeSchedulerConfiguration; `berth scheduler-config` prints one")
+    try:
+        problems = [
+            Finding("error" if fatal else "warning", "scheduler configuration", *rest)
+            for fatal, *rest in faults(found[0], settings)
+        ]
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"{file} is not a valid KubeSchedulerConfiguration; compare it with `berth scheduler-config`"
+        ) from error
+    yield from problems or [Finding("ok", "scheduler configuration", "it calls Berth as it should")]
+
+
+async def _access(source: Source, settings: Settings, read_only: bool) -> list[Finding]:
+    async with connect(source.kubeconfig, source.context) as api:
+        version = (await api.get("/version"))["gitVersion"]
+        needs = [(verb, kind.group, kind.plural, "") for kind in WATCHED for verb in ("list", "watch")]
+        if not read_only:
+            needs += [(verb, "", resource, "") for verb, resource in (("get", "pods"), *_WRITES)]
+        if settings.leader.lease and not read_only:
+            needs.append(("get", "coordination.k8s.io", "leases", settings.leader.lease))
+        allowed = await asyncio.gather(*(_may(api, *need) for need in needs))
+    findings = [Finding("ok", "access", f"reached {api.host}")]
+    minor = re.match(r"v1\.(\d+)", version)
+    if minor and int(minor[1]) in TRIED_MINORS:
+        findings.append(Finding("ok", "version", f"Kubernetes {version}"))
+    else:
+        tried = f"1.{TRIED_MINORS[0]} to 1.{TRIED_MINORS[-1]}"
+        findings.append(
+            Finding("warning", "version", f"Kubernetes {version}; Berth was tried on {tried}", "try a small gang first")
+        )
+    missing = [
+        f"{verb} {resource}{group and '.' + group}"
+        for (verb, group, resource, _), ok in zip(needs, allowed, strict=True)
+        if not ok
+    ]
+    if missing:
+        remedy = "bind this user to the chart's ClusterRole" + ("" if read_only else ", or check with --read-only")
+        return [*findings, Finding("error", "permissions", f"may not {', '.join(missing)}", remedy)]
+    return [*findings, Finding("ok", "permissions", f"has all {len(needs)} that Berth needs")]
+
+
+async def _may(api: Api, verb: str, group: str, resource: str, named: str) -> bool:
+    resource, _, subresource = resource.partition("/")
+    namespace, _, name = named.rpartition("/")
+    attributes = {
+        "verb": verb,
+        "group": group,
+        "resource": resource,
+        "subresource": subresource,
+        "namespace": namespace,
+        "name": name,
+    }
+    reply = await api.call(
+        "POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": {"resourceAttributes": attributes}}
+    )
+    return bool(msgspec.json.decode(reply)["status"]["allowed"])
+
+
+def _labels(source: Source) -> Iterator[Finding]:
+    found = topology(facts_of(source), NoQuery())
+    nodes = [node for node in found.nodes if node.gpus or node.slices]
+    if not nodes:
+        yield Finding("error", "GPUs", "no node offers an accelerator", "install the device plugin or the DRA driver")
+        return
+    yield Finding("ok", "GPUs", f"{counted(sum(node.gpus for node in nodes), 'GPU')} on {counted(len(nodes), 'node')}")
+    if found.schemes:
+        yield Finding("ok", "network labels", f"{', '.join(found.schemes)}: {', '.join(found.levels)}")
+    else:
+        yield Finding(
+            "warning",
+            "network labels",
+            "no node has switch labels",
+            "run Topograph, or name your labels in topology.levels",
+        )
+    for level in found.levels:
+        if unplaced := [node.name for node in nodes if level in node.missing_levels]:
+            yield Finding(
+                "warning",
+                "network labels",
+                f"no {level} label on {listed(unplaced)}",
+                "label them; until then they share none",
+            )
+    if unknown := [node.name for node in nodes if node.gpus > 1 and node.links == "none"]:
+        yield Finding(
+            "warning", "links", f"unknown inside {listed(unknown)}", "install GPU Feature Discovery, or the agent"
+        )
+    for warning in found.warnings:
+        yield Finding("warning", "data", warning, "mend or remove what it names")

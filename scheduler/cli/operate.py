@@ -1,0 +1,159 @@
+"""Commands that run Berth, or set it up."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scheduler.cli.options import Config, Demo, Json, Kubeconfig, KubeContext, Snapshots, Source
+from topology.errors import InputError
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Where the queries and gRPC listen.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Queries, the page, /metrics, /healthz and /readyz.")
+    ] = 8080,
+    extender_port: Annotated[int, typer.Option(min=0, max=65535, help="The verbs that kube-scheduler calls.")] = 8888,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535)] = 9090,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Answer questions, and write nothing.")] = False,
+    pod_lifetime: Annotated[
+        float | None, typer.Option(min=0, help="On a dump: bound pods end after this many seconds.")
+    ] = None,
+    snapshot: Snapshots = None,
+    demo: Demo = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    config: Config = None,
+) -> None:
+    """Run the extender and the placement service. On a dump, binds change only the copy in memory."""
+    import uvloop
+
+    from scheduler.api import server
+    from scheduler.api.security import check_exposure
+    from scheduler.cli.sources import dump_of, loading, settings_of
+    from scheduler.kube.client import connect
+    from scheduler.runtime.live import Live
+    from scheduler.runtime.logs import configure_logging
+    from scheduler.runtime.offline import Offline
+    from scheduler.runtime.service import Service
+
+    source = Source(snapshot, demo, kubeconfig, context, config)
+    settings, dump = settings_of(source), dump_of(source)
+    check_exposure(settings.security, host, extender=not read_only)
+    if pod_lifetime and not dump:
+        raise InputError("--pod-lifetime works only with --snapshot or --demo")
+    configure_logging()
+    ports = server.Ports(host, port, extender_port, grpc_port)
+
+    async def main() -> None:
+        service = Service(settings, read_only)
+        if dump:
+            service.backend = offline = Offline(service, dump, pod_lifetime)
+            with loading() as watch:
+                offline.load(watch)
+            return await server.serve(service, ports)
+        async with connect(kubeconfig, context) as api:
+            service.backend = Live(service, api)
+            return await server.serve(service, ports)
+
+    uvloop.run(main())
+
+
+def scheduler_config(
+    url: Annotated[str, typer.Option(help="Where kube-scheduler reaches the extender port.")] = "http://127.0.0.1:8888",
+    kubeconfig: Annotated[str, typer.Option(help="For kube-scheduler itself; leave out in a cluster.")] = "",
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Only what to add to a kube-scheduler you already run.")
+    ] = False,
+    tls_dir: Annotated[str, typer.Option(help="Where kube-scheduler finds ca.crt, tls.crt and tls.key.")] = "",
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE")] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Print the KubeSchedulerConfiguration that calls Berth."""
+    import json
+
+    import yaml
+
+    from scheduler.kube import scheduler_config as source
+    from scheduler.runtime.config import load_settings
+
+    if not url.startswith("https://" if tls_dir else ("http://", "https://")):
+        raise InputError(f"--url must start with {'https://' if tls_dir else 'http:// or https://'}")
+    tls = source.ClientTls(f"{tls_dir}/ca.crt", f"{tls_dir}/tls.crt", f"{tls_dir}/tls.key") if tls_dir else None
+    made = source.scheduler_config(url, load_settings(config), kubeconfig=kubeconfig, shared=shared, tls=tls)
+    written = json.dumps(made, indent=2) + "\n" if as_json else yaml.safe_dump(made, sort_keys=False)
+    if output is None:
+        return print(written, end="")
+    try:
+        output.write_text(written)
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}") from error
+    return None
+
+
+def doctor(
+    scheduler_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A KubeSchedulerConfiguration to check.")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Check for a read-only install.")] = False,
+    snapshot: Snapshots = None,
+    demo: Demo = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Check access, permissions, labels, the version and a scheduler configuration. Exits 1 on an error."""
+    import json
+
+    from scheduler.cli import terminal
+    from scheduler.cli.doctor import examine
+
+    findings = list(examine(Source(snapshot, demo, kubeconfig, context, config), scheduler_config, read_only))
+    if as_json:
+        print(json.dumps({"findings": [finding._asdict() for finding in findings]}, indent=2))
+    for finding in () if as_json else findings:
+        style = {"ok": "green", "warning": "yellow", "error": "red"}[finding.severity]
+        terminal.say(f"{finding.severity:8}{finding.check}: {finding.fact}", style)
+        if finding.remedy:
+            terminal.say(f"{'':8}-> {finding.remedy}")
+    raise typer.Exit(any(finding.severity == "error" for finding in findings))
+
+
+def agent(
+    node: Annotated[str, typer.Option(envvar="NODE_NAME", help="The node that this runs on.")] = "",
+    socket: Annotated[Path, typer.Option(help="The kubelet's PodResources socket.")] = Path(
+        "/var/lib/kubelet/pod-resources/kubelet.sock"
+    ),
+    nvidia_smi: Annotated[str, typer.Option(help="The command to run.")] = "nvidia-smi",
+    interval: Annotated[float, typer.Option(min=0.05, help="Seconds between looks at the kubelet.")] = 5,
+    once: Annotated[bool, typer.Option("--once", help="Publish once and exit.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the annotation and exit; needs no cluster.")
+    ] = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+) -> None:
+    """Publish this node's GPU links, and which GPUs are free, as a node annotation."""
+    import asyncio
+    import signal
+    import sys
+
+    from scheduler.agent.publisher import Agent
+    from scheduler.kube.client import connect
+    from scheduler.runtime.logs import configure_logging
+
+    if not (node or dry_run):
+        raise InputError("give --node, or set NODE_NAME")
+    configure_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
+    async def main() -> None:
+        if dry_run:
+            return print(await Agent(nvidia_smi, socket).report())
+        async with connect(kubeconfig, context) as api:
+            return await Agent(nvidia_smi, socket).run(api, node, interval, once)
+
+    asyncio.run(main())

@@ -1,0 +1,1 @@
+"""Trace replay in virtual time, and the baselines it compares against."""
