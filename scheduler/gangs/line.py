@@ -139,6 +139,7 @@ class Line:
                 return False  # An unknown level, which the report names.
             if nodes is not None:
                 self.leave(gang)
+                self._room = {}
                 self._attempts.reserve(gang, demand, nodes)
                 return True
         return False
@@ -164,7 +165,6 @@ class Line:
         return None
 
     def _may_fit(self, demand: Demand) -> bool:
-        """Unheld room only shrinks during a pass, so a count from earlier in it is still an upper bound."""
         for role in demand.request.roles:
             level = "" if role.anywhere else demand.request.required
             if (role.shape, level) not in self._room:

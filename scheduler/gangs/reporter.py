@@ -53,6 +53,7 @@ class Reporter:
     def _headline(gang: Gang) -> Hashable:
         return (
             gang.state,
+            bool(gang.pending),
             gang.blocked and gang.blocked.cause,
             bool(gang.vacancies),
             bool(gang.outlook),
@@ -143,6 +144,6 @@ def _explain(snapshot: Snapshot, ids: list[str], settled: dict[str, Verdict]) ->
             verdict = verdicts[key] = verdicts.get(key) or judge_gang(snapshot, gang, "in place")
         verdict = verdict or Verdict(reason=gang.blocked)
         subject = "" if gang.solo else f"gang {gang.name}: "
-        reason = verdict.reason and verdict.reason.cause.title().replace("-", "")
+        reason = verdict.reason and verdict.reason.cause.condition
         messages[gang.id] = (reason, subject + sentence(gang, verdict, places.get(gang.id))) if reason else None
     return messages

@@ -140,7 +140,7 @@ class Scheduler:
         """A lone pod that has to wait stands in line like a gang of one, so order, quota and preemption apply to it."""
         return self.context.cache.of.get(pod.uid) or self.context.cache.make_solo(pod, self.cluster.lone[pod.uid])
 
-    def _review_lone(self, uid: str) -> None:
+    def _review_lone(self, uid: str, contended: bool) -> None:
         context, pod, declaration = self.context, self.cluster.pods[uid], self.cluster.lone[uid]
         if uid in context.cache.of or not context.manages(pod) or self.attempts.in_flight(uid):
             return
@@ -148,7 +148,9 @@ class Scheduler:
         if unseen_owner:  # The controller object may be about to arrive and make a gang of it.
             setbacks = self._enlist(pod).setbacks
             setbacks.until, setbacks.last = context.clock() + _OWNER_GRACE, ""
-        elif declaration.terms.error or keys.GANG in pod.gates:
+        elif (
+            declaration.terms.error or keys.GANG in pod.gates or (contended and pod.shape.accelerated and not pod.gates)
+        ):
             self._enlist(pod)
         elif not pod.gates and (pod.shape.accelerated or pod.refusal):
             view = context.ledger.view(context.lone_claimant(pod))
@@ -176,7 +178,8 @@ class Scheduler:
 
         ours = context.active and context.manages_gang(gang)
         if ours and gang.demands:
-            gang.waiting_since = now if gang.waiting_since is None else gang.waiting_since
+            if gang.waiting_since is None:
+                gang.waiting_since = _waiting_since(gang, now)
             self._contention.expire(gang)
             self.line.enter(gang)
             if not gang.demands[-1].pods:
@@ -235,9 +238,13 @@ class Scheduler:
                     self._reporter.touch(gang)
         if context.active:
             dirty, self._lone_dirty = self._lone_dirty, {}
+            # A gang that may start in this very pass must not get ahead of a lone pod that outranks it.
+            contended = bool(dirty) and (
+                self.line.due or any(g.pending and not (g.attempt or g.solo) for g in context.cache.dirty)
+            )
             for uid in dirty:
                 if uid in self.cluster.lone:
-                    self._review_lone(uid)
+                    self._review_lone(uid, contended)
         else:
             self._lone_dirty.clear()
         while context.cache.dirty:
@@ -342,3 +349,11 @@ class Scheduler:
             for owner, pod in pending
             if pod.nominated
         ]
+
+
+def _waiting_since(gang: Gang, now: float) -> float:
+    """Members that all carry a report of waiting for room did so under an earlier process, and keep that time."""
+    lacked_room = {cause.condition for cause in (Cause.FULL, Cause.FRAGMENTED, Cause.HELD, Cause.TERMINATING)}
+    pods = gang.pending.values()
+    waited = pods and all(pod.reported and pod.reported[0] in lacked_room for pod in pods)
+    return min(max(pod.created for pod in pods), now) if waited else now

@@ -36,7 +36,10 @@ class Leadership:
                 self.problem = ""
                 self._read(spec, asked)
             except (ApiError, TimeoutError) as error:
-                self.problem = f"cannot read the lease: {error}"
+                if isinstance(error, ApiError) and error.status == 404:
+                    self._read({}, asked)  # kube-scheduler has yet to create it.
+                else:
+                    self.problem = f"cannot read the lease: {error}"
             self._changed()
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -45,7 +48,7 @@ class Leadership:
         # kube-scheduler calls itself HOSTNAME_UUID.
         if self._identity not in (holder, holder.rpartition("_")[0]):
             self._until = 0
-        elif renewal != self._renewal and self._renewal:
+        elif renewal != self._renewal and self._renewal:  # On a first reading its age is unknown.
             if asked >= self._until:
                 self._since = asked + _SETTLE_SECONDS
             # A third short of the lease, as kube-scheduler's own renew deadline is.

@@ -32,6 +32,11 @@ class Cause(StrEnum):
     INVALID = "invalid"
     BACKING_OFF = "backing-off"
 
+    @property
+    def condition(self) -> str:
+        """As the reason of a pod condition or an Event."""
+        return self.title().replace("-", "")
+
 
 class Reason(NamedTuple):
     cause: Cause

@@ -1,0 +1,51 @@
+{{- define "berth.name" -}}
+{{ contains "berth" .Release.Name | ternary .Release.Name (printf "%s-berth" .Release.Name) | trunc 50 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "berth.metadata" -}}
+name: {{ include "berth.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{- define "berth.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "berth.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* scheduler, extender or read-only. */}}
+{{- define "berth.mode" -}}
+{{ .Values.readOnly | ternary "read-only" (.Values.kubeScheduler.enabled | ternary "scheduler" "extender") }}
+{{- end }}
+
+{{- define "berth.settings" -}}
+{{- $mode := include "berth.mode" . }}
+{{- $own := dict "security" (dict) }}
+{{- $names := .Values.settings.scheduler_names | default (list (eq $mode "extender" | ternary "default-scheduler" "berth")) }}
+{{- $_ := set $own "scheduler_names" (concat $names .Values.extraSchedulerNames | uniq) }}
+{{- if .Values.auth.allowAnonymous }}
+{{- $_ := set $own.security "allow_anonymous_queries" true }}
+{{- else }}
+{{- $_ := set $own.security "token_file" "/etc/berth/token/token" }}
+{{- end }}
+{{- if .Values.tls.secretName }}
+{{- $_ := merge $own.security (dict "tls_cert_file" "/etc/berth/tls/tls.crt" "tls_key_file" "/etc/berth/tls/tls.key") }}
+{{- end }}
+{{- if eq $mode "scheduler" }}
+{{- $_ := set $own "leader" (dict "lease" (printf "%s/%s" .Release.Namespace (include "berth.name" .))) }}
+{{- else if eq $mode "extender" }}
+{{- $_ := required "kubeScheduler.enabled=false needs tls.secretName, for mutual TLS" .Values.tls.secretName }}
+{{- $_ := merge $own.security (dict "extender_host" "0.0.0.0" "extender_client_ca_file" "/etc/berth/tls/ca.crt") }}
+{{- end }}
+{{- mergeOverwrite (deepCopy .Values.settings) $own | toYaml }}
+{{- end }}

@@ -1,0 +1,72 @@
+# Build it from the Dockerfile and push it to a registry of yours.
+image:
+  repository: berth
+  tag: ""  # The chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# Queries, the page and metrics only: read-only RBAC, and no kube-scheduler.
+readOnly: false
+
+# More schedulerNames to serve, such as volcano or scheduler-plugins-scheduler. Only where the real one is absent.
+extraSchedulerNames: []
+
+kubeScheduler:
+  # With false, Berth is an extender of a kube-scheduler that you run: one replica, reached over mutual TLS.
+  enabled: true
+  repository: registry.k8s.io/kube-scheduler
+  tag: ""  # The cluster's own version.
+  resources:
+    requests: {cpu: 200m, memory: 512Mi}
+
+# As in docs/settings.md. The chart sets `leader` and the file paths under `security`.
+settings: {}
+
+# Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.
+matrices: {}
+
+auth:
+  existingSecret: ""  # With the key `token`. By default one is generated.
+  allowAnonymous: false
+
+tls:
+  # With tls.crt and tls.key; and with ca.crt, the CA of kube-scheduler's client certificate, if it is your own.
+  secretName: ""
+
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 2Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+
+networkPolicy:
+  enabled: true
+  # Who may reach the query and gRPC ports. Empty means the release's own namespace.
+  from: []
+  # Who may reach the extender port when kubeScheduler.enabled is false. Empty means anyone with a client certificate.
+  extenderFrom: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  tlsConfig: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false  # A ConfigMap for Grafana's sidecar.
+
+agent:
+  enabled: false
+  # It mounts a host path, so this namespace must allow privileged pods. Empty means the release's.
+  namespace: ""
+  runtimeClassName: nvidia
+  podResourcesPath: /var/lib/kubelet/pod-resources
+  nodeSelector: {nvidia.com/gpu.present: "true"}
+  tolerations: [{operator: Exists, effect: NoSchedule}]
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 256Mi}

@@ -1,0 +1,96 @@
+"""Installs the chart for real, then runs what its pod would: as its service account, with its settings and arguments."""
+
+import base64
+import json
+import shutil
+import sys
+from contextlib import ExitStack
+
+import yaml
+
+from tests.tools import BERTH, ROOT, Berth, Missing, Process, eventually, program, run
+
+CHART = ROOT / "deploy" / "berth"
+_WITH_HOSTNAME = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execv(sys.argv[2], sys.argv[2:])"
+
+
+class Release:
+    def __init__(self, plane, folder, name="berth", **values):
+        self.plane, self.folder, self.name = plane, folder, name
+        labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+        plane.api.post("/api/v1/namespaces", json={"metadata": {"name": "berth", "labels": labels}})
+        (folder / "values.json").write_text(json.dumps(values))
+        self.helm("upgrade", "--install", name, CHART, "--values", folder / "values.json")
+        self.pod = plane.api.get(f"/apis/apps/v1/namespaces/berth/deployments/{name}").json()["spec"]["template"]
+        self.kubeconfig = plane.write_kubeconfig(
+            name, plane.kubectl("create", "token", name, "-n", "berth", "--duration=24h").stdout.strip()
+        )
+
+        self.token = base64.b64decode(
+            plane.api.get(f"/api/v1/namespaces/berth/secrets/{name}").json()["data"]["token"]
+        ).decode()
+        settings = plane.api.get(f"/api/v1/namespaces/berth/configmaps/{name}").json()["data"]["settings.yaml"]
+        for path, text in (("berth/config/settings.yaml", self.localised(settings)), ("berth/token/token", self.token)):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
+        (folder / "kube-scheduler").mkdir(exist_ok=True)
+        self.settings = folder / "berth/config/settings.yaml"
+        plane.api.delete(f"/apis/coordination.k8s.io/v1/namespaces/berth/leases/{name}")
+
+    def helm(self, *arguments):
+        return run(program("helm"), *arguments, "--kubeconfig", self.plane.kubeconfig, "--namespace", "berth")
+
+    def localised(self, text):
+        return text.replace("/etc/", f"{self.folder}/").replace("0.0.0.0", "127.0.0.1")
+
+    def arguments(self, container):
+        spec = self.pod["spec"]
+        found = next(
+            entry for entry in spec["containers"] + spec.get("initContainers", []) if entry["name"] == container
+        )
+        return [self.localised(argument) for argument in found.get("args") or found["command"]]
+
+    def berth(self, **options):
+        server = Berth(self.folder, *self.arguments("berth")[1:], "--kubeconfig", self.kubeconfig, **options)
+        server.http.headers["Authorization"] = f"Bearer {self.token}"
+        return server
+
+
+class Replica(ExitStack):
+    """One pod of the Deployment. With a host name, it is told apart from others on this machine."""
+
+    def __init__(self, release, hostname=None, tune=None):
+        super().__init__()
+        named = []
+        if hostname:
+            named = ["unshare", "--map-root-user", "--uts", sys.executable, "-c", _WITH_HOSTNAME, hostname]
+            if not shutil.which("unshare") or run(*named, "/bin/true", check=False).returncode:
+                raise Missing("two replicas need `unshare --map-root-user --uts`, to give each a host name")
+        try:
+            self.berth = self.enter_context(release.berth(command=[*named, BERTH]))
+            run(
+                BERTH,
+                *release.arguments("scheduler-config"),
+                "--url",
+                self.berth.extender_url,
+                "--kubeconfig",
+                release.kubeconfig,
+            )
+            config = yaml.safe_load((release.folder / "kube-scheduler/config.yaml").read_text()) | (tune or {})
+            (file := release.folder / f"kube-scheduler-{self.berth.port}.yaml").write_text(yaml.safe_dump(config))
+            self.berth.ready()
+            command = [
+                *named,
+                program("kube-scheduler"),
+                *release.arguments("kube-scheduler")[1:],
+                f"--config={file}",
+                "--secure-port=0",
+            ]
+            self.scheduler = self.enter_context(Process(command, file.with_suffix(".log")))
+        except BaseException:
+            self.close()
+            raise
+
+    def leading(self):
+        eventually(lambda: self.berth.metric("berth_leader") == 1, "it leads")
+        return self

@@ -1,0 +1,264 @@
+"""The core on virtual time, with a small stand-in for the API server and kube-scheduler.
+
+It is for logic and for random event orders. What depends on how the real ones behave is in tests/e2e.
+"""
+
+import copy
+import math
+from collections import Counter
+
+from scheduler.gangs.actions import Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
+from scheduler.gangs.scheduler import Scheduler
+from scheduler.model import formats, keys
+from scheduler.model.settings import Settings
+from scheduler.model.text import timestamp
+from scheduler.queries.explain import explain
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import ExplainQuery, PlacementQuery
+from scheduler.queries.placements import place
+from tests.builders import decode, flatten, merged
+
+START = 1_800_000_000.0
+
+
+class World:
+    def __init__(self, *documents, active=True, **settings):
+        self.settings, self.now, self.active = Settings(**settings), START, active
+        self.store, self.models = {}, {}
+        self.writes, self.decisions, self.removed, self.events = [], [], [], []
+        self.forbids = lambda pod, node: False
+        """kube-scheduler's own refusals."""
+        self.bind_error = lambda pod: ""
+        self.crash_after_binds = None
+        self.watching, self.backlog = True, []
+        self._boot()
+        self.add(*documents)
+
+    def _boot(self):
+        self.core = Scheduler(self.settings, lambda: self.now)
+        self.at_bind, self.awake, self.backlog = {}, set(), []
+        for key, model in self.models.items():
+            self.core.apply(model)
+            self.awake.add(key)
+        self.core.set_active(self.active)
+
+    def restart(self):
+        self._boot()
+        self.settle()
+
+    def _key(self, name):
+        return next(key for key, doc in reversed(self.store.items()) if doc["metadata"]["name"] == name)
+
+    def _deliver(self, event):
+        self.backlog.append(event)
+        while self.watching and self.backlog:
+            method, value = self.backlog.pop(0)
+            getattr(self.core, method)(value)
+
+    def _save(self, document):
+        model = decode(document, self.settings)
+        self.store[model.key], self.models[model.key] = document, model
+        self._deliver(("apply", model))
+        return model
+
+    def _wake_all(self):
+        self.awake |= {key for key, model in self.models.items() if key[0] == "Pod" and model.pending}
+
+    def add(self, *documents, settle=True):
+        for document in copy.deepcopy(flatten(documents)):
+            document["metadata"].setdefault("creationTimestamp", timestamp(self.now))
+            if document["spec"].get("nodeName"):
+                document.setdefault("status", {}).setdefault("startTime", timestamp(self.now))
+            self._save(document)
+        self._wake_all()
+        if settle:
+            self.settle()
+
+    def patch(self, name, settle=True, **parts):
+        self._save(merged(self.store[self._key(name)], parts))
+        self._wake_all()
+        if settle:
+            self.settle()
+
+    def terminate(self, *names):
+        for name in names:
+            self.patch(name, settle=False, metadata={"deletionTimestamp": timestamp(self.now + 30)})
+        self.settle()
+
+    def finish(self, *names, phase="Succeeded"):
+        for name in names:
+            self.patch(name, settle=False, status={"phase": phase})
+        self.settle()
+
+    def delete(self, *names, settle=True):
+        for name in names:
+            key = self._key(name)
+            del self.store[key], self.models[key]
+            self._deliver(("remove", key))
+        self._wake_all()
+        if settle:
+            self.settle()
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while (due := max(self.core.next_due, self.now + 0.01)) <= end:
+            self.now = due
+            self.settle()
+        self.now = end
+        self.settle()
+
+    def settle(self):
+        for _ in range(500):
+            actions = self.core.advance()
+            self._carry_out(actions)
+            if not (self._schedule() or actions or self.core.next_due == -math.inf):
+                return
+        raise AssertionError("the scheduler does not come to rest")
+
+    def used(self, node):
+        amounts = Counter()
+        for pod in self.pods():
+            if pod.node == node and pod.occupies:
+                amounts.update(dict(pod.shape.requests))
+        return amounts
+
+    def _feasible(self, pod):
+        assumed = [(self.models[key], node) for key, node in self.at_bind.items() if key in self.models]
+        names = []
+        for node in (model for key, model in self.models.items() if key[0] == "Node"):
+            used = self.used(node.name) + Counter(dict(pod.shape.requests))
+            for other, where in assumed:
+                used.update(dict(other.shape.requests) if where == node.name and not other.node else {})
+            size = dict(node.allocatable)
+            asked = [name for name, _ in pod.shape.requests if not name.startswith(("dra/", "host-port/"))]
+            if all(used[name] <= size.get(name, 0) for name in asked) and not self.forbids(pod.name, node.name):
+                names += [node.name] * (not node.taints or bool(pod.shape.constraints.tolerations))
+        return names
+
+    def _schedule(self):
+        """One scheduling cycle for each pod that is awake, the nominated node first."""
+        awake = [self.models[key] for key in self.models if key in self.awake and key[0] == "Pod"]
+        self.awake = set()
+        tried = False
+        for pod in sorted(awake, key=lambda pod: -pod.priority):
+            pod = self.models.get(pod.key, pod)
+            if not pod.pending or pod.gates or pod.key in self.at_bind or pod.scheduler != "berth" or not self.active:
+                continue
+            tried, feasible = True, self._feasible(pod)
+            passed = self.core.filter(pod, [pod.nominated]).passed if pod.nominated in feasible else ()
+            passed = passed or (self.core.filter(pod, feasible).passed if feasible else ())
+            if passed:
+                scores = self.core.verbs.prioritize(pod, passed)
+                node = passed[scores.index(max(scores))]
+                if self.core.verbs.bind(pod.uid, pod.namespace, pod.name, node) is None:
+                    self.at_bind[pod.key] = node
+            else:
+                message = "berth: refused" if feasible else "0 nodes are available: they did not match"
+                self._condition(pod, "PodScheduled", "Unschedulable", message)
+            self._carry_out(self.core.take_actions())
+        return tried
+
+    def _condition(self, pod, kind, reason, message):
+        document = self.store[pod.key]
+        others = [entry for entry in document["status"].get("conditions", []) if entry["type"] != kind]
+        conditions = [*others, {"type": kind, "status": "False", "reason": reason, "message": message}]
+        self._save(merged(document, {"status": {"conditions": conditions}}))
+
+    def _carry_out(self, actions):
+        core = self.core
+        for action in actions:
+            if core is not self.core:
+                return
+            if isinstance(action, (Nominate, Bind, Remove, Report, Note)):
+                self.writes.append(action)
+            match action:
+                case Decision():
+                    self.decisions.append(action)
+                case Work():
+                    action.finish(action.run())
+                case Answer():
+                    self.at_bind.pop(("Pod", action.uid), None)
+                    if action.error and (key := ("Pod", action.uid)) in self.store:
+                        self._save(merged(self.store[key], {"status": {"nominatedNodeName": ""}}))
+                case Note():
+                    self.events.append((action.pod.name, action.message))
+                case Remove():
+                    self._remove(action)
+                case Bind():
+                    self._bind(action)
+                case Nominate() if action.pod.key in self.store:
+                    gates = [{"name": gate} for gate in self.models[action.pod.key].gates if gate != keys.GANG]
+                    spec = {"schedulingGates": gates} if action.node else {}
+                    self._save(
+                        merged(self.store[action.pod.key], {"spec": spec, "status": {"nominatedNodeName": action.node}})
+                    )
+                    self.awake.add(action.pod.key)
+                case Report() if action.pod.key in self.store:
+                    self._condition(action.pod, keys.PLACED, action.reason, action.message)
+
+    def _remove(self, action):
+        for pod in action.pods:
+            if pod.key in self.store:
+                self.removed.append(pod.name)
+                self.events.append((pod.name, action.why))
+                self._save(merged(self.store[pod.key], {"metadata": {"deletionTimestamp": timestamp(self.now + 30)}}))
+        self.core.removal_finished(action, "")
+
+    def _bind(self, action):
+        self.now += action.delay
+        pod = self.models.get(action.pod.key)
+        error = self.bind_error(pod.name) if pod and pod.pending else "the pod is gone"
+        if not error:
+            notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
+            status = {"phase": "Running", "startTime": timestamp(self.now)}
+            self._save(
+                merged(
+                    self.store[pod.key],
+                    {"metadata": {"annotations": notes}, "spec": {"nodeName": action.node}, "status": status},
+                )
+            )
+            if self.crash_after_binds is not None:
+                self.crash_after_binds -= 1
+                if not self.crash_after_binds:
+                    self.crash_after_binds, self.active = None, False
+                    return self._boot()
+        self.core.attempts.bind_finished(action.pod.uid, error)
+
+    def revive(self):
+        self.active = True
+        self.restart()
+
+    def pods(self, prefix=""):
+        return [model for key, model in self.models.items() if key[0] == "Pod" and model.name.startswith(prefix)]
+
+    def where(self, prefix):
+        """The nodes of the live pods whose names start so, in the order of their names."""
+        return [pod.node for pod in sorted(self.pods(prefix), key=lambda pod: (len(pod.name), pod.name)) if pod.live]
+
+    def said(self, name):
+        """The message of Berth's condition, once it has had time to appear."""
+        self.wait(3)
+        reported = self.models[self._key(name)].reported
+        return reported[1] if reported else ""
+
+    def holds(self):
+        return sorted((hold.node, str(hold.kind)) for hold in self.core.context.ledger.holds())
+
+    def facts(self):
+        return Facts(self.core.snapshot())
+
+    def place(self, pods=None, gpus=None, **query):
+        sized = {"pods": pods, "gpus_per_pod": 8 if gpus is None else gpus} if pods else {}
+        return place(self.facts(), PlacementQuery(**sized, **query))
+
+    def explain(self, name):
+        return explain(self.facts(), ExplainQuery(namespace="default", name=name))
+
+
+def still(*documents, **settings):
+    """A cluster that Berth only looks at."""
+    return World(*documents, active=False, **settings)
+
+
+def chosen(answer):
+    return [assignment.node for assignment in answer.assignments]
