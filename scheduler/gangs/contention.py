@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from scheduler.gangs.actions import Remove, Work
 from scheduler.gangs.context import Context
 from scheduler.gangs.demand import Demand
-from scheduler.gangs.earmarks import Earmark, choose_earmark
+from scheduler.gangs.earmarks import Earmark, choose_earmark, freed_nodes
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.line import Line
 from scheduler.gangs.snapshot import Snapshot
@@ -28,7 +28,7 @@ Found = TypeVar("Found")
 
 _SCAN_SECONDS = 1.0
 _LONGEST_SEARCH_PAUSE = 16.0
-_EARMARK_REFRESH = 60.0
+_EARMARK_REFRESH = 600.0
 _EXIT_MARGIN = 60.0
 """How long after the victims' grace period their room stays held."""
 _LONGEST_GRACE = 3600.0
@@ -84,11 +84,21 @@ class Contention:
 
     def notice(self, gang: Gang) -> bool:
         """The gang did not fit. True if a first search for victims has begun."""
+        if gang.id in self._context.ledger.earmarkers:
+            self._follow_freed_nodes(gang)
         if gang in self._tracks:
             return False
         self._tracks[gang] = _Track()
         self._next_due = min(self._next_due, self._context.clock())
         return not self.searching and self._may_preempt(gang) and self._consider(gang) == 0
+
+    def _follow_freed_nodes(self, gang: Gang) -> None:
+        ledger, demand = self._context.ledger, gang.demands[-1]
+        holds = {key[1]: hold for key, hold in ledger.holds_of(gang.id).items() if isinstance(key, tuple)}
+        nodes = {rank: hold.node for rank, hold in holds.items()}
+        view = ledger.view(self._context.claimant(gang, demand)._replace(ends_by=None, repairing=False))
+        for rank, node in freed_nodes(view, demand.request, nodes).items():
+            ledger.hold((HoldKind.EARMARK, rank), holds[rank]._replace(node=node))
 
     def scan(self) -> None:
         now = self._context.clock()
@@ -203,6 +213,7 @@ class Contention:
                 expires,
                 demand.queue,
                 guaranteed,
+                demand.created,
                 needed_at,
             )
             for rank, node in nodes.items()
@@ -229,7 +240,7 @@ class Contention:
         start = (
             "its start time is unknown" if earmark.start is None else f"it should start by {timestamp(earmark.start)}"
         )
-        self._set_outlook(gang, f"{listed(set(earmark.nodes.values()))} earmarked for it; {start}")
+        self._set_outlook(gang, f"{counted(len(set(earmark.nodes.values())), 'node')} earmarked for it; {start}")
 
     def _preempt(self, gang: Gang, demand: Demand, found: Preemption | None) -> None:
         context = self._context

@@ -1,6 +1,7 @@
 """What the parts of the scheduler share: the cluster, the clock, timers and the outbox."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -50,7 +51,7 @@ class Context:
 
     def wake(self, gang: Gang, when: float) -> None:
         """Looks at the gang again no later than this. Each look must ask for the next."""
-        if when < self._wake_at.get(gang.id, float("inf")):
+        if when < self._wake_at.get(gang.id, math.inf):
             self._wake_at[gang.id] = when
             heapq.heappush(self._timers, (when, gang.id))
 
@@ -65,7 +66,7 @@ class Context:
 
     @property
     def next_timer(self) -> float:
-        return self._timers[0][0] if self._timers else float("inf")
+        return self._timers[0][0] if self._timers else math.inf
 
     def back_off(self, gang: Gang, why: str, first: float = 5) -> float:
         setbacks = gang.setbacks
@@ -88,7 +89,9 @@ class Context:
     def lone_claimant(self, pod: Pod) -> Claimant:
         gang = self.cache.of.get(pod.uid)
         guaranteed = self.quotas.within_guarantee(pod.queue, pod.size)
-        return Claimant(gang.id if gang else "", pod.priority, pod.ends_by(self.clock()), guaranteed=guaranteed)
+        return Claimant(
+            gang.id if gang else "", pod.priority, pod.ends_by(self.clock()), False, guaranteed, pod.created or math.inf
+        )
 
     def keep_vacant(self, gang: Gang, vacancy: Vacancy) -> None:
         seat, member = vacancy.seat, next(iter((gang.live or gang.members).values()))

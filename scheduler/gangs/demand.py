@@ -1,5 +1,6 @@
 """Turns a gang's members into requests for the planner, or into the reason why there is nothing to plan yet."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +60,7 @@ class Demand:
         ends = [pod.ends_by(now) for pod in self.pods.values()]
         known = [end for end in ends if end is not None]
         ends_by = max(known) if len(known) == self.request.pods else None
-        return Claimant(owner, self.priority, ends_by, self.repairing, guaranteed)
+        return Claimant(owner, self.priority, ends_by, self.repairing, guaranteed, self.created or math.inf)
 
     def within(self, view: View) -> View:
         """From a view in which all the gang's holds are free, the one to plan this demand on."""

@@ -1,14 +1,20 @@
 """Chooses the nodes that will free soonest for a starving gang. Pure, like the victim search."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.snapshot import Snapshot, Unit
 from scheduler.gangs.victims import weight
+from scheduler.model.request import Request
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.holds import Claimant
 from scheduler.placement.problem import Problem
+from scheduler.placement.view import View
+from topology.errors import InputError
 
 
 class Earmark(NamedTuple):
@@ -37,3 +43,32 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
     ends = [blockers[index].tier for index in clearing.chosen]
     latest = max((known for known in ends if known < math.inf), default=snapshot.now)
     return Earmark(clearing.nodes, None if math.inf in ends else latest, latest)
+
+
+def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:
+    """New nodes for ranks whose own is still busy: ones that are free now, in the same required and segment domains."""
+    fleet, shapes = view.fleet, request.shapes()
+    if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
+        return {}
+    try:
+        levels = [fleet.fabric.resolve(level) for level in (request.required, request.segment_level) if level]
+    except InputError:
+        return {}
+    moved = {}
+    for role in request.roles:
+        slots, busy = view.slots(role.shape), []
+        slots[fleet.rows_of(role.refused)] = 0
+        slots = np.minimum(slots, 1) if role.shape.exclusive else slots
+        for rank in role.ranks:
+            row = fleet.rows[nodes[rank]]
+            busy += [rank] * int(slots[row] == 0)
+            slots[row] = max(slots[row] - 1, 0)
+        for rank in busy if slots.any() else ():
+            allowed = slots > 0
+            for level in levels:
+                allowed &= fleet.fabric.domain_of[level] == fleet.fabric.domain_of[level][fleet.rows[nodes[rank]]]
+            if allowed.any():
+                slots[allowed.argmax()] -= 1
+                moved[rank] = fleet.node(allowed.argmax()).name
+        view = view.taking({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}, shapes)
+    return moved

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import ijson
@@ -70,9 +71,12 @@ class _Loader(Composer, yaml.CSafeLoader):
     def lenient_mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
         """Empty keys are as if absent, and a label typed without quotes is the text that was typed."""
         for key, value in node.value:
+            texts = [value] if key.value in ("status", "value") else value.value if key.value == "values" else []
             if key.value in _TEXT_MAPS and isinstance(value, yaml.MappingNode):
-                for _, entry in value.value:
-                    entry.tag = "tag:yaml.org,2002:str" if isinstance(entry, yaml.ScalarNode) else entry.tag
+                texts = [entry for _, entry in value.value]
+            for entry in texts:
+                if isinstance(entry, yaml.ScalarNode) and (entry.value or entry is not value):
+                    entry.tag = "tag:yaml.org,2002:str"
         return {key: value for key, value in self.construct_mapping(node, deep=True).items() if value is not None}
 
 
@@ -86,7 +90,8 @@ def documents(stream: IO[bytes], size: int) -> Iterator[Any]:
     head = stream.read(_HEAD)
     stream.seek(0)
     encoding = json.detect_encoding(head)
-    utf8 = codecs.EncodedFile(stream, "utf-8", encoding)
+    # Only `read`: a parser that found `readinto` would go around the recoder.
+    utf8 = SimpleNamespace(read=codecs.EncodedFile(stream, "utf-8", encoding).read)
     start = head.decode(encoding, "ignore").lstrip()
     try:
         if not re.match(r'[\[\s]*\{\s*"', start):
@@ -100,7 +105,7 @@ def documents(stream: IO[bytes], size: int) -> Iterator[Any]:
                 utf8, "item" if start[0] == "[" else "items.item", multiple_values=True, use_float=True
             ):
                 yield _as_item_of(listed, item)
-            yield listed or {"kind": "List"}
+            yield {"kind": "List"} | listed
     except UnicodeError as error:
         raise InputError("this is not text in UTF-8 or UTF-16") from error
     except RecursionError as error:

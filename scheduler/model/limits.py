@@ -9,4 +9,4 @@ MAX_DUMP_BYTES = 8 << 30
 MAX_NESTING = 200
 MAX_AMOUNT = 1 << 53
 """Of any one resource, in its smallest unit. Sums of a thousand of these still fit an int64."""
-MAX_TRACE_JOBS = 5_000_000
+MAX_TRACE_BYTES = 256 << 20

@@ -1,5 +1,6 @@
 """Room kept for someone, and the one rule for who may use it."""
 
+import math
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class Claimant(NamedTuple):
     """A running gang that is short of a member."""
     guaranteed: bool = False
     """It is within its queue's guarantee."""
+    created: float = math.inf
 
 
 NEWCOMER = Claimant()
@@ -36,6 +38,7 @@ class Hold(NamedTuple):
     expires: float
     queue: str = ""
     guaranteed: bool = False
+    created: float = 0
     needed_at: float = 0
     """For an earmark: work that ends before this may use the room meanwhile."""
 
@@ -43,5 +46,9 @@ class Hold(NamedTuple):
         if claimant.owner == self.owner:
             return True
         backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
-        outranks = (claimant.guaranteed, claimant.priority) > (self.guaranteed, self.priority)
+        outranks = (claimant.guaranteed, claimant.priority, self.created) > (
+            self.guaranteed,
+            self.priority,
+            claimant.created,
+        )
         return self.kind is HoldKind.EARMARK and (backfills or outranks or claimant.repairing)

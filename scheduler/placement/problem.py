@@ -1,11 +1,12 @@
 """A request laid over a view: only the resources it names, and its pods in interchangeable parts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.model.pod import Shape
 from scheduler.model.request import Request, Role, Seat
@@ -60,7 +61,9 @@ class Problem:
         for seat, row in seats:
             if seat.segmented and self.segment_level != CLUSTER:
                 self._segment_rows.setdefault(request.segment_of(seat.rank), []).append(row)
-        parts = [part for role in request.roles for part in self._parts(role)]
+        parts = [
+            part for role, need, eligible in self._distinct(request.roles) for part in self._parts(role, need, eligible)
+        ]
         self.parts = sorted(parts, key=lambda part: (-part.shape.gpus * len(part.ranks), -len(part.ranks)))
         """The largest first."""
 
@@ -72,14 +75,22 @@ class Problem:
         amounts = dict(requests)
         return [amounts.get(name, 0) for name in self.resources]
 
-    def _parts(self, role: Role) -> list[Part]:
-        need = np.array(self.vector(_asks(role.shape)), np.int64)
-        eligible = self.view.fleet.eligible(role.shape)
-        if role.refused:
-            eligible = eligible.copy()
-            eligible[self.view.fleet.rows_of(role.refused)] = False
-        if self._home is not None and not role.anywhere:
-            eligible = eligible & self._home
+    def _distinct(self, roles: Sequence[Role]) -> Iterable[tuple[Role, Ints, Flags]]:
+        """Roles that are written differently but come to the same on this cluster are one, so the plan stays exact."""
+        fleet, found = self.view.fleet, dict[Hashable, tuple[Role, Ints, Flags]]()
+        for role in roles:
+            need, eligible = self.vector(_asks(role.shape)), fleet.eligible(role.shape)
+            if role.refused:
+                eligible = eligible.copy()
+                eligible[fleet.rows_of(role.refused)] = False
+            if self._home is not None and not role.anywhere:
+                eligible = eligible & self._home
+            key = (*need, eligible.tobytes(), role.segmented, role.anywhere, role.shape.constraints.preferred)
+            merged = replace(role, ranks=found[key][0].ranks + role.ranks) if key in found else role
+            found[key] = merged, np.array(need, np.int64), eligible
+        return found.values()
+
+    def _parts(self, role: Role, need: Ints, eligible: Flags) -> list[Part]:
         if not role.segmented or self.segment_level == CLUSTER:
             return [Part(role.shape, sorted(role.ranks), need, eligible, role.anywhere)]
 

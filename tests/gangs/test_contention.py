@@ -28,7 +28,7 @@ def test_a_starving_gang_starts_when_the_last_blocker_ends_and_short_work_backfi
             world.add(pod("short", activeDeadlineSeconds=240))
             assert len(world.where("short")) == 1
             assert (
-                f"number 1 in line; a1, a2, a3 and 1 more earmarked for it; it should start by {timestamp(START + 4200)}"
+                f"number 1 in line; 4 nodes earmarked for it; it should start by {timestamp(START + 4200)}"
                 in world.said("g-0")
             )
         if minute == 20:
@@ -268,3 +268,13 @@ def test_a_pod_that_takes_any_model_leaves_the_one_that_others_need():
 def test_a_gang_does_not_get_ahead_of_a_higher_priority_pod_that_came_with_it():
     world = World(node("a1"), gang("low", 1), pod("high", **HIGH))
     assert (world.where("high"), world.removed) == (["a1"], [])
+
+
+def test_any_node_that_frees_in_the_earmarked_domain_stays_free():
+    world = World(nodes("a1 a2 a3 b1"), [pod(f"on-{name}", on=name) for name in ("a1", "a2", "a3", "b1")])
+    world.add(gang("g", 2, required="leaf"))
+    world.wait(1)
+    world.add(pod("later"), pod("last"))
+    world.wait(601)
+    world.finish("on-a3", "on-b1")
+    assert (("a3", "earmark") in world.holds(), world.where("la")) == (True, ["b1"])

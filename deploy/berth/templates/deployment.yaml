@@ -9,7 +9,7 @@ spec:
   {{- if eq $mode "extender" }}
   # Behind a Service, the members of one gang must all reach the same process.
   replicas: 1
-  strategy: {type: Recreate}
+  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
   {{- else }}
   replicas: {{ .Values.replicas }}
   {{- end }}

@@ -9,11 +9,28 @@ _MEMO = 1024
 
 
 @kernel
+def usable_gpus(state: Ints, kind: Ints, mix: Ints, accepts: Flags) -> Ints:
+    """Per shape [shapes]: the free GPUs on all the nodes that could take it. Arrays are as for fragmentation_rise."""
+    usable = np.zeros(len(mix), np.int64)
+    for node in range(len(kind)):
+        gpus, cpu, memory = state[0, node], state[1, node], state[2, node]
+        for shape in range(len(mix) if gpus > 0 else 0):
+            if (
+                accepts[kind[node], shape]
+                and gpus >= mix[shape, 0]
+                and cpu >= mix[shape, 1]
+                and memory >= mix[shape, 2]
+            ):
+                usable[shape] += gpus
+    return usable
+
+
+@kernel
 def fragmentation_rise(state: Ints, kind: Ints, asked: Ints, mix: Ints, weight: Floats, accepts: Flags) -> Floats:
     """How many more GPUs the pod would leave useless to the recent mix of shapes, for each node [nodes].
 
     state [3, nodes] is free GPUs, CPU and memory; asked [3] and mix [shapes, 3] are in the same order; weight [shapes]
-    is each shape's share; accepts [kinds, shapes] says whether a shape may run on that kind [nodes] of node.
+    sums to 1; accepts [kinds, shapes] says whether a shape may run on that kind [nodes] of node.
     Nodes in the same state are worked out once.
     """
     rise = np.zeros(len(kind), np.float64)

@@ -1,0 +1,167 @@
+"""End to end on a real control plane: Berth with gangs, beside stock kube-scheduler placing the same pods singly."""
+
+import asyncio
+import json
+import os
+import statistics
+import tempfile
+import time
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import aiohttp
+
+from scheduler.kube import samples
+from tests.builders import flatten, gang, pod
+from tests.e2e.control_plane import PODS, ControlPlane
+from tests.e2e.install import Release, Replica
+from tests.tools import Process, program
+
+GATE = [{"name": "berth.dev/gang"}]
+CASES = {"10 gangs of 64": (10, 64), "1 gang of 512": (1, 512)}
+_runs = count()
+
+
+class Driver:
+    def __init__(self, session):
+        self.session = session
+
+    async def create(self, documents, path=PODS):
+        queue = iter(flatten(documents))
+
+        async def work():
+            for document in queue:
+                document["metadata"].pop("uid", None)
+                async with self.session.post(path, json=document) as reply:
+                    assert reply.status == 201, await reply.text()
+
+        await asyncio.gather(*(work() for _ in range(8)))
+
+    async def clear(self, selector=""):
+        async with self.session.delete(PODS, params={"gracePeriodSeconds": 0, "labelSelector": selector}) as reply:
+            await reply.read()
+
+    async def bind_all(self, build, patience=120):
+        """Seconds from the first create to the last bind. `build` makes the pods, given a name and labels."""
+        name = f"run{next(_runs)}"
+        pods = flatten(build(name, {"run": name}))
+        async with self.session.get(PODS, params={"limit": 1}) as reply:
+            version = (await reply.json())["metadata"]["resourceVersion"]
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "fieldSelector": "spec.nodeName!=",
+            "labelSelector": f"run={name}",
+        }
+        began, bound = time.monotonic(), set()
+        creating = asyncio.create_task(self.create(pods))
+        async with asyncio.timeout(patience):
+            while len(bound) < len(pods):
+                async with self.session.get(PODS, params=query) as watch:
+                    async for line in watch.content:
+                        meta = json.loads(line)["object"]["metadata"]
+                        bound.add(meta["name"])
+                        query["resourceVersion"] = meta["resourceVersion"]
+                        if len(bound) == len(pods):
+                            break
+        took = time.monotonic() - began
+        await creating
+        await self.clear(f"run={name}")
+        await asyncio.sleep(1)
+        return took
+
+    async def rates(self, gpus, member):
+        await self.bind_all(lambda name, labels: member(name, 4, gpus, labels))
+        rates = {}
+        for case, (gangs, size) in CASES.items():
+            times = [
+                await self.bind_all(
+                    lambda name, labels, gangs=gangs, size=size: [
+                        member(f"{name}x{index}", size, gpus, labels) for index in range(gangs)
+                    ]
+                )
+                for _ in range(3)
+            ]
+            rates[case] = gangs * size / statistics.median(times)
+        return rates
+
+    async def gang_of_eight(self, gates):
+        return statistics.median(
+            [
+                await self.bind_all(lambda name, labels: gang(name, 8, labels=labels, schedulingGates=gates))
+                for _ in range(5)
+            ]
+        )
+
+    @asynccontextmanager
+    async def busy(self, gates):
+        """2,000 pods wait in gangs that no leaf holds, while five pods a second come and go on nodes."""
+
+        async def churn():
+            for index in count():
+                await self.create([pod(f"churn-{next(_runs)}", 1, on=f"gpu-{index % 16:05}", labels={"churn": "yes"})])
+                await asyncio.sleep(0.2)
+                await self.clear("churn=yes")
+
+        await self.create([gang(f"wait{index}", 20, required="leaf", schedulingGates=gates) for index in range(100)])
+        churning = asyncio.create_task(churn())
+        await asyncio.sleep(10)
+        yield
+        churning.cancel()
+        with suppress(asyncio.CancelledError):
+            await churning
+        await self.clear()
+
+
+def _alone(name, size, gpus, labels):
+    return [pod(f"{name}-{rank}", gpus, labels=labels, schedulerName="default-scheduler") for rank in range(size)]
+
+
+async def measure(plane, folder, nodes):
+    gpus = 8 if nodes >= 640 else 4
+    async with aiohttp.ClientSession(
+        plane.url, headers=plane.headers, connector=aiohttp.TCPConnector(ssl=False)
+    ) as session:
+        driver = Driver(session)
+        await driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
+        # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
+        connection = {"kubeconfig": str(plane.kubeconfig), "qps": 1000, "burst": 2000}
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": connection,
+        }
+        (folder / "stock.json").write_text(json.dumps(config))
+        with Process(
+            [program("kube-scheduler"), f"--config={folder}/stock.json", "--secure-port=0"], folder / "stock.log"
+        ):
+            stock = await driver.rates(gpus, _alone)
+        with Replica(Release(plane, folder)) as replica:
+            replica.leading()
+            for label, gates in (("", []), (", gated", GATE)):
+                ours = await driver.rates(
+                    gpus,
+                    lambda name, size, gpus, labels, gates=gates: gang(
+                        name, size, gpus, labels=labels, schedulingGates=gates
+                    ),
+                )
+                for case, rate in ours.items():
+                    print(
+                        f"{nodes:,} nodes, {case}{label}: {rate:.0f} pods/s against {stock[case]:.0f}, ratio {rate / stock[case]:.2f}",
+                        flush=True,
+                    )
+            for label, gates in (("with", GATE), ("without", [])) if nodes == 5000 else ():
+                quiet = await driver.gang_of_eight(gates)
+                async with driver.busy(gates):
+                    busy = await driver.gang_of_eight(gates)
+                print(
+                    f"a gang of 8 {label} the gate: {quiet:.3f} s quiet, {busy:.3f} s while 2,000 pods wait, {busy / quiet:.1f} times",
+                    flush=True,
+                )
+
+
+def main():
+    for nodes in json.loads(os.environ.get("BENCH_NODES", "[500, 5000]")):
+        with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), audit=False, controllers=False) as plane:
+            asyncio.run(measure(plane, Path(name), nodes))

@@ -1,0 +1,75 @@
+"""Lone pods on Alibaba's openb trace, through the verbs: fractions rounded up, shuffled, offered until demand equals the cluster."""
+
+import csv
+import gzip
+import random
+import statistics
+
+from loadtests.bench.common import TRACES, core_with, has_traces
+from scheduler.gangs.actions import Bind
+from tests.builders import decode, node, pod
+
+SEEDS = (42, 43, 44)
+
+
+def _fleet():
+    with (TRACES / "openb/openb_node_list_gpu_node.csv").open() as stream:
+        for row in csv.DictReader(stream):
+            size = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi", "pods": "1000"}
+            yield node(row["sn"], int(row["gpu"]), leaf=None, product=row["model"], size=size)
+
+
+def _pods(workload, seed, cluster_gpus):
+    with gzip.open(TRACES / f"openb/openb_pod_list_{workload}.csv.gz", "rt") as stream:
+        rows = list(csv.DictReader(stream))
+    random.Random(seed).shuffle(rows)
+    for row in rows:
+        requests = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"}
+        document = pod(row["name"], int(row["num_gpu"]), requests=requests)
+        if models := row.get("gpu_spec"):
+            term = {
+                "matchExpressions": [
+                    {"key": "nvidia.com/gpu.product", "operator": "In", "values": sorted(set(models.split("|")))}
+                ]
+            }
+            document["spec"]["affinity"] = {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+            }
+        yield decode(document)
+        if (cluster_gpus := cluster_gpus - int(row["num_gpu"])) <= 0:
+            return
+
+
+def allocation(workload, seed, sample=None):
+    """`sample` is how many feasible nodes kube-scheduler looks for, going round the cluster from where it last stopped."""
+    fleet = list(_fleet())
+    random.Random(seed).shuffle(fleet)
+    core = core_with(fleet, preemption="off")
+    ledger, start = core.context.ledger, 0
+    total = ledger.capacity().gpu
+    for offered in _pods(workload, seed, total):
+        rows = ledger.view().slots(offered.shape).nonzero()[0].tolist()
+        rows = sorted(rows, key=lambda row: (row - start) % len(fleet))[:sample] if sample else rows
+        core.apply(offered)
+        if passed := core.filter(offered, [ledger.fleet.node(row).name for row in rows]).passed:
+            start, scores = rows[-1] + 1, core.verbs.prioritize(offered, passed)
+            core.verbs.bind(offered.uid, offered.namespace, offered.name, passed[scores.index(max(scores))])
+        else:
+            core.remove(offered.key)
+        for action in core.advance():
+            if isinstance(action, Bind):
+                core.attempts.bind_finished(action.pod.uid, "")
+    return 100 * ledger.usage["default"].gpu / total
+
+
+def main():
+    if not has_traces():
+        return
+    # kube-scheduler's default looks for 50 - nodes / 125 percent: 41% of these 1,213 nodes.
+    for label, sample in (("every node offered", None), ("default sampling", 497), ("100 nodes offered", 100)):
+        for workload in ("multigpu50", "gpuspec33"):
+            results = [allocation(workload, seed, sample) for seed in SEEDS]
+            print(
+                f"{workload}, {label}: {statistics.mean(results):.2f}% of GPUs allocated ({min(results):.2f} to {max(results):.2f})",
+                flush=True,
+            )

@@ -1,0 +1,91 @@
+"""The planner, the victim search and the pass over the waiting line."""
+
+import os
+import sys
+import tracemalloc
+
+from loadtests.bench.common import core_with, milliseconds
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.victims import choose_victims
+from scheduler.kube import samples
+from scheduler.model.request import Request, Role
+from scheduler.placement.holds import Claimant
+from scheduler.placement.planner import plan
+from tests.builders import decode, gang, pod
+from tests.tools import ROOT, run
+
+WHOLE = decode(pod("whole")).shape
+
+
+def request(pods):
+    return Request((Role(WHOLE, tuple(range(pods))),))
+
+
+def plan_time(nodes, pods, repeats=9):
+    view = core_with(samples.fleet(nodes, 0.5)).snapshot().view
+    assert len(plan(view, request(pods)).nodes) == pods
+    took = milliseconds(lambda: plan(view, request(pods)), repeats)
+    if repeats == 1:
+        return took, None
+    tracemalloc.start()
+    plan(view, request(pods))
+    memory = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    return took, memory
+
+
+def victim_search(plain):
+    for label, size in (("5,000 lone pods", 1), ("625 gangs of 8", 8)):
+        running = []
+        for index in range(5000):
+            job = index // size
+            document = samples.pod(
+                f"v-{index}", on=f"gpu-{index:05}", gang=f"j{job}" * (size > 1), size=size * (size > 1)
+            )
+            document["spec"]["priority"] = job % 3
+            document["status"]["startTime"] = f"2026-01-01T{job * 7 % 24:02}:{job * 13 % 60:02}:00Z"
+            running.append(document)
+        snapshot = core_with([*samples.fleet(5000), *running]).snapshot()
+        demand = Demand(request(512), {}, "default", 10, 0)
+
+        def search(snapshot=snapshot, demand=demand):
+            assert len(choose_victims(snapshot, demand, Claimant("new", 10), demand.size).nodes) == 512
+
+        took = milliseconds(search)
+        print(f"victims for 512 pods among {label}: {took:.0f} ms, {took / plain:.1f} times a plain plan")
+
+
+def waiting_line():
+    running = [samples.pod(f"v-{index}", on=f"gpu-{index:05}") for index in range(5000)]
+    waiting = [
+        member
+        for index in range(1000)
+        for member in gang(f"w{index}", 2 + index % 7, requests={"cpu": str(1 + index % 13)})
+    ]
+    core, plans = core_with([*samples.fleet(5000), *running, *waiting]), []
+    timer = core.line.timer
+    core.line.timer = lambda: plans.append(1) or timer()
+    ending = iter(running)
+
+    def event():
+        core.remove(("Pod", next(ending)["metadata"]["uid"]))
+        core.advance()
+
+    took = milliseconds(event, 40)
+    print(
+        f"1,000 gangs of 91 kinds waiting, 40 nodes freed one by one: {len(plans)} plans in all, {took:.1f} ms an event"
+    )
+
+
+def main():
+    times = {case: plan_time(*case) for case in ((500, 64), (5000, 64), (50_000, 64), (5000, 512), (50_000, 512))}
+    for (nodes, pods), (took, memory) in times.items():
+        print(f"{pods} whole-node pods on {nodes:,} half-filled nodes: {took:.2f} ms, {memory:.2f} MiB")
+    code = "from loadtests.bench.planner import plan_time; print(plan_time(5000, 512, repeats=1)[0])"
+    plain, uncompiled = (
+        times[5000, 512][0],
+        float(run(sys.executable, "-c", code, cwd=ROOT, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}).stdout),
+    )
+    print(f"the same kernels uncompiled, 512 on 5,000: {uncompiled:.0f} ms, {uncompiled / plain:.0f} times as long")
+    victim_search(plain)
+    waiting_line()

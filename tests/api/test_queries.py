@@ -1,0 +1,189 @@
+import asyncio
+import json
+import sys
+import threading
+from pathlib import Path
+
+import grpc
+import httpx
+import pytest
+from google.protobuf.json_format import ParseDict
+from google.protobuf.message_factory import GetMessageClass
+
+from scheduler.api.grpc_service import SERVICE
+from scheduler.api.proto import placement_pb2 as pb
+from scheduler.api.queries import QUERIES
+from scheduler.api.routes import query_app
+from scheduler.api.security import Guard
+from scheduler.kube import samples
+from scheduler.kube.dump import Dump
+from scheduler.model.settings import Settings
+from scheduler.runtime.offline import Offline
+from scheduler.runtime.service import Service
+from tests.builders import pod
+from tests.tools import BERTH, ROOT, Berth, program, run
+
+JOB = ROOT / "deploy/examples/mpijob.yaml"
+QUESTIONS = {
+    "Place": (
+        "place --pods 8 --gpus 8 --required leaf",
+        "/v1/placements",
+        {"pods": 8, "gpus_per_pod": 8, "required": "leaf"},
+    ),
+    "PlaceManifest": (f"place -f {JOB}", "/v1/placements/manifest", {"manifest": JOB.read_text()}),
+    "Explain": ("explain research/vision", "/v1/explain/research/vision", {"namespace": "research", "name": "vision"}),
+    "Capacity": ("capacity --gpus 4", "/v1/capacity?gpus_per_pod=4", {"gpus_per_pod": 4}),
+    "Drain": ("drain --domain leaf=leaf-d", "/v1/drain", {"domain": "leaf=leaf-d"}),
+    "Topology": ("topology", "/v1/topology", {}),
+    "Gangs": (None, "/v1/gangs", {}),
+}
+
+
+def rpc(port, method, question, credentials=None, **options):
+    described, address = SERVICE.methods_by_name[method], f"127.0.0.1:{port}"
+    request, reply = GetMessageClass(described.input_type), GetMessageClass(described.output_type)
+    with grpc.secure_channel(address, credentials) if credentials else grpc.insecure_channel(address) as channel:
+        call = channel.unary_unary(f"/{SERVICE.full_name}/{method}", request.SerializeToString, reply.FromString)
+        return call(ParseDict(question, request()), timeout=60, **options)
+
+
+@pytest.mark.parametrize("method", QUERIES)
+def test_http_grpc_and_the_cli_give_the_same_answer(demo, method):
+    command, path, question = QUESTIONS[method]
+    posted = method in ("Place", "PlaceManifest", "Drain")
+    over_http = (demo.http.post(path, json=question) if posted else demo.http.get(path)).raise_for_status().json()
+    over_grpc = rpc(demo.grpc_port, method, question)
+    assert over_grpc == ParseDict(over_http, type(over_grpc)())
+    if command:
+        assert json.loads(run(BERTH, *command.split(), "--demo", "--json", check=False).stdout) == over_http
+
+
+@pytest.mark.parametrize("method", QUERIES)
+def test_grpc_questions_have_every_field(method):
+    assert set(SERVICE.methods_by_name[method].input_type.fields_by_name) == set(QUERIES[method].question.model_fields)
+
+
+def test_snapshots_are_the_same_over_each(demo):
+    with grpc.insecure_channel(f"127.0.0.1:{demo.grpc_port}") as channel:
+        call = channel.unary_stream(
+            f"/{SERVICE.full_name}/Snapshot", pb.NoQuery.SerializeToString, pb.SnapshotChunk.FromString
+        )
+        streamed = b"".join(chunk.data for chunk in call(pb.NoQuery()))
+    printed = run(BERTH, "snapshot", "--demo").stdout
+    assert (
+        json.loads(streamed)["items"]
+        == demo.http.get("/v1/snapshot").json()["items"]
+        == json.loads(printed)["items"]
+        != []
+    )
+
+
+def test_generated_code_is_not_stale(tmp_path):
+    protos = [path.relative_to(ROOT) for path in (ROOT / "scheduler").rglob("*.proto")]
+    run(
+        sys.executable,
+        "-m",
+        "grpc_tools.protoc",
+        "-I.",
+        f"--python_out={tmp_path}",
+        f"--pyi_out={tmp_path}",
+        *protos,
+        cwd=ROOT,
+    )
+    generated = {path.relative_to(tmp_path): path.read_text() for path in tmp_path.rglob("*_pb2*")}
+    assert len(generated) == 4
+    assert generated == {path: (ROOT / path).read_text() for path in generated}, "run `make proto`"
+
+
+def test_grpcurl_finds_the_service_and_its_health_by_reflection(demo):
+    def grpcurl(*arguments, data="{}"):
+        return run(program("grpcurl"), "-plaintext", "-d", data, f"127.0.0.1:{demo.grpc_port}", *arguments).stdout
+
+    assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+    assert (
+        len(json.loads(grpcurl("berth.v1.Placement/Place", data='{"pods": 16, "gpus_per_pod": 8}'))["assignments"])
+        == 16
+    )
+
+
+def test_the_verbs_work_over_grpc_on_a_dump(tmp_path):
+    lone = pod("lone", 4)
+    with Berth(tmp_path, "--demo") as berth:
+        asked = {"pod": lone, "node_names": ["a1", "c1", "e2"]}
+        assert rpc(berth.ready().grpc_port, "Filter", asked).node_names == ["c1", "e2"]
+        assert max(rpc(berth.grpc_port, "Prioritize", asked).priorities, key=lambda entry: entry.score).host == "e2"
+        binding = {"pod_name": "lone", "pod_namespace": "default", "pod_uid": lone["metadata"]["uid"], "node": "e2"}
+        assert rpc(berth.grpc_port, "Bind", binding).error == ""
+        assert berth.http.get("/v1/explain/default/lone").json()["assignments"] == [{"rank": 0, "node": "e2"}]
+
+
+REFUSED = {
+    "unknown field 'gpus'; the valid ones are gpus_per_pod": {"pods": 1, "gpus": 8},
+    "unknown level 'rack'; this cluster has node, nvlink, leaf, spine": {
+        "pods": 1,
+        "gpus_per_pod": 8,
+        "required": "rack",
+    },
+    "less than or equal to 16384": {"pods": 10**9, "gpus_per_pod": 8},
+    "does not divide": {"pods": 3, "gpus_per_pod": 8, "segment_size": 2, "segment_level": "leaf"},
+    "not a quantity": {"pods": 1, "resources": {"memory": "4 gigs"}},
+    "give either pods": {},
+}
+
+
+@pytest.mark.parametrize(("message", "body"), REFUSED.items(), ids=REFUSED)
+def test_bad_questions_are_refused_by_name(demo, message, body):
+    reply = demo.http.post("/v1/placements", json=body)
+    assert (reply.status_code, message in reply.json()["detail"]) == (422, True), reply.text
+
+
+def test_errors_have_their_own_codes(demo):
+    assert demo.http.get("/v1/explain/no/such").status_code == 404
+    assert demo.http.post("/v1/placements", content=b" " * (2 << 20)).status_code == 413
+    assert demo.http.post("/v1/placements", content=b"[" * 100_000).status_code in (400, 422)
+    for method, question, code in (
+        ("Place", {"pods": -1}, "INVALID_ARGUMENT"),
+        ("Explain", {"namespace": "no", "name": "such"}, "NOT_FOUND"),
+    ):
+        with pytest.raises(grpc.RpcError) as refusal:
+            rpc(demo.grpc_port, method, question)
+        assert refusal.value.code().name == code
+
+
+def test_queries_get_503_until_the_kernels_are_warm_and_429_past_the_limit():
+    async def scenario():
+        service, release = Service(Settings(max_concurrent_queries=1)), threading.Event()
+        service.backend = Offline(service, Dump(generate=samples.demo))
+        service.backend.load()
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(query_app(service, Guard(None))), base_url="http://berth"
+        ) as client:
+            statuses = [(await client.get(path)).status_code for path in ("/healthz", "/readyz", "/v1/gangs")]
+            service.status("kernels", "")
+            slow = asyncio.create_task(service.ask(lambda facts: release.wait()))
+            await asyncio.sleep(0)
+            statuses.append((await client.get("/v1/gangs")).status_code)
+            release.set()
+            await slow
+            statuses.append((await client.get("/v1/gangs")).status_code)
+        await service.stop()
+        return statuses
+
+    assert asyncio.run(scenario()) == [200, 503, 503, 429, 200]
+
+
+def test_schemathesis_finds_no_server_error(demo, tmp_path):
+    checks = "not_a_server_error,response_schema_conformance,status_code_conformance"
+    options = [
+        "--checks",
+        checks,
+        "--seed=1",
+        "--max-examples=40",
+        "--phases=examples,coverage,fuzzing",
+        "--suppress-health-check=all",
+    ]
+    assert (
+        " passed"
+        in run(Path(BERTH).with_name("schemathesis"), "run", f"{demo.url}/openapi.json", *options, cwd=tmp_path).stdout
+    )
+    assert '"level": "error"' not in demo.log

@@ -1,0 +1,43 @@
+rule_files: [../../deploy/berth/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy pair, a read-only install, and a member that was replaced
+    interval: 1m
+    input_series:
+      - {series: 'berth_leader{job="berth", instance="a"}', values: 1x120}
+      - {series: 'berth_leader{job="berth", instance="b"}', values: 0x120}
+      - {series: 'berth_read_only{job="berth", instance="a"}', values: 0x120}
+      - {series: 'berth_read_only{job="berth", instance="b"}', values: 0x120}
+      - {series: 'berth_leader{job="observer"}', values: 0x120}
+      - {series: 'berth_read_only{job="observer"}', values: 1x120}
+      - {series: 'berth_gangs{job="berth", state="degraded"}', values: 0x55 1x5 0x60}
+      - {series: 'berth_watch_staleness_seconds{job="berth"}', values: 29x120}
+      - {series: 'berth_bind_failures_total{job="berth"}', values: 0x52 1x68}
+      - {series: 'berth_preemptions_total{job="berth"}', values: 0+4x120}
+      - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x120}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
+  - name: everything wrong
+    interval: 1m
+    input_series:
+      - {series: 'berth_leader{job="berth"}', values: 0x60}
+      - {series: 'berth_read_only{job="berth"}', values: 0x60}
+      - {series: 'berth_gangs{job="berth", state="degraded"}', values: 1x60}
+      - {series: 'berth_watch_staleness_seconds{job="berth"}', values: 0+60x60}
+      - {series: 'berth_bind_failures_total{job="berth"}', values: 0+1x60}
+      - {series: 'berth_preemptions_total{job="berth"}', values: 0+6x60}
+      - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x60}
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="BerthPartialGang"}', value: 1}
+          - {labels: '{alertname="BerthStaleWatch"}', value: 1}
+          - {labels: '{alertname="BerthNoLeader"}', value: 1}
+          - {labels: '{alertname="BerthFailingBinds"}', value: 1}
+          - {labels: '{alertname="BerthHighPreemption"}', value: 1}
+  - name: no replica at all
+    promql_expr_test:
+      - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="BerthNoLeader"}', value: 1}]

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+import yaml
+
+from scheduler.kube import dump, files, samples
+from scheduler.kube.dump import Dump, snapshot_chunks, to_model
+from scheduler.model.settings import Settings
+from tests.builders import budget, claim_template, device_slice, gang, merged, node, nodes, pod, template, thing
+from topology.errors import InputError
+
+OBJECTS = [*nodes("a1 b1"), pod("p", on="a1"), *gang("g", 2)]
+LISTED = {"apiVersion": "v1", "items": OBJECTS, "kind": "List"}
+
+
+def load(tmp_path, *contents, warnings=None):
+    paths = [tmp_path / f"dump-{index}" for index in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    warn = pytest.fail if warnings is None else warnings.append
+    return list(to_model(Dump(paths).objects(warn), Settings(), warn))
+
+
+def raw_list(kind):
+    items = [
+        {key: value for key, value in item.items() if key not in ("kind", "apiVersion")}
+        for item in OBJECTS
+        if item["kind"] == kind
+    ]
+    return {"kind": f"{kind}List", "apiVersion": "v1", "items": items}
+
+
+SAVED = {
+    "YAML": [yaml.safe_dump(LISTED)],
+    "several YAML documents": ["# my cluster\n---\n" + yaml.safe_dump_all(OBJECTS) + "---\n"],
+    "CRLF": [yaml.safe_dump(LISTED).replace("\n", "\r\n")],
+    "a byte-order mark": [json.dumps(LISTED, indent=4).encode("utf-8-sig")],
+    "PowerShell's UTF-16": [json.dumps(LISTED, indent=4).encode("utf-16")],
+    "YAML in UTF-16": [yaml.safe_dump(LISTED).encode("utf-16")],
+    "a bare array": [json.dumps(OBJECTS)],
+    "two lists in one file": [
+        json.dumps({"kind": "List", "items": OBJECTS[:2]}) + json.dumps({"kind": "List", "items": OBJECTS[2:]})
+    ],
+    "the API server's own lists": [json.dumps(raw_list("Node")), json.dumps(raw_list("Pod"))],
+    "those lists in YAML": [yaml.safe_dump(raw_list("Node")), yaml.safe_dump(raw_list("Pod"))],
+    "numbers without quotes": [yaml.safe_dump(LISTED).replace("'", "")],
+    "other kinds among them": [
+        json.dumps([*OBJECTS, thing("v1", "Service", "s", {}), thing("kueue.x-k8s.io/v1beta2", "Workload", "w", {})])
+    ],
+}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("contents", SAVED.values(), ids=SAVED)
+def test_a_dump_as_people_save_it(tmp_path, monkeypatch, contents, streamed):
+    clean = load(tmp_path, json.dumps(LISTED))
+    if streamed:
+        monkeypatch.setattr(files, "_STREAM_ABOVE", 0)
+    assert (load(tmp_path, *contents), len(clean)) == (clean, 5)
+
+
+WRONG = {
+    "kubectl get nodes,pods -A -o json": "NAME   STATUS   ROLES\na1     Ready    <none>\n",
+    "found no nodes": "",
+    "cut off": json.dumps(LISTED)[:-40],
+    "not text": b"\x1f\x8b\x08\xff\xfe\xfd",
+    "nested too deeply": '{"a":' * 100_000,
+    "nests deeper than 200": "a: " + "[" * 300 + "]" * 300,
+    "aliases repeat": "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+    "put a line with --- between": yaml.safe_dump(LISTED) * 2,
+    "snapshot of format 2": json.dumps(LISTED | {"metadata": {"annotations": {"berth.dev/snapshot-format": "2"}}}),
+}
+
+
+@pytest.mark.parametrize(("message", "content"), WRONG.items(), ids=WRONG)
+def test_the_wrong_file_gets_a_message(tmp_path, message, content):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, content, warnings=[])
+
+
+def test_a_dump_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(dump, "MAX_DUMP_BYTES", 100)
+    with pytest.raises(InputError, match="over the limit"):
+        load(tmp_path, json.dumps(LISTED))
+
+
+def test_one_malformed_object_does_not_stop_the_rest(tmp_path):
+    warnings = []
+    broken = [pod("greedy", requests={"cpu": "lots"}), merged(node("odd"), {"spec": {"taints": 7}}), "text"]
+    assert len(load(tmp_path, json.dumps([broken[0], *OBJECTS, *broken[1:]]), warnings=warnings)) == len(OBJECTS)
+    assert [warning.split(":")[0] for warning in warnings] == [
+        "skipped Pod greedy",
+        "skipped Node odd",
+        "skipped an entry that is not a Kubernetes object",
+    ]
+
+
+def test_nodes_without_pods_get_a_warning(tmp_path):
+    warnings = []
+    assert len(load(tmp_path, json.dumps(node("a1")), warnings=warnings)) == 1
+    assert "every node looks empty" in warnings[0]
+
+
+def test_a_snapshot_keeps_all_that_berth_reads_and_no_secrets(tmp_path):
+    secret = {"env": [{"name": "KEY", "value": "hunter2"}], "command": ["run", "hunter2"], "image": "hunter2"}
+    applied = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
+    leaky = pod("leaky", notes=applied, containers=[secret], volumes=[{"name": "v", "ephemeral": {"x": "hunter2"}}])
+    job = thing(
+        "batch/v1",
+        "Job",
+        "j",
+        {"parallelism": 2, "template": template(notes=applied, containers=[secret])},
+        annotations=applied,
+    )
+    objects = [
+        *samples.demo(),
+        leaky,
+        job,
+        budget("b", {"a": "b"}, 1),
+        device_slice("a1", 2),
+        claim_template("t", 1, selectors=[{"cel": {}}]),
+    ]
+    saved = b"".join(snapshot_chunks(Dump(generate=lambda: objects).objects(pytest.fail), 1.8e9))
+    assert b"hunter2" not in saved
+    assert load(tmp_path, saved) == load(tmp_path, json.dumps(objects))
+
+
+@pytest.mark.parametrize("stream_above", [0, 1 << 20])
+def test_format_1_of_the_snapshot_stays_readable(tmp_path, monkeypatch, stream_above):
+    monkeypatch.setattr(files, "_STREAM_ABOVE", stream_above)
+    (tmp_path / "saved").write_text(
+        '{"apiVersion":"v1","kind":"List","metadata":{"annotations":{"berth.dev/snapshot-format":"1",'
+        '"berth.dev/snapshot-time":"2026-03-01T00:00:00Z"}},"items":[\n{"apiVersion":"v1","kind":"Node","metadata":{"name":"a1"}}\n]}'
+    )
+    saved = Dump([tmp_path / "saved"])
+    assert ([value.metadata.name for _, value in saved.objects(print)], saved.taken) == (["a1"], 1772323200)

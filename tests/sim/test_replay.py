@@ -1,0 +1,105 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from scheduler.model.settings import Settings
+from scheduler.placement.fleet import Fleet
+from scheduler.sim.baselines import RULES
+from scheduler.sim.policies import network_of
+from scheduler.sim.replay import POLICIES, Scenario, replay
+from scheduler.sim.trace import Job, read_trace
+from tests.builders import decode, node, nodes
+from topology.errors import InputError
+
+
+def outcome(names, jobs, policy="berth", **options):
+    return replay(
+        Scenario([decode(entry) for entry in nodes(names)], [Job(*job) for job in jobs], Settings(), **options), policy
+    )
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_measures_of_a_replay_worked_by_hand(policy):
+    result = outcome("a1 a2", [(0, 100, 4), (0, 100, 64), (10, 50, 16), (200, 10, 1), (200, 5, 0)], policy)
+    assert (result.jobs, result.not_run, result.fewest_domains, result.wait_seconds["multi-node"].p50) == (3, 2, 1, 90)
+    assert (result.allocation, result.stranded_gpus) == pytest.approx(((400 + 800) / 3200, 2))
+
+
+def test_a_preempted_job_starts_over():
+    result = outcome("a1", [(0, 100, 8), (50, 10, 8, 5), (60, 1, 8, 9), (200, 1, 1)])
+    assert (result.jobs, result.preemptions, result.wait_seconds["2+ GPUs, one node"].p99) == (4, 1, 0)
+    assert result.allocation == pytest.approx((50 + 10 + 1 + 100) / 200)
+
+
+def test_a_spread_gang_runs_longer_only_if_asked():
+    jobs = [(0, 100, 8), (0, 100, 16), (0, 1, 32)]
+    waits = [
+        outcome("a1 a2 b1 b2", jobs, "least-allocated", slowdown=share).wait_seconds["multi-node"].p99
+        for share in (0, 0.5)
+    ]
+    assert waits == pytest.approx([99, 148.5])
+
+
+def leaves_used(rule, spines, pods):
+    fleet = Fleet(
+        [
+            decode(node(f"n{s}-{leaf}-{i}", leaf=f"l{leaf}", spine=f"s{s}"))
+            for s, sizes in enumerate(spines)
+            for leaf, size in enumerate(sizes)
+            for i in range(size)
+        ]
+    )
+    network, slots = network_of(fleet), np.ones(len(fleet), np.int64)
+    rows = RULES[rule](network, slots * 8, slots, pods)
+    assert len(set(rows)) == pods
+    return sorted(np.unique(network.tiers[1][rows], return_counts=True)[1].tolist())
+
+
+@pytest.mark.parametrize(
+    ("rule", "spines", "pods", "shares"),
+    [
+        ("kueue", [[2, 2, 2, 2], [7, 7]], 8, [2, 2, 2, 2]),
+        ("kueue", [[19, 10, 10]], 20, [1, 19]),
+        ("kueue", [[10, 10]], 12, [2, 10]),
+        ("kueue-balanced", [[10, 10]], 12, [6, 6]),
+        ("kueue-balanced", [[2, 2, 2, 2], [7, 7]], 8, [4, 4]),
+        ("kai", [[2, 2, 2, 2], [7, 7]], 8, [2, 2, 2, 2]),
+        ("kai", [[3, 9], [5, 9]], 4, [4]),
+    ],
+)
+def test_baselines_choose_as_their_originals_are_described_to(rule, spines, pods, shares):
+    assert leaves_used(rule, spines, pods) == shares
+
+
+EXPORTS = {
+    "plain": "submit_time,duration,gpus\n0,90.5,8\n3600,5400,1\n",
+    "other names, order and columns": "job_id,num_gpu,Submission Time,Duration (s)\nb,1,3600,5400\na,8.0,0,90.5\n",
+    "semicolons and decimal commas": "submit;duration;GPUs\r\n0;90,5;8\r\n3 600;5400;1\r\n",
+    "a title, blank rows and tabs": "\ufeffJobs, March\n\nsubmit\tduration\tgpus\n\t\t\n0\t90.5\t8\n3600\t1:30:00\t1\n\n",
+    "dates": "submit,elapsed,gpus\n1970-01-01T01:00:00+01:00,90.5,8\n1970/01/01 01:00,0-01:30:00,1\n",
+}
+
+
+@pytest.mark.parametrize("text", EXPORTS.values(), ids=EXPORTS)
+def test_a_trace_as_people_export_it(tmp_path, text):
+    (tmp_path / "trace.csv.gz").write_bytes(gzip.compress(text.encode()))
+    assert read_trace(tmp_path / "trace.csv.gz") == [Job(0, 90.5, 8), Job(3600, 5400, 1)]
+
+
+BAD_ROWS = {
+    "01/02/2024,5,1": "line 2: the submit time is '01/02/2024'; write it in seconds",
+    '0,"1,234",1': "thousands or a decimal",
+    "0,-5,1": "duration is '-5'",
+    "0,5,0.5": "not a whole number",
+    "0,5": "gpus is ''",
+    "0,5,1,5": "more cells than the header",
+    "": "has no jobs",
+}
+
+
+@pytest.mark.parametrize("row", BAD_ROWS)
+def test_a_bad_row_is_named(tmp_path, row):
+    (tmp_path / "trace.csv").write_text(f"submit,duration,gpus\n{row}\n")
+    with pytest.raises(InputError, match=BAD_ROWS[row]):
+        read_trace(tmp_path / "trace.csv")
