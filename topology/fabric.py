@@ -1,5 +1,6 @@
 """The network between nodes: a NetworkX graph, and the flat arrays that kernels read from it."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -105,7 +106,7 @@ class Fabric:
                     break
                 child = parent
             if NVLINK in self.levels:
-                graph.add_edge(Domain(NVLINK, (values.get(NVLINK, _PRIVATE + name),)), node)
+                graph.add_edge(Domain(NVLINK, (values.get(NVLINK, f"{_PRIVATE}{NODE}:{name}"),)), node)
         return graph
 
     def _flatten(self) -> Ints:
@@ -125,6 +126,22 @@ class Fabric:
             )
             self.domains[NVLINK].append(clique)
         return order
+
+    def with_copies(self, rows: Sequence[int]) -> "Fabric":
+        """For what-if questions: the arrays with a new node beside each of these, at no cost of a new graph."""
+        wider = copy.copy(self)
+        wider.domains, wider.domain_of = {}, {}
+        for level, domains in self.domains.items():
+            wider.domains[level], added = list(domains), self.domain_of[level][rows]
+            for at, row in enumerate(rows):
+                name, domain = self.domains[NODE][self.domain_of[NODE][row]].name, domains[added[at]]
+                if level == NODE or domain.path[-1] == f"{_PRIVATE}{NODE}:{name}":
+                    added[at] = len(wider.domains[level])
+                    wider.domains[level].append(domain)
+            wider.domain_of[level] = np.append(self.domain_of[level], added)
+        wider.size, wider.order = self.size + len(rows), np.append(self.order, self.size + np.arange(len(rows)))
+        wider._trees, wider._cells, wider._labelled = {}, {}, {}
+        return wider
 
     def resolve(self, level: str) -> str:
         """The level that a name or a label key stands for in this cluster."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -42,7 +41,7 @@ class Driver:
         async with self.session.delete(PODS, params={"gracePeriodSeconds": 0, "labelSelector": selector}) as reply:
             await reply.read()
 
-    async def bind_all(self, build, patience=120):
+    async def bind_all(self, build, patience=300):
         """Seconds from the first create to the last bind. `build` makes the pods, given a name and labels."""
         name = f"run{next(_runs)}"
         pods = flatten(build(name, {"run": name}))
@@ -139,7 +138,7 @@ async def measure(plane, folder, nodes):
             stock = await driver.rates(gpus, _alone)
         with Replica(Release(plane, folder)) as replica:
             replica.leading()
-            for label, gates in (("", []), (", gated", GATE)):
+            for label, gates in (("", []), (", gated", GATE))[: 1 + (nodes == 5000)]:
                 ours = await driver.rates(
                     gpus,
                     lambda name, size, gpus, labels, gates=gates: gang(
@@ -148,7 +147,8 @@ async def measure(plane, folder, nodes):
                 )
                 for case, rate in ours.items():
                     print(
-                        f"{nodes:,} nodes, {case}{label}: {rate:.0f} pods/s against {stock[case]:.0f}, ratio {rate / stock[case]:.2f}",
+                        f"{nodes:,} nodes, {case}{label}: "
+                        f"{rate:.0f} pods/s against {stock[case]:.0f}, ratio {rate / stock[case]:.2f}",
                         flush=True,
                     )
             for label, gates in (("with", GATE), ("without", [])) if nodes == 5000 else ():
@@ -156,12 +156,13 @@ async def measure(plane, folder, nodes):
                 async with driver.busy(gates):
                     busy = await driver.gang_of_eight(gates)
                 print(
-                    f"a gang of 8 {label} the gate: {quiet:.3f} s quiet, {busy:.3f} s while 2,000 pods wait, {busy / quiet:.1f} times",
+                    f"a gang of 8 {label} the gate: {quiet:.3f} s quiet, "
+                    f"{busy:.3f} s while 2,000 pods wait, {busy / quiet:.1f} times",
                     flush=True,
                 )
 
 
 def main():
-    for nodes in json.loads(os.environ.get("BENCH_NODES", "[500, 5000]")):
+    for nodes in (5000, 500):
         with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), audit=False, controllers=False) as plane:
             asyncio.run(measure(plane, Path(name), nodes))

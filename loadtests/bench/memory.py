@@ -39,7 +39,8 @@ def main():
                 names = [node["name"] for node in berth.http.get("/v1/topology").json()["nodes"] if node["free"]]
                 size = f"{dump.stat().st_size / 1e6:.0f} MB"
                 print(
-                    f"{nodes:,} nodes and {20 * nodes:,} pods ({size}): ready in {took:.1f} s, {process.memory_info().rss / 1e6:.0f} MB resident",
+                    f"{nodes:,} nodes and {20 * nodes:,} pods ({size}): "
+                    f"ready in {took:.1f} s, {process.memory_info().rss / 1e6:.0f} MB resident",
                     flush=True,
                 )
                 readings, step = [], SOAK_PODS // SOAK_READINGS

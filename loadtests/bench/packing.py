@@ -1,4 +1,4 @@
-"""Lone pods on Alibaba's openb trace, through the verbs: fractions rounded up, shuffled, offered until demand equals the cluster."""
+"""Lone pods on Alibaba's openb trace, through the verbs: shuffled, and offered until demand equals the cluster."""
 
 import csv
 import gzip
@@ -41,7 +41,7 @@ def _pods(workload, seed, cluster_gpus):
 
 
 def allocation(workload, seed, sample=None):
-    """`sample` is how many feasible nodes kube-scheduler looks for, going round the cluster from where it last stopped."""
+    """`sample` is how many feasible nodes kube-scheduler looks for, going on from where it last stopped."""
     fleet = list(_fleet())
     random.Random(seed).shuffle(fleet)
     core = core_with(fleet, preemption="off")
@@ -70,6 +70,7 @@ def main():
         for workload in ("multigpu50", "gpuspec33"):
             results = [allocation(workload, seed, sample) for seed in SEEDS]
             print(
-                f"{workload}, {label}: {statistics.mean(results):.2f}% of GPUs allocated ({min(results):.2f} to {max(results):.2f})",
+                f"{workload}, {label}: {statistics.mean(results):.2f}% of GPUs allocated "
+                f"({min(results):.2f} to {max(results):.2f})",
                 flush=True,
             )

@@ -1,4 +1,4 @@
-"""Placement against the baselines: on random trees, and on a constructed replay of ITP jobs on part of the Lingjun network."""
+"""Placement against the baselines: on random trees, and in a constructed replay of ITP jobs on Lingjun's network."""
 
 import csv
 import random

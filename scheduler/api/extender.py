@@ -78,7 +78,7 @@ def extender_app(extender: Extender) -> FastAPI:
     @verb
     async def filter(fields: Fields, _: Request) -> Any:
         names, nodes, raws = _offered(fields)
-        result = extender.filter(_field(fields, "Pod", wire.Pod), names, nodes)
+        result = await extender.filter(_field(fields, "Pod", wire.Pod), names, nodes)
         by_name = dict(zip(names, raws, strict=True)) if raws else {}
         return {
             "Nodes": None if raws is None else {"items": [by_name[name] for name in result.passed]},

@@ -119,7 +119,7 @@ class _Placement:
 
     async def _filter(self, request: pb.VerbQuery) -> Message:
         # A query token must not be enough to make a live Berth hold room, or evict, for a made-up pod.
-        result = self._extender.filter(
+        result = await self._extender.filter(
             self._pod(request), list(request.node_names), dry=not self._service.backend.offline
         )
         unresolvable = (

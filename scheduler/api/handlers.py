@@ -1,8 +1,10 @@
 """The extender verbs, once, for both HTTP and gRPC."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from scheduler.gangs.verbs import Filtered
+from scheduler.gangs.verbs import LONGEST_LINGER, Filtered
 from scheduler.kube import wire
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
@@ -15,7 +17,7 @@ class Extender:
         verbs = ("filter", "prioritize", "bind", "preempt")
         self._seconds = {verb: service.metrics.verb_seconds.labels(verb) for verb in verbs}
 
-    def filter(
+    async def filter(
         self, pod: wire.Pod, names: Sequence[str], nodes: Sequence[wire.Node] = (), dry: bool = False
     ) -> Filtered:
         with self._seconds["filter"].time():
@@ -30,7 +32,19 @@ class Extender:
                     self._core.apply(node)
             filtered = self._core.filter(seen, names)
             self._service.flush()
-            return filtered
+        if not (filtered.passed or seen.refusal or self._service.backend.offline):
+            await self._linger(seen.uid)
+        return filtered
+
+    async def _linger(self, uid: str) -> None:
+        """Keeps kube-scheduler on this member until the others are nominated. A refusal costs three writes."""
+        gang = self._core.context.cache.of.get(uid)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_LINGER):
+                while self._core.verbs.about_to_start(uid) or (
+                    gang and gang.attempt and self._service.backend.nominating(gang.attempt.nodes)
+                ):
+                    await asyncio.sleep(0.01)
 
     def prioritize(self, pod: wire.Pod, names: Sequence[str]) -> list[int]:
         with self._seconds["prioritize"].time():

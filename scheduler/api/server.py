@@ -96,7 +96,7 @@ def _tune_process() -> None:
     # A verb then waits this long, at each turn, for a query's thread to give up the GIL.
     sys.setswitchinterval(0.0002)
     gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(5000, 5, 100)  # Short young collections, and full ones seldom.
 
 
 async def serve(service: Service, ports: Ports) -> None:

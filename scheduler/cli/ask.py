@@ -94,7 +94,7 @@ def place(
     ):
         raise InputError("give either --pods and --gpus, or -f MANIFEST alone")
     if files:
-        fields = {"manifest": "\n---\n".join(map(_text_of, files))}
+        fields = {"manifest": "---\n" * (len(files) > 1) + "\n---\n".join(map(_text_of, files))}
     source = Source(snapshot, demo, kubeconfig, context, config)
     answer = _ask(source, "PlaceManifest" if files else "Place", as_json, render.placement, **fields)
     raise typer.Exit(0 if answer.fits else 1)

@@ -90,7 +90,8 @@ def capacity(answer: models.CapacityAnswer) -> None:
 def drain(answer: models.DrainAnswer) -> None:
     broken = sum(gang.outcome != "shrinks" for gang in answer.gangs)
     say(
-        f"Draining {listed(answer.nodes)} breaks {counted(broken, 'gang')} and idles {counted(answer.idle_gpus, 'GPU')} elsewhere.",
+        f"Draining {listed(answer.nodes)} breaks {counted(broken, 'gang')} "
+        f"and idles {counted(answer.idle_gpus, 'GPU')} elsewhere.",
         "bold",
     )
     table(

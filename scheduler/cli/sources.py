@@ -91,7 +91,8 @@ def save_snapshot(source: Source, output: Path | None) -> None:
         objects = list(objects_of(source, dump, terminal.warn, watch))
     chunks = snapshot_chunks(objects, (dump and dump.taken) or began)
     if output is None or str(output) == "-":
-        return sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.writelines(chunks)
+        return
     try:
         with output.open("wb") as stream:
             stream.writelines(chunks)

@@ -22,6 +22,8 @@ _SAMPLE_FLOOR = 100
 _PASSING = 1.0
 """A refusal can come of an event that kube-scheduler has yet to see. It counts once it has lasted this long."""
 _FIRST_NUDGE, _LONGEST_NUDGE = 0.5, 8.0
+_BOUNCE = 0.1
+"""Long enough for kube-scheduler to write its refusal, which can erase a nomination that came meanwhile."""
 _REFUSAL_SECONDS = 120
 
 
@@ -29,7 +31,11 @@ class Attempts:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._in_flight: dict[str, tuple[Bind, Gang | None]] = {}
-        self._progressed = 0.0
+        self._progressed = self._busy = 0.0
+
+    def keep_patient(self) -> None:
+        """Nominations are still going out, or filter is lingering, so members that have not turned up are not lost."""
+        self._busy = self._context.clock()
 
     def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str]) -> None:
         context, now = self._context, self._context.clock()
@@ -86,9 +92,14 @@ class Attempts:
             deadline = min(deadline, max(attempt.progressed, self._progressed) + context.timing.bind_wait)
         if now >= deadline:
             return self._time_out(gang, attempt)
+        for uid, when in list(attempt.bounced.items()):
+            if now < when:
+                context.wake(gang, when)
+            elif attempt.bounced.pop(uid) and uid in unheard:
+                context.outbox.append(Nominate(gang.pending[uid], attempt.nodes[uid]))
         # While kube-scheduler is getting through other members, these are only queued, and a nudge is a wasted write.
         pause = min(_FIRST_NUDGE * 2**attempt.nudges, _LONGEST_NUDGE)
-        nudge_at = min(max(attempt.nudged, self._progressed) + pause, attempt.nudged + 2 * _LONGEST_NUDGE)
+        nudge_at = min(max(attempt.nudged, self._progressed, self._busy) + pause, attempt.nudged + _LONGEST_NUDGE)
         if unheard and now >= nudge_at:
             if problem := self._unusable_node(gang, attempt):
                 return self.abandon(gang, problem)
@@ -141,7 +152,8 @@ class Attempts:
         if attempt.committed is not None:
             return None
         attempt.accepted.discard(pod.uid)
-        self._context.wake(gang, now + _FIRST_NUDGE)
+        attempt.bounced[pod.uid] = now + (_PASSING / 2 if pod.nominated == node else _BOUNCE)
+        self._context.cache.touch(gang)
         if pod.nominated == node and now >= attempt.first_refused.setdefault(pod.uid, now) + _PASSING:
             member = gang.pending[pod.uid]
             self._refuse(gang, member, [node, *self._never_offered(member, names)])

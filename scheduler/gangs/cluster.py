@@ -71,6 +71,12 @@ class Cluster:
         elif key in self.objects:
             self._set_object(key, None)
 
+    def restore_budgets(self) -> None:
+        """Forgets what evictions were reckoned to spend, once none is under way."""
+        for key in self.budgets:
+            if isinstance(published := self.objects[key], DisruptionBudget):
+                self.budgets[key] = published
+
     def as_decoded(self, uid: str) -> Pod:
         return self._unresolved.get(uid) or self.pods[uid]
 

@@ -309,6 +309,7 @@ class Contention:
                 if run := context.cache.of.get(pod.uid):
                     run.closed, run.cut_since = False, run.cut_since if action.evict else context.clock()
                     context.cache.touch(run)
+        context.cluster.restore_budgets()
         if action.evict and (gang := context.cache.gangs.get(action.on_behalf_of)):
             self.forget(gang)
             self._tracks[gang] = _Track(victims_after=context.clock() + _EXIT_MARGIN, searches=8)

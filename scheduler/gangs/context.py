@@ -10,7 +10,7 @@ from scheduler.gangs.cluster import Cluster
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang, Vacancy
 from scheduler.model.pod import Pod
-from scheduler.model.resources import Size, size_of
+from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant, Hold, HoldKind
 from scheduler.placement.scoring import ShapeMix
 
@@ -75,12 +75,7 @@ class Context:
         return delay
 
     def increase(self, gang: Gang, demand: Demand) -> Size:
-        """What granting the demand adds to its queue's usage, which already counts the gang's holds."""
-        size = demand.size
-        for hold in self.ledger.holds_of(gang.id).values():
-            if hold.kind is not HoldKind.EARMARK:
-                size = size.plus(size_of(hold.requests), -1)
-        return size
+        return demand.increase(self.ledger.holds_of(gang.id).values())
 
     def claimant(self, gang: Gang, demand: Demand) -> Claimant:
         guaranteed = self.quotas.within_guarantee(demand.queue, self.increase(gang, demand))

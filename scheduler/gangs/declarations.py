@@ -41,9 +41,10 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     place = position(pod, lookup)
     inherited = _inherited(place.workload, lookup)
     deadline = place.workload.deadline if place.workload else None
-    references: list[Reference] = []
-    if pod.group or any(map(is_convention_key, (*pod.labels, *pod.annotations, *inherited))):
-        references = [read(Metadata(pod, inherited, settings)) for read in READERS.values()]
+    stated = [key for key in (*pod.labels, *pod.annotations, *inherited) if is_convention_key(key)]
+    foreign = pod.group or not keys.POD_KEYS.issuperset(stated)
+    readers = READERS.values() if foreign else [READERS["berth"]] * bool(stated)
+    references = [read(Metadata(pod, inherited, settings)) for read in readers]
 
     terms, missing = Terms(), ""
     for reference in references:

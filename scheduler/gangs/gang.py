@@ -64,6 +64,8 @@ class Attempt:
     accepted: set[str] = field(default_factory=set)
     arrived: set[str] = field(default_factory=set)
     first_refused: dict[str, float] = field(default_factory=dict)
+    bounced: dict[str, float] = field(default_factory=dict)
+    """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""
     committed: float | None = None
     unsettled: set[str] = field(default_factory=set)
     """Members whose bind has been sent and not yet ended."""
@@ -118,6 +120,8 @@ class Gang:
     """Why it has no demand, or why room is not what it lacks."""
     denominated: set[str] = field(default_factory=set)
     """Members whose stale nomination is being cleared."""
+    joined: tuple[float, float] | None = None
+    """When its first and its latest pending member came."""
     waiting_since: float | None = None
     outlook: str = ""
     """What preemption or an earmark is doing for it."""

@@ -19,7 +19,8 @@ def tend(context: Context, gang: Gang) -> None:
         if pod.record and pod.uid not in context.removing and gang.shortfall:
             seat = Seat(pod.record.rank, pod.node, pod.shape)
             context.keep_vacant(gang, Vacancy(seat, HoldKind.REPLACEMENT, now + context.timing.replacement))
-            context.decided("member lost", gang, pod=pod.name, node=pod.node)
+            if len(gang.vacancies) == 1:
+                context.decided("member lost", gang, pod=pod.name, node=pod.node)
     if not starting and gang.vacancies:
         _prune_vacancies(context, gang, now)
     if starting or not gang.live:

@@ -1,7 +1,8 @@
 """The waiting line, and the one pass over it.
 
 Gangs that ask for the same thing on the same footing form a class. If the oldest of a class cannot start, neither
-can the rest, so a pass costs one look per class. It counts free slots once per shape, and plans only where they suffice.
+can the rest, so a pass costs one look per class. It counts free slots once per shape, and plans only where
+they suffice.
 """
 
 import heapq

@@ -8,6 +8,7 @@ from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.model.settings import DEFAULT_QUEUE, Queue, Settings
+from scheduler.model.text import counted
 
 _OPEN = Queue()
 
@@ -31,7 +32,9 @@ def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | N
 
 
 def shown(resource: str, amount: int) -> str:
-    return {"gpu": f"{amount:,} GPUs", "cpu": f"{amount / 1000:g} CPUs", "memory": f"{amount / 2**30:g}Gi"}[resource]
+    if resource == "gpu":
+        return counted(amount, "GPU")
+    return f"{amount / 1000:g} CPUs" if resource == "cpu" else f"{amount / 2**30:g}Gi"
 
 
 class Quotas:
@@ -47,7 +50,8 @@ class Quotas:
         for name, limit in self._queues.get(queue, _OPEN).limit.items():
             has, wants = getattr(used, name), getattr(more, name)
             if wants > 0 and has + wants > limit:
-                return f"needs {shown(name, wants)}; queue {queue} uses {shown(name, has)} of its limit of {shown(name, limit)}"
+                standing = f"queue {queue} uses {shown(name, has)} of its limit of {shown(name, limit)}"
+                return f"needs {shown(name, wants)}; {standing}"
         return ""
 
     def within_guarantee(self, queue: str, more: Size) -> bool:

@@ -7,9 +7,8 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.remedies import Remedies, Remedy
 from scheduler.gangs.snapshot import GangSummary, Snapshot
 from scheduler.model.request import Placement
-from scheduler.model.resources import size_of
 from scheduler.placement.diagnosis import Cause, Reason, diagnose
-from scheduler.placement.holds import Claimant, HoldKind
+from scheduler.placement.holds import Claimant
 from scheduler.placement.planner import NO_ROOM
 from scheduler.placement.view import View
 from topology.errors import InputError
@@ -28,10 +27,7 @@ class Verdict:
 
 def judge(snapshot: Snapshot, demand: Demand, owner: str = "", remedies: Depth = "all") -> Verdict:
     """Raises InputError for a level that the cluster does not have."""
-    increase = demand.size
-    for hold in snapshot.holds:
-        if hold.owner == owner and hold.kind is not HoldKind.EARMARK:
-            increase = increase.plus(size_of(hold.requests), -1)
+    increase = demand.increase(hold for hold in snapshot.holds if hold.owner == owner)
     claimant = demand.claimant(owner, snapshot.now, snapshot.quotas.within_guarantee(demand.queue, increase))
     view = snapshot.view_for(claimant)
     placement = demand.plan(view)

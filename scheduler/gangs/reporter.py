@@ -84,6 +84,9 @@ class Reporter:
                     self.touch(gang)
         waiting: list[Gang] = []
         for gang in sorted((gang for gang, due in self._due.items() if due <= now), key=self._due.__getitem__):
+            if gang.joined and gang.joined[1] + _SETTLE > now and gang.joined[0] + context.timing.report_interval > now:
+                self._due[gang] = gang.joined[1] + _SETTLE  # Its members are still coming.
+                continue
             del self._due[gang]
             self._last[gang] = now, self._headline(gang)
             if gang.live:

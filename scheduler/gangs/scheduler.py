@@ -111,6 +111,8 @@ class Scheduler:
         if old is None and not pod.finished:
             context.mix.observe(pod.shape)
         if new and new.pending:
+            if old is None and (gang := context.cache.of.get(new.uid)):
+                gang.joined = gang.joined[0] if gang.joined else context.clock(), context.clock()
             if new.uid in self.cluster.lone:
                 self._lone_dirty[new.uid] = None
                 notes = self.cluster.lone[new.uid].terms.notes
@@ -253,6 +255,8 @@ class Scheduler:
             if gang.id in context.cache.gangs:
                 self._reconcile(gang)
         context.removing.difference_update(self._removed)
+        if self._removed and not context.removing:
+            self.cluster.restore_budgets()
         self._removed.clear()
 
     def _decide(self) -> None:

@@ -10,7 +10,7 @@ from scheduler.gangs.actions import Bind
 from scheduler.gangs.attempts import Attempts
 from scheduler.gangs.cluster import resolve
 from scheduler.gangs.context import Context
-from scheduler.gangs.gang import Gang
+from scheduler.gangs.gang import Gang, State
 from scheduler.model.pod import Pod
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.jit import Flags, Ints
@@ -24,6 +24,10 @@ NO_ROOM = "berth: no room"
 HELD = "berth: held for another pod"
 UNSUITABLE = "berth: unsuitable or not yet known"
 INACTIVE = "berth: not deciding (starting, on standby, or cut off from the API server)"
+
+LONGEST_LINGER = 4.0
+"""Filter calls are serial, so this is the longest that one gang may keep other pods waiting."""
+_JOINING_GAP = 0.3
 
 
 class Filtered(NamedTuple):
@@ -61,6 +65,15 @@ class Verbs:
         if gang and not gang.attempt:
             return _refuse(seen, names, WAITING)
         return self._filter_lone(pod, seen, gang, names)
+
+    def about_to_start(self, uid: str) -> bool:
+        """The pod's gang is filling up right now, so a moment's wait in filter may spare every member a refusal."""
+        gang, now = self._context.cache.of.get(uid), self._context.clock()
+        if gang is None or gang.solo or gang.attempt or gang.joined is None:
+            return False
+        self._attempts.keep_patient()
+        gathering = gang in self._context.cache.dirty or gang.state is State.GATHERING
+        return gathering and now < gang.joined[1] + _JOINING_GAP and now < gang.joined[0] + LONGEST_LINGER
 
     def _rows(self, names: Sequence[str]) -> Ints:
         return np.fromiter(map(self._context.ledger.fleet.rows.get, names, repeat(-1)), np.int64, len(names))

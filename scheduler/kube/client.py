@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 import msgspec
@@ -15,6 +16,8 @@ from kubernetes.aio import client, config
 from topology.errors import InputError
 
 MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _CONNECTIONS = 128
 _CREDENTIAL_SECONDS = 300
 
@@ -44,10 +47,13 @@ class Api:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        async with self._request(
-            method, path, body, query, content_type, aiohttp.ClientTimeout(total=60, sock_connect=5)
-        ) as response:
+        async with self._request(method, path, body, query, content_type, _CALL_TIMEOUT) as response:
             return await response.read()
+
+    async def patch_quietly(self, path: str, body: Any, content_type: str) -> None:
+        """For frequent writes: the reply is not read, so it is asked for in the form that is cheapest to make."""
+        async with self._request("PATCH", path, body, None, content_type, _CALL_TIMEOUT, _PROTOBUF) as response:
+            await response.read()
 
     async def get(self, path: str) -> Any:
         return msgspec.json.decode(await self.call("GET", path))
@@ -67,12 +73,13 @@ class Api:
         query: Mapping[str, str] | None,
         content_type: str,
         timeout: aiohttp.ClientTimeout,
+        accept: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._loader and monotonic() - self._loaded > _CREDENTIAL_SECONDS:
             self._loaded = monotonic()  # Tokens from a kubeconfig's exec plugin expire.
             with suppress(config.ConfigException):
                 await self._loader.load_and_set(self._client.configuration)
-        headers = {"Accept": "application/json", "Content-Type": content_type}
+        headers = {"Accept": accept, "Content-Type": content_type}
         _, url, headers, _, _ = await self._client.param_serialize(
             method, path, query_params=list((query or {}).items()), header_params=headers, auth_settings=["BearerToken"]
         )
@@ -102,6 +109,8 @@ def _message(body: bytes) -> str:
 async def connect(kubeconfig: Path | None, context: str | None) -> AsyncIterator[Api]:
     configuration, loader = client.Configuration(), None
     configuration.connection_pool_maxsize = _CONNECTIONS
+    # aiohttp looks for a proxy in a thread on every request, which would be a third of the cost of a bind.
+    configuration.client_session_kwargs = {"trust_env": "https" in getproxies()}
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context or os.environ.get("KUBECONFIG")):
             config.load_incluster_config(configuration)

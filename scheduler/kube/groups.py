@@ -78,7 +78,7 @@ class PodGroup(wire.Object, frozen=True):
 
 _NOT_HONOURED = {
     "min_resources": "minResources is not used: Berth counts the pods' own requests",
-    "schedule_timeout_seconds": "scheduleTimeoutSeconds is not used: a waiting gang holds nothing, so it need not time out",
+    "schedule_timeout_seconds": "scheduleTimeoutSeconds is not used: a waiting gang need not time out",
     "priority_class_name": "the group's priorityClassName is not honoured: set it on the pods",
     "preemptibility": "preemptibility is not honoured",
     "preemption_delay": "preemptionDelay is not honoured",

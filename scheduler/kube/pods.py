@@ -153,7 +153,7 @@ def _host_ports(spec: wire.PodSpec) -> list[str]:
         f"{PORT_PREFIX}{port.protocol}/{port.host_port or port.container_port}"
         for container in (*(spec.containers or ()), *sidecars)
         for port in container.ports or ()
-        if port.host_port or spec.host_network
+        if (port.host_port or spec.host_network) and port.address in ("", "0.0.0.0")
     ]
 
 

@@ -22,6 +22,7 @@ WATCH_SECONDS = 30
 """Each watch is ended and resumed this often, which shows within a bounded time that the API server is there."""
 _ABSENT_SECONDS = 10
 _LONGEST_BACK_OFF = 8
+_PATIENCE = 5
 
 
 class Sink(Protocol):
@@ -151,8 +152,10 @@ class Follower:
                     self._version = ""
                 if self._essential:
                     self._sink.status(name, f"listing {name} again" if error.status == 410 else str(error))
-                elif error.status == 403:
-                    self._sink.warn(f"not allowed to watch {name}, so they are not taken into account")
+                elif error.status == 403 or (error.status >= 500 and failures >= _PATIENCE):
+                    # One CRD whose conversion webhook is down must not stop all scheduling.
+                    problem = "not allowed" if error.status == 403 else "unable"
+                    self._sink.warn(f"{problem} to watch {name}, so changes to them are not taken into account")
                     self._sink.status(name, "")
                     await asyncio.sleep(_ABSENT_SECONDS)
                 delay = min(0.1 * 2 ** min(failures, 10), _LONGEST_BACK_OFF) * random.uniform(0.5, 1)

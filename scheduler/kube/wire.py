@@ -1,6 +1,6 @@
 """The fields of Kubernetes objects that Berth reads, and no others. Encoding these again is what makes a snapshot."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from scheduler.model.selectors import Requirement, Taint, Toleration
 
@@ -82,6 +82,7 @@ class Requirements(Wire, frozen=True):
 
 
 class Port(Wire, frozen=True):
+    address: str = field(default="", name="hostIP")
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"

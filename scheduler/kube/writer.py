@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import count
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -20,7 +20,7 @@ log = logging.getLogger("berth")
 Item = TypeVar("Item")
 
 REPORTS_PER_SECOND, REPORT_BURST = 10, 100
-_NOMINATORS, _BINDERS = 8, 32
+_NOMINATORS, _BINDERS = 16, 16
 _RETRIES = 6
 
 
@@ -37,6 +37,9 @@ class _Latest(Generic[Item]):
         if key not in self._waiting and key not in self._busy:
             self._queue.put_nowait(key)
         self._waiting[key] = item
+
+    def has_any(self, keys: Iterable[str]) -> bool:
+        return any(key in self._waiting or key in self._busy for key in keys)
 
     async def work(self) -> None:
         while True:
@@ -66,6 +69,9 @@ class Writer:
     async def run(self) -> None:
         await asyncio.gather(*(self._nominations.work() for _ in range(_NOMINATORS)), self._reports.work())
 
+    def nominating(self, uids: Iterable[str]) -> bool:
+        return self._nominations.has_any(uids)
+
     def post(self, action: Nominate | Report | Note) -> None:
         if isinstance(action, Nominate):
             self._nominations.put(action.pod.uid, action)
@@ -75,7 +81,9 @@ class Writer:
     async def _write(self, method: str, pod: Pod, part: str, body: Any, content_type: str = "application/json") -> None:
         if not self._may_write():
             raise ApiError(409, "this replica no longer leads")
-        await self._api.call(method, _path(pod) + part, body, content_type=content_type)
+        if method == "PATCH":
+            return await self._api.patch_quietly(_path(pod) + part, body, content_type)
+        await self._api.call(method, _path(pod) + part, body)
 
     async def _patiently(self, write: Callable[[], Awaitable[None]]) -> None:
         for attempt in range(_RETRIES):

@@ -48,7 +48,7 @@ class Fleet:
         return [self.rows[name] for name in names if name in self.rows]
 
     def split(self, names: Iterable[str], required: str) -> str:
-        """Empty if these nodes are within one domain of the level, or it no longer exists; otherwise how they are not."""
+        """How these nodes break the required level; empty if they do not, or the level no longer exists."""
         try:
             level = self.fabric.resolve(required) if required else ""
         except InputError:

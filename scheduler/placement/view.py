@@ -109,9 +109,10 @@ class View:
 
     def with_added(self, added: Sequence[tuple[Node, int]]) -> "View":
         """With more nodes, each empty and as large as the one in the row beside it."""
-        sizes = self.allocatable[:, [row for _, row in added]]
+        rows = [row for _, row in added]
+        sizes = self.allocatable[:, rows]
         return View(
-            Fleet([*self.fleet.nodes, *(node for node, _ in added)]),
+            Fleet([*self.fleet.nodes, *(node for node, _ in added)], self.fleet.fabric.with_copies(rows)),
             self.columns,
             np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
             np.ascontiguousarray(np.hstack([self.free, sizes])),

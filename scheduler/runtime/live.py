@@ -53,10 +53,14 @@ class Live:
             return False
         if isinstance(action, Report):
             return pod.pending == action.pod.pending or action.reason == PLACED
+        self._service.core.attempts.keep_patient()
         return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
 
     def post(self, action: Nominate | Report | Note) -> None:
         self._writer.post(action)
+
+    def nominating(self, uids: Iterable[str]) -> bool:
+        return self._writer.nominating(uids)
 
     async def bind(self, action: Bind) -> str:
         return await self._writer.bind(action)

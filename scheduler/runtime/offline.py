@@ -16,7 +16,7 @@ class Offline:
 
     def __init__(self, service: Service, dump: Dump, pod_lifetime: float | None = None) -> None:
         self._service, self._dump, self._lifetime = service, dump, pod_lifetime
-        # No kube-scheduler stands behind the dump's own pending pods, so only those that come through filter are placed.
+        # No kube-scheduler stands behind the dump's own pending pods, so only those seen in filter are placed.
         service.core.context.scheduler_names.clear()
 
     def load(self, watch: Watch | None = None) -> None:
@@ -33,6 +33,9 @@ class Offline:
 
     def post(self, action: Nominate | Report | Note) -> None:
         """There is nobody to tell."""
+
+    def nominating(self, uids: Iterable[str]) -> bool:
+        return False
 
     async def bind(self, action: Bind) -> str:
         if self._lifetime:

@@ -1,4 +1,4 @@
-"""Installs the chart for real, then runs what its pod would: as its service account, with its settings and arguments."""
+"""Installs the chart for real, then runs what its pod would: as its service account, with its arguments."""
 
 import base64
 import json

@@ -111,7 +111,8 @@ def test_the_read_only_install_answers_and_writes_nothing(plane, tmp_path):
         "findings"
     ]
     assert [finding["fact"] for finding in findings if finding["severity"] == "error"] == [
-        "may not get pods, patch pods/status, patch pods, create pods/binding, create pods/eviction, delete pods, create events"
+        "may not get pods, patch pods/status, patch pods, create pods/binding, "
+        "create pods/eviction, delete pods, create events"
     ]
 
 

@@ -210,7 +210,7 @@ def test_a_queue_stops_at_its_limit():
     world = World(
         nodes("a1 a2 a3"), gang("g", 2, **of("red")), pod("lone", 1, **of("red")), queues={"red": {"limit": 16}}
     )
-    assert "needs 1 GPUs; queue red uses 16 GPUs of its limit of 16 GPUs" in world.said("lone")
+    assert "needs 1 GPU; queue red uses 16 GPUs of its limit of 16 GPUs" in world.said("lone")
     world.finish("g-0")
     assert len(world.where("lone")) == 1
 

@@ -1,4 +1,4 @@
-"""The design's invariants, over random arrivals, deletions, node loss, late and repeated events, failed binds and restarts."""
+"""The design's invariants, under random arrivals, deletions, node loss, late events, failed binds and restarts."""
 
 from collections import Counter
 

@@ -74,9 +74,9 @@ def test_baselines_choose_as_their_originals_are_described_to(rule, spines, pods
 
 EXPORTS = {
     "plain": "submit_time,duration,gpus\n0,90.5,8\n3600,5400,1\n",
-    "other names, order and columns": "job_id,num_gpu,Submission Time,Duration (s)\nb,1,3600,5400\na,8.0,0,90.5\n",
+    "other columns": "job_id,num_gpu,Submission Time,Duration (s)\nb,1,3600,5400\na,8.0,0,90.5\n",
     "semicolons and decimal commas": "submit;duration;GPUs\r\n0;90,5;8\r\n3 600;5400;1\r\n",
-    "a title, blank rows and tabs": "\ufeffJobs, March\n\nsubmit\tduration\tgpus\n\t\t\n0\t90.5\t8\n3600\t1:30:00\t1\n\n",
+    "a title and tabs": "\ufeffJobs, March\n\nsubmit\tduration\tgpus\n\t\t\n0\t90.5\t8\n3600\t1:30:00\t1\n\n",
     "dates": "submit,elapsed,gpus\n1970-01-01T01:00:00+01:00,90.5,8\n1970/01/01 01:00,0-01:30:00,1\n",
 }
 
