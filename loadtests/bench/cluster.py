@@ -70,28 +70,23 @@ class Driver:
         await asyncio.sleep(1)
         return took
 
-    async def rates(self, gpus, member):
-        await self.bind_all(lambda name, labels: member(name, 4, gpus, labels))
-        rates = {}
-        for case, (gangs, size) in CASES.items():
-            times = [
-                await self.bind_all(
-                    lambda name, labels, gangs=gangs, size=size: [
-                        member(f"{name}x{index}", size, gpus, labels) for index in range(gangs)
-                    ]
-                )
-                for _ in range(3)
-            ]
-            rates[case] = gangs * size / statistics.median(times)
+    async def rates(self, member):
+        """Pods a second in each case, after a small run that opens the connections."""
+        await self.bind_all(lambda name, labels: member(name, 64, labels))
+        rates = []
+        for gangs, size in CASES.values():
+
+            def build(name, labels, gangs=gangs, size=size):
+                return [member(f"{name}x{index}", size, labels) for index in range(gangs)]
+
+            rates.append(gangs * size / await self.bind_all(build))
         return rates
 
-    async def gang_of_eight(self, gates):
-        return statistics.median(
-            [
-                await self.bind_all(lambda name, labels: gang(name, 8, labels=labels, schedulingGates=gates))
-                for _ in range(5)
-            ]
-        )
+    async def gang_of_eight(self, gates, repeats):
+        def build(name, labels):
+            return gang(name, 8, labels=labels, schedulingGates=gates)
+
+        return statistics.median([await self.bind_all(build) for _ in range(repeats)])
 
     @asynccontextmanager
     async def busy(self, gates):
@@ -113,56 +108,58 @@ class Driver:
         await self.clear()
 
 
-def _alone(name, size, gpus, labels):
-    return [pod(f"{name}-{rank}", gpus, labels=labels, schedulerName="default-scheduler") for rank in range(size)]
-
-
-async def measure(plane, folder, nodes):
+async def measure(driver, plane, folder, nodes):
+    """The two take turns, so that a machine whose speed drifts slows both alike."""
     gpus = 8 if nodes >= 640 else 4
-    async with aiohttp.ClientSession(
-        plane.url, headers=plane.headers, connector=aiohttp.TCPConnector(ssl=False)
-    ) as session:
-        driver = Driver(session)
-        await driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
-        # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
-        connection = {"kubeconfig": str(plane.kubeconfig), "qps": 1000, "burst": 2000}
-        config = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": connection,
-        }
-        (folder / "stock.json").write_text(json.dumps(config))
+
+    def alone(name, size, labels):
+        return [pod(f"{name}-{rank}", gpus, labels=labels, schedulerName="default-scheduler") for rank in range(size)]
+
+    await driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
+    # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": 1000, "burst": 2000},
+        "leaderElection": {"leaderElect": False},
+    }
+    (folder / "stock.json").write_text(json.dumps(config))
+    stock, ours = [], []
+    for _ in range(3):
         with Process(
             [program("kube-scheduler"), f"--config={folder}/stock.json", "--secure-port=0"], folder / "stock.log"
         ):
-            stock = await driver.rates(gpus, _alone)
+            stock.append(await driver.rates(alone))
         with Replica(Release(plane, folder)) as replica:
             replica.leading()
-            for label, gates in (("", []), (", gated", GATE))[: 1 + (nodes == 5000)]:
-                ours = await driver.rates(
-                    gpus,
-                    lambda name, size, gpus, labels, gates=gates: gang(
-                        name, size, gpus, labels=labels, schedulingGates=gates
-                    ),
-                )
-                for case, rate in ours.items():
-                    print(
-                        f"{nodes:,} nodes, {case}{label}: "
-                        f"{rate:.0f} pods/s against {stock[case]:.0f}, ratio {rate / stock[case]:.2f}",
-                        flush=True,
-                    )
-            for label, gates in (("with", GATE), ("without", [])) if nodes == 5000 else ():
-                quiet = await driver.gang_of_eight(gates)
-                async with driver.busy(gates):
-                    busy = await driver.gang_of_eight(gates)
-                print(
-                    f"a gang of 8 {label} the gate: {quiet:.3f} s quiet, "
-                    f"{busy:.3f} s while 2,000 pods wait, {busy / quiet:.1f} times",
-                    flush=True,
-                )
+            ours.append(await driver.rates(lambda name, size, labels: gang(name, size, gpus, labels=labels)))
+    for case, berth, theirs in zip(CASES, zip(*ours, strict=True), zip(*stock, strict=True), strict=True):
+        runs = f"{[round(rate) for rate in berth]} pods/s against {[round(rate) for rate in theirs]}"
+        print(
+            f"{nodes:,} nodes, {case}: {runs}, ratio {statistics.median(berth) / statistics.median(theirs):.2f}",
+            flush=True,
+        )
+    if nodes < 5000:
+        return
+    with Replica(Release(plane, folder)) as replica:
+        replica.leading()
+        gated = await driver.rates(lambda name, size, labels: gang(name, size, labels=labels, schedulingGates=GATE))
+        print(f"the same cases with the gate, once: {[round(rate) for rate in gated]} pods/s", flush=True)
+        for label, gates, repeats in (("with", GATE, 5), ("without", [], 1)):
+            quiet = await driver.gang_of_eight(gates, 5)
+            async with driver.busy(gates):
+                busy = await driver.gang_of_eight(gates, repeats)
+            times = f"{quiet:.2f} s quiet, {busy:.2f} s while 2,000 pods wait"
+            print(f"a gang of 8 {label} the gate: {times}, {busy / quiet:.1f} times", flush=True)
+
+
+async def on_cluster(plane, folder, nodes):
+    connector = aiohttp.TCPConnector(ssl=False)
+    async with aiohttp.ClientSession(plane.url, headers=plane.headers, connector=connector) as session:
+        await measure(Driver(session), plane, folder, nodes)
 
 
 def main():
     for nodes in (5000, 500):
         with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), audit=False, controllers=False) as plane:
-            asyncio.run(measure(plane, Path(name), nodes))
+            asyncio.run(on_cluster(plane, Path(name), nodes))

@@ -32,6 +32,7 @@ class Attempts:
         self._context = context
         self._in_flight: dict[str, tuple[Bind, Gang | None]] = {}
         self._progressed = self._busy = 0.0
+        self.last_filtered = 0.0
 
     def keep_patient(self) -> None:
         """Nominations are still going out, or filter is lingering, so members that have not turned up are not lost."""
@@ -89,7 +90,10 @@ class Attempts:
         unheard = attempt.nodes.keys() - attempt.accepted
         deadline = attempt.began + context.timing.reservation
         if unheard:
-            deadline = min(deadline, max(attempt.progressed, self._progressed) + context.timing.bind_wait)
+            # Members that kube-scheduler has not turned down itself may only be far back in its queue.
+            turned_down = any(_own_refusal(gang.pending[uid]) for uid in unheard)
+            waiting_from = max(attempt.progressed, 0 if turned_down else self.last_filtered)
+            deadline = min(deadline, waiting_from + context.timing.bind_wait)
         if now >= deadline:
             return self._time_out(gang, attempt)
         for uid, when in list(attempt.bounced.items()):
@@ -109,9 +113,9 @@ class Attempts:
 
     def _time_out(self, gang: Gang, attempt: Attempt) -> None:
         stuck = [gang.pending[uid] for uid in sorted(attempt.nodes.keys() - attempt.arrived)]
-        said = next((pod.refusal for pod in stuck if pod.refusal and "berth:" not in pod.refusal), "")
+        said = next(filter(None, map(_own_refusal, stuck)), "")
         for pod in stuck:
-            if pod.refusal or pod.uid in attempt.accepted:
+            if _own_refusal(pod) or pod.uid in attempt.accepted:
                 self._refuse(gang, pod, [attempt.nodes[pod.uid]])
         why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
         self._context.back_off(gang, f"{why}: {said[:400]}" if said else why)
@@ -278,6 +282,11 @@ class Attempts:
                 context.outbox += [
                     Note(gang.pending[uid], "BindFailed", attempt.error) for uid in unbound if uid in gang.pending
                 ]
+
+
+def _own_refusal(pod: Pod) -> str:
+    """kube-scheduler's message, where it refused the pod without asking Berth."""
+    return "" if "berth:" in pod.refusal else pod.refusal
 
 
 def _first_record(gang: Gang, demand: Demand) -> PlanRecord:

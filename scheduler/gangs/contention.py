@@ -148,7 +148,7 @@ class Contention:
         if (
             len(ahead) >= context.settings.max_earmarks
             or self._line.objection(gang, demand)
-            or gang.setbacks.count
+            or gang.setbacks.refused
             or gang.vacancies
         ):
             self._set_earmark(gang, demand, None)

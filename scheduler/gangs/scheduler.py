@@ -4,24 +4,21 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from scheduler.gangs import life
 from scheduler.gangs.actions import Action, Nominate, Note, Remove
 from scheduler.gangs.attempts import Attempts
 from scheduler.gangs.cluster import Cluster
 from scheduler.gangs.contention import Contention
 from scheduler.gangs.context import Context
-from scheduler.gangs.demand import demands_of
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.line import Line
+from scheduler.gangs.reconciler import Reconciler
 from scheduler.gangs.reporter import Reporter
-from scheduler.gangs.snapshot import GangSummary, Snapshot, summarise
+from scheduler.gangs.snapshot import Snapshot
 from scheduler.gangs.verbs import Filtered, Verbs
 from scheduler.model import keys
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
-from scheduler.model.text import timestamp
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import Hold, HoldKind
 
 _REMEMBER_SECONDS = 300
@@ -46,14 +43,14 @@ class Scheduler:
         self._contention = Contention(context, self.line, self.snapshot)
         self._reporter = Reporter(context, self.line, self.snapshot)
         self._reports = reports
+        self._gangs = Reconciler(
+            context, self.attempts, self.line, self._contention, self._reporter if reports else None
+        )
         self._lone_dirty: dict[str, None] = {}
         self._deleted: OrderedDict[str, float] = OrderedDict()
         self._unconfirmed: OrderedDict[str, float] = OrderedDict()
-        self._summaries: dict[str, GangSummary] = {}
-        self._unsummarised: set[Gang] = set()
         self._snapshot: tuple[tuple[int, int], Snapshot] | None = None
         self._removed: list[str] = []
-        self._refusing: set[Gang] = set()
         self._fabric: object = None
         self._paused_until = -math.inf
 
@@ -129,14 +126,7 @@ class Scheduler:
             self._reporter.forget_pod(pod, placed=False)
             self._removed.append(pod.uid)
         if old and old.occupies and not (new and new.occupies):
-            self._forgive(old.node)
-
-    def _forgive(self, node: str) -> None:
-        """What kube-scheduler held against the node may have left with a pod."""
-        for gang in self._refusing:
-            for refused in gang.setbacks.refused.values():
-                if refused.pop(node, None):
-                    self.context.cache.touch(gang)
+            self._gangs.forgive(old.node)
 
     def _enlist(self, pod: Pod) -> Gang:
         """A lone pod that has to wait stands in line like a gang of one, so order, quota and preemption apply to it."""
@@ -158,77 +148,6 @@ class Scheduler:
             view = context.ledger.view(context.lone_claimant(pod))
             if context.quotas.over_limit(pod.queue, pod.size) or not view.slots(pod.shape).any():
                 self._enlist(pod)
-
-    def _reconcile(self, gang: Gang) -> None:
-        context, now = self.context, self.context.clock()
-        if gang.attempt:
-            self.attempts.review(gang, gang.attempt)
-        life.tend(context, gang)
-        if gang.closed:
-            self.attempts.abandon(gang, "the gang is being removed")
-        context.cache.regroup(gang)
-        self._unsummarised.add(gang)
-        self._expire_refusals(gang, now)
-
-        wanting = not gang.attempt and not gang.closed and (gang.pending or (gang.shortfall and not gang.sought))
-        found = demands_of(gang) if wanting else []
-        if found and not isinstance(found, Reason) and now < gang.setbacks.until:
-            text = f"{gang.setbacks.last}; trying again at {timestamp(gang.setbacks.until)}"
-            found = Reason(Cause.BACKING_OFF, text if gang.setbacks.last else "waiting for its controller object")
-            context.wake(gang, gang.setbacks.until)
-        gang.blocked, gang.demands = (found, []) if isinstance(found, Reason) else (None, found)
-
-        ours = context.active and context.manages_gang(gang)
-        if ours and gang.demands:
-            if gang.waiting_since is None:
-                gang.waiting_since = _waiting_since(gang, now)
-            self._contention.expire(gang)
-            self.line.enter(gang)
-            if not gang.demands[-1].pods:
-                gang.seek_until = gang.seek_until or now + context.timing.replacement
-                gang.sought = now >= gang.seek_until
-                context.wake(gang, max(gang.seek_until, now + 1))
-        else:
-            self.line.leave(gang)
-            self._contention.forget(gang)
-        if ours and not gang.attempt:
-            self._clear_stale_nominations(gang)
-        if not gang.members and not gang.attempt:
-            self._discard(gang)
-        elif ours and self._reports:
-            self._reporter.touch(gang)
-
-    def _expire_refusals(self, gang: Gang, now: float) -> None:
-        setbacks = gang.setbacks
-        before = sum(map(len, setbacks.refused.values()))
-        current = {
-            shape: {node: until for node, until in nodes.items() if until > now}
-            for shape, nodes in setbacks.refused.items()
-        }
-        setbacks.refused = {shape: nodes for shape, nodes in current.items() if nodes}
-        if setbacks.refused:
-            self._refusing.add(gang)
-            self.context.wake(gang, min(min(nodes.values()) for nodes in setbacks.refused.values()))
-        else:
-            self._refusing.discard(gang)
-            setbacks.count += before > 0  # So that the next refusals last longer, and a still cluster goes quiet.
-
-    def _clear_stale_nominations(self, gang: Gang) -> None:
-        """One left by an earlier process would keep pods of equal priority off its node."""
-        stale = {uid for uid, pod in gang.pending.items() if pod.nominated and not gang.solo}
-        self.context.outbox += [Nominate(gang.pending[uid], "") for uid in sorted(stale - gang.denominated)]
-        gang.denominated = stale
-
-    def _discard(self, gang: Gang) -> None:
-        for rank in list(gang.vacancies):
-            self.context.end_vacancy(gang, rank)
-        self.context.ledger.release_all(gang.id)
-        self._refusing.discard(gang)
-        self.context.cache.dirty.pop(gang, None)
-        self.context.cache.discard(gang)
-        self._reporter.forget(gang)
-        self._unsummarised.discard(gang)
-        self._summaries.pop(gang.id, None)
 
     def _settle(self) -> None:
         """Brings every gang up to date with the events so far."""
@@ -253,7 +172,7 @@ class Scheduler:
             gang = next(iter(context.cache.dirty))
             del context.cache.dirty[gang]
             if gang.id in context.cache.gangs:
-                self._reconcile(gang)
+                self._gangs.reconcile(gang)
         context.removing.difference_update(self._removed)
         if self._removed and not context.removing:
             self.cluster.restore_budgets()
@@ -308,17 +227,10 @@ class Scheduler:
             due += [self._contention.next_due, self._reporter.next_due if self._reports else math.inf]
         return min(due)
 
-    def summaries(self) -> dict[str, GangSummary]:
-        for gang in self._unsummarised:
-            self._summaries[gang.id] = summarise(gang)
-        if self._unsummarised:
-            self._unsummarised, self._snapshot = set(), None
-        return self._summaries
-
     def snapshot(self) -> Snapshot:
         """Of the cluster as the last `advance` left it, with any later pod and node events."""
-        context, ledger, gangs = self.context, self.context.ledger, self.summaries()
-        version, now = (ledger.version, self.cluster.version), context.clock()
+        context, ledger, gangs = self.context, self.context.ledger, self._gangs.summaries()
+        version, now = (ledger.version, self.cluster.version + self._gangs.version), context.clock()
         if self._snapshot is None or self._snapshot[0] != version or now - self._snapshot[1].now >= 1:
             nominated = self._nominations()
             snapshot = Snapshot(
@@ -353,11 +265,3 @@ class Scheduler:
             for owner, pod in pending
             if pod.nominated
         ]
-
-
-def _waiting_since(gang: Gang, now: float) -> float:
-    """Members that all carry a report of waiting for room did so under an earlier process, and keep that time."""
-    lacked_room = {cause.condition for cause in (Cause.FULL, Cause.FRAGMENTED, Cause.HELD, Cause.TERMINATING)}
-    pods = gang.pending.values()
-    waited = pods and all(pod.reported and pod.reported[0] in lacked_room for pod in pods)
-    return min(max(pod.created for pod in pods), now) if waited else now

@@ -52,6 +52,7 @@ class Verbs:
         """`seen` is the pod as kube-scheduler has it."""
         context = self._context
         pod, gang = context.cluster.pods.get(seen.uid), context.cache.of.get(seen.uid)
+        self._attempts.last_filtered = context.clock()
         if not context.active:
             return _refuse(seen, names, INACTIVE)
         if pod and (node := pod.node or self._attempts.in_flight(pod.uid)):

@@ -48,7 +48,7 @@ class Queue(Strict):
 
 
 class Timing(Strict):
-    bind_wait: Seconds = Field(30, description="A reservation is let go after this long with no member arriving.")
+    bind_wait: Seconds = Field(30, description="A reservation is let go when its members stall for this long.")
     reservation: Seconds = Field(240, description="The longest a reservation lasts, volume provisioning included.")
     bind_retry: Seconds = Field(20, description="A bind that the API server refuses is retried for this long.")
     rollback: Seconds = Field(60, description="A gang cut off midway is rolled back unless whole after this long.")

@@ -198,3 +198,13 @@ def test_a_size_without_the_gang_label_does_not_start_alone():
         "berth.dev/gang-size is set, but the label berth.dev/gang is not",
         [],
     )
+
+
+def test_a_plan_outlasts_a_long_queue_in_kube_scheduler_but_not_for_ever():
+    world = World(nodes("a1 a2"), gang("stuck", 2, count=1))
+    world.add(gang("g", 2, schedulerName="slow"))
+    world.core.filter(world.pods("g")[0], [])
+    for second in range(10, 260, 10):
+        world.wait(10)
+        world.core.filter(world.pods("stuck")[0], ["a1"])
+        assert ("released" in [decision.what for decision in world.decisions]) == (second >= 240)
