@@ -9,6 +9,7 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.victims import choose_victims
 from scheduler.kube import samples
 from scheduler.model.request import Request, Role
+from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant
 from scheduler.placement.planner import plan
 from tests.builders import decode, gang, pod
@@ -49,7 +50,7 @@ def victim_search(plain):
         demand = Demand(request(512), {}, "default", 10, 0)
 
         def search(snapshot=snapshot, demand=demand):
-            assert len(choose_victims(snapshot, demand, Claimant("new", 10), demand.size).nodes) == 512
+            assert len(choose_victims(snapshot, demand, Claimant("new", 10), Size()).nodes) == 512
 
         took = milliseconds(search)
         print(f"victims for 512 pods among {label}: {took:.0f} ms, {took / plain:.1f} times a plain plan")

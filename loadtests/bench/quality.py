@@ -82,7 +82,7 @@ def main():
     if not has_traces():
         return
     results = {}
-    for load in (0.7, 0.9):
+    for load in (0.7, 0.8, 0.9):
         scenario = scenario_at(load)
         title = f"ITP cluster04 on {len(scenario.nodes)} Lingjun nodes, {load:.0%} load (a constructed scenario)"
         plain = replay(scenario_at(load, max_earmarks=0), "berth").model_copy(update={"policy": "berth, no earmarks"})

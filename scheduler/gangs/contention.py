@@ -129,7 +129,7 @@ class Contention:
                     self._snapshot(),
                     demand,
                     context.claimant(gang, demand),
-                    context.increase(gang, demand),
+                    context.held(gang),
                 )
                 return self._begin(gang, search, self._preempt)
             due = track.victims_after
@@ -160,7 +160,7 @@ class Contention:
         context, demand = self._context, gang.demands[-1]
         if context.settings.preemption == "off" or not all(pod.preempts for pod in demand.pods.values()):
             return False
-        reclaims = context.quotas.within_guarantee(demand.queue, context.increase(gang, demand))
+        reclaims = context.claimant(gang, demand).guaranteed
         if not any(
             priority < demand.priority if queue == demand.queue else reclaims
             for queue, priority in context.cluster.running

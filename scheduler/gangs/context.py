@@ -9,6 +9,7 @@ from scheduler.gangs.actions import Action, Decision
 from scheduler.gangs.cluster import Cluster
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang, Vacancy
+from scheduler.gangs.queues import counted_holds
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant, Hold, HoldKind
@@ -74,11 +75,11 @@ class Context:
         setbacks.count, setbacks.until, setbacks.last = setbacks.count + 1, self.clock() + delay, why
         return delay
 
-    def increase(self, gang: Gang, demand: Demand) -> Size:
-        return demand.increase(self.ledger.holds_of(gang.id).values())
+    def held(self, gang: Gang) -> Size:
+        return counted_holds(self.ledger.holds_of(gang.id).values())
 
     def claimant(self, gang: Gang, demand: Demand) -> Claimant:
-        guaranteed = self.quotas.within_guarantee(demand.queue, self.increase(gang, demand))
+        guaranteed = self.quotas.within_guarantee(demand.queue, demand.size, self.held(gang))
         return demand.claimant(gang.id, self.clock(), guaranteed)
 
     def lone_claimant(self, pod: Pod) -> Claimant:

@@ -19,7 +19,7 @@ from scheduler.model.resources import Size, size_of
 from scheduler.model.selectors import matches
 from scheduler.model.text import counted, listed
 from scheduler.placement.diagnosis import Cause, Reason
-from scheduler.placement.holds import Claimant, Hold, HoldKind
+from scheduler.placement.holds import Claimant
 from scheduler.placement.planner import plan
 from scheduler.placement.view import View
 from topology.errors import InputError
@@ -54,14 +54,6 @@ class Demand:
         size = self.request.size
         for seat in self.kept:
             size = size.plus(size_of(seat.shape.requests))
-        return size
-
-    def increase(self, own: Iterable[Hold]) -> Size:
-        """What granting it adds to the queue's usage, which already counts the gang's own holds."""
-        size = self.size
-        for hold in own:
-            if hold.kind is not HoldKind.EARMARK:
-                size = size.plus(size_of(hold.requests), -1)
         return size
 
     def claimant(self, owner: str, now: float, guaranteed: bool) -> Claimant:

@@ -149,7 +149,7 @@ class Line:
         """Why the demand may not be granted, whatever room there is."""
         context = self._context
         if context.settings.queues and (
-            text := context.quotas.over_limit(demand.queue, context.increase(gang, demand))
+            text := context.quotas.over_limit(demand.queue, demand.size, context.held(gang))
         ):
             return Reason(Cause.OVER_QUOTA, text)
         absent, limit = demand.request.pods - len(demand.pods), context.settings.max_absent_members

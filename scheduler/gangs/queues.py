@@ -1,16 +1,18 @@
 """Team queues: who belongs to which, and what each may use."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from scheduler.model import keys
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
-from scheduler.model.resources import Size
+from scheduler.model.resources import Size, size_of
 from scheduler.model.settings import DEFAULT_QUEUE, Queue, Settings
 from scheduler.model.text import counted
+from scheduler.placement.holds import Hold, HoldKind
 
 _OPEN = Queue()
+NOTHING = Size()
 
 
 def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:
@@ -31,6 +33,15 @@ def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | N
     return asked, None
 
 
+def counted_holds(holds: Iterable[Hold]) -> Size:
+    """How much of a queue's usage these holds are."""
+    size = NOTHING
+    for hold in holds:
+        if hold.kind is not HoldKind.EARMARK:
+            size = size.plus(size_of(hold.requests))
+    return size
+
+
 def shown(resource: str, amount: int) -> str:
     if resource == "gpu":
         return counted(amount, "GPU")
@@ -44,20 +55,20 @@ class Quotas:
     def used(self, queue: str) -> Size:
         return self._usage.get(queue, Size())
 
-    def over_limit(self, queue: str, more: Size) -> str:
-        """Empty if the queue can take this much more; otherwise why not."""
-        used = self.used(queue)
+    def over_limit(self, queue: str, asked: Size, counted_already: Size = NOTHING) -> str:
+        """Empty if the queue can take what is asked, of which some may be in its usage as held room; else why not."""
+        used = self.used(queue).plus(counted_already, -1)
         for name, limit in self._queues.get(queue, _OPEN).limit.items():
-            has, wants = getattr(used, name), getattr(more, name)
-            if wants > 0 and has + wants > limit:
+            has, wants = getattr(used, name), getattr(asked, name)
+            if wants and has + wants > limit:
                 standing = f"queue {queue} uses {shown(name, has)} of its limit of {shown(name, limit)}"
                 return f"needs {shown(name, wants)}; {standing}"
         return ""
 
-    def within_guarantee(self, queue: str, more: Size) -> bool:
+    def within_guarantee(self, queue: str, asked: Size, counted_already: Size = NOTHING) -> bool:
         """Work that asks for nothing the queue is guaranteed has no claim on others."""
-        guaranteed = self._queues.get(queue, _OPEN).guaranteed
-        return any(getattr(more, name) for name in guaranteed) and not self.borrowing(queue, more)
+        wanted = any(getattr(asked, name) for name in self._queues.get(queue, _OPEN).guaranteed)
+        return wanted and not self.borrowing(queue, asked.plus(counted_already, -1))
 
     def borrowing(self, queue: str, more: Size) -> bool:
         guaranteed, after = self._queues.get(queue, _OPEN).guaranteed, self.used(queue).plus(more)

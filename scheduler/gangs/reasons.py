@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from scheduler.gangs.demand import Demand
+from scheduler.gangs.queues import counted_holds
 from scheduler.gangs.remedies import Remedies, Remedy
 from scheduler.gangs.snapshot import GangSummary, Snapshot
 from scheduler.model.request import Placement
@@ -27,11 +28,11 @@ class Verdict:
 
 def judge(snapshot: Snapshot, demand: Demand, owner: str = "", remedies: Depth = "all") -> Verdict:
     """Raises InputError for a level that the cluster does not have."""
-    increase = demand.increase(hold for hold in snapshot.holds if hold.owner == owner)
-    claimant = demand.claimant(owner, snapshot.now, snapshot.quotas.within_guarantee(demand.queue, increase))
+    held = counted_holds(hold for hold in snapshot.holds if hold.owner == owner)
+    claimant = demand.claimant(owner, snapshot.now, snapshot.quotas.within_guarantee(demand.queue, demand.size, held))
     view = snapshot.view_for(claimant)
     placement = demand.plan(view)
-    if text := snapshot.quotas.over_limit(demand.queue, increase):
+    if text := snapshot.quotas.over_limit(demand.queue, demand.size, held):
         return Verdict(reason=Reason(Cause.OVER_QUOTA, text))
     view = demand.within(view)
     if placement.nodes is not None:

@@ -47,15 +47,15 @@ def overdrawn(budgets: Iterable[DisruptionBudget], pods: Sequence[Pod]) -> Disru
     return None
 
 
-def choose_victims(snapshot: Snapshot, demand: Demand, claimant: Claimant, increase: Size) -> Preemption | None:
-    return _Search(snapshot, demand, claimant, increase).run()
+def choose_victims(snapshot: Snapshot, demand: Demand, claimant: Claimant, held: Size) -> Preemption | None:
+    return _Search(snapshot, demand, claimant, held).run()
 
 
 class _Search:
     """Priority preempts within a queue. Between queues only a guarantee does, and only what was borrowed."""
 
-    def __init__(self, snapshot: Snapshot, demand: Demand, claimant: Claimant, increase: Size) -> None:
-        self.snapshot, self.demand, self.increase = snapshot, demand, increase
+    def __init__(self, snapshot: Snapshot, demand: Demand, claimant: Claimant, held: Size) -> None:
+        self.snapshot, self.demand, self.held = snapshot, demand, held
         usage = dict(snapshot.usage)
         for pod in snapshot.leaving:
             usage[pod.queue] = usage.get(pod.queue, Size()).plus(pod.size, -1)
@@ -150,7 +150,11 @@ class _Search:
         queue = self.demand.queue
 
         def over(indices: list[int]) -> bool:
-            return bool(self.quotas.over_limit(queue, self.increase.plus(self.freed(self.pods_in(indices), queue))))
+            return bool(
+                self.quotas.over_limit(
+                    queue, self.demand.size, self.held.plus(self.freed(self.pods_in(indices), queue), -1)
+                )
+            )
 
         if not over(chosen):
             return chosen

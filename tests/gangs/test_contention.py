@@ -218,6 +218,7 @@ def test_a_queue_stops_at_its_limit():
 def test_a_queue_at_its_limit_preempts_its_own_lower_priority():
     world = World(nodes("a1 a2"), pod("low", **of("red")), queues={"red": {"limit": 8}})
     world.add(pod("high", **of("red"), **HIGH))
+    assert world.where("high") == []  # A node is free, but the queue is at its limit until the victim has gone.
     evictions_end(world)
     assert (world.removed, len(world.where("high"))) == (["low"], 1)
 

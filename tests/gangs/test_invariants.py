@@ -185,7 +185,7 @@ class Cluster(RuleBasedStateMachine):
 
 
 TestCluster = Cluster.TestCase
-TestCluster.settings = settings(max_examples=max(settings().max_examples // 5, 120), stateful_step_count=30)
+TestCluster.settings = settings(max_examples=max(settings().max_examples // 5, 300), stateful_step_count=30)
 
 JOBS = st.tuples(st.integers(1, 3), st.sampled_from([1, 2, 4, 8]), st.integers(0, 2), st.sampled_from(["", "leaf"]))
 
