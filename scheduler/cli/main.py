@@ -1,5 +1,6 @@
 """The `berth` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -32,6 +33,8 @@ def _berth(
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the locale cannot show.
     try:
         app()
     except InputError as error:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.snapshot import Snapshot, Unit
@@ -15,6 +16,8 @@ from scheduler.placement.holds import Claimant
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import View
 from topology.errors import InputError
+from topology.fabric import CLUSTER
+from topology.schemes import NODE, NVLINK
 
 
 class Earmark(NamedTuple):
@@ -37,16 +40,27 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
         for unit in units
     ]
     view = demand.within(snapshot.view_for(claimant)).without(snapshot.leaving)
-    clearing = clear_room(Problem(view, demand.request, demand.pinned), blockers)
+    problem = Problem(view, demand.request, demand.pinned)
+    clearing = clear_room(problem, blockers)
     if clearing is None:
         return None
+    # Nodes gathered one by one from all over would scatter the gang, so the narrowest domain that frees no later wins.
+    soonest = max((blockers[index].tier for index in clearing.chosen), default=-math.inf)
+    in_time = [blocker if blocker.tier <= soonest else blocker._replace(loads=()) for blocker in blockers]
+    fabric = view.fleet.fabric
+    for level, span in reversed(fabric.spans(view.fleet.rows_of(clearing.nodes.values())).items()):
+        if span == 1 or demand.pinned or (level == NVLINK and problem.required != CLUSTER):
+            continue
+        if narrower := clear_room(Problem(view, replace(demand.request, required=level)), in_time):
+            clearing = narrower
+            break
     ends = [blockers[index].tier for index in clearing.chosen]
     latest = max((known for known in ends if known < math.inf), default=snapshot.now)
     return Earmark(clearing.nodes, None if math.inf in ends else latest, latest)
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:
-    """New nodes for ranks whose own is still busy: ones that are free now, in the same required and segment domains."""
+    """New nodes for ranks whose own is still busy: ones that are free now, within the earmarked domain and the segment."""
     fleet, shapes = view.fleet, request.shapes()
     if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
         return {}
@@ -54,6 +68,8 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[
         levels = [fleet.fabric.resolve(level) for level in (request.required, request.segment_level) if level]
     except InputError:
         return {}
+    spans = fleet.fabric.spans(fleet.rows_of(nodes.values()))
+    levels += [level for level, span in spans.items() if span == 1 and level != NODE and request.pods > 1]
     moved = {}
     for role in request.roles:
         slots, busy = view.slots(role.shape), []

@@ -22,7 +22,7 @@ from scheduler.model.formats import SNAPSHOT_VERSION
 from scheduler.model.limits import MAX_DUMP_BYTES
 from scheduler.model.objects import ClusterObject
 from scheduler.model.settings import Settings
-from scheduler.model.text import timestamp
+from scheduler.model.text import listed, timestamp
 from topology.errors import InputError
 
 DUMP_COMMAND = "kubectl get nodes,pods -A -o json"
@@ -81,15 +81,23 @@ class Dump:
     _spools: dict[Path, IO[bytes]] = field(default_factory=dict, repr=False)
 
     def objects(self, warn: Warn, watch: Watch | None = None) -> Iterator[Raw]:
-        seen: set[Kind] = set()
+        seen, unread = set[Kind](), set[str]()
         sources = [self._documents(file, watch) for file in self.files]
         for source in (self.generate(), *sources):
             for document in source:
                 if raw := to_wire(document, warn):
                     seen.add(raw[0])
                     yield raw
+                elif (
+                    isinstance(document, dict)
+                    and isinstance(name := document.get("kind"), str)
+                    and not find_kind(name, str(document.get("apiVersion", "")))
+                ):
+                    unread.add(name[:80])
         if NODES not in seen:
             raise InputError(f"found no nodes in {', '.join(map(str, self.files))}; make a dump with `{DUMP_COMMAND}`")
+        if unread:
+            warn(f"ignored objects of kinds that Berth does not read: {listed(unread, 10)}")
         if PODS not in seen:
             warn(f"the dump has no pods, so every node looks empty; include them with `{DUMP_COMMAND}`")
 
@@ -126,9 +134,9 @@ class Dump:
         return self._spools[file]
 
 
-def _snapshot_time(listed: dict[str, Any]) -> float | None:
+def _snapshot_time(envelope: dict[str, Any]) -> float | None:
     try:
-        notes = msgspec.convert(listed, wire.Object).metadata.annotations or {}
+        notes = msgspec.convert(envelope, wire.Object).metadata.annotations or {}
     except msgspec.ValidationError:
         return None
     if notes.get(_FORMAT, str(SNAPSHOT_VERSION)) != str(SNAPSHOT_VERSION):

@@ -92,7 +92,9 @@ class Settings(BaseSettings, Strict):
     scheduler_names: list[str] = Field(["berth"], min_length=1, description="The `schedulerName`s that Berth serves.")
     preemption: Annotated[
         Literal["evict", "report", "off"],
-        BeforeValidator(lambda value: "off" if value is False else value),  # YAML reads a bare off as false.
+        BeforeValidator(
+            lambda value: "off" if value is False else str(value).lower()
+        ),  # YAML reads a bare off as false.
     ] = Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")

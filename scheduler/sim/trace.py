@@ -26,7 +26,8 @@ _NEEDED = ("submit", "duration", "gpus")
 _HEADER_WITHIN = 20
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,5}):(\d\d):(\d\d)")
 _NUMBER = re.compile(r"[+-]?(\d{1,15}\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([ \xa0\u202f'_]\d{3})+")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([ \xa0\u202f'_]\d{3})+([.,]\d+)?")
+_SPREADSHEET_DAYS = range(40_000, 55_000)
 _LARGEST = 2**35
 
 
@@ -50,6 +51,9 @@ def read_trace(file: Path) -> list[Job]:
         raise InputError(f"{file}: {getattr(error, 'strerror', None) or error}") from error
     if not jobs:
         raise InputError(f"{file} has no jobs")
+    first, last = jobs[0].submit, jobs[-1].submit
+    if int(first) in _SPREADSHEET_DAYS and last - first < 1000 and any(job.submit % 1 for job in jobs):
+        raise InputError(f"{file}: submit times such as {first} look like spreadsheet dates; save them as ISO dates")
     return jobs
 
 
@@ -88,6 +92,11 @@ def _jobs(text: str) -> Iterator[Job]:
         try:
             if any(cell.strip() for cell in row[at[""] :]):
                 raise InputError("it has more cells than the header")
+            dotted = [
+                cell for cell in cells.values() if separator == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell)
+            ]
+            if dotted:
+                raise InputError(f"{dotted[0]!r} could be thousands or a decimal; write it without the point")
             job = Job(
                 _moment(cells["submit"]),
                 _duration(cells["duration"]),
@@ -106,7 +115,7 @@ def _number(column: str, text: str, least: float = 0) -> float:
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
         plain = text.replace(",", "")
     else:
-        plain = re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text.replace(",", ".")
+        plain = (re.sub(r"[^\d.,]", "", text) if _GROUPED.fullmatch(text) else text).replace(",", ".")
     if not _NUMBER.fullmatch(plain) or not least <= float(plain) <= _LARGEST:
         raise InputError(f"{column} is {text[:40]!r}, not a number from {least:,} to {_LARGEST:,}")
     return float(plain)

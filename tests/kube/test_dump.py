@@ -44,9 +44,6 @@ SAVED = {
     "the API server's own lists": [json.dumps(raw_list("Node")), json.dumps(raw_list("Pod"))],
     "those lists in YAML": [yaml.safe_dump(raw_list("Node")), yaml.safe_dump(raw_list("Pod"))],
     "numbers without quotes": [yaml.safe_dump(LISTED).replace("'", "")],
-    "other kinds among them": [
-        json.dumps([*OBJECTS, thing("v1", "Service", "s", {}), thing("kueue.x-k8s.io/v1beta2", "Workload", "w", {})])
-    ],
 }
 
 
@@ -134,3 +131,9 @@ def test_format_1_of_the_snapshot_stays_readable(tmp_path, monkeypatch, stream_a
     )
     saved = Dump([tmp_path / "saved"])
     assert ([value.metadata.name for _, value in saved.objects(print)], saved.taken) == (["a1"], 1772323200)
+
+
+def test_other_kinds_are_ignored_by_name(tmp_path):
+    warnings, others = [], [thing("v1", "Pods", "misspelt", {}), thing("kueue.x-k8s.io/v1beta2", "Workload", "w", {})]
+    assert len(load(tmp_path, json.dumps([*OBJECTS, *others]), warnings=warnings)) == len(OBJECTS)
+    assert warnings == ["ignored objects of kinds that Berth does not read: Pods, Workload"]

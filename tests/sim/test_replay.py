@@ -90,6 +90,7 @@ def test_a_trace_as_people_export_it(tmp_path, text):
 BAD_ROWS = {
     "01/02/2024,5,1": "line 2: the submit time is '01/02/2024'; write it in seconds",
     '0,"1,234",1': "thousands or a decimal",
+    "46082.375,5,1": "look like spreadsheet dates",
     "0,-5,1": "duration is '-5'",
     "0,5,0.5": "not a whole number",
     "0,5": "gpus is ''",
