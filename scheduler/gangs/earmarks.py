@@ -60,7 +60,7 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:
-    """New nodes for ranks whose own is still busy: ones that are free now, within the earmarked domain and the segment."""
+    """For ranks whose own node is still busy: one that is free now, in the earmarked domain and the segment."""
     fleet, shapes = view.fleet, request.shapes()
     if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
         return {}
