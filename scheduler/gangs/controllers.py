@@ -72,14 +72,13 @@ def _within(kind: str, name: str, workload: Workload | None, role_name: str, ind
         return Position(name, missing=f"{kind} {name}", role=role_name, rank=index)
     roles = [other for other in workload.roles if other.stage == role.stage]
     minimums = {other.name: other.count if other.minimum is None else other.minimum for other in roles}
-    elastic = workload.minimum is None and any(other.minimum is not None for other in roles)
-    minimum = workload.minimum or sum(minimums.values()) or 1
+    elastic = workload.terms.minimum is None and any(other.minimum is not None for other in roles)
     index = 0 if index is None and role.count == 1 else index
     return Position(
         name,
         suffix=f"-stage-{role.stage}" if role.stage else "",
         workload=workload,
-        terms=Terms(minimum, tuple(minimums.items()) if elastic else ()),
+        terms=workload.terms.over(Terms(sum(minimums.values()) or 1, tuple(minimums.items()) if elastic else ())),
         role=role_name,
         rank=None if index is None else role.first_rank + index,
         late=tuple(

@@ -14,6 +14,7 @@ from scheduler.model.text import listed, whole_number
 from topology.errors import InputError
 
 KUEUE, KAI, YUNIKORN = "kueue.x-k8s.io/", "kai.scheduler/", "yunikorn.apache.org/"
+VOLCANO_TASK, VOLCANO_PARTITION = "volcano.sh/task-spec", "volcano.sh/partition-id"
 _HOSTNAME = "kubernetes.io/hostname"
 
 
@@ -122,7 +123,7 @@ def _volcano(meta: Metadata) -> Reference:
         name,
         terms,
         ("PodGroup.scheduling.volcano.sh", meta.pod.namespace, name) if name else None,
-        role=meta.get("volcano.sh/task-spec"),
+        role=meta.get(VOLCANO_TASK),
         rank=_rank("volcano.sh/task-index", meta.get("volcano.sh/task-index")),
         asks=bool(hard or (terms.minimum or 0) > 1),
     )

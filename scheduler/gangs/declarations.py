@@ -8,7 +8,7 @@ from scheduler.gangs.controllers import Late, Lookup, Position, position
 from scheduler.gangs.conventions import READERS, Metadata, Reference, is_convention_key
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
-from scheduler.model.objects import Group, Terms, Workload
+from scheduler.model.objects import Group, Subgroup, Terms, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.settings import Settings
 from topology.errors import InputError
@@ -28,6 +28,7 @@ class Declaration(NamedTuple):
     late: tuple[Late, ...] = ()
     per_role: bool = False
     deadline: float | None = None
+    subgroup: Subgroup | None = None
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -86,6 +87,7 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         late=place.late,
         per_role=any(reference.per_role for reference in references),
         deadline=deadline,
+        subgroup=next(filter(None, (rule.subgroup_of(pod) for rule in terms.subgroups)), None),
     )
 
 
@@ -118,3 +120,5 @@ def _validate(terms: Terms) -> None:
         raise InputError(f"a gang may have at most {MAX_GANG_SIZE:,} members, and this one has {terms.minimum:,}")
     if bool(terms.segment_size) != bool(terms.segment_level):
         raise InputError(f"segments need both a size and a level ({keys.SEGMENT_SIZE}, {keys.SEGMENT_TOPOLOGY})")
+    if any(rule.confined and rule.size > (terms.segment_size or 0) for rule in terms.subgroups):
+        raise InputError(f"the segment size, {terms.segment_size}, is below a subGroupSize; give only one of them")

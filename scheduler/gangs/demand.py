@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
+from functools import cached_property
+from itertools import chain
 
 from msgspec.structs import replace
 
 from scheduler.gangs.controllers import LEADING_ROLES
 from scheduler.gangs.gang import Gang
+from scheduler.gangs.ranks import Pieces, assign_ranks
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms
@@ -87,36 +89,6 @@ class Demand:
         return Placement(rest.nodes | {seat.rank: seat.node for seat in seated}, rest.exact)
 
 
-def assign_ranks(gang: Gang, pods: Iterable[Pod]) -> dict[int, Pod]:
-    """Recorded ranks stand, then declared ones unless they clash. The rest fill vacancies, then the lowest gaps."""
-
-    def order(pod: Pod) -> tuple[bool, bool, str, str, int, str]:
-        declared = gang.declarations[pod.uid]
-        lineage = declared.lineage.name if declared.lineage else ""
-        leading = declared.role in LEADING_ROLES
-        return pod.shape.accelerated, not leading, lineage, declared.role, declared.rank or 0, pod.name
-
-    ranked: dict[int, Pod] = {}
-    rest = [pod for pod in pods if not pod.record or ranked.setdefault(pod.record.rank, pod) is not pod]
-    declared = [rank for pod in rest if (rank := gang.declarations[pod.uid].rank) is not None]
-    if len(set(declared)) == len(declared):
-        rest = [
-            pod
-            for pod in rest
-            if (rank := gang.declarations[pod.uid].rank) is None or ranked.setdefault(rank, pod) is not pod
-        ]
-    vacant: dict[Shape, list[int]] = {}
-    for rank in sorted(gang.vacancies.keys() - ranked.keys(), reverse=True):
-        vacant.setdefault(gang.vacancies[rank].seat.shape, []).append(rank)
-    gaps = (rank for rank in count() if rank not in ranked)
-    for pod in sorted(rest, key=lambda pod: (not vacant.get(pod.shape), order(pod))):
-        waiting = vacant.get(pod.shape, [])
-        while waiting and waiting[-1] in ranked:
-            waiting.pop()
-        ranked[waiting.pop() if waiting else next(gaps)] = pod
-    return ranked
-
-
 def demands_of(gang: Gang) -> list[Demand] | Reason:
     terms = gang.terms
     if terms.error:
@@ -139,7 +111,12 @@ class _Builder:
         self.gang, self.terms, self.minimum = gang, terms, minimum
         self.ranked: dict[int, Pod] = {}
         self.shapes: dict[int, Shape] = {}
-        self.base = 0
+        self.base = gang.record.base if gang.record else 0
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """Ask only once the base is known."""
+        return Pieces(self.gang, self.terms, self.ranked, self.shapes, self.base)
 
     def build(self) -> list[Demand] | Reason:
         gang = self.gang
@@ -150,7 +127,7 @@ class _Builder:
             return self.gathering(len(gang.live) + len(gang.pending))
 
         ready = [pod for pod in gang.pending.values() if set(pod.gates) <= {keys.GANG}]
-        self.ranked = assign_ranks(gang, [*gang.live.values(), *ready])
+        self.ranked = assign_ranks(gang, self.terms, [*gang.live.values(), *ready])
         self.shapes = {rank: pod.shape for rank, pod in self.ranked.items()}
         absent = {rank: template.shape for ranks, template in late for rank in ranks if rank not in self.ranked}
         absent = dict(sorted(absent.items())[: max(self.minimum - len(self.ranked), 0)])
@@ -158,10 +135,22 @@ class _Builder:
         queues = {pod.queue for pod in self.ranked.values() if pod.pending}
         if len(queues) > 1:
             raise InputError(f"members disagree about the gang's queue: {listed(queues)}")
+        if self.terms.subgroups:
+            self.check_subgroups(absent)
         return self.starting(waiting, absent) if needs_quorum else self.joining(waiting, absent)
 
-    def gathering(self, present: int, role: str = "", minimum: int | None = None) -> Reason:
-        text = f"{present:,} of {counted(minimum or self.minimum, 'member')}{role and ' of role ' + role} present"
+    def check_subgroups(self, absent: Mapping[int, Shape]) -> None:
+        if absent:
+            raise InputError("subgroups are chosen by pod labels, so all members must be created at once")
+        for subgroup, present in self.pieces.present.items():
+            if subgroup.rule.confined and present > subgroup.rule.size:
+                raise InputError(
+                    f"subgroup {subgroup.name} has {present:,} pods, and subGroupSize is {subgroup.rule.size:,}; "
+                    "tell them apart with matchLabelKeys"
+                )
+
+    def gathering(self, present: int, of: str = "", minimum: int | None = None, noun: str = "member") -> Reason:
+        text = f"{present:,} of {counted(minimum or self.minimum, noun)}{of and ' of ' + of} present"
         gates = {gate for pod in self.gang.pending.values() for gate in pod.gates} - {keys.GANG}
         return Reason(
             Cause.WAITING_FOR_MEMBERS, text + (f"; others wait behind the gate {listed(gates)}" if gates else "")
@@ -172,28 +161,51 @@ class _Builder:
         gated = len(waiting) < len(gang.pending)
         if not waiting or len(ranked) + (0 if gated else len(absent)) < self.minimum:
             return self.gathering(len(ranked))
-        core: set[int] = set()
-        for role, needed in self.terms.role_minimums:
-            ranks = [rank for rank in sorted(ranked) if gang.declarations[ranked[rank].uid].role == role]
-            if len(ranks) < needed and not absent:
-                return self.gathering(len(ranks), role, needed)
-            core.update(sorted(ranks, key=lambda rank: ranked[rank].pending)[:needed])
-        core.update(rank for rank, pod in ranked.items() if not pod.pending)
-        wanted = self.minimum - len(absent) - len(core)
-        core.update([rank for rank in waiting if rank not in core][: max(wanted, 0)])
-        core = core if core & set(waiting) else core | {waiting[0]}
-
+        core = self.core(waiting, absent)
+        if isinstance(core, Reason):
+            return core
         self.shapes |= absent
         self.set_base({rank: self.shapes[rank] for rank in core | absent.keys()})
         least = [rank for rank in waiting if rank in core]
-        options = [self.whole_segments(waiting), least] if not gang.setbacks.count else [least]
+        options = [self.pieces.whole(waiting), least] if not gang.setbacks.count else [least]
         options = options[1:] if len(options) > 1 and len(options[0]) <= len(least) else options
         return [self.demand(ranks, absent, starts_gang=True, essential=ranks is least) for ranks in options]
+
+    def core(self, waiting: list[int], absent: Mapping[int, Shape]) -> set[int] | Reason:
+        """The fewest ranks that the gang can start with."""
+        ranked, rules = self.ranked, self.terms.subgroups
+        usable = self.pieces.whole(sorted(ranked)) if rules else sorted(ranked)
+        units = self.pieces.split(usable) if rules else [[rank] for rank in usable]
+        unit_of = {rank: unit for unit in units for rank in unit}
+        core = {member for rank, pod in ranked.items() if not pod.pending for member in unit_of.get(rank, [rank])}
+
+        def take(ranks: list[int], needed: int) -> bool:
+            lacking, wanted = needed - len(core.intersection(ranks)), set(ranks)
+            for rank in ranks:
+                if lacking > 0 and rank not in core:
+                    core.update(unit_of[rank])
+                    lacking -= len(wanted.intersection(unit_of[rank]))
+            return lacking <= 0
+
+        for rule in rules:
+            subgroup_of = self.pieces.subgroup_of
+            firsts = [unit[0] for unit in units if unit[0] in subgroup_of and subgroup_of[unit[0]].rule == rule]
+            if not take(firsts, rule.least):
+                return self.gathering(len(firsts), rule.name, rule.least, "whole subgroup")
+        for role, needed in self.terms.role_minimums:
+            ranks = [rank for rank in usable if self.gang.declarations[ranked[rank].uid].role == role]
+            if not take(ranks, needed) and not absent:
+                return self.gathering(len(ranks), f"role {role}", needed)
+        # Pods in no subgroup go first, or a launcher would be left out for workers that the gang does not need.
+        candidates = [rank for rank in waiting if rank in unit_of]
+        candidates.sort(key=lambda rank: bool(rules) and rank in self.pieces.subgroup_of)
+        if not candidates or not take([*core, *candidates], self.minimum - len(absent)):
+            return self.gathering(len(usable), "whole subgroups" * bool(rules))
+        return core if core.intersection(waiting) else core.union(unit_of[candidates[0]])
 
     def joining(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
         """Replacements and growth need no quorum: as many as fit, those with a slot waiting first."""
         gang = self.gang
-        self.base = gang.record.base if gang.record else 0
         if gang.record and not gang.sought and (unseen := gang.shortfall - len(waiting) - len(gang.vacancies)) > 0:
             usual = Counter(self.shapes.values()).most_common(1)[0][0]
             gaps = [rank for rank in range(self.minimum) if rank not in self.ranked and rank not in gang.vacancies]
@@ -202,39 +214,23 @@ class _Builder:
             with_missing = [self.demand(waiting, missing, essential=not waiting)] if missing else []
         else:
             with_missing = []
-        if not gang.shortfall and not gang.succeeded:
-            waiting = self.whole_segments(waiting)
         waiting.sort(key=lambda rank: rank not in gang.vacancies)
-        step = 1 if gang.shortfall or gang.succeeded else self.terms.segment_size or 1
-        sizes = {max((len(waiting) >> halvings) // step, 1) * step for halvings in range(len(waiting).bit_length())}
-        batches = [waiting[:size] for size in sorted(sizes, reverse=True)]
-        if step == 1:
-            batches[-1:-1] = [[rank] for rank in waiting[1:_TRIED_SINGLY]]
+        singly = gang.shortfall or gang.succeeded
+        pieces = [[rank] for rank in waiting] if singly else self.pieces.split(self.pieces.whole(waiting))
+        batches = [list(chain(*pieces[: len(pieces) >> halvings])) for halvings in range(len(pieces).bit_length())]
+        batches[-1:-1] = pieces[1:_TRIED_SINGLY]
         demands = with_missing + [self.demand(ranks, {}, essential=bool(gang.shortfall)) for ranks in batches]
         if demands or not gang.pending:
             return demands
-        return Reason(Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment, or for a gate to be lifted")
+        return Reason(
+            Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
+        )
 
     def set_base(self, shapes: Mapping[int, Shape]) -> None:
-        if self.gang.record:
-            self.base = self.gang.record.base
-        elif (size := self.terms.segment_size or 1) > 1:
+        if (size := self.terms.segment_size or 1) > 1 and not self.gang.record and not self.terms.subgroups:
             lowest = min((rank for rank in shapes if shapes[rank].accelerated), default=min(shapes))
             leader = lowest in self.ranked and self.gang.declarations[self.ranked[lowest].uid].role in LEADING_ROLES
             self.base = segment_base(shapes, size, leader)
-
-    def segmented(self, rank: int, shape: Shape) -> bool:
-        if not self.terms.segment_size or rank < self.base:
-            return False
-        return shape.accelerated or not self.shapes.get(self.base, shape).accelerated
-
-    def whole_segments(self, waiting: list[int]) -> list[int]:
-        size = self.terms.segment_size or 1
-        segment = {
-            rank: (rank - self.base) // size for rank, shape in self.shapes.items() if self.segmented(rank, shape)
-        }
-        filled = Counter(segment.values())
-        return [rank for rank in waiting if rank not in segment or filled[segment[rank]] == size]
 
     def demand(
         self, ranks: Sequence[int], absent: Mapping[int, Shape], *, essential: bool, starts_gang: bool = False
@@ -245,7 +241,7 @@ class _Builder:
         def traits(rank: int) -> tuple[Shape, bool, bool]:
             pod = self.ranked.get(rank)
             anywhere = per_role and pod is not None and not gang.declarations[pod.uid].terms.required
-            return self.shapes[rank], self.segmented(rank, self.shapes[rank]), anywhere
+            return self.shapes[rank], self.pieces.segmented(rank, self.shapes[rank]), anywhere
 
         grouped: dict[tuple[Shape, bool, bool], list[int]] = {}
         for rank in sorted([*ranks, *absent]):
@@ -258,7 +254,7 @@ class _Builder:
         leaders = [pod.labels for pod in pods.values() if pod.follows is None]
         speakers = list(pods.values() or gang.live.values())
         kept = tuple(
-            vacancy.seat._replace(segmented=self.segmented(rank, vacancy.seat.shape))
+            vacancy.seat._replace(segmented=self.pieces.segmented(rank, vacancy.seat.shape))
             for rank, vacancy in gang.vacancies.items()
             if rank not in pods and rank not in absent
         )

@@ -1,14 +1,15 @@
 """A copy of the cluster that a thread can read while the loop goes on."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from scheduler.gangs.demand import Demand, assign_ranks
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang, State
 from scheduler.gangs.queues import Quotas
+from scheduler.gangs.ranks import Pieces, assign_ranks
 from scheduler.model.objects import DisruptionBudget, Key, Named, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.request import Request, Role
@@ -33,6 +34,8 @@ class GangSummary:
     surplus: tuple[tuple[Pod, ...], ...]
     """What an elastic gang can lose and stay at its minimum, in the pieces it can lose it in."""
     segment_base: int
+    segmented: frozenset[int]
+    """The live ranks that are in a segment."""
     demand: Demand | None
     """The least it waits for."""
     blocked: Reason | None
@@ -54,18 +57,17 @@ class GangSummary:
     def request_for(self, pods: dict[int, Pod]) -> Request:
         """Asks again for members that are running."""
         size = self.terms.segment_size or 1
-        accelerated = any(pod.shape.accelerated for pod in self.live.values())
         grouped: dict[Role, list[int]] = {}
         for rank, pod in sorted(pods.items()):
-            segmented = size > 1 and rank >= self.segment_base and pod.size.gpu >= accelerated
-            grouped.setdefault(Role(pod.movable_shape, (), segmented), []).append(rank)
+            grouped.setdefault(Role(pod.movable_shape, (), rank in self.segmented), []).append(rank)
         roles = tuple(Role(role.shape, tuple(ranks), role.segmented) for role, ranks in grouped.items())
         return Request(roles, self.terms.required, size, self.terms.segment_level, self.segment_base)
 
 
 def summarise(gang: Gang) -> GangSummary:
     terms, attempt = gang.terms, gang.attempt
-    live = assign_ranks(gang, gang.live.values())
+    live, base = assign_ranks(gang, terms, gang.live.values()), gang.record.base if gang.record else 0
+    pieces = Pieces(gang, terms, live, {rank: pod.shape for rank, pod in live.items()}, base)
     return GangSummary(
         gang.id,
         gang.namespace,
@@ -75,8 +77,9 @@ def summarise(gang: Gang) -> GangSummary:
         terms,
         live,
         tuple(gang.pending.values()),
-        tuple(_surplus(gang, terms, live)),
-        gang.record.base if gang.record else 0,
+        tuple(_surplus(gang, terms, live, pieces)),
+        base,
+        frozenset(rank for rank, pod in live.items() if pieces.segmented(rank, pod.shape)),
         gang.demands[-1] if gang.demands else None,
         gang.blocked,
         {attempt.records[uid].rank: node for uid, node in attempt.nodes.items()} if attempt else {},
@@ -85,19 +88,25 @@ def summarise(gang: Gang) -> GangSummary:
     )
 
 
-def _surplus(gang: Gang, terms: Terms, live: dict[int, Pod]) -> Iterator[tuple[Pod, ...]]:
-    spare, step = len(live) - max(terms.minimum or len(live), 1), terms.segment_size or 1
-    if spare <= 0:
+def _surplus(gang: Gang, terms: Terms, live: dict[int, Pod], pieces: Pieces) -> Iterator[tuple[Pod, ...]]:
+    if len(live) <= (minimum := max(terms.minimum or len(live), 1)):
         return
-    roles = Counter(gang.declarations[pod.uid].role for pod in live.values())
-    roles.subtract(dict(terms.role_minimums))
-    last_first = [live[rank] for rank in sorted(live, reverse=True)]
-    for start in range(0, len(last_first), step):
-        piece = tuple(last_first[start : start + step])
-        taken = Counter(gang.declarations[pod.uid].role for pod in piece)
-        if len(piece) <= spare and taken <= roles + Counter():
-            spare, roles = spare - len(piece), roles - taken
-            yield piece
+
+    def tally(ranks: Collection[int]) -> Counter[Hashable]:
+        """Members, members of each role, and whole subgroups of each rule."""
+        counts = Counter[Hashable](gang.declarations[live[rank].uid].role for rank in ranks)
+        counts[None] = len(ranks)
+        subgroups = {pieces.subgroup_of[rank] for rank in ranks if rank in pieces.subgroup_of}
+        counts.update(subgroup.rule for subgroup in subgroups if pieces.present[subgroup] >= subgroup.rule.size)
+        return counts
+
+    spare = tally(live)
+    for what, needed in ((None, minimum), *terms.role_minimums, *((rule, rule.least) for rule in terms.subgroups)):
+        spare[what] -= needed
+    for piece in pieces.split(sorted(live, reverse=True)):
+        if (taken := tally(piece)) <= +spare:
+            spare -= taken
+            yield tuple(live[rank] for rank in piece)
 
 
 class Unit(NamedTuple):

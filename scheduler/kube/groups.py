@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from scheduler.gangs.conventions import volcano_level
 from scheduler.kube import wire
-from scheduler.kube.common import namespace_of
-from scheduler.model.objects import Group, Terms
+from scheduler.kube.common import label_term, namespace_of
+from scheduler.model.objects import Group, SubgroupRule, Terms
 from scheduler.model.settings import Settings
+from scheduler.model.text import listed, whole_number
 from topology.errors import InputError
 
 
@@ -22,6 +23,8 @@ class Topology(wire.Wire, frozen=True):
 class SubGroup(wire.Name, frozen=True):
     sub_group_size: int = 1
     min_sub_groups: int = 0
+    label_selector: wire.LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
     network_topology: Topology | None = None
     parent: str | None = None
     min_member: int | None = None
@@ -95,7 +98,7 @@ def decode_group(kind: str, group: PodGroup, settings: Settings) -> Group:
     if spec.disruption_mode and spec.disruption_mode not in ("PodGroup", {"all": {}}):
         notes.append("disruptionMode is not honoured: a gang is preempted whole, or down to its minimum")
     try:
-        terms = _volcano(spec, settings).over(_kai(spec)).over(_kubernetes(spec))
+        terms = volcano_terms(spec, settings).over(_kai(spec)).over(_kubernetes(spec))
     except InputError as error:
         terms = Terms(error=str(error))
     minimum = max(spec.min_member or 0, terms.minimum or 0, sum(count for _, count in terms.role_minimums))
@@ -112,22 +115,29 @@ def _hard_level(topology: Topology | None, settings: Settings) -> str:
     return topology.highest_tier_name or ("" if tier is None else volcano_level(tier, settings))
 
 
-def _volcano(spec: Spec, settings: Settings) -> Terms:
-    policies = spec.sub_group_policy
-    terms = Terms(
-        minimum=sum(policy.sub_group_size * policy.min_sub_groups for policy in policies) or None,
+def volcano_terms(spec: Spec, settings: Settings) -> Terms:
+    rules, levels = [], set()
+    for policy in spec.sub_group_policy:
+        size, level = (
+            whole_number("subGroupSize", policy.sub_group_size),
+            _hard_level(policy.network_topology, settings),
+        )
+        least, selector = whole_number("minSubGroups", policy.min_sub_groups, 0), label_term(policy.label_selector)
+        confined = bool(level) and size > 1
+        rules.append(SubgroupRule(policy.name, size, least, selector or (), policy.match_label_keys, confined))
+        levels |= {level} if confined else set()
+    if len(levels) > 1:
+        raise InputError(f"subGroupPolicy entries must share one hard level, and these have {listed(levels)}")
+    # A lone entry that tells no pods apart can only mean runs of consecutive ranks.
+    by_rank = len(rules) == 1 and not (rules[0].selector or rules[0].keys)
+    return Terms(
+        minimum=sum(rule.size * rule.least for rule in rules) or None,
         role_minimums=tuple(sorted(spec.min_task_member.items())),
         required=_hard_level(spec.network_topology, settings),
+        segment_size=max((rule.size for rule in rules if rule.confined), default=None),
+        segment_level="".join(levels),
+        subgroups=() if by_rank else tuple(rules),
     )
-    segments = {(policy.sub_group_size, _hard_level(policy.network_topology, settings)) for policy in policies}
-    segments = {(size, level) for size, level in segments if level and size > 1}
-    if len(segments) > 1:
-        return replace(terms, error="subGroupPolicy entries with different sizes or levels are not supported")
-    if not segments:
-        return terms
-    size, level = segments.pop()
-    note = "subgroups are taken as runs of consecutive ranks; labelSelector and matchLabelKeys are not read"
-    return replace(terms, segment_size=size, segment_level=level, notes=(note,))
 
 
 def _kai(spec: Spec) -> Terms:

@@ -89,8 +89,8 @@ class Kind:
 def _controller(
     name: str, group: str, version: str = "v1", *more: str, stored_as: str = "", watched: bool = True
 ) -> Kind:
-    def read(kind: str, value: workloads.Controller, _: Settings) -> ClusterObject:
-        return workloads.decode_workload(kind, value)
+    def read(kind: str, value: workloads.Controller, settings: Settings) -> ClusterObject:
+        return workloads.decode_workload(kind, value, settings)
 
     return Kind(
         name, group, f"{name.lower()}s", workloads.Controller, read, (version, *more), stored_as, watched=watched

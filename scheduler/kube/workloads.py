@@ -4,12 +4,19 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from scheduler.gangs.conventions import is_convention_key
-from scheduler.kube import wire
+from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK, is_convention_key
+from scheduler.kube import groups, wire
 from scheduler.kube.common import namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.pods import decode_pod
-from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+
+
+class Partitions(wire.Wire, frozen=True):
+    partition_size: int = 1
+    min_partitions: int = 0
+    network_topology: groups.Topology | None = None
 
 
 class Replicas(wire.Wire, frozen=True):
@@ -19,6 +26,8 @@ class Replicas(wire.Wire, frozen=True):
     group_name: str = ""
     min_replicas: int | None = None
     num_of_hosts: int = 1
+    min_available: int | None = None
+    partition_policy: Partitions | None = None
 
 
 class JobSpec(wire.Wire, frozen=True):
@@ -81,6 +90,8 @@ class Spec(JobSpec, frozen=True):
     ray_cluster_spec: "Spec | None" = None
     trainer: Trainer = Trainer()
     tasks: tuple[Replicas, ...] = ()
+    queue: str = ""
+    network_topology: groups.Topology | None = None
     min_available: int | None = None
 
 
@@ -176,7 +187,31 @@ def _train_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
 
 
 def _volcano_job(spec: Spec, pod: Template) -> Iterable[WorkloadRole]:
-    return (WorkloadRole(task.name, task.replicas, pod(task.template)) for task in spec.tasks)
+    for task in spec.tasks:
+        partitions = task.partition_policy or Partitions()
+        minimum = partitions.min_partitions * partitions.partition_size or task.min_available
+        width = max(partitions.partition_size, 1)
+        yield WorkloadRole(task.name, task.replicas, pod(task.template), pods_per_replica=width, minimum=minimum)
+
+
+def _volcano_terms(spec: Spec, settings: Settings) -> Terms:
+    """Those of the PodGroup that Volcano's controller would write."""
+    policies = tuple(
+        groups.SubGroup(
+            task.name,
+            sub_group_size=partitions.partition_size,
+            min_sub_groups=partitions.min_partitions,
+            label_selector=wire.LabelSelector({VOLCANO_TASK: task.name}),
+            match_label_keys=(VOLCANO_PARTITION,),
+            network_topology=partitions.network_topology,
+        )
+        for task in spec.tasks
+        if (partitions := task.partition_policy)
+    )
+    terms = groups.volcano_terms(
+        groups.Spec(network_topology=spec.network_topology, sub_group_policy=policies), settings
+    )
+    return replace(terms, minimum=spec.min_available or None, queue=spec.queue)
 
 
 _ROLES = {
@@ -195,7 +230,7 @@ _ROLES = {
 }
 
 
-def decode_workload(kind: str, controller: Controller) -> Workload:
+def decode_workload(kind: str, controller: Controller, settings: Settings) -> Workload:
     meta, spec = controller.metadata, controller.spec
     namespace = namespace_of(meta)
 
@@ -209,6 +244,7 @@ def decode_workload(kind: str, controller: Controller) -> Workload:
         next_rank[role.stage] = first + max(role.count, 0)
     started = seconds(controller.status.start_time)
     limit = spec.active_deadline_seconds or spec.run_policy.active_deadline_seconds
+    minimum = (spec.run_policy.scheduling_policy or Policy()).min_available
     return Workload(
         kind,
         namespace,
@@ -218,6 +254,6 @@ def decode_workload(kind: str, controller: Controller) -> Workload:
         owner_of(meta),
         {key: value for key, value in (meta.labels or {}).items() if is_convention_key(key)},
         read_annotations(meta),
-        minimum=(spec.run_policy.scheduling_policy or Policy()).min_available or spec.min_available,
+        terms=_volcano_terms(spec, settings) if kind == "VolcanoJob" else Terms(minimum or None),
         deadline=started + limit if started and limit and kind != "RayJob" else None,
     )

@@ -10,6 +10,32 @@ from scheduler.model.selectors import AnyOf, Term, matches
 Key = tuple[str, ...]
 
 
+class SubgroupRule(Struct, frozen=True, cache_hash=True):
+    """Selected pods with equal values for the keys form one subgroup, which starts whole or not at all."""
+
+    name: str
+    size: int
+    least: int
+    """Subgroups that the gang needs."""
+    selector: Term
+    keys: tuple[str, ...]
+    confined: bool
+    """Each subgroup is a segment."""
+
+    def subgroup_of(self, pod: Pod) -> "Subgroup | None":
+        values = tuple(pod.labels.get(key, "") for key in self.keys)
+        return Subgroup(self, values) if all(values) and matches(self.selector, pod.labels) else None
+
+
+class Subgroup(Struct, frozen=True):
+    rule: SubgroupRule
+    values: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, (self.rule.name, *self.values)))
+
+
 class Terms(Struct, frozen=True, cache_hash=True):
     """What a gang asks for, in whichever convention it was written."""
 
@@ -22,6 +48,12 @@ class Terms(Struct, frozen=True, cache_hash=True):
     notes: tuple[str, ...] = ()
     """Declared fields that Berth does not honour."""
     error: str = ""
+    subgroups: tuple[SubgroupRule, ...] = ()
+    """The first rule that selects a pod counts."""
+
+    @property
+    def confines_subgroups(self) -> bool:
+        return any(rule.confined for rule in self.subgroups)
 
     def over(self, other: "Terms") -> "Terms":
         """These terms, with the gaps filled from the other's."""
@@ -34,6 +66,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.queue or other.queue,
             tuple(dict.fromkeys(self.notes + other.notes)),
             self.error or other.error,
+            self.subgroups or other.subgroups,
         )
 
 
@@ -76,7 +109,8 @@ class Workload(Named, frozen=True):
     owner: Owner | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    minimum: int | None = None
+    terms: Terms = Terms()
+    """What its own spec asks of a scheduler."""
     deadline: float | None = None
 
 

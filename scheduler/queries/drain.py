@@ -88,8 +88,7 @@ def _after_drain(view: View, gang: GangSummary, nodes: set[str]) -> tuple[Broken
     lost = {rank: pod for rank, pod in gang.live.items() if pod.node in nodes}
     staying = {rank: pod for rank, pod in gang.live.items() if rank not in lost}
     broken = len(staying) < (gang.terms.minimum or len(gang.live))
-    segmented = {rank: role.segmented for role in gang.request_for(gang.live).roles for rank in role.ranks}
-    pinned = [Seat(rank, pod.node, pod.shape, segmented[rank]) for rank, pod in staying.items()]
+    pinned = [Seat(rank, pod.node, pod.shape, rank in gang.segmented) for rank, pod in staying.items()]
     result = BrokenGang(
         name=gang.full_name,
         members=len(gang.live),

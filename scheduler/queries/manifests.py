@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.cluster import resolve
 from scheduler.gangs.controllers import COMPLETION_INDEX, JOBSET, JOBSET_EXCLUSIVE, KUBEFLOW, LWS, RAY
+from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK
 from scheduler.gangs.demand import demands_of
 from scheduler.gangs.reasons import Verdict, judge
 from scheduler.model import keys
@@ -40,7 +41,7 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
     if not pods:
         raise InputError(
             "the manifest has no pods; give a Job, JobSet, TrainJob, LeaderWorkerSet, PyTorchJob, MPIJob, RayCluster, "
-            "RayJob, StatefulSet, Deployment or Pods"
+            "RayJob, Volcano Job, StatefulSet, Deployment or Pods"
         )
     objects = snapshot.objects | {value.key: value for value in (*values, *workloads) if isinstance(value, Named)}
     fresh = [_as_admitted(pod) for pod in pods]
@@ -106,6 +107,7 @@ def _controller_labels(workload: Workload, role: WorkloadRole, index: int) -> di
     match workload.kind:
         case "JobSet":
             named = {JOBSET + "jobset-name": workload.name, JOBSET + "replicatedjob-name": role.name}
+            named |= {VOLCANO_TASK: role.name, VOLCANO_PARTITION: replica} if workload.terms.subgroups else {}
             return named | {JOBSET + "job-index": replica, COMPLETION_INDEX: within}
         case "LeaderWorkerSet":
             return {LWS + "name": workload.name, LWS + "worker-index": str(role.first_rank + index)}
