@@ -1,6 +1,6 @@
 """Kubernetes objects for tests. A node is named after its leaf: a1 and a2 are under leaf A."""
 
-from itertools import count
+from itertools import count, zip_longest
 
 from scheduler.kube import samples
 from scheduler.kube.dump import to_model, to_wire
@@ -106,3 +106,18 @@ def claim_template(name, gpus, **request):
         name,
         {"spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}},
     )
+
+
+def topology(name, *keys, api="kueue.x-k8s.io/v1beta2", aliases=()):
+    levels = [{"nodeLabel": key, "alias": alias} for key, alias in zip_longest(keys, aliases, fillvalue="")]
+    return thing(api, "Topology", name, {"levels": levels}, namespace="")
+
+
+def hypernode(name, tier, *names, children=(), pattern="", labels=None, tier_name=""):
+    selectors = [{"exactMatch": {"name": member}} for member in names]
+    selectors += [{"regexMatch": {"pattern": pattern}}] * bool(pattern)
+    selectors += [{"labelMatch": {"matchLabels": labels}}] * bool(labels)
+    members = [{"type": "Node", "selector": selector} for selector in selectors]
+    members += [{"type": "HyperNode", "selector": {"exactMatch": {"name": child}}} for child in children]
+    spec = {"tier": tier, "tierName": tier_name, "members": members}
+    return thing("topology.volcano.sh/v1alpha1", "HyperNode", name, spec, namespace="")

@@ -71,6 +71,8 @@ class Fabric:
         carried = {(label.level, label.key) for _, site in sites.values() for label in site.labels}
         self.keys = {level: sorted(key for at, key in carried if at == level) for level in ALL_LEVELS}
         self.levels = tuple(level for level in ALL_LEVELS if self.keys[level] or level == NODE)
+        aliases = {alias for _, site in sites.values() for alias in site.aliases if alias[1] in ALL_LEVELS}
+        self._aliases = dict(sorted(aliases, key=lambda alias: ALL_LEVELS.index(alias[1])))
         self.graph = self._build_graph(sites)
         self.domains: dict[str, list[Domain]] = {level: [] for level in (CLUSTER, *self.levels)}
         self.domain_of = {level: np.zeros(self.size, np.int64) for level in (CLUSTER, *self.levels)}
@@ -145,6 +147,7 @@ class Fabric:
 
     def resolve(self, level: str) -> str:
         """The level that a name or a label key stands for in this cluster."""
+        level = self._aliases.get(level, level.rpartition(":")[2])
         name = KEY_ALIASES.get(level, level.strip().lower())
         if name in self.levels:
             return name

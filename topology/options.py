@@ -24,6 +24,10 @@ class TopologyOptions(Strict):
         default=[], description="Link matrices (`file`, `node_selector`) for nodes without the agent."
     )
 
+    @property
+    def names_tiers(self) -> bool:
+        return bool(self.levels.keys() - {"nvlink", "zone"})
+
     @field_validator("levels")
     @classmethod
     def _known_levels(cls, levels: dict[str, str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Reads a node's place in the network from its labels. A new provider is one entry in SCHEMES."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from topology.options import TopologyOptions
@@ -11,6 +11,7 @@ TIERS = ("leaf", "spine", "core", *(f"tier-{depth}" for depth in range(3, 10)))
 
 GFD_CLIQUE = "nvidia.com/gpu.clique"
 _ZONE_KEYS = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone", "topology.k8s.aws/zone-id")
+_REGION_KEYS = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
 _PLACEHOLDERS = frozenset({"", "no-imds-data", "none", "null", "unknown", "n-a"})
 
 
@@ -78,27 +79,47 @@ class Site(NamedTuple):
 
     scheme: str = ""
     labels: tuple[Label, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Another scheduler's `scoped` names, each with its level."""
 
 
-def read_site(labels: Mapping[str, str], options: TopologyOptions) -> Site:
+def scoped(scope: str, name: str) -> str:
+    """A level as another scheduler names it, kept apart because its "leaf" need not be Berth's."""
+    return f"{scope}:{name}" if scope and name else name
+
+
+def declared_scheme(name: str, keys: Sequence[str], options: TopologyOptions) -> Scheme:
+    """From any label keys, nearest the node first. Those that are known to be no switch are left out."""
+    others = {*KEY_ALIASES, *_ZONE_KEYS, *_REGION_KEYS, *_CLIQUE_KEYS, *options.levels.values()} - {_GKE_SUBBLOCK}
+    return Scheme(name, tuple(key for key in keys if key not in others))
+
+
+def read_site(labels: Mapping[str, str], options: TopologyOptions, declared: Sequence[Scheme] = ()) -> Site:
+    """A declared scheme counts where it has all the keys that were recognised, and more."""
+
     def value(key: str) -> str:
         found = labels.get(key, "")
         return "" if found.lower() in _PLACEHOLDERS else found
 
+    def tiers(scheme: Scheme) -> list[Label]:
+        return [Label(tier, key, value(key)) for tier, key in zip(TIERS, scheme.tiers, strict=False) if value(key)]
+
     named = options.levels
     schemes: tuple[Scheme, ...] = SCHEMES
-    if any(tier in named for tier in TIERS):
-        schemes = (Scheme("settings", tuple(named.get(tier, "") for tier in TIERS)),)
+    if options.names_tiers:
+        schemes, declared = (Scheme("settings", tuple(named.get(tier, "") for tier in TIERS)),), ()
 
     found: list[Label] = []
     scheme_name = ""
     for scheme in schemes:
         if (scheme.marker and not value(scheme.marker)) or labels.keys().isdisjoint(scheme.tiers):
             continue
-        found = [Label(tier, key, value(key)) for tier, key in zip(TIERS, scheme.tiers, strict=False) if value(key)]
-        if found:
+        if found := tiers(scheme):
             scheme_name = scheme.name
             break
+    for scheme in declared:
+        if {label.key for label in found} < {label.key for label in tiers(scheme)}:
+            scheme_name, found = scheme.name, tiers(scheme)
 
     for key in (named[ZONE],) if ZONE in named else _ZONE_KEYS:
         # AKS writes zone 0 on nodes that are in no availability zone.

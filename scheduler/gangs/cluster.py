@@ -10,6 +10,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.controllers import Late, Lookup
 from scheduler.gangs.declarations import Declaration, declare
 from scheduler.gangs.devices import DeviceInventory
+from scheduler.gangs.network import DeclaredNetwork
 from scheduler.gangs.queues import Quotas, queue_of
 from scheduler.model.node import Node
 from scheduler.model.objects import ClusterObject, DeviceClaim, DeviceSlice, DisruptionBudget, Key, Named
@@ -48,6 +49,7 @@ class Cluster:
         self._on_pod = on_pod
         self._nodes: dict[str, Node] = {}
         self._devices = DeviceInventory()
+        self._network = DeclaredNetwork(settings, self._nodes)
         self._unresolved: dict[str, Pod] = {}
         self._reads: dict[str, tuple[Key, ...]] = {}
         self._readers: dict[Key, set[str]] = {}
@@ -57,7 +59,9 @@ class Cluster:
             self._set_pod(value)
         elif isinstance(value, Node):
             if self._nodes.get(value.name) != value:
-                self._nodes[value.name] = value
+                old, self._nodes[value.name] = self._nodes.get(value.name), value
+                if old is None or old.labels != value.labels:
+                    self._network.node_changed(value.name)
                 self._publish_node(value.name)
         elif self.objects.get(value.key) != value:
             self._set_object(value.key, value)
@@ -67,6 +71,7 @@ class Cluster:
             self._remove_pod(key[1])
         elif key[0] == "Node":
             self._nodes.pop(key[1], None)
+            self._network.node_changed(key[1])
             self.ledger.remove_node(key[1])
         elif key in self.objects:
             self._set_object(key, None)
@@ -82,7 +87,7 @@ class Cluster:
 
     def _publish_node(self, name: str) -> None:
         if name in self._nodes:
-            self.ledger.set_node(self._devices.with_devices(self._nodes[name]))
+            self.ledger.set_node(self._devices.with_devices(self._network.with_site(self._nodes[name])))
 
     def _set_object(self, key: Key, value: Named | None) -> None:
         self.version += 1
@@ -93,6 +98,8 @@ class Cluster:
         if value:
             self.objects[key] = value
             self._devices.add(value)
+        for name in self._network.change(old, value):
+            self._publish_node(name)
         for changed in (old, value):
             if isinstance(changed, DeviceSlice):
                 self._publish_node(changed.node)

@@ -12,8 +12,10 @@ from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed, whole_number
 from topology.errors import InputError
+from topology.schemes import scoped
 
 KUEUE, KAI, YUNIKORN = "kueue.x-k8s.io/", "kai.scheduler/", "yunikorn.apache.org/"
+VOLCANO = "volcano"
 VOLCANO_TASK, VOLCANO_PARTITION = "volcano.sh/task-spec", "volcano.sh/partition-id"
 _HOSTNAME = "kubernetes.io/hostname"
 
@@ -131,10 +133,11 @@ def _volcano(meta: Metadata) -> Reference:
 
 def _kai(meta: Metadata) -> Reference:
     name = meta.pod.annotations.get("pod-group-name", "")
-    segment_level = meta.inherited(KAI + "segment-topology-required-placement")
+    topology = meta.inherited(KAI + "topology")
+    segment_level = scoped(topology, meta.inherited(KAI + "segment-topology-required-placement"))
     terms = Terms(
         minimum=_number(KAI + "batch-min-member", meta.inherited(KAI + "batch-min-member")),
-        required=meta.inherited(KAI + "topology-required-placement"),
+        required=scoped(topology, meta.inherited(KAI + "topology-required-placement")),
         segment_size=_number(KAI + "segment-size", segment_level and meta.inherited(KAI + "segment-size")),
         segment_level=segment_level,
         queue=meta.inherited(KAI + "queue"),

@@ -4,19 +4,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler.gangs.conventions import volcano_level
+from scheduler.gangs.conventions import VOLCANO, volcano_level
 from scheduler.kube import wire
 from scheduler.kube.common import label_term, namespace_of
 from scheduler.model.objects import Group, SubgroupRule, Terms
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed, whole_number
 from topology.errors import InputError
+from topology.schemes import scoped
 
 
 class Topology(wire.Wire, frozen=True):
     mode: str = "hard"
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
+    topology: str = ""
     required_topology_level: str = ""
 
 
@@ -112,7 +114,7 @@ def _hard_level(topology: Topology | None, settings: Settings) -> str:
     if topology is None or topology.mode == "soft":
         return ""
     tier = topology.highest_tier_allowed
-    return topology.highest_tier_name or ("" if tier is None else volcano_level(tier, settings))
+    return scoped(VOLCANO, topology.highest_tier_name) or ("" if tier is None else volcano_level(tier, settings))
 
 
 def volcano_terms(spec: Spec, settings: Settings) -> Terms:
@@ -146,7 +148,7 @@ def _kai(spec: Spec) -> Terms:
     confined = [group.name for group in spec.sub_groups if group.topology_constraint.required_topology_level]
     return Terms(
         role_minimums=tuple((group.name, group.min_member or 0) for group in leaves),
-        required=spec.topology_constraint.required_topology_level,
+        required=scoped(spec.topology_constraint.topology, spec.topology_constraint.required_topology_level),
         notes=tuple(f"the topologyConstraint of subgroup {name} is not honoured" for name in confined[:3]),
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scheduler.kube import dra, groups, wire, workloads
+from scheduler.kube import dra, groups, network, wire, workloads
 from scheduler.kube.common import SELECTED_NODE, label_term, namespace_of, node_terms
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
@@ -101,6 +101,19 @@ def _group(name: str, group: str, *versions: str) -> Kind:
     return Kind(name, group, f"{name.lower()}s", groups.PodGroup, groups.decode_group, versions, f"{name}.{group}")
 
 
+def _topology(group: str, *versions: str) -> Kind:
+    return Kind(
+        "Topology",
+        group,
+        "topologies",
+        network.Description,
+        network.decode_topology,
+        versions,
+        f"Topology.{group}",
+        False,
+    )
+
+
 NODES = Kind("Node", "", "nodes", wire.Node, lambda _, node, settings: decode_node(node, settings), namespaced=False)
 PODS = Kind("Pod", "", "pods", wire.Pod, lambda _, pod, __: decode_pod(pod))
 BUDGETS = Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _Budget, _budget)
@@ -108,6 +121,17 @@ _DRA = "resource.k8s.io"
 
 KINDS = (
     NODES,
+    _topology("kueue.x-k8s.io", "v1beta2", "v1beta1", "v1alpha1"),
+    _topology("kai.scheduler", "v1alpha1"),
+    Kind(
+        "HyperNode",
+        "topology.volcano.sh",
+        "hypernodes",
+        network.Description,
+        network.decode_hypernode,
+        ("v1alpha1",),
+        namespaced=False,
+    ),
     BUDGETS,
     Kind("PersistentVolume", "", "persistentvolumes", _Storage, _volume, namespaced=False),
     Kind("PersistentVolumeClaim", "", "persistentvolumeclaims", _Storage, _volume_claim),

@@ -114,6 +114,23 @@ class Workload(Named, frozen=True):
     deadline: float | None = None
 
 
+class LabelLevels(Named, frozen=True):
+    """A Topology of Kueue or KAI."""
+
+    keys: tuple[str, ...]
+    """Nearest the node first."""
+    aliases: dict[str, str]
+
+
+class HyperNode(Named, frozen=True):
+    tier: int
+    tier_name: str
+    children: frozenset[str]
+    nodes: frozenset[str]
+    patterns: tuple[str, ...]
+    selectors: AnyOf
+
+
 class DeviceSlice(Named, frozen=True):
     node: str
     driver: str

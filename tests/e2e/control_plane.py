@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import httpx
 
-from tests.builders import flatten
+from tests.builders import flatten, thing
 from tests.tools import Process, eventually, free_port, program, run
 
 _AUDIT = {
@@ -25,15 +25,30 @@ _AUDIT = {
 }
 _CLUSTER_SCOPED = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "ResourceSlice", "DeviceClass"}
 _CLUSTER_SCOPED |= {"CustomResourceDefinition", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+_CLUSTER_SCOPED |= {"Topology", "HyperNode"}
 _CONTROLLERS = "job,statefulset,disruption,garbagecollector,persistentvolume-binder,resource-claim-controller"
 PODS = "/api/v1/namespaces/default/pods"
 
 
+def plural(kind):
+    return kind.lower()[:-1] + "ies" if kind.endswith("y") else kind.lower() + ("es" if kind.endswith("ss") else "s")
+
+
 def collection(document):
     version, kind = document["apiVersion"], document["kind"]
-    plural = kind.lower().replace("policy", "policie", kind.endswith("Policy")) + ("es" if kind.endswith("ss") else "s")
     scope = "" if kind in _CLUSTER_SCOPED else f"/namespaces/{document['metadata'].get('namespace', 'default')}"
-    return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}"
+    return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural(kind)}"
+
+
+def _definition(group, version, kind):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Cluster" if kind in _CLUSTER_SCOPED else "Namespaced",
+        "names": {"kind": kind, "plural": plural(kind)},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural(kind)}.{group}", spec)
 
 
 class ControlPlane(ExitStack):
@@ -123,6 +138,14 @@ class ControlPlane(ExitStack):
 
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(post, flatten(documents)))
+
+    def create_custom(self, *documents):
+        """First installs a stand-in definition for each kind that the API server lacks."""
+        for document in documents:
+            if self.api.get(path := collection(document)).status_code == 404:
+                self.create(_definition(*document["apiVersion"].split("/"), document["kind"]))
+                eventually(lambda: self.api.get(path).is_success, f"{path} is served")
+            self.create(document)
 
     def patch(self, path, body):
         return self.api.patch(

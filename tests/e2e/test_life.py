@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.builders import gang, node, nodes, pod, template, thing
+from tests.builders import gang, hypernode, node, nodes, pod, template, thing, topology
 from tests.e2e.workloads import binds_denied, job
 from tests.tools import eventually
 
@@ -37,33 +37,45 @@ def test_a_stateful_set_needs_no_size(cluster, policy):
     assert cluster.where("db") == ["b1", "b2", "b3"]
 
 
-def _definition(group, version):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    names = {"kind": "PodGroup", "plural": "podgroups"}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": names,
-        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-    }
-    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"podgroups.{group}", spec)
-
-
 def test_pod_groups_work_with_their_definitions_installed_after_berth(cluster):
     cluster.with_nodes(nodes("a1 a2 a3 b1 b2 c1"))
     cluster.create([pod(f"v-{rank}", notes={"scheduling.k8s.io/group-name": "v"}) for rank in range(3)])
     cluster.create([pod(f"s-{rank}", labels={"scheduling.x-k8s.io/pod-group": "s"}) for rank in range(2)])
     cluster.says("v-0", "PodGroup.scheduling.volcano.sh v, which gives the gang's size, was not found")
-    specs = {
-        ("scheduling.volcano.sh", "v1beta1", "v"): {"minMember": 3, "networkTopology": {"highestTierAllowed": 1}},
-        ("scheduling.x-k8s.io", "v1alpha1", "s"): {"minMember": 2, "scheduleTimeoutSeconds": 10},
-    }
-    for (group, version, name), spec in specs.items():
-        cluster.create(_definition(group, version))
-        eventually(lambda: cluster.api.get(f"/apis/{group}/{version}/podgroups").is_success)  # noqa: B023
-        cluster.create(thing(f"{group}/{version}", "PodGroup", name, spec))
+    in_leaf = {"minMember": 3, "networkTopology": {"highestTierAllowed": 1}}
+    cluster.create_custom(
+        thing("scheduling.volcano.sh/v1beta1", "PodGroup", "v", in_leaf),
+        thing("scheduling.x-k8s.io/v1alpha1", "PodGroup", "s", {"minMember": 2, "scheduleTimeoutSeconds": 10}),
+    )
     assert (cluster.bound("v", 3), cluster.bound("s", 2)) == (["a1", "a2", "a3"], ["b1", "b2"])
     cluster.says("s-0", "scheduleTimeoutSeconds is not used")
+
+
+def test_volcano_subgroups_follow_hypernodes(cluster):
+    cluster.with_nodes(nodes("n1 n2 n3 n4", leaf=None))
+    policy = {
+        "subGroupSize": 2,
+        "minSubGroups": 2,
+        "matchLabelKeys": ["part"],
+        "networkTopology": {"highestTierName": "tor"},
+    }
+    cluster.create_custom(
+        hypernode("ends", 1, "n1", "n4", tier_name="tor"),
+        hypernode("middle", 1, pattern="n[23]", tier_name="tor"),
+        thing("scheduling.volcano.sh/v1beta1", "PodGroup", "parts", {"subGroupPolicy": [policy]}),
+    )
+    named = {"scheduling.k8s.io/group-name": "parts"}
+    cluster.create([pod(f"p-{index}", labels={"part": str(index % 2)}, notes=named) for index in range(4)])
+    where = cluster.bound("p", 4)
+    assert sorted([sorted(where[::2]), sorted(where[1::2])]) == [["n1", "n4"], ["n2", "n3"]]
+
+
+def test_a_kueue_topology_names_the_racks(cluster):
+    cluster.with_nodes([node(name, leaf=None, labels={"rack": name[0]}) for name in ("a1", "b1", "b2")])
+    cluster.create(gang("g", 2, required="rack"))
+    cluster.says("g-0", "unknown level 'rack'")
+    cluster.create_custom(topology("racks", "rack", "kubernetes.io/hostname"))
+    assert cluster.bound("g", 2) == ["b1", "b2"]
 
 
 def test_a_lasting_refusal_to_bind_is_rolled_back(cluster):
