@@ -28,6 +28,7 @@ class World:
         self.writes, self.decisions, self.removed, self.events = [], [], [], []
         self.forbids = lambda pod, node: False
         """kube-scheduler's own refusals."""
+        self.refusal = "0/9 nodes are available: 9 node(s) did not match."
         self.bind_error = lambda pod: ""
         self.crash_after_binds = None
         self.watching, self.backlog = True, []
@@ -153,7 +154,7 @@ class World:
                 if self.core.verbs.bind(pod.uid, pod.namespace, pod.name, node) is None:
                     self.at_bind[pod.key] = node
             else:
-                message = "berth: refused" if feasible else "0 nodes are available: they did not match"
+                message = "berth: refused" if feasible else self.refusal
                 self._condition(pod, "PodScheduled", "Unschedulable", message)
             self._carry_out(self.core.take_actions())
         return tried

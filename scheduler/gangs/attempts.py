@@ -1,6 +1,7 @@
 """Carries one plan through kube-scheduler: reserve, nominate, wait at bind, bind all."""
 
 import hashlib
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -25,6 +26,8 @@ _FIRST_NUDGE, _LONGEST_NUDGE = 0.5, 8.0
 _BOUNCE = 0.1
 """Long enough for kube-scheduler to write its refusal, which can erase a nomination that came meanwhile."""
 _REFUSAL_SECONDS = 120
+_ABOUT_NODES = re.compile(r"nodes are available: \d")
+"""kube-scheduler counts the nodes for each reason, unless the fault is the pod's own, such as an unbound claim."""
 
 
 class Attempts:
@@ -115,7 +118,7 @@ class Attempts:
         stuck = [gang.pending[uid] for uid in sorted(attempt.nodes.keys() - attempt.arrived)]
         said = next(filter(None, map(_own_refusal, stuck)), "")
         for pod in stuck:
-            if _own_refusal(pod) or pod.uid in attempt.accepted:
+            if _ABOUT_NODES.search(_own_refusal(pod)) or pod.uid in attempt.accepted:
                 self._refuse(gang, pod, [attempt.nodes[pod.uid]])
         why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
         self._context.back_off(gang, f"{why}: {said[:400]}" if said else why)

@@ -102,7 +102,8 @@ def test_the_read_only_install_answers_and_writes_nothing(plane, tmp_path):
         assert [item["kind"] for item in berth.http.get("/v1/snapshot").json()["items"]].count("Pod") == 4
         plane.delete("low")
         eventually(lambda: berth.http.get("/v1/explain/default/urgent").json()["fits"])
-        assert (berth.metric('berth_gpus{state="free"}'), berth.metric("berth_read_only")) == (16, 1)
+        eventually(lambda: berth.metric('berth_gpus{state="free"}') == 16)  # Scrapes within a second share a reading.
+        assert berth.metric("berth_read_only") == 1
         with pytest.raises(httpx.ConnectError):
             berth.verbs.post("/filter")
     assert [entry for entry in plane.writes() if entry["user"]["username"].endswith("berth-observer")] == []

@@ -70,10 +70,23 @@ def test_with_every_node_refused_nothing_is_bound_and_the_reason_is_relayed():
     world.add(gang("g", 2))
     world.wait(31)
     assert (world.where("g"), world.holds()) == ([], [])
-    assert "they did not match" in world.said("g-0")
+    assert "9 node(s) did not match" in world.said("g-0")
     world.forbids = lambda pod, node: False
     world.wait(300)
     assert len(world.where("g")) == 2
+
+
+def test_a_refusal_that_is_about_the_pod_is_not_held_against_its_node():
+    world = World(nodes("a1 a2"))
+    world.refusal = "0/2 nodes are available: pod has unbound immediate PersistentVolumeClaims."
+    world.forbids = lambda pod, node: pod == "g-1"
+    world.add(gang("g", 2))
+    world.wait(31)
+    assert (world.where("g"), world.holds()) == ([], [])
+    assert "unbound immediate" in world.said("g-0")
+    world.forbids = lambda pod, node: False
+    world.wait(5)
+    assert world.where("g") == ["a1", "a2"]
 
 
 def test_members_that_repel_each_other_go_one_to_a_node():
