@@ -114,6 +114,11 @@ def _topology(group: str, *versions: str) -> Kind:
     )
 
 
+def _runtime(name: str, namespaced: bool) -> Kind:
+    group, read = "trainer.kubeflow.org", workloads.decode_runtime
+    return Kind(name, group, f"{name.lower()}s", workloads.Runtime, read, ("v1alpha1",), namespaced=namespaced)
+
+
 NODES = Kind("Node", "", "nodes", wire.Node, lambda _, node, settings: decode_node(node, settings), namespaced=False)
 PODS = Kind("Pod", "", "pods", wire.Pod, lambda _, pod, __: decode_pod(pod))
 BUDGETS = Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _Budget, _budget)
@@ -154,6 +159,8 @@ KINDS = (
     _controller("PyTorchJob", "kubeflow.org"),
     _controller("MPIJob", "kubeflow.org", "v2beta1", "v1"),
     _controller("TrainJob", "trainer.kubeflow.org", "v1alpha1"),
+    _runtime("TrainingRuntime", namespaced=True),
+    _runtime("ClusterTrainingRuntime", namespaced=False),
     _controller("RayCluster", "ray.io"),
     _controller("RayJob", "ray.io"),
     _controller("Job", "batch.volcano.sh", "v1alpha1", stored_as="VolcanoJob", watched=False),

@@ -8,7 +8,7 @@ from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK, is_conv
 from scheduler.kube import groups, wire
 from scheduler.kube.common import namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.pods import decode_pod
-from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.objects import Terms, TrainingRuntime, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 
@@ -66,8 +66,12 @@ class LeaderWorkerTemplate(wire.Wire, frozen=True):
 
 
 class Trainer(wire.Wire, frozen=True):
-    num_nodes: int = 1
+    num_nodes: int = 0
     resources_per_node: wire.Requirements = wire.Requirements()
+
+
+class RuntimeRef(wire.Name, frozen=True):
+    kind: str = "ClusterTrainingRuntime"
 
 
 class Spec(JobSpec, frozen=True):
@@ -89,6 +93,7 @@ class Spec(JobSpec, frozen=True):
     enable_in_tree_autoscaling: bool = False
     ray_cluster_spec: "Spec | None" = None
     trainer: Trainer = Trainer()
+    runtime_ref: RuntimeRef | None = None
     tasks: tuple[Replicas, ...] = ()
     queue: str = ""
     network_topology: groups.Topology | None = None
@@ -102,6 +107,24 @@ class Status(wire.Wire, frozen=True):
 class Controller(wire.Object, frozen=True):
     spec: Spec = Spec()
     status: Status = Status()
+
+
+class Mpi(wire.Wire, frozen=True):
+    run_launcher_as_node: bool = False
+
+
+class MlPolicy(wire.Wire, frozen=True):
+    num_nodes: int = 1
+    mpi: Mpi | None = None
+
+
+class RuntimeSpec(wire.Wire, frozen=True):
+    ml_policy: MlPolicy = MlPolicy()
+    template: Controller = Controller()
+
+
+class Runtime(wire.Object, frozen=True):
+    spec: RuntimeSpec = RuntimeSpec()
 
 
 Template = Callable[[wire.Pod], Pod]
@@ -237,11 +260,7 @@ def decode_workload(kind: str, controller: Controller, settings: Settings) -> Wo
     def pod(template: wire.Pod) -> Pod:
         return decode_pod(replace(template, metadata=replace(template.metadata, name=meta.name, namespace=namespace)))
 
-    roles, next_rank = [], dict[int, int]()
-    for role in _ROLES[kind](spec, pod):
-        first = role.first_rank if kind == "MPIJob" else next_rank.get(role.stage, 0)
-        roles.append(replace(role, count=max(role.count, 0), first_rank=first))
-        next_rank[role.stage] = first + max(role.count, 0)
+    roles = tuple(replace(role, count=max(role.count, 0)) for role in _ROLES[kind](spec, pod))
     started = seconds(controller.status.start_time)
     limit = spec.active_deadline_seconds or spec.run_policy.active_deadline_seconds
     minimum = (spec.run_policy.scheduling_policy or Policy()).min_available
@@ -250,10 +269,22 @@ def decode_workload(kind: str, controller: Controller, settings: Settings) -> Wo
         namespace,
         meta.name,
         meta.uid,
-        tuple(roles),
+        roles if kind == "MPIJob" else in_rank_order(roles),
         owner_of(meta),
         {key: value for key, value in (meta.labels or {}).items() if is_convention_key(key)},
         read_annotations(meta),
         terms=_volcano_terms(spec, settings) if kind == "VolcanoJob" else Terms(minimum or None),
         deadline=started + limit if started and limit and kind != "RayJob" else None,
+        runtime=(ref.kind, namespace * (ref.kind == "TrainingRuntime"), ref.name)
+        if (ref := spec.runtime_ref)
+        else None,
     )
+
+
+def decode_runtime(kind: str, runtime: Runtime, settings: Settings) -> TrainingRuntime:
+    meta, policy = runtime.metadata, runtime.spec.ml_policy
+    job_set = runtime.spec.template
+    jobs = decode_workload("JobSet", replace(job_set, metadata=replace(job_set.metadata, name=meta.name)), settings)
+    namespace = namespace_of(meta) * (kind == "TrainingRuntime")
+    launcher_is_node = bool(policy.mpi and policy.mpi.run_launcher_as_node)
+    return TrainingRuntime(kind, namespace, meta.name, jobs.roles, policy.num_nodes, launcher_is_node, jobs.annotations)

@@ -1,6 +1,10 @@
 """The other Kubernetes objects that Berth reads. Each has a `key` under which the cluster stores it."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
@@ -101,6 +105,15 @@ class WorkloadRole(Struct, frozen=True):
     """Roles of different stages run one after the other, as separate gangs."""
 
 
+def in_rank_order(roles: Iterable[WorkloadRole]) -> tuple[WorkloadRole, ...]:
+    """Each role's ranks follow those of the role before it in its stage."""
+    ranked, next_rank = [], Counter[int]()
+    for role in roles:
+        ranked.append(replace(role, first_rank=next_rank[role.stage]))
+        next_rank[role.stage] += role.count
+    return tuple(ranked)
+
+
 class Workload(Named, frozen=True):
     """A controller object: Job, JobSet, StatefulSet and so on."""
 
@@ -112,6 +125,15 @@ class Workload(Named, frozen=True):
     terms: Terms = Terms()
     """What its own spec asks of a scheduler."""
     deadline: float | None = None
+    runtime: Key | None = None
+    """A TrainJob's, which has its pod templates."""
+
+
+class TrainingRuntime(Named, frozen=True):
+    roles: tuple[WorkloadRole, ...]
+    nodes: int
+    launcher_is_node: bool
+    annotations: dict[str, str]
 
 
 class LabelLevels(Named, frozen=True):

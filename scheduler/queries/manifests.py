@@ -6,15 +6,15 @@ from msgspec.structs import replace
 
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.cluster import resolve
-from scheduler.gangs.controllers import COMPLETION_INDEX, JOBSET, JOBSET_EXCLUSIVE, KUBEFLOW, LWS, RAY
+from scheduler.gangs.controllers import COMPLETION_INDEX, JOBSET, JOBSET_EXCLUSIVE, KUBEFLOW, LWS, RAY, Lookup
 from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK
 from scheduler.gangs.demand import demands_of
 from scheduler.gangs.reasons import Verdict, judge
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
-from scheduler.model.objects import ClusterObject, Named, Workload, WorkloadRole
+from scheduler.model.objects import ClusterObject, Named, TrainingRuntime, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.resources import device_of
+from scheduler.model.resources import device_of, resources
 from scheduler.model.selectors import Toleration
 from scheduler.model.text import listed
 from scheduler.placement.diagnosis import Cause, Reason
@@ -24,16 +24,16 @@ from scheduler.queries.placements import answer
 from topology.errors import InputError
 
 _RUNS_AS = {"RayJob": "RayCluster", "TrainJob": "JobSet", "Deployment": "ReplicaSet", "VolcanoJob": "JobSet"}
-_NOTES = {
-    "TrainJob": "the TrainJob's runtime is not read: this goes by trainer.numNodes and resourcesPerNode",
-    "LeaderWorkerSet": "this is for one replica of the LeaderWorkerSet; each is a gang of its own",
-}
+_ONE_REPLICA = "this is for one replica of the LeaderWorkerSet; each is a gang of its own"
 
 
 def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAnswer:
     snapshot = facts.snapshot
+    known = snapshot.objects | {value.key: value for value in values if isinstance(value, Named)}
+    notes: list[str] = []
     given = [value for value in values if isinstance(value, Workload)]
-    notes = [_NOTES[workload.kind] for workload in given if workload.kind in _NOTES]
+    given = [_on_runtime(one, known.get, notes) if one.kind == "TrainJob" else one for one in given]
+    notes += [_ONE_REPLICA] * any(workload.kind == "LeaderWorkerSet" for workload in given)
     workloads = [replace(workload, kind=_RUNS_AS.get(workload.kind, workload.kind), uid="") for workload in given]
     if sum(role.count for workload in workloads for role in workload.roles) > MAX_GANG_SIZE:
         raise InputError(f"a gang may have at most {MAX_GANG_SIZE:,} pods")
@@ -43,7 +43,7 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
             "the manifest has no pods; give a Job, JobSet, TrainJob, LeaderWorkerSet, PyTorchJob, MPIJob, RayCluster, "
             "RayJob, Volcano Job, StatefulSet, Deployment or Pods"
         )
-    objects = snapshot.objects | {value.key: value for value in (*values, *workloads) if isinstance(value, Named)}
+    objects = known | {workload.key: workload for workload in workloads}
     fresh = [_as_admitted(pod) for pod in pods]
     resolved = [resolve(pod, objects.get, snapshot.settings) for pod in fresh]
     if not any(declared.name or declared.terms.error for _, declared in resolved):
@@ -76,6 +76,25 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
         demand is not demands[0] and not verdict.reason
     )
     return answer(facts, verdict, demand.request.shapes(), notes)
+
+
+def _on_runtime(job: Workload, lookup: Lookup, notes: list[str]) -> Workload:
+    """The JobSet that a TrainJob and its runtime make."""
+    (trainer,), runtime = job.roles, job.runtime and lookup(job.runtime)
+    if not isinstance(runtime, TrainingRuntime):
+        absent = f"{job.runtime[0]} {job.runtime[2]} was not found" if job.runtime else "the TrainJob has no runtimeRef"
+        if not trainer.template.shape.accelerated:
+            raise InputError(f"{absent}, and resourcesPerNode asks for no GPUs; add the runtime to the manifest")
+        notes.append(f"{absent}, so this goes by trainer.numNodes and resourcesPerNode alone")
+        return replace(job, roles=(replace(trainer, count=trainer.count or 1),))
+    nodes, roles = max((trainer.count or runtime.nodes) - runtime.launcher_is_node, 1), []
+    for role in runtime.roles:
+        shape = role.template.shape
+        if role.name == trainer.name or (role.name == "launcher" and runtime.launcher_is_node):
+            shape = replace(shape, requests=resources(dict(shape.requests + trainer.template.shape.requests)))
+        role = replace(role, template=replace(role.template, shape=shape, namespace=job.namespace))
+        roles.append(replace(role, count=nodes, pods_per_replica=nodes) if role.name == trainer.name else role)
+    return replace(job, roles=in_rank_order(roles), annotations=runtime.annotations | job.annotations)
 
 
 def _as_admitted(pod: Pod) -> Pod:
