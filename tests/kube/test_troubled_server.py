@@ -1,0 +1,112 @@
+"""Replies that a real API server cannot be made to give on cue, from a stand-in on loopback."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from scheduler.gangs.actions import Remove
+from scheduler.kube.client import connect
+from scheduler.kube.kinds import PODS, find_kind
+from scheduler.kube.watch import Follower
+from scheduler.kube.writer import Writer
+from scheduler.model.settings import Settings
+from tests.builders import decode, pod
+
+JOB_SETS = find_kind("JobSet", "jobset.x-k8s.io/v1alpha2")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The sleeps asked for, none of which is waited out."""
+    asked, sleep = [], asyncio.sleep
+
+    async def note(seconds):
+        asked.append(seconds)
+        await sleep(0)
+
+    monkeypatch.setattr(asyncio, "sleep", note)
+    return asked
+
+
+@asynccontextmanager
+async def answering(folder, reply):
+    async def handle(request):
+        return reply(request)
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handle)
+    async with Server(app, host="127.0.0.1") as server:
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
+            "users": [],
+        }
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        async with connect(folder / "kubeconfig", None) as api:
+            yield api
+
+
+class Sink:
+    def __init__(self):
+        self.warnings, self.statuses = [], asyncio.Queue()
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+    def status(self, source, problem):
+        self.statuses.put_nowait(problem)
+
+
+async def follow(folder, kind, reply, statuses):
+    async with answering(folder, reply) as api:
+        sink = Sink()
+        following = asyncio.create_task(Follower(api, kind, Settings(), sink, acting=True).run())
+        seen = [await asyncio.wait_for(sink.statuses.get(), 60) for _ in range(statuses)]
+        following.cancel()
+        return seen, sink.warnings
+
+
+def failing(_):
+    return web.json_response({"message": "conversion webhook is down"}, status=500)
+
+
+def test_one_broken_definition_is_a_warning_and_does_not_stop_scheduling(tmp_path, pauses):
+    statuses, warnings = asyncio.run(follow(tmp_path, JOB_SETS, failing, 1))
+    assert statuses == [""]
+    assert warnings[0].startswith("unable to watch jobsets.jobset.x-k8s.io")
+
+
+def test_without_pods_berth_never_calls_itself_in_step(tmp_path, pauses):
+    assert asyncio.run(follow(tmp_path, PODS, failing, 12)) == (["conversion webhook is down"] * 12, [])
+    assert 4 <= max(pauses) <= 8
+
+
+def throttled():
+    return web.json_response({"message": "slow down"}, status=429, headers={"Retry-After": "3"})
+
+
+def test_a_watch_waits_as_long_as_it_is_told_to(tmp_path, pauses):
+    asyncio.run(follow(tmp_path, PODS, lambda _: throttled(), 3))
+    assert [pause for pause in pauses if pause][:2] == [3, 3]
+
+
+def test_a_throttled_rollback_is_sent_again(tmp_path, pauses):
+    victim, requests = decode(pod("p", on="a1")), []
+
+    def reply(request):
+        requests.append((request.method, request.path))
+        return throttled() if len(requests) < 3 else web.json_response({})
+
+    async def remove():
+        async with answering(tmp_path, reply) as api:
+            writer = Writer(api, lambda: True, lambda _: True)
+            return await writer.remove(Remove((victim,), evict=False, on_behalf_of="g", why="test"))
+
+    assert asyncio.run(remove()) == ""
+    assert requests == [("DELETE", "/api/v1/namespaces/default/pods/p")] * 3
+    assert [pause for pause in pauses if pause][:2] == [3, 3]
