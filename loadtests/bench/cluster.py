@@ -5,11 +5,13 @@ import json
 import statistics
 import tempfile
 import time
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import aiohttp
+import psutil
 
 from scheduler.kube import samples
 from tests.builders import flatten, gang, pod
@@ -22,9 +24,14 @@ CASES = {"10 gangs of 64": (10, 64), "1 gang of 512": (1, 512)}
 _runs = count()
 
 
+def cpu_seconds():
+    """By program: the control plane's, Berth's and the driver's own."""
+    return Counter({one.name(): sum(one.cpu_times()[:2]) for one in [psutil.Process(), *psutil.Process().children()]})
+
+
 class Driver:
     def __init__(self, session):
-        self.session = session
+        self.session, self.cpu, self.pods = session, Counter(), 0
 
     async def create(self, documents, path=PODS):
         queue = iter(flatten(documents))
@@ -53,7 +60,7 @@ class Driver:
             "fieldSelector": "spec.nodeName!=",
             "labelSelector": f"run={name}",
         }
-        began, bound = time.monotonic(), set()
+        began, bound, cpu = time.monotonic(), set(), cpu_seconds()
         creating = asyncio.create_task(self.create(pods))
         async with asyncio.timeout(patience):
             while len(bound) < len(pods):
@@ -65,6 +72,8 @@ class Driver:
                         if len(bound) == len(pods):
                             break
         took = time.monotonic() - began
+        self.cpu += cpu_seconds() - cpu
+        self.pods += len(pods)
         await creating
         await self.clear(f"run={name}")
         await asyncio.sleep(1)
@@ -73,7 +82,7 @@ class Driver:
     async def rates(self, member):
         """Pods a second in each case, after a small run that opens the connections."""
         await self.bind_all(lambda name, labels: member(name, 64, labels))
-        rates = []
+        rates, self.cpu, self.pods = [], Counter(), 0
         for gangs, size in CASES.values():
 
             def build(name, labels, gangs=gangs, size=size):
@@ -117,28 +126,35 @@ async def measure(driver, plane, folder, nodes):
 
     await driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
     # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
+    # It runs under Berth's account too: an administrator skips authorisation and the API server's fair queuing.
+    account = Release(plane, folder).kubeconfig
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": 1000, "burst": 2000},
+        "clientConnection": {"kubeconfig": str(account), "qps": 1000, "burst": 2000},
         "leaderElection": {"leaderElect": False},
     }
     (folder / "stock.json").write_text(json.dumps(config))
-    stock, ours = [], []
+    stock, ours, cpu = [], [], {"stock": Counter(), "Berth": Counter()}
     for _ in range(3):
         with Process(
             [program("kube-scheduler"), f"--config={folder}/stock.json", "--secure-port=0"], folder / "stock.log"
         ):
             stock.append(await driver.rates(alone))
+            cpu["stock"] += driver.cpu
         with Replica(Release(plane, folder)) as replica:
             replica.leading()
             ours.append(await driver.rates(lambda name, size, labels: gang(name, size, gpus, labels=labels)))
+            cpu["Berth"] += driver.cpu
     for case, berth, theirs in zip(CASES, zip(*ours, strict=True), zip(*stock, strict=True), strict=True):
         runs = f"{[round(rate) for rate in berth]} pods/s against {[round(rate) for rate in theirs]}"
         print(
             f"{nodes:,} nodes, {case}: {runs}, ratio {statistics.median(berth) / statistics.median(theirs):.2f}",
             flush=True,
         )
+    for name, spent in cpu.items():
+        each = {program: round(1000 * seconds / (len(ours) * driver.pods), 1) for program, seconds in spent.items()}
+        print(f"{nodes:,} nodes, {name}, ms of CPU for each pod: {each}", flush=True)
     if nodes < 5000:
         return
     with Replica(Release(plane, folder)) as replica:
