@@ -129,15 +129,24 @@ class Fabric:
             self.domains[NVLINK].append(clique)
         return order
 
-    def with_copies(self, rows: Sequence[int]) -> "Fabric":
-        """For what-if questions: the arrays with a new node beside each of these, at no cost of a new graph."""
+    def with_copies(self, rows: Sequence[int], racks: Sequence[int]) -> "Fabric":
+        """For what-if questions: the arrays with a new node beside each of these, at no cost of a new graph.
+
+        A node whose rack is above 0 goes in a new NVLink domain, with the others of that number.
+        """
         wider = copy.copy(self)
         wider.domains, wider.domain_of = {}, {}
         for level, domains in self.domains.items():
             wider.domains[level], added = list(domains), self.domain_of[level][rows]
+            new_racks: dict[int, int] = {}
             for at, row in enumerate(rows):
                 name, domain = self.domains[NODE][self.domain_of[NODE][row]].name, domains[added[at]]
-                if level == NODE or domain.path[-1] == f"{_PRIVATE}{NODE}:{name}":
+                if level == NVLINK and racks[at]:
+                    if racks[at] not in new_racks:
+                        new_racks[racks[at]] = len(wider.domains[level])
+                        wider.domains[level].append(domain)
+                    added[at] = new_racks[racks[at]]
+                elif level == NODE or domain.path[-1] == f"{_PRIVATE}{NODE}:{name}":
                     added[at] = len(wider.domains[level])
                     wider.domains[level].append(domain)
             wider.domain_of[level] = np.append(self.domain_of[level], added)

@@ -5,29 +5,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
 from msgspec.structs import replace
 
 from scheduler.gangs.snapshot import Snapshot, Unit
 from scheduler.gangs.victims import weight
-from scheduler.model.node import Node
 from scheduler.model.request import Request, Role, Seat
 from scheduler.model.selectors import CORDON
 from scheduler.model.text import counted, listed
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.diagnosis import domain_noun
-from scheduler.placement.jit import Ints
+from scheduler.placement.expansion import nodes_to_add
 from scheduler.placement.planner import plan
-from scheduler.placement.problem import Part, Problem
+from scheduler.placement.problem import Problem
 from scheduler.placement.view import View
 from topology.errors import InputError
-from topology.fabric import CLUSTER
-from topology.schemes import NODE, NVLINK
 
 _MOST_MOVES = 64
 _MOVE_ROUNDS = 4
-_MOST_ADDED = 16_384
-_RACK_NODES = 18
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,8 @@ class Remedy:
     moves: dict[str, str] = field(default_factory=dict)
     required: str | None = None
     segment_size: int | None = None
+    racks: list[int] = field(default_factory=list)
+    """For each node to add: 0 to join its model's NVLink domain, or the number of a new one."""
 
 
 class Remedies:
@@ -133,68 +129,15 @@ class Remedies:
                 break
 
     def _add_nodes(self) -> Remedy | None:
-        """Copies of nodes that the gang can use, in the domains that lack the least."""
-        view, added = self.view, list[int]()
-        for _ in range(2 * len(self.request.roles)):
-            problem = Problem(view, self.request, self.pinned)
-            rows = _nodes_to_add(problem)
-            if not rows or len(added) + len(rows) > _MOST_ADDED:
-                return None
-            view = view.with_added([(_copy(view.fleet.node(row), len(added) + n), row) for n, row in enumerate(rows)])
-            added += rows
-            if self._fits(view):
-                models = [view.fleet.node(row).name.partition("+")[0] for row in added]
-                like = listed(
-                    f"{count} like {name}" if count < len(added) else f"like {name}"
-                    for name, count in Counter(models).items()
-                )
-                return Remedy("add-nodes", f"add {counted(len(added), 'node')} ({like}, in the same place)", models)
-        return None
-
-
-def _copy(node: Node, number: int) -> Node:
-    name = f"{node.name}+{number}"
-    return replace(node, name=name, labels=node.labels | {"kubernetes.io/hostname": name}, free_gpus=None)
-
-
-def _nodes_to_add(problem: Problem) -> list[int]:
-    """Rows to copy, for the first part that lacks room or else for the smallest."""
-    for part in problem.parts:
-        has = problem.capacity(part, part.slots(problem.free), problem.required)
-        if has.max(initial=0) < len(part.ranks):
-            return _fill(problem, part, len(part.ranks) - has)
-    part = problem.parts[-1]
-    roomiest = problem.capacity(problem.parts[0], problem.parts[0].slots(problem.free), problem.required)
-    return _fill(problem, part, np.where(roomiest == roomiest.max(initial=0), len(part.ranks), _MOST_ADDED * 1024))
-
-
-def _fill(problem: Problem, part: Part, lacking: Ints) -> list[int]:
-    fabric, view = problem.fabric, problem.view
-    level = problem.segment_level if part.step > 1 else CLUSTER
-    each = np.minimum(view.emptied().slots(part.shape), 1 if part.shape.exclusive else len(part.ranks)) * part.eligible
-    for confined in {problem.required, level} - {CLUSTER}:
-        each *= fabric.labelled(confined) & (confined != NODE)
-    if not each.any():
-        return []
-    domain_of = fabric.domain_of[problem.required]
-    home = domain_of[np.where(each > 0, lacking[domain_of] / np.maximum(each, 1), np.inf).argmin()]
-    each *= domain_of == home
-    cell_of = fabric.domain_of[level]
-    spare = np.bincount(cell_of, part.slots(problem.free) * (domain_of == home)).astype(np.int64) % part.step
-    # An NVLink domain is a rack, and cannot grow past the largest one there is.
-    racks = np.bincount(fabric.domain_of[NVLINK][fabric.order]) if NVLINK in (level, problem.required) else None
-    models = {int(cell_of[row]): int(row) for row in np.argsort(each, kind="stable") if each[row]}
-    rows: list[int] = []
-    missing = int(lacking[home])
-    while missing > 0 and models and len(rows) <= _MOST_ADDED:
-        cell, row = min(models.items(), key=lambda model: (part.step - spare[model[0]]) / each[model[1]])
-        count = -(-(part.step - spare[cell] if part.step > 1 else missing) // each[row])
-        if racks is not None:
-            rack = fabric.domain_of[NVLINK][row]
-            if racks[rack] + count > max(racks.max(), _RACK_NODES):
-                del models[cell]
-                continue
-            racks[rack] += count
-        gained, spare[cell] = divmod(spare[cell] + count * each[row], part.step)
-        rows, missing = rows + [row] * count, missing - gained * part.step
-    return rows if missing <= 0 else []
+        added = nodes_to_add(self.view, self.request, self.pinned)
+        if not added:
+            return None
+        models, racks = [model for model, _ in added], [rack for _, rack in added]
+        like = listed(
+            f"{count} like {name}" if count < len(added) else f"like {name}" for name, count in Counter(models).items()
+        )
+        where = "in the same place"
+        if new := len(set(racks) - {0}):
+            some = "" if all(racks) else f"{len(added) - racks.count(0):,} of them "
+            where = f"{some}in {counted(new, 'new NVLink domain')}"
+        return Remedy("add-nodes", f"add {counted(len(added), 'node')} ({like}, {where})", models, racks=racks)

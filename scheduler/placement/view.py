@@ -107,12 +107,11 @@ class View:
             nodes[self.fleet.rows[node.name]] = node
         return replace(self, fleet=Fleet(nodes, self.fleet.fabric))
 
-    def with_added(self, added: Sequence[tuple[Node, int]]) -> "View":
-        """With more nodes, each empty and as large as the one in the row beside it."""
-        rows = [row for _, row in added]
+    def with_added(self, added: Sequence[Node], rows: Sequence[int], racks: Sequence[int]) -> "View":
+        """With more nodes, each empty and as large as the one in its row. `racks` is as in `Fabric.with_copies`."""
         sizes = self.allocatable[:, rows]
         return View(
-            Fleet([*self.fleet.nodes, *(node for node, _ in added)], self.fleet.fabric.with_copies(rows)),
+            Fleet([*self.fleet.nodes, *added], self.fleet.fabric.with_copies(rows, racks)),
             self.columns,
             np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
             np.ascontiguousarray(np.hstack([self.free, sizes])),

@@ -118,6 +118,9 @@ class RemedyAnswer(BaseModel):
     moves: dict[str, str] = Field(description="Where each moved pod would go.")
     required: str | None = Field(description="The level to require instead; empty for none.")
     segment_size: int | None
+    racks: list[int] = Field(
+        description="For each node to add: 0 to join its model's NVLink domain, or the number of a new one."
+    )
 
 
 class Bottleneck(BaseModel):

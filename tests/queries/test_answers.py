@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,7 +8,7 @@ from scheduler.queries.capacity import capacity
 from scheduler.queries.drain import drain
 from scheduler.queries.facts import NotFound
 from scheduler.queries.models import CapacityQuery, DrainQuery
-from tests.builders import budget, decode, gang, merged, node, nodes, pod
+from tests.builders import CLIQUE, budget, decode, gang, merged, node, nodes, pod
 from tests.world import World, still
 from topology.errors import InputError
 
@@ -32,7 +34,8 @@ def test_free_gpus_that_do_not_fit():
         "needs 8 segments of 16 pods, each in one NVLink domain; the cluster has room for 7; 620 GPUs are free"
         in answer.reason
     )
-    move, relax = answer.remedies
+    move, relax, add = answer.remedies
+    assert (add.racks, add.summary.endswith("in 1 new NVLink domain)")) == ([1] * 16, True)
     assert (move.action, [name[:2] for name in move.nodes], relax.segment_size) == ("move", ["r7"], 8)
 
 
@@ -107,6 +110,32 @@ def test_every_remedy_makes_the_gang_fit(machines, segments, size, required, gpu
 def test_added_nodes_are_as_few_as_will_do():
     (remedy,) = still(nodes("a1 b1 b2")).place(4, required="leaf").remedies
     assert (remedy.action, [name[0] for name in remedy.nodes]) == ("add-nodes", ["b", "b"])
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.integers(14, 18), st.integers(0, 18)), min_size=1, max_size=3),
+    st.integers(1, 4),
+    st.sampled_from([2, 9, 16]),
+    st.sampled_from([None, "leaf", "nvlink"]),
+)
+def test_racks_that_cannot_grow_get_new_ones_beside_them(racks, segments, size, required):
+    fleet = {
+        f"r{rack}-{index}": node(f"r{rack}-{index}", 4, clique=f"u.{rack}")
+        for rack, (count, _) in enumerate(racks)
+        for index in range(count)
+    }
+    busy = [pod(f"p{name}", 4, on=name) for name in fleet if int(name[3:]) < racks[int(name[1])][1]]
+    query = {"pods": segments * size, "gpus": 4, "segment_size": size, "segment_level": "nvlink", "required": required}
+    answer = still(list(fleet.values()), busy).place(**query)
+    offered = [remedy for remedy in answer.remedies if remedy.action == "add-nodes"]
+    assert len(offered) == (not answer.fits and not (required == "nvlink" and segments * size > 18))
+    for remedy in offered:
+        for index, (model, rack) in enumerate(zip(remedy.nodes, remedy.racks, strict=True)):
+            labels = {CLIQUE: f"new.{rack}"} if rack else {}
+            fleet[f"new{index}"] = merged(fleet[model], {"metadata": {"name": f"new{index}", "labels": labels}})
+        assert still(list(fleet.values()), busy).place(**query).fits
+        assert max(Counter(machine["metadata"]["labels"][CLIQUE] for machine in fleet.values()).values()) <= 18
 
 
 def test_explain_takes_a_pod_or_a_gang_of_any_scheduler():

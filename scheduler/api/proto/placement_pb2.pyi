@@ -134,7 +134,7 @@ class Assignment(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
 
 class Remedy(_message.Message):
-    __slots__ = ("action", "nodes", "pods", "summary", "moves", "required", "segment_size")
+    __slots__ = ("action", "nodes", "pods", "summary", "moves", "required", "segment_size", "racks")
     class MovesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +149,7 @@ class Remedy(_message.Message):
     MOVES_FIELD_NUMBER: _ClassVar[int]
     REQUIRED_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    RACKS_FIELD_NUMBER: _ClassVar[int]
     action: str
     nodes: _containers.RepeatedScalarFieldContainer[str]
     pods: _containers.RepeatedScalarFieldContainer[str]
@@ -156,7 +157,8 @@ class Remedy(_message.Message):
     moves: _containers.ScalarMap[str, str]
     required: str
     segment_size: int
-    def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ...) -> None: ...
+    racks: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., racks: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Bottleneck(_message.Message):
     __slots__ = ("link", "inside_node", "sources", "caveat")
