@@ -80,6 +80,16 @@ def test_a_replacement_rejoins_its_own_subgroup(restart):
     assert (leaves(world, "wx"), leaves(world, "wy")) == before
 
 
+@pytest.mark.parametrize("binds", range(1, 5))
+def test_a_start_that_is_cut_off_is_finished_with_each_subgroup_together(binds):
+    world = World(nodes("a1 a2 b1 b2 b3"), group(policy("prefill", 3, 1), policy("decode", 2, 1)))
+    world.crash_after_binds = binds
+    world.add(subgroup("prefill", "0", 3), subgroup("decode", "0", 2))
+    assert len(world.where("")) == binds
+    world.revive()
+    assert (leaves(world, "prefill0"), leaves(world, "decode0")) == (["b"] * 3, ["a"] * 2)
+
+
 def test_a_subgroup_that_is_lost_whole_gets_its_room_back():
     world = World(nodes("a1 a2 b1 b2"), group(policy("w", 2, 2)), subgroup("w", "x", 2), subgroup("w", "y", 2))
     before = leaves(world, "wx")
