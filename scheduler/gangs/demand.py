@@ -9,14 +9,13 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from scheduler.gangs.controllers import LEADING_ROLES
 from scheduler.gangs.gang import Gang
-from scheduler.gangs.ranks import Pieces, assign_ranks
+from scheduler.gangs.ranks import Pieces, assign_ranks, running_base, starting_base
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod, Shape
-from scheduler.model.request import Placement, Request, Role, Seat, segment_base
+from scheduler.model.request import Placement, Request, Role, Seat
 from scheduler.model.resources import Size, size_of
 from scheduler.model.selectors import matches
 from scheduler.model.text import counted, listed
@@ -165,7 +164,7 @@ class _Builder:
         if isinstance(core, Reason):
             return core
         self.shapes |= absent
-        self.set_base({rank: self.shapes[rank] for rank in core | absent.keys()})
+        self.base = starting_base(gang, self.terms, ranked, {rank: self.shapes[rank] for rank in core | absent.keys()})
         least = [rank for rank in waiting if rank in core]
         options = [self.pieces.whole(waiting), least] if not gang.setbacks.count else [least]
         options = options[1:] if len(options) > 1 and len(options[0]) <= len(least) else options
@@ -206,6 +205,7 @@ class _Builder:
     def joining(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
         """Replacements and growth need no quorum: as many as fit, those with a slot waiting first."""
         gang = self.gang
+        self.base = running_base(gang, self.terms, self.ranked, self.shapes)
         if gang.record and not gang.sought and (unseen := gang.shortfall - len(waiting) - len(gang.vacancies)) > 0:
             usual = Counter(self.shapes.values()).most_common(1)[0][0]
             gaps = [rank for rank in range(self.minimum) if rank not in self.ranked and rank not in gang.vacancies]
@@ -225,12 +225,6 @@ class _Builder:
         return Reason(
             Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
         )
-
-    def set_base(self, shapes: Mapping[int, Shape]) -> None:
-        if (size := self.terms.segment_size or 1) > 1 and not self.gang.record and not self.terms.subgroups:
-            lowest = min((rank for rank in shapes if shapes[rank].accelerated), default=min(shapes))
-            leader = lowest in self.ranked and self.gang.declarations[self.ranked[lowest].uid].role in LEADING_ROLES
-            self.base = segment_base(shapes, size, leader)
 
     def demand(
         self, ranks: Sequence[int], absent: Mapping[int, Shape], *, essential: bool, starts_gang: bool = False

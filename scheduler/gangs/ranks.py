@@ -8,6 +8,8 @@ from scheduler.gangs.controllers import LEADING_ROLES
 from scheduler.gangs.gang import Gang
 from scheduler.model.objects import Subgroup, Terms
 from scheduler.model.pod import Pod, Shape
+from scheduler.model.request import segment_base
+from topology.errors import InputError
 
 
 def assign_ranks(gang: Gang, terms: Terms, pods: Iterable[Pod]) -> dict[int, Pod]:
@@ -74,6 +76,25 @@ def _seat_subgroups(gang: Gang, width: int, ranked: dict[int, Pod], pods: list[P
 def _confined(gang: Gang, pod: Pod) -> Subgroup | None:
     subgroup = gang.declarations[pod.uid].subgroup
     return subgroup if subgroup and subgroup.rule.confined else None
+
+
+def starting_base(gang: Gang, terms: Terms, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
+    """The rank at which segments start. Raises InputError if they do not divide the workers."""
+    if gang.record:
+        return gang.record.base
+    if (size := terms.segment_size or 1) == 1 or terms.subgroups or not shapes:
+        return 0
+    lowest = min((rank for rank in shapes if shapes[rank].accelerated), default=min(shapes))
+    leader = lowest in ranked and gang.declarations[ranked[lowest].uid].role in LEADING_ROLES
+    return segment_base(shapes, size, leader)
+
+
+def running_base(gang: Gang, terms: Terms, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
+    """A gang that another scheduler started has no record, and may be short of a member."""
+    try:
+        return starting_base(gang, terms, ranked, shapes)
+    except InputError:
+        return 0
 
 
 class Pieces:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang, State
 from scheduler.gangs.queues import Quotas
-from scheduler.gangs.ranks import Pieces, assign_ranks
+from scheduler.gangs.ranks import Pieces, assign_ranks, running_base
 from scheduler.model.objects import DisruptionBudget, Key, Named, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.request import Request, Role
@@ -66,8 +66,10 @@ class GangSummary:
 
 def summarise(gang: Gang) -> GangSummary:
     terms, attempt = gang.terms, gang.attempt
-    live, base = assign_ranks(gang, terms, gang.live.values()), gang.record.base if gang.record else 0
-    pieces = Pieces(gang, terms, live, {rank: pod.shape for rank, pod in live.items()}, base)
+    live = assign_ranks(gang, terms, gang.live.values())
+    shapes = {rank: pod.shape for rank, pod in live.items()}
+    base = running_base(gang, terms, live, shapes)
+    pieces = Pieces(gang, terms, live, shapes, base)
     return GangSummary(
         gang.id,
         gang.namespace,

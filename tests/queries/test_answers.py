@@ -8,7 +8,7 @@ from scheduler.queries.capacity import capacity
 from scheduler.queries.drain import drain
 from scheduler.queries.facts import NotFound
 from scheduler.queries.models import CapacityQuery, DrainQuery
-from tests.builders import CLIQUE, budget, decode, gang, merged, node, nodes, pod
+from tests.builders import CLIQUE, budget, decode, gang, merged, node, nodes, pod, segments
 from tests.world import World, still
 from topology.errors import InputError
 
@@ -211,3 +211,12 @@ def test_a_cluster_without_nodes_is_no_error():
     world = World(gang("g", 2), pod("lone"))
     assert (world.place(1).cause, capacity(world.facts(), CapacityQuery()).slots) == ("never-fits", 0)
     assert world.core.filter(decode(pod("cpu", 0)), ["unknown"]).passed == ["unknown"]
+
+
+def test_another_schedulers_segments_start_after_its_launcher():
+    declared = {"notes": segments(2, "leaf"), "schedulerName": "other"}
+    (launcher, *_), (_, *workers) = (
+        gang("g", 5, gpus, on=["a1", "a1", "a2", "b1", "b2"], **declared) for gpus in (0, 8)
+    )
+    (broken,) = drain(still(nodes("a1 a2 a3 b1 b2 b3"), launcher, workers).facts(), DrainQuery(nodes=["b1"])).gangs
+    assert broken.moves == {"default/g-3": "b3"}
