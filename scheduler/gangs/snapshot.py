@@ -67,9 +67,14 @@ class GangSummary:
 def summarise(gang: Gang) -> GangSummary:
     terms, attempt = gang.terms, gang.attempt
     live = assign_ranks(gang, terms, gang.live.values())
-    shapes = {rank: pod.shape for rank, pod in live.items()}
-    base = running_base(gang, terms, live, shapes)
-    pieces = Pieces(gang, terms, live, shapes, base)
+    minimum = max(terms.minimum or len(live), 1)
+    base, segmented, surplus = 0, frozenset[int](), tuple[tuple[Pod, ...], ...]()
+    if terms.segment_size or len(live) > minimum:  # Most gangs are neither, and each is summarised on the event loop.
+        shapes = {rank: pod.shape for rank, pod in live.items()}
+        base = running_base(gang, terms, live, shapes)
+        pieces = Pieces(gang, terms, live, shapes, base)
+        segmented = frozenset(rank for rank, shape in shapes.items() if pieces.segmented(rank, shape))
+        surplus = tuple(_surplus(gang, terms, minimum, live, pieces))
     return GangSummary(
         gang.id,
         gang.namespace,
@@ -79,9 +84,9 @@ def summarise(gang: Gang) -> GangSummary:
         terms,
         live,
         tuple(gang.pending.values()),
-        tuple(_surplus(gang, terms, live, pieces)),
+        surplus,
         base,
-        frozenset(rank for rank, pod in live.items() if pieces.segmented(rank, pod.shape)),
+        segmented,
         gang.demands[-1] if gang.demands else None,
         gang.blocked,
         {attempt.records[uid].rank: node for uid, node in attempt.nodes.items()} if attempt else {},
@@ -90,10 +95,7 @@ def summarise(gang: Gang) -> GangSummary:
     )
 
 
-def _surplus(gang: Gang, terms: Terms, live: dict[int, Pod], pieces: Pieces) -> Iterator[tuple[Pod, ...]]:
-    if len(live) <= (minimum := max(terms.minimum or len(live), 1)):
-        return
-
+def _surplus(gang: Gang, terms: Terms, minimum: int, live: dict[int, Pod], pieces: Pieces) -> Iterator[tuple[Pod, ...]]:
     def tally(ranks: Collection[int]) -> Counter[Hashable]:
         """Members, members of each role, and whole subgroups of each rule."""
         counts = Counter[Hashable](gang.declarations[live[rank].uid].role for rank in ranks)
