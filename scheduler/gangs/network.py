@@ -40,13 +40,12 @@ class DeclaredNetwork:
         self._topologies: dict[Key, LabelLevels] = {}
         self._schemes: list[Scheme] = []
         self._hypernodes: dict[str, HyperNode] = {}
-        self._selecting: dict[str, HyperNode] = {}
-        """Those with patterns or selectors, which every node must be tried against."""
         self._parents: dict[str, set[str]] = {}
         self._naming: dict[str, set[str]] = {}
         self._matching: dict[str, set[str]] = {}
         """By node, as `_naming` is: the HyperNodes that select it."""
         self._matched: dict[str, set[str]] = {}
+        """The reverse, for each HyperNode with patterns or selectors. Every node is tried against these."""
 
     def change(self, old: Named | None, new: Named | None) -> Collection[str]:
         """Returns the nodes whose site may now differ."""
@@ -74,7 +73,6 @@ class DeclaredNetwork:
             for member in members:
                 index.setdefault(member, set()).add(name)
         if hypernode.patterns or hypernode.selectors:
-            self._selecting[name] = hypernode
             self._matched[name] = {node.name for node in self._nodes.values() if _selects(hypernode, node)}
             for member in self._matched[name]:
                 self._matching.setdefault(member, set()).add(name)
@@ -82,7 +80,6 @@ class DeclaredNetwork:
     def _discard(self, hypernode: HyperNode) -> None:
         name = hypernode.name
         del self._hypernodes[name]
-        self._selecting.pop(name, None)
         indexed = (hypernode.children, hypernode.nodes, self._matched.pop(name, ()))
         for index, members in zip((self._parents, self._naming, self._matching), indexed, strict=True):
             for member in members:
@@ -93,10 +90,10 @@ class DeclaredNetwork:
     def node_changed(self, name: str) -> None:
         for hypernode_name in self._matching.pop(name, ()):
             self._matched[hypernode_name].discard(name)
-        for hypernode in self._selecting.values() if name in self._nodes else ():
-            if _selects(hypernode, self._nodes[name]):
-                self._matched[hypernode.name].add(name)
-                self._matching.setdefault(name, set()).add(hypernode.name)
+        for hypernode_name, members in self._matched.items() if name in self._nodes else ():
+            if _selects(self._hypernodes[hypernode_name], self._nodes[name]):
+                members.add(name)
+                self._matching.setdefault(name, set()).add(hypernode_name)
 
     def _below(self, top: HyperNode) -> set[str]:
         nodes, seen, unvisited = set[str](), {top.name}, [top]
