@@ -7,9 +7,9 @@ import copy
 import math
 from collections import Counter
 
-from scheduler.gangs.actions import Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
 from scheduler.gangs.scheduler import Scheduler
 from scheduler.model import formats, keys
+from scheduler.model.actions import Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
 from scheduler.queries.explain import explain

@@ -6,7 +6,7 @@ import random
 import statistics
 
 from loadtests.bench.common import TRACES, core_with, has_traces
-from scheduler.gangs.actions import Bind
+from scheduler.model.actions import Bind
 from tests.builders import decode, node, pod
 
 SEEDS = (42, 43, 44)

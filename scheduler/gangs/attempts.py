@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.gangs import life
-from scheduler.gangs.actions import Answer, Bind, Decision, Nominate, Note
 from scheduler.gangs.context import Context
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Attempt, Gang, Setbacks, Vacancy
+from scheduler.model.actions import Answer, Bind, Decision, Nominate, Note
 from scheduler.model.formats import VERSION, PlanRecord
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat

@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from scheduler.gangs.declarations import Declaration
 from scheduler.gangs.gang import Gang
 from scheduler.model.pod import Pod
+from scheduler.workloads.declarations import Declaration
 
 
 class GangCache:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from scheduler.gangs.attachments import with_attachments
+from scheduler.cluster.devices import DeviceInventory
+from scheduler.cluster.network import DeclaredNetwork
 from scheduler.gangs.cache import GangCache
-from scheduler.gangs.controllers import Late, Lookup
-from scheduler.gangs.declarations import Declaration, declare
-from scheduler.gangs.devices import DeviceInventory
-from scheduler.gangs.network import DeclaredNetwork
 from scheduler.gangs.queues import Quotas, queue_of
 from scheduler.model.node import Node
 from scheduler.model.objects import ClusterObject, DeviceClaim, DeviceSlice, DisruptionBudget, Key, Named
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.placement.ledger import Ledger
+from scheduler.workloads.attachments import with_attachments
+from scheduler.workloads.controllers import Late, Lookup
+from scheduler.workloads.declarations import Declaration, declare
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:

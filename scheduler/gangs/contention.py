@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from scheduler.gangs.actions import Remove, Work
 from scheduler.gangs.context import Context
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.earmarks import Earmark, choose_earmark, freed_nodes
@@ -19,6 +18,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.line import Line
 from scheduler.gangs.snapshot import Snapshot
 from scheduler.gangs.victims import Preemption, choose_victims, overdrawn
+from scheduler.model.actions import Remove, Work
 from scheduler.model.pod import Pod
 from scheduler.model.text import counted, listed, timestamp
 from scheduler.placement.holds import Hold, HoldKind

@@ -5,11 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from scheduler.gangs.actions import Action, Decision
 from scheduler.gangs.cluster import Cluster
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang, Vacancy
 from scheduler.gangs.queues import counted_holds
+from scheduler.model.actions import Action, Decision
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant, Hold, HoldKind

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from scheduler.gangs.declarations import Declaration
 from scheduler.model.formats import PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod, Shape
 from scheduler.model.request import Seat
 from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import HoldKind
+from scheduler.workloads.declarations import Declaration
 
 if TYPE_CHECKING:
     from scheduler.gangs.demand import Demand

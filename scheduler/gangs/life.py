@@ -1,8 +1,8 @@
 """A gang after it starts: slots kept for lost members, and rollback of one that was cut off midway."""
 
-from scheduler.gangs.actions import Note, Remove
 from scheduler.gangs.context import Context
 from scheduler.gangs.gang import Gang, Vacancy
+from scheduler.model.actions import Note, Remove
 from scheduler.model.request import Seat
 from scheduler.model.text import counted
 from scheduler.placement.holds import HoldKind

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import chain, count
 
-from scheduler.gangs.controllers import LEADING_ROLES
 from scheduler.gangs.gang import Gang
 from scheduler.model.objects import Subgroup, Terms
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import segment_base
+from scheduler.workloads.controllers import LEADING_ROLES
 from topology.errors import InputError
 
 

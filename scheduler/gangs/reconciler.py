@@ -1,7 +1,6 @@
 """Brings one gang up to date with its members, its attempt and the clock, and puts it in or out of the line."""
 
 from scheduler.gangs import life
-from scheduler.gangs.actions import Nominate
 from scheduler.gangs.attempts import Attempts
 from scheduler.gangs.contention import Contention
 from scheduler.gangs.context import Context
@@ -10,6 +9,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.line import Line
 from scheduler.gangs.reporter import Reporter
 from scheduler.gangs.snapshot import GangSummary, summarise
+from scheduler.model.actions import Nominate
 from scheduler.model.text import timestamp
 from scheduler.placement.diagnosis import Cause, Reason
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from scheduler.gangs.actions import Report, Work
 from scheduler.gangs.context import Context
 from scheduler.gangs.gang import Gang, State
 from scheduler.gangs.life import DEGRADED
 from scheduler.gangs.line import Line
 from scheduler.gangs.reasons import Verdict, judge_gang, places_in_line, sentence
 from scheduler.gangs.snapshot import Snapshot
+from scheduler.model.actions import Report, Work
 from scheduler.model.pod import Pod
 from scheduler.model.text import counted
 from scheduler.placement.holds import HoldKind

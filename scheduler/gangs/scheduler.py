@@ -4,7 +4,6 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from scheduler.gangs.actions import Action, Nominate, Note, Remove
 from scheduler.gangs.attempts import Attempts
 from scheduler.gangs.cluster import Cluster
 from scheduler.gangs.contention import Contention
@@ -16,6 +15,7 @@ from scheduler.gangs.reporter import Reporter
 from scheduler.gangs.snapshot import Snapshot
 from scheduler.gangs.verbs import Filtered, Verbs
 from scheduler.model import keys
+from scheduler.model.actions import Action, Nominate, Note, Remove
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.gangs.actions import Bind
 from scheduler.gangs.attempts import Attempts
 from scheduler.gangs.cluster import resolve
 from scheduler.gangs.context import Context
 from scheduler.gangs.gang import Gang, State
+from scheduler.model.actions import Bind
 from scheduler.model.pod import Pod
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.jit import Flags, Ints

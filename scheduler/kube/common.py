@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from scheduler.gangs.controllers import CONTROLLER_PREFIXES
-from scheduler.gangs.conventions import is_convention_key
 from scheduler.kube import wire
 from scheduler.model.pod import Owner
 from scheduler.model.selectors import AnyOf, Term, equalities
+from scheduler.workloads.controllers import CONTROLLER_PREFIXES
+from scheduler.workloads.conventions import is_convention_key
 from topology.errors import InputError
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler.gangs.conventions import VOLCANO, volcano_level
 from scheduler.kube import wire
 from scheduler.kube.common import label_term, namespace_of
 from scheduler.model.objects import Group, SubgroupRule, Terms
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed, whole_number
+from scheduler.workloads.conventions import VOLCANO, volcano_level
 from topology.errors import InputError
 from topology.schemes import scoped
 

@@ -1,6 +1,6 @@
 """Decodes the objects in which other schedulers describe the network."""
 
-from scheduler.gangs.network import name_pattern
+from scheduler.cluster.network import name_pattern
 from scheduler.kube import wire
 from scheduler.kube.common import label_term
 from scheduler.model.objects import HyperNode, LabelLevels

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK, is_convention_key
 from scheduler.kube import groups, wire
 from scheduler.kube.common import namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.pods import decode_pod
 from scheduler.model.objects import Terms, TrainingRuntime, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.workloads.conventions import VOLCANO_PARTITION, VOLCANO_TASK, is_convention_key
 
 
 class Partitions(wire.Wire, frozen=True):

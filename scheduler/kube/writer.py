@@ -9,10 +9,10 @@ from itertools import count
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from scheduler.gangs.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.gangs.reporter import PLACED
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.model import formats, keys
+from scheduler.model.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scheduler.model.cancellation import checkpoint
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.cover import cheapest_cover, price_vertices
 from scheduler.placement.penalties import node_penalties
@@ -17,6 +18,7 @@ def span_order(levels: tuple[str, ...]) -> list[str]:
 
 def place_part(problem: Problem, part: Part, slots: Ints, pinned: Flags, within: str) -> list[int] | None:
     """A row for each of the part's ranks, all in one domain of the level `within`. Ranks follow the tree."""
+    checkpoint()
     fabric, tree, pods = problem.fabric, problem.tree, len(part.ranks)
     order = span_order(fabric.levels)
     span_term = np.array([order.index(level) for level in fabric.levels], np.int64)

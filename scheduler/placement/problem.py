@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Shape
 from scheduler.model.request import Request, Role, Seat
 from scheduler.model.resources import PORT_PREFIX, Resources
@@ -32,6 +33,7 @@ class Part:
     """The segment that this part shares with other parts or with pinned members."""
 
     def slots(self, free: Ints, within: Flags | None = None) -> Ints:
+        checkpoint()
         asked = np.flatnonzero(self.need)
         return count_slots(free, asked, self.need[asked], self.eligible if within is None else self.eligible & within)
 

@@ -6,8 +6,6 @@ from msgspec.structs import replace
 
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.cluster import resolve
-from scheduler.gangs.controllers import COMPLETION_INDEX, JOBSET, JOBSET_EXCLUSIVE, KUBEFLOW, LWS, RAY, Lookup
-from scheduler.gangs.conventions import VOLCANO_PARTITION, VOLCANO_TASK
 from scheduler.gangs.demand import demands_of
 from scheduler.gangs.reasons import Verdict, judge
 from scheduler.model import keys
@@ -21,6 +19,8 @@ from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import PlacementAnswer
 from scheduler.queries.placements import answer
+from scheduler.workloads.controllers import COMPLETION_INDEX, JOBSET, JOBSET_EXCLUSIVE, KUBEFLOW, LWS, RAY, Lookup
+from scheduler.workloads.conventions import VOLCANO_PARTITION, VOLCANO_TASK
 from topology.errors import InputError
 
 _RUNS_AS = {"RayJob": "RayCluster", "TrainJob": "JobSet", "Deployment": "ReplicaSet", "VolcanoJob": "JobSet"}

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from scheduler.gangs.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.gangs.reporter import PLACED
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
@@ -12,6 +11,7 @@ from scheduler.kube.kinds import NODES, PODS, WATCHED
 from scheduler.kube.lease import Leadership
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
+from scheduler.model.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.runtime.service import Service
 
 

@@ -5,8 +5,8 @@ from collections import Counter as Tally
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from scheduler.gangs.actions import Decision
 from scheduler.gangs.gang import State
+from scheduler.model.actions import Decision
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityQuery

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from scheduler.gangs.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.kube.dump import Dump, Raw, Watch, to_model
+from scheduler.model.actions import Bind, Nominate, Note, Remove, Report
 from scheduler.runtime.service import Service
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
-from scheduler.gangs.actions import Action, Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
 from scheduler.gangs.scheduler import Scheduler
 from scheduler.kube.dump import Raw, snapshot_chunks
+from scheduler.model.actions import Action, Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up

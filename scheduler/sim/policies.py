@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.gangs.actions import Action, Bind, Nominate, Remove, Work
 from scheduler.gangs.scheduler import Scheduler
 from scheduler.model import keys
+from scheduler.model.actions import Action, Bind, Nominate, Remove, Work
 from scheduler.model.node import Node
 from scheduler.model.pod import Constraints, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources

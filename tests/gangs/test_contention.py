@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.gangs.actions import Remove, Work
+from scheduler.model.actions import Remove, Work
 from scheduler.model.text import timestamp
 from tests.builders import budget, decode, gang, node, nodes, pod, template, thing
 from tests.world import START, World

@@ -1,7 +1,7 @@
 import pytest
 
-from scheduler.gangs.actions import Bind
 from scheduler.model import formats
+from scheduler.model.actions import Bind
 from tests.builders import gang, node, nodes, pod, segments, template, thing
 from tests.world import World
 

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from scheduler.gangs import verbs
-from scheduler.gangs.actions import Bind
+from scheduler.model.actions import Bind
 from tests.builders import decode, gang, node, nodes, pod, segments
 from tests.world import World
 

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from scheduler.gangs.actions import Remove
 from scheduler.kube.client import connect
 from scheduler.kube.kinds import PODS, find_kind
 from scheduler.kube.watch import Follower
 from scheduler.kube.writer import Writer
+from scheduler.model.actions import Remove
 from scheduler.model.settings import Settings
 from tests.builders import decode, pod
 

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.gangs.controllers import Late, Lookup, Position, position
-from scheduler.gangs.conventions import READERS, Metadata, Reference, is_convention_key
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Group, Subgroup, Terms, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.settings import Settings
+from scheduler.workloads.controllers import Late, Lookup, Position, position
+from scheduler.workloads.conventions import READERS, Metadata, Reference, is_convention_key
 from topology.errors import InputError
 
 

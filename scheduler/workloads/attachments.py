@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from scheduler.gangs.controllers import Lookup
 from scheduler.model.objects import DeviceClaim, Volume, VolumeClaim
 from scheduler.model.pod import Pod, shared
 from scheduler.model.resources import Resources, total
 from scheduler.model.selectors import AnyOf, on_node
+from scheduler.workloads.controllers import Lookup
 
 
 def with_attachments(pod: Pod, lookup: Lookup) -> Pod:

@@ -6,12 +6,12 @@ from functools import lru_cache
 import re2
 from msgspec.structs import replace
 
-from scheduler.gangs.conventions import VOLCANO
 from scheduler.model.node import Node
 from scheduler.model.objects import HyperNode, Key, LabelLevels, Named
 from scheduler.model.selectors import matches
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed
+from scheduler.workloads.conventions import VOLCANO
 from topology.errors import InputError
 from topology.schemes import KEY_ALIASES, TIERS, Label, Scheme, Site, declared_scheme, read_site, scoped
 

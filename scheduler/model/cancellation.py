@@ -1,0 +1,39 @@
+"""Stops work in a thread once its deadline has passed or its caller has gone.
+
+A thread cannot be killed, so every loop whose length grows with the cluster or the request calls `checkpoint`.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class Cancelled(Exception):
+    """Nobody wants the result any more."""
+
+
+class Cancellation:
+    def __init__(self) -> None:
+        self.requested = False
+
+    def request(self) -> None:
+        self.requested = True
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Runs the work in this thread, which raises Cancelled at its first checkpoint after `request`."""
+        outer = _current.set(self)
+        try:
+            checkpoint()
+            return work()
+        finally:
+            _current.reset(outer)
+
+
+_current: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
+
+
+def checkpoint() -> None:
+    if (cancellation := _current.get()) and cancellation.requested:
+        raise Cancelled
