@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from scheduler.kube import wire
+from scheduler.model import wire
 from scheduler.model.pod import Owner
-from scheduler.model.selectors import AnyOf, Term, equalities
+from scheduler.model.selectors import AnyOf, Term
 from scheduler.workloads.controllers import CONTROLLER_PREFIXES
 from scheduler.workloads.conventions import is_convention_key
 from topology.errors import InputError
@@ -50,7 +50,7 @@ def seconds(text: str | None) -> float | None:
 
 def label_term(selector: wire.LabelSelector | None) -> Term | None:
     """None matches nothing, and an empty term everything."""
-    return None if selector is None else (*equalities(selector.match_labels or {}), *selector.match_expressions)
+    return None if selector is None else selector.term
 
 
 def node_terms(selector: wire.NodeSelector) -> AnyOf:

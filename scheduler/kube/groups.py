@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler.kube import wire
 from scheduler.kube.common import label_term, namespace_of
+from scheduler.model import wire
 from scheduler.model.objects import Group, SubgroupRule, Terms
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed, whole_number

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scheduler.kube import dra, groups, network, wire, workloads
+from scheduler.kube import dra, groups, network, workloads
 from scheduler.kube.common import SELECTED_NODE, label_term, namespace_of, node_terms
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
+from scheduler.model import wire
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Volume, VolumeClaim
 from scheduler.model.settings import Settings
 

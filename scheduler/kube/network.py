@@ -1,8 +1,8 @@
 """Decodes the objects in which other schedulers describe the network."""
 
 from scheduler.cluster.network import name_pattern
-from scheduler.kube import wire
 from scheduler.kube.common import label_term
+from scheduler.model import wire
 from scheduler.model.objects import HyperNode, LabelLevels
 from scheduler.model.settings import Settings
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from scheduler.kube import wire
 from scheduler.kube.common import interned
 from scheduler.kube.files import read_text
-from scheduler.model import formats, keys
+from scheduler.model import formats, keys, wire
 from scheduler.model.node import Node, Sharing
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint

@@ -8,9 +8,8 @@ from typing import cast, get_args
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.kube import wire
 from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
-from scheduler.model import formats, keys
+from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
 from scheduler.model.resources import CPU, MEMORY, PODS, PORT_PREFIX, parse_amounts, resources

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from scheduler.kube import groups, wire
+from scheduler.kube import groups
 from scheduler.kube.common import namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.pods import decode_pod
+from scheduler.model import wire
 from scheduler.model.objects import Terms, TrainingRuntime, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings

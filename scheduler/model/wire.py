@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from scheduler.model.selectors import Requirement, Taint, Toleration
+from scheduler.model.selectors import Requirement, Taint, Term, Toleration, equalities
 
 Quantities = dict[str, str | int | float]
 
@@ -44,6 +44,10 @@ class Condition(Wire, frozen=True):
 class LabelSelector(Wire, frozen=True):
     match_labels: dict[str, str] | None = None
     match_expressions: tuple[Requirement, ...] = ()
+
+    @property
+    def term(self) -> Term:
+        return *equalities(self.match_labels or {}), *self.match_expressions
 
 
 class NodeSelectorTerm(Wire, frozen=True):
