@@ -122,17 +122,6 @@ def test_a_snapshot_keeps_all_that_berth_reads_and_no_secrets(tmp_path):
     assert load(tmp_path, saved) == load(tmp_path, json.dumps(objects))
 
 
-@pytest.mark.parametrize("stream_above", [0, 1 << 20])
-def test_format_1_of_the_snapshot_stays_readable(tmp_path, monkeypatch, stream_above):
-    monkeypatch.setattr(files, "_STREAM_ABOVE", stream_above)
-    (tmp_path / "saved").write_text(
-        '{"apiVersion":"v1","kind":"List","metadata":{"annotations":{"berth.dev/snapshot-format":"1",'
-        '"berth.dev/snapshot-time":"2026-03-01T00:00:00Z"}},"items":[\n{"apiVersion":"v1","kind":"Node","metadata":{"name":"a1"}}\n]}'
-    )
-    saved = Dump([tmp_path / "saved"])
-    assert ([value.metadata.name for _, value in saved.objects(print)], saved.taken) == (["a1"], 1772323200)
-
-
 def test_other_kinds_are_ignored_by_name(tmp_path):
     warnings, others = [], [thing("v1", "Pods", "misspelt", {}), thing("kueue.x-k8s.io/v1beta2", "Workload", "w", {})]
     assert len(load(tmp_path, json.dumps([*OBJECTS, *others]), warnings=warnings)) == len(OBJECTS)

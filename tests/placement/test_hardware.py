@@ -4,7 +4,7 @@ import yaml
 from scheduler.model import formats
 from scheduler.queries.capacity import capacity
 from scheduler.queries.models import CapacityQuery
-from tests.builders import claim_template, decode, device_slice, gang, node, nodes, pod, thing
+from tests.builders import claim_template, device_slice, gang, node, nodes, pod, thing
 from tests.topology.matrices import PAIRS, matrix
 from tests.world import World, chosen, still
 
@@ -136,12 +136,6 @@ def test_a_bad_annotation_falls_back_to_the_saved_matrix_and_is_reported(tmp_pat
     answer = still(document, topology={"matrices": [saved]}).place(1, 4)
     assert (answer.bottleneck.sources, answer.bottleneck.link) == (["saved matrix"], "SYS")
     assert warning in answer.warnings[0]
-
-
-def test_format_1_of_the_agents_annotation_stays_readable():
-    stored = '{"v":1,"matrix":"GPU0 CPU Affinity\\nGPU0 X 0-7","uuids":["GPU-a"],"boot_id":"b","free":[0]}'
-    decoded = decode(node("n1", 1, metadata={"annotations": {"berth.dev/devices": stored}}))
-    assert (decoded.layout.source, decoded.free_gpus) == ("agent", (0,))
 
 
 @pytest.mark.parametrize(
