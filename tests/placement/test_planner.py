@@ -1,5 +1,5 @@
 from collections import Counter
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -108,6 +108,33 @@ def test_unlike_pods_fit_whenever_any_arrangement_does(machines, data):
     assert placement.nodes is None or valid([placement.nodes[rank] for rank in range(len(asks))])
 
 
+@settings(max_examples=EXAMPLES)
+@given(clusters(most=4, slots=9), st.integers(1, 8), st.sampled_from([1, 2, 3]), st.data())
+def test_nodes_with_many_slots_cost_what_the_oracle_does(machines, segments, size, data):
+    level = data.draw(st.sampled_from(list(oracle.domains(machines))))
+    request = Request((Role(ONE, tuple(range(segments * size)), segmented=size > 1),), "", size, level)
+    placement = plan(view_of(machines), request)
+    best = oracle.best_cost(machines, segments * size, segment=(size, level))
+    assert (placement.nodes is None) == (best is None)
+    if placement.nodes and placement.exact:
+        assert oracle.cost(machines, set(placement.nodes.values())) == best
+
+
+def test_the_largest_gang_of_small_pods_takes_the_fewest_spines_and_leaves():
+    slots = np.random.default_rng(0).integers(0, 49, 5120)
+    machines = [Machine(f"n{n}", None, f"s{n // 512}", f"l{n // 32}", None, int(free)) for n, free in enumerate(slots)]
+    used = Counter(plan(view_of(machines), Request((Role(ONE, tuple(range(16_384))),))).nodes.values())
+
+    by_spine = slots.reshape(10, 16, 32).sum(axis=2)
+    assert by_spine.sum(axis=1).max() < 16_384
+    fewest_leaves = min(
+        np.searchsorted(np.sort(by_spine[list(pair)], axis=None)[::-1].cumsum(), 16_384) + 1
+        for pair in combinations(range(10), 2)
+    )
+    assert (used.total(), oracle.cost(machines, used)[:2]) == (16_384, (2, fewest_leaves))
+    assert all(used[machine.name] <= machine.slots for machine in machines)
+
+
 def test_looks_inside_a_spine_before_choosing_it():
     small = [node(f"a{leaf}-{index}", leaf=f"a{leaf}", spine="A") for leaf in range(4) for index in range(2)]
     large = [node(f"b{leaf}-{index}", leaf=f"b{leaf}", spine="B") for leaf in range(2) for index in range(7)]
@@ -175,7 +202,8 @@ def test_scores_keep_the_order_and_only_one_node_gets_ten(terms):
 def test_every_kernel_is_compiled_and_releases_the_gil():
     assert len(KERNELS) > 5
     assert all(kernel.targetoptions["nogil"] for kernel in KERNELS)
-    called_from_python = [kernel for kernel in KERNELS if kernel.__name__ not in ("merge_frontiers", "shift_loads")]
+    inner = ("keep_cheaper", "fill_tables", "shift_loads")
+    called_from_python = [kernel for kernel in KERNELS if kernel.__name__ not in inner]
     assert [kernel.__name__ for kernel in called_from_python if not kernel.signatures] == []
 
 

@@ -1,14 +1,18 @@
 """The exact planner: the cheapest set of nodes with room for a gang, by dynamic programming over the domain tree.
 
-Every term of the objective is a sum over the domains touched, so a subtree is summed up by its *frontier*: for each
-capacity, the cheapest way to offer at least that much, keeping only points that no roomier point undercuts.
+Every term of the objective is a sum over the domains touched, so this is a knapsack in which a node can be taken only
+if its domains are paid for. One walk of the tree keeps a *table*: for each number of pods, the least cost of room for
+that many on the nodes seen so far. Each vertex costs one pass over the table, however many slots it has.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scheduler.placement.jit import Flags, Ints, kernel
 
-NOTHING = -(1 << 40)
+Bits = NDArray[np.uint8]
+NO_ROOM = 1 << 62
+"""Above every real cost, and adding one to it does not overflow."""
 
 
 @kernel
@@ -63,64 +67,68 @@ def price_vertices(
 
 
 @kernel
-def merge_frontiers(tables: Ints, sizes: Ints, into: int, pods: int, best: Ints, links: Ints, used: int) -> int:
-    """Merges the frontier tables[into + 1] into tables[into]: new[a + b] = min(old[a] + child[b]).
+def keep_cheaper(tables: Ints, at: int, offer: Ints, cheaper: Bits) -> None:
+    """tables[at] = min(tables[at], offer [words, pods + 1]), and cheaper [pods + 1] says where the offer won.
 
-    tables [depths, points, 2 + words] holds capacity, choice and cost, by rising capacity; sizes [depths].
-    best [pods + 1, 2 + words] is scratch. A choice is a vertex (as ~vertex) or an index into links [choices, 2],
-    which joins two choices. Returns how many links are now used.
+    The loops go one word at a time and do not branch, so that the compiler turns them into vector instructions.
     """
-    child, width = into + 1, tables.shape[2]
-    old_size, child_size = sizes[into], sizes[child]
-    top = min(pods, (tables[into, old_size - 1, 0] if old_size else 0) + tables[child, child_size - 1, 0])
-    for capacity in range(top + 1):
-        best[capacity, 0], best[capacity, 2] = NOTHING, np.iinfo(np.int64).max
-    for a in range(old_size):
-        capacity = tables[into, a, 0]
-        best[capacity, 0], best[capacity, 1] = tables[into, a, 1], NOTHING
-        for w in range(2, width):
-            best[capacity, w] = tables[into, a, w]
+    words, size = offer.shape
+    for n in range(size):
+        cheaper[n] = 0
+    for w in range(words - 1, -1, -1):
+        for n in range(size):
+            cheaper[n] = offer[w, n] - cheaper[n] < tables[at, w, n]  # The later words break a tie.
+    for w in range(words):
+        for n in range(size):
+            new, old = offer[w, n], tables[at, w, n]
+            tables[at, w, n] = new if cheaper[n] else old
 
-    for b in range(child_size):
-        for a in range(-1, old_size):  # -1 takes nothing from the old frontier.
-            taken = 1 if a >= 0 else 0
-            point = a * taken
-            capacity = min(pods, tables[child, b, 0] + taken * tables[into, point, 0])
-            for w in range(2, width):
-                value = tables[child, b, w] + taken * tables[into, point, w]
-                if value != best[capacity, w]:
-                    if value < best[capacity, w]:
-                        best[capacity, 0] = tables[child, b, 1]
-                        best[capacity, 1] = tables[into, point, 1] if taken else NOTHING
-                        for x in range(2, width):
-                            best[capacity, x] = tables[child, b, x] + taken * tables[into, point, x]
-                    break
-            if capacity == pods:
-                break
 
-    kept, roomier = 1, top
-    for capacity in range(top - 1, 0, -1):
-        w = 2
-        while w < width - 1 and best[capacity, w] == best[roomier, w]:
-            w += 1
-        if best[capacity, w] < best[roomier, w]:
-            kept, roomier = kept + 1, capacity
-        else:
-            best[capacity, 0] = NOTHING
+@kernel
+def fill_tables(
+    vertices: Ints, depth: Ints, gain: Ints, step: Ints, cost: Ints, tables: Ints, offer: Ints, cheaper: Bits
+) -> Bits:
+    """Walks `vertices`, a subtree in post-order, and leaves its table in tables[depth of its root].
 
-    point = 0
-    for capacity in range(roomier, top + 1):
-        choice = best[capacity, 0]
-        if choice != NOTHING:
-            if best[capacity, 1] != NOTHING:
-                links[used, 0], links[used, 1] = choice, best[capacity, 1]
-                choice, used = used, used + 1
-            tables[into, point, 0], tables[into, point, 1] = capacity, choice
-            for w in range(2, width):
-                tables[into, point, w] = best[capacity, w]
-            point += 1
-    sizes[into] = kept
-    return used
+    tables [depths + 1, words, pods + 1]: a vertex improves the table at its own depth. A domain's children work on a
+    copy one deeper, as if the domain were paid for.
+
+        node:    table[n] = min(table[n], table[n - gain] + cost)
+        domain:  table[n] = min(table[n], copy[n rounded up to its step] + cost)
+
+    gain [vertices] is 0 for a domain; offer and cheaper are scratch. Returns a bit for each vertex and n, eight
+    vertices to a row, that is set if the vertex improved table[n].
+    """
+    _, words, size = tables.shape
+    taken = np.zeros((len(vertices) // 8 + 1, size), np.uint8)
+    deepest = depth[vertices[-1]]
+    for w in range(words):
+        for n in range(size):
+            tables[deepest, w, n] = NO_ROOM if n > 0 and w == 0 else 0
+
+    for index, v in enumerate(vertices):
+        own, shift = depth[v], min(gain[v], size)
+        for above in range(deepest, own if shift else own + 1):
+            for w in range(words):
+                for n in range(size):
+                    tables[above + 1, w, n] = tables[above, w, n]
+        deepest = own
+
+        for w in range(words):
+            price, source = cost[v, w], own if shift else own + 1
+            for n in range(shift):
+                offer[w, n] = price
+            for n in range(size - shift):  # An unsigned index needs no check for counting from the end.
+                offer[w, np.uint64(n + shift)] = tables[source, w, n] + price
+            if step[v] > 1 and not shift:
+                for end in range(step[v], size, step[v]):
+                    for n in range(end - step[v] + 1, end):
+                        offer[w, n] = offer[w, end]
+        keep_cheaper(tables, own, offer, cheaper)
+        byte, bit = divmod(index, 8)
+        for n in range(size):
+            taken[byte, n] |= cheaper[n] << bit
+    return taken
 
 
 @kernel
@@ -129,57 +137,46 @@ def cheapest_cover(
 ) -> Flags:
     """Marks [vertices] the nodes of the cheapest set that holds `pods` inside one vertex of level `within`.
 
-    steps [levels + 1]: a vertex of that level offers only multiples of it, which is how segments stay whole.
-    Nothing is marked if there is no such set.
+    steps [levels + 1]: a vertex of that level offers only multiples of it, which is how segments stay whole. At most
+    one level has a step above 1, and it divides `pods`. Nothing is marked if there is no such set.
     """
-    words = cost.shape[1]
-    tables = np.zeros((len(steps) + 1, pods + 1, 2 + words), np.int64)
-    sizes = np.zeros(len(steps) + 1, np.int64)
-    scratch = np.zeros((pods + 1, 2 + words), np.int64)
-    links = np.zeros((4 * pods, 2), np.int64)
-    cheapest = np.zeros(words, np.int64)
-    used, winner = 0, NOTHING
-    for v in range(len(parent)):
-        own = depth[v] + 1
-        if row[v] >= 0 and room[v] > 0:
-            sizes[own], tables[own, 0, 0], tables[own, 0, 1] = 1, min(room[v], pods), ~v
-            for w in range(words):
-                tables[own, 0, 2 + w] = 0
-        kept, step = 0, steps[level[v]]
-        for point in range(sizes[own]):
-            capacity = tables[own, point, 0] - (tables[own, point, 0] % step if step > 1 else 0)
-            if capacity > (tables[own, kept - 1, 0] if kept else 0):
-                tables[own, kept, 0], tables[own, kept, 1] = capacity, tables[own, point, 1]
-                for w in range(words):
-                    tables[own, kept, 2 + w] = tables[own, point, 2 + w] + cost[v, w]
-                kept += 1
-        sizes[own] = kept
-        if kept and level[v] != within:
-            if used + pods > len(links):
-                links = np.concatenate((links, links))
-            used = merge_frontiers(tables, sizes, own - 1, pods, scratch, links, used)
-        elif kept and tables[own, kept - 1, 0] == pods:
-            above = parent[v]
+    words, step = cost.shape[1], steps[level]
+    gain = np.where(row >= 0, room - room % step, 0)
+    usable = np.flatnonzero(np.where(row >= 0, gain, room) > 0)
+    tables = np.zeros((len(steps) + 1, words, pods + 1), np.int64)
+    offer, cheaper = np.zeros((words, pods + 1), np.int64), np.zeros(pods + 1, np.uint8)
+    least, total = np.full(words, NO_ROOM), np.zeros(words, np.int64)
+    least[1:] = 0
+    winner, choices = usable[:0], np.zeros((0, 0), np.uint8)
+    for last, top in enumerate(usable):
+        if level[top] != within or room[top] < pods:
+            continue
+        first = last
+        while first and depth[usable[first - 1]] > depth[top]:
+            first -= 1
+        taken = fill_tables(usable[first : last + 1], depth, gain, step, cost, tables, offer, cheaper)
+        for w in range(words):
+            total[w], above = tables[depth[top], w, pods], parent[top]
             while above >= 0:
-                for w in range(words):
-                    tables[own, kept - 1, 2 + w] += cost[above, w]
-                above = parent[above]
-            w = 0
-            while w < words - 1 and tables[own, kept - 1, 2 + w] == cheapest[w]:
-                w += 1
-            if winner == NOTHING or tables[own, kept - 1, 2 + w] < cheapest[w]:
-                winner = tables[own, kept - 1, 1]
-                for w in range(words):
-                    cheapest[w] = tables[own, kept - 1, 2 + w]
-        sizes[own] = 0
+                total[w], above = total[w] + cost[above, w], parent[above]
+        w = 0
+        while w < words - 1 and total[w] == least[w]:
+            w += 1
+        if total[w] < least[w]:
+            winner, choices, least = usable[first : last + 1], taken, total.copy()
 
+    # Backwards through the winner's choices. A domain that was not taken is skipped with all that is below it.
     chosen = np.zeros(len(parent), np.bool_)
-    stack = np.full(len(parent) + 1, winner, np.int64)
-    height = 0 if winner == NOTHING else 1
-    while height:
-        choice = stack[height - 1]
-        if choice < 0:
-            chosen[~choice], height = True, height - 1
+    wanted, skip_below = pods, len(steps)
+    for index in range(len(winner) - 1, -1, -1):
+        v = winner[index]
+        if depth[v] > skip_below:
+            continue
+        skip_below = len(steps)
+        if not (choices[index // 8, wanted] >> (index % 8)) & 1:
+            skip_below = depth[v]
+        elif row[v] >= 0:
+            chosen[v], wanted = True, max(wanted - gain[v], 0)
         else:
-            stack[height - 1], stack[height], height = links[choice, 0], links[choice, 1], height + 1
+            wanted += -wanted % step[v]
     return chosen
