@@ -46,6 +46,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         node=sys.intern(spec.node_name),
         phase=cast(Phase, _PHASES.get(status.phase, "Running")),
         terminating=bool(meta.deletion_timestamp),
+        deletion_due=seconds(meta.deletion_timestamp),
         grace=spec.termination_grace_period_seconds,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         priority=spec.priority,

@@ -69,6 +69,8 @@ class Pod(Struct, frozen=True, gc=False):
     node: str = ""
     phase: Phase = "Pending"
     terminating: bool = False
+    deletion_due: float | None = None
+    """When a terminating pod's grace period ends."""
     grace: float = 30
     gates: tuple[str, ...] = ()
     priority: int = 0

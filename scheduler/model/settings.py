@@ -56,6 +56,7 @@ class Timing(Strict):
     late_members: Seconds = Field(600, description="Room for members that follow their leader is kept this long.")
     earmark_after: Seconds = Field(600, description="A gang that has waited this long earmarks a domain.")
     earmark_limit: Seconds = Field(86400, description="The longest an earmark lasts before it is let go for a time.")
+    search: Seconds = Field(30, description="A plan, a search for victims or a query is stopped after this long.")
     report_interval: Seconds = Field(15, description="The least time between two reports on one gang.")
 
 

@@ -42,6 +42,14 @@ class Hold(NamedTuple):
     needed_at: float = 0
     """For an earmark: work that ends before this may use the room meanwhile."""
 
+    @property
+    def nodes(self) -> set[str]:
+        return {self.node}
+
+    @property
+    def loads(self) -> list[tuple[str, Resources]]:
+        return [(self.node, self.requests)]
+
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
             return True
