@@ -1,7 +1,6 @@
 """Decodes a pod, counting its requests as the kubelet does."""
 
 import sys
-from collections import Counter
 from contextlib import suppress
 from typing import cast, get_args
 
@@ -9,10 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
+from scheduler.kube.requests import granted, pod_requests
 from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
-from scheduler.model.resources import CPU, MEMORY, PODS, PORT_PREFIX, parse_amounts, resources
+from scheduler.model.resources import PODS, PORT_PREFIX, resources
 from scheduler.model.selectors import Term, equalities, matches
 from topology.errors import InputError
 
@@ -30,6 +30,8 @@ def decode_pod(pod: wire.Pod) -> Pod:
     shape, follows = _shape(spec, status), None
     if spec.affinity:
         shape, follows = _with_pod_affinity(shape, spec.affinity, labels)
+    if spec.unknown_fields:
+        shape = shared(replace(shape, unknown_fields=spec.unknown_fields))
     conditions = {condition.type: condition for condition in status.conditions or ()}
     scheduled, reported = conditions.get("PodScheduled"), conditions.get(keys.PLACED)
     generated = {claim.name: claim.resource_claim_name for claim in status.resource_claim_statuses}
@@ -97,7 +99,7 @@ def _group(spec: wire.PodSpec) -> tuple[str, ...]:
 
 
 def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
-    resized = {entry.name: entry.allocated_resources for entry in status.container_statuses or ()}
+    resized = granted(status)
     node_affinity = spec.affinity.node_affinity if spec.affinity else wire.NodeAffinity()
     hard_spread = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
     sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
@@ -114,37 +116,11 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
         spec.tolerations or (),
     )
     ports = _host_ports(spec)
-    requests = resources({**_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
+    requests = resources({**pod_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
     if len(_shapes) > 8192:
         _shapes.clear()
     _shapes[key] = shape = shared(Shape(requests, constraints, unchecked=("topology spread",) * hard_spread))
     return shape
-
-
-def asked(requirements: wire.Requirements) -> Counter[str]:
-    """A limit stands for a request that is left out."""
-    return Counter(parse_amounts((requirements.limits or {}) | (requirements.requests or {})))
-
-
-def _requests(spec: wire.PodSpec, resized: dict[str, wire.Quantities | None]) -> Counter[str]:
-    sidecars: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
-    for container in spec.init_containers or ():
-        if container.restart_policy == "Always":
-            sidecars += asked(container.resources)
-        else:
-            starting |= sidecars + asked(container.resources)
-    running = sidecars.copy()
-    for container in spec.containers or ():
-        # During an in-place resize the node keeps the larger of the old and the new.
-        running += asked(container.resources) | Counter(parse_amounts(resized.get(container.name) or {}))
-    total = running | starting
-    if spec.resources:
-        for name, amount in asked(spec.resources).items():
-            stated = name in (spec.resources.requests or {}) or not total[name]
-            if stated and (name in (CPU, MEMORY) or name.startswith("hugepages-")):
-                total[name] = amount
-    return total + Counter(parse_amounts(spec.overhead or {}))
 
 
 def _host_ports(spec: wire.PodSpec) -> list[str]:

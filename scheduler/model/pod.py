@@ -31,6 +31,13 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
     """Members with the same value repel each other, and go one to a node."""
     unchecked: tuple[str, ...] = ()
     """What the pod asks that only kube-scheduler evaluates."""
+    unknown_fields: tuple[str, ...] = ()
+    """Of the pod's spec. Most new fields are harmless, so unlike `unchecked` these do not stop preemption."""
+
+    @property
+    def not_checked(self) -> tuple[str, ...]:
+        """Empty only if Berth has evaluated every rule of kube-scheduler's default profile that applies."""
+        return (*self.unchecked, *(f"{path}, a field that Berth does not know" for path in self.unknown_fields))
 
     @cached_property
     def size(self) -> Size:

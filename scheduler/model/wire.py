@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from scheduler.model.selectors import Requirement, Taint, Term, Toleration, equalities
 
 Quantities = dict[str, str | int | float]
+UNKNOWN_FIELDS = "berth.dev/unknown-fields"
 
 
 class Wire(Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
@@ -142,9 +143,48 @@ class ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
+class VolumeTraits(Wire, frozen=True):
+    """What the specs of a volume and of a claim have in common."""
+
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] | None = None
+    volume_mode: str | None = None
+    volume_attributes_class_name: str | None = None
+
+
+class VolumeClaimSpec(VolumeTraits, frozen=True):
+    resources: Requirements = Requirements()
+    selector: LabelSelector | None = None
+    volume_name: str = ""
+
+
+class VolumeClaimTemplate(Object, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class Ephemeral(Wire, frozen=True):
+    volume_claim_template: VolumeClaimTemplate = VolumeClaimTemplate()
+
+
+class Disk(Wire, frozen=True):
+    """One that a pod names itself, without a claim. Each kind has some of these fields."""
+
+    pd_name: str = ""
+    volume_id: str = field(default="", name="volumeID")
+    iqn: str = ""
+    monitors: tuple[str, ...] | None = None
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
+
+
 class PodVolume(Name, frozen=True):
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Wire | None = None
+    ephemeral: Ephemeral | None = None
+    gce_persistent_disk: Disk | None = None
+    aws_elastic_block_store: Disk | None = None
+    iscsi: Disk | None = None
+    rbd: Disk | None = None
 
 
 class PodClaim(Name, frozen=True):
@@ -180,10 +220,17 @@ class PodSpec(Wire, frozen=True):
     resource_claims: tuple[PodClaim, ...] = ()
     workload_ref: GroupReference | None = None
     scheduling_group: GroupReference | None = None
+    unknown_fields: tuple[str, ...] = field(default=(), name=UNKNOWN_FIELDS)
+    """Berth's own note of what else the spec had."""
+
+
+class Applied(Wire, frozen=True):
+    requests: Quantities | None = None
 
 
 class ContainerStatus(Name, frozen=True):
     allocated_resources: Quantities | None = None
+    resources: Applied | None = None
 
 
 class PodStatus(Wire, frozen=True):
@@ -192,6 +239,7 @@ class PodStatus(Wire, frozen=True):
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
+    init_container_statuses: tuple[ContainerStatus, ...] | None = None
     resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 

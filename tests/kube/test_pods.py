@@ -58,6 +58,27 @@ def test_a_pod_being_shrunk_keeps_its_old_size_until_the_node_agrees():
     assert dict(decode(pod("p", containers=[asks(1)]) | {"status": status}).shape.requests)["cpu"] == 4000
 
 
+def resized(cpu, allocated, applied, pending="", **spec):
+    sizes = [{"name": "c", "allocatedResources": {"cpu": allocated}, "resources": {"requests": {"cpu": applied}}}]
+    conditions = [{"type": "PodResizePending", "status": "True", "reason": pending}] if pending else []
+    status = {"initContainerStatuses" if spec else "containerStatuses": sizes, "conditions": conditions}
+    return pod("p", containers=[asks(cpu, name="main" if spec else "c")], **spec) | {"status": status}
+
+
+RESIZES = {
+    "growth that is put off is counted": (resized(8, 1, 1, "Deferred"), 8),
+    "growth that is refused is not": (resized(100, 1, 1, "Infeasible"), 1),
+    "shrinking counts once the container has shrunk": (resized(1, 1, 4), 4),
+    "a sidecar is resized too": (resized(1, 5, 5, initContainers=[asks(2, **SIDECAR)]), 6),
+    "an init container is not": (resized(1, 5, 5, initContainers=[asks(2)]), 2),
+}
+
+
+@pytest.mark.parametrize(("document", "cpus"), RESIZES.values(), ids=RESIZES)
+def test_a_resize_in_place(document, cpus):
+    assert dict(decode(document).shape.requests)["cpu"] == cpus * 1000
+
+
 @pytest.mark.parametrize("text", ["2026-03-01T01:00:00+01:00", "2026-03-01 00:00:00", "1772323200"])
 def test_checkpoint_times(text):
     assert decode(pod("p", notes={"berth.dev/last-checkpoint": text})).checkpoint == 1772323200
