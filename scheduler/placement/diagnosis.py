@@ -52,10 +52,10 @@ def diagnose(
     problem = Problem(view, request, pinned)
     facts = _shortage(problem)
 
-    unheld = view.plus((hold.node, hold.requests) for hold in holds)
+    unheld = view.plus(load for hold in holds for load in hold.loads)
     if holds and (nodes := plan(unheld, request, pinned).nodes):
         wanted = set(nodes.values())
-        holders = {f"{hold.owner.partition('#')[0]} ({hold.kind})" for hold in holds if hold.node in wanted}
+        holders = {f"{hold.owner.partition('#')[0]} ({hold.kind})" for hold in holds if hold.nodes & wanted}
         return Reason(Cause.HELD, f"{facts}; the room it needs is held for {listed(holders)}")
     if leaving and (nodes := plan(view.without(leaving), request, pinned).nodes):
         wanted = set(nodes.values())
