@@ -4,13 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from scheduler.kube import dra, groups, network, workloads
-from scheduler.kube.common import SELECTED_NODE, label_term, namespace_of, node_terms
+from scheduler.kube import dra, network
+from scheduler.kube.common import (
+    SELECTED_NODE,
+    label_term,
+    namespace_of,
+    node_terms,
+    owner_of,
+    read_annotations,
+    seconds,
+)
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
 from scheduler.model import wire
-from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Volume, VolumeClaim
+from scheduler.model.objects import ClusterObject, DisruptionBudget, Group, Key, Terms, Volume, VolumeClaim, Workload
 from scheduler.model.settings import Settings
+from scheduler.workloads.controllers import CONTROLLERS
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
+from scheduler.workloads.conventions.base import GroupKind
+from topology.errors import InputError
 
 
 class _VolumeAffinity(wire.Wire, frozen=True):
@@ -87,19 +100,38 @@ class Kind:
         return self.stored_as or self.name, namespace_of(meta) if self.namespaced else "", meta.name
 
 
-def _controller(
-    name: str, group: str, version: str = "v1", *more: str, stored_as: str = "", watched: bool = True
-) -> Kind:
-    def read(kind: str, value: workloads.Controller, settings: Settings) -> ClusterObject:
-        return workloads.decode_workload(kind, value, settings)
+def _controller(controller: Controller) -> Kind:
+    def read(kind: str, value: wire.Object, settings: Settings) -> ClusterObject:
+        meta = value.metadata
+        labels = {key: text for key, text in (meta.labels or {}).items() if is_convention_key(key)}
+        bare = Workload(
+            kind, namespace_of(meta), meta.name, meta.uid, (), owner_of(meta), labels, read_annotations(meta)
+        )
+        return controller.read(Source(bare, settings, decode_pod, seconds), value)
 
     return Kind(
-        name, group, f"{name.lower()}s", workloads.Controller, read, (version, *more), stored_as, watched=watched
+        controller.kind,
+        controller.group,
+        f"{controller.kind.lower()}s",
+        controller.struct,
+        read,
+        controller.versions,
+        controller.stored_as,
+        controller.namespaced,
+        controller.watched,
     )
 
 
-def _group(name: str, group: str, *versions: str) -> Kind:
-    return Kind(name, group, f"{name.lower()}s", groups.PodGroup, groups.decode_group, versions, f"{name}.{group}")
+def _group(group: GroupKind) -> Kind:
+    def read(kind: str, value: wire.Object, settings: Settings) -> Group:
+        key = kind, namespace_of(value.metadata), value.metadata.name
+        try:
+            terms = group.read(value, settings)
+        except InputError as error:
+            terms = Terms(error=str(error))  # Kept, so that its pods can say what is wrong.
+        return Group(*key, terms) if isinstance(terms, Terms) else Group(*key, Terms(), terms)
+
+    return Kind(group.kind, group.group, f"{group.kind.lower()}s", group.struct, read, group.versions, group.stored_as)
 
 
 def _topology(group: str, *versions: str) -> Kind:
@@ -113,11 +145,6 @@ def _topology(group: str, *versions: str) -> Kind:
         f"Topology.{group}",
         False,
     )
-
-
-def _runtime(name: str, namespaced: bool) -> Kind:
-    group, read = "trainer.kubeflow.org", workloads.decode_runtime
-    return Kind(name, group, f"{name.lower()}s", workloads.Runtime, read, ("v1alpha1",), namespaced=namespaced)
 
 
 NODES = Kind("Node", "", "nodes", wire.Node, lambda _, node, settings: decode_node(node, settings), namespaced=False)
@@ -151,26 +178,8 @@ KINDS = (
     ),
     Kind("ResourceClaim", _DRA, "resourceclaims", dra.Claim, dra.decode_claim),
     Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", dra.Claim, dra.decode_claim),
-    _controller("Job", "batch"),
-    _controller("StatefulSet", "apps"),
-    _controller("ReplicaSet", "apps"),
-    _controller("Deployment", "apps", watched=False),
-    _controller("JobSet", "jobset.x-k8s.io", "v1alpha2"),
-    _controller("LeaderWorkerSet", "leaderworkerset.x-k8s.io"),
-    _controller("PyTorchJob", "kubeflow.org"),
-    _controller("MPIJob", "kubeflow.org", "v2beta1", "v1"),
-    _controller("TrainJob", "trainer.kubeflow.org", "v1alpha1"),
-    _runtime("TrainingRuntime", namespaced=True),
-    _runtime("ClusterTrainingRuntime", namespaced=False),
-    _controller("RayCluster", "ray.io"),
-    _controller("RayJob", "ray.io"),
-    _controller("Job", "batch.volcano.sh", "v1alpha1", stored_as="VolcanoJob", watched=False),
-    _group("PodGroup", "scheduling.x-k8s.io", "v1alpha1"),
-    _group("PodGroup", "scheduling.sigs.k8s.io", "v1alpha1"),
-    _group("PodGroup", "scheduling.volcano.sh", "v1beta1"),
-    _group("PodGroup", "scheduling.run.ai", "v2alpha2"),
-    _group("PodGroup", "scheduling.k8s.io", "v1beta1", "v1alpha3", "v1alpha2"),
-    _group("Workload", "scheduling.k8s.io", "v1alpha1"),
+    *map(_controller, CONTROLLERS.values()),
+    *(_group(group) for convention in CONVENTIONS for group in convention.groups),
     PODS,
 )
 WATCHED = tuple(kind for kind in KINDS if kind.watched)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.resources import Resources
+from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.selectors import AnyOf, Term, matches
 
 Key = tuple[str, ...]
@@ -54,6 +55,11 @@ class Terms(Struct, frozen=True, cache_hash=True):
     error: str = ""
     subgroups: tuple[SubgroupRule, ...] = ()
     """The first rule that selects a pod counts."""
+    segments: tuple[SegmentRun, ...] = ()
+    """Which ranks form each segment, where the operator says. Otherwise segments cover the pods with accelerators."""
+    exclusive_label: str = ""
+    """Each segment has its domain to itself, among the pods that carry this label."""
+    role_domains: tuple[tuple[str, Together], ...] = ()
 
     @property
     def confines_subgroups(self) -> bool:
@@ -61,6 +67,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
 
     def over(self, other: "Terms") -> "Terms":
         """These terms, with the gaps filled from the other's."""
+        same_level = self.segment_level in ("", other.segment_level)
+        same_segments = same_level and self.segment_size in (None, other.segment_size)
         return Terms(
             self.minimum if self.minimum is not None else other.minimum,
             self.role_minimums or other.role_minimums,
@@ -71,6 +79,9 @@ class Terms(Struct, frozen=True, cache_hash=True):
             tuple(dict.fromkeys(self.notes + other.notes)),
             self.error or other.error,
             self.subgroups or other.subgroups,
+            self.segments or (other.segments if same_segments else ()),
+            self.exclusive_label or (other.exclusive_label if same_segments else ""),
+            self.role_domains or other.role_domains,
         )
 
 
@@ -104,13 +115,17 @@ class WorkloadRole(Struct, frozen=True):
     stage: int = 0
     """Roles of different stages run one after the other, as separate gangs."""
 
+    @property
+    def ranks(self) -> range:
+        return range(self.first_rank, self.first_rank + self.count)
+
 
 def in_rank_order(roles: Iterable[WorkloadRole]) -> tuple[WorkloadRole, ...]:
     """Each role's ranks follow those of the role before it in its stage."""
     ranked, next_rank = [], Counter[int]()
     for role in roles:
-        ranked.append(replace(role, first_rank=next_rank[role.stage]))
-        next_rank[role.stage] += role.count
+        ranked.append(replace(role, count=max(role.count, 0), first_rank=next_rank[role.stage]))
+        next_rank[role.stage] += ranked[-1].count
     return tuple(ranked)
 
 
@@ -125,15 +140,8 @@ class Workload(Named, frozen=True):
     terms: Terms = Terms()
     """What its own spec asks of a scheduler."""
     deadline: float | None = None
-    runtime: Key | None = None
-    """A TrainJob's, which has its pod templates."""
-
-
-class TrainingRuntime(Named, frozen=True):
-    roles: tuple[WorkloadRole, ...]
-    nodes: int
-    launcher_is_node: bool
-    annotations: dict[str, str]
+    details: Struct | None = None
+    """Whatever else its kind needs to remember."""
 
 
 class LabelLevels(Named, frozen=True):

@@ -1,10 +1,15 @@
 """The fields of Kubernetes objects that Berth reads, and no others. Encoding these again is what makes a snapshot."""
 
+from typing import Annotated
+
+import msgspec
 from msgspec import Struct, field
 
 from scheduler.model.selectors import Requirement, Taint, Term, Toleration, equalities
 
 Quantities = dict[str, str | int | float]
+Int32 = Annotated[int, msgspec.Meta(ge=-(1 << 31), le=(1 << 31) - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 UNKNOWN_FIELDS = "berth.dev/unknown-fields"
 
 

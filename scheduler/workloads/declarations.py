@@ -1,16 +1,19 @@
 """Combines what a pod, its controller and its group object say into one declaration."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Group, Subgroup, Terms, Workload
 from scheduler.model.pod import Owner, Pod
+from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
-from scheduler.workloads.controllers import Late, Lookup, Position, position
-from scheduler.workloads.conventions import READERS, Metadata, Reference, is_convention_key
+from scheduler.workloads.controllers import position
+from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
+from scheduler.workloads.conventions.base import Metadata, Reference
+from scheduler.workloads.conventions.berth import BERTH
+from scheduler.workloads.positions import Late, Lookup, Position, StatedGang
 from topology.errors import InputError
 
 
@@ -29,6 +32,10 @@ class Declaration(NamedTuple):
     per_role: bool = False
     deadline: float | None = None
     subgroup: Subgroup | None = None
+    together: tuple[Together, ...] = ()
+    """The domains that it shares with part of the gang."""
+    in_waves: bool = False
+    """Its controller makes new pods as others succeed, and those start as a gang of their own."""
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -40,54 +47,47 @@ def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
 
 def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     place = position(pod, lookup)
-    inherited = _inherited(place.workload, lookup)
     deadline = place.workload.deadline if place.workload else None
-    stated = [key for key in (*pod.labels, *pod.annotations, *inherited) if is_convention_key(key)]
-    foreign = pod.group or not keys.POD_KEYS.issuperset(stated)
-    readers = READERS.values() if foreign else [READERS["berth"]] * bool(stated)
-    references = [read(Metadata(pod, inherited, settings)) for read in readers]
+    references = _references(Metadata(pod, place, _inherited(place.workload, lookup), settings))
+    stated, missing = _stated_terms(references, lookup)
 
-    terms, missing = Terms(), ""
-    for reference in references:
-        terms = terms.over(reference.terms)
-        if reference.group:
-            group = lookup(reference.group)
-            if isinstance(group, Group) and (not reference.part or reference.part in group.parts):
-                terms = terms.over(group.parts[reference.part] if reference.part else group.terms)
-            elif terms.minimum is None:
-                missing = f"{reference.group[0]} {reference.name}"
-
-    name = _name(pod, place, references, terms)
+    name = _name(pod, place, references, stated)
     if not name:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:
             raise InputError(f"{keys.GANG_SIZE} is set, but the label {keys.GANG} is not")
-        lone = Terms(queue=terms.queue, notes=terms.notes, error=terms.error)
+        lone = Terms(queue=stated.queue, notes=stated.notes, error=stated.error)
         return Declaration(terms=lone, missing=place.missing, deadline=deadline)
 
-    if place.automatic and place.late and place.terms.minimum and not pod.annotations.get(keys.GANG_SIZE):
-        # Operators write a minimum of 1 where workers follow the leader, which would start leaders alone.
-        terms, missing = replace(terms, minimum=place.terms.minimum), ""
-    own_size = place.terms.minimum
-    if terms.minimum is None and not missing:
-        terms, missing = terms.over(place.terms), place.missing
+    own_size = place.terms.minimum or 0
+    if stated.minimum is not None:
+        place = place.in_gang(StatedGang(name, stated.minimum))
+    elif missing:
+        place = place.with_minimum(None)
     else:
-        terms = terms.over(replace(place.terms, minimum=None, role_minimums=()))
+        missing = place.missing
+    terms = Terms(place.terms.minimum).over(stated).over(place.terms)
+    if own := next((one for reference in references for one in reference.together), None):
+        terms = terms.over(Terms(required=own.level))
     _validate(terms)
+    role = _role(place, references, terms)
     ranks = (place.rank, *(reference.rank for reference in references))
     return Declaration(
         name,
         terms,
-        role=place.role
-        if place.terms.role_minimums and terms.role_minimums == place.terms.role_minimums
-        else next((reference.role for reference in references if reference.role), place.role),
+        role=role,
         rank=next((rank for rank in ranks if rank is not None), None),
         lineage=place.lineage,
-        whole=bool(own_size and terms.minimum and own_size >= terms.minimum > 1),
+        whole=own_size >= (terms.minimum or 0) > 1,
         missing=missing,
         late=place.late,
-        per_role=any(reference.per_role for reference in references),
+        per_role=own is not None,
         deadline=deadline,
         subgroup=next(filter(None, (rule.subgroup_of(pod) for rule in terms.subgroups)), None),
+        together=(
+            *(one for reference in references for one in reference.together),
+            *(one for of_role, one in terms.role_domains if of_role == role),
+        ),
+        in_waves=place.in_waves,
     )
 
 
@@ -100,19 +100,51 @@ def _inherited(workload: Workload | None, lookup: Lookup) -> dict[str, str]:
     return above | workload.labels | workload.annotations
 
 
-def _name(pod: Pod, place: Position, references: list[Reference], terms: Terms) -> str:
+def _references(meta: Metadata) -> list[Reference]:
+    """Berth's comes first. Most pods use no convention, or Berth's alone, and are spared the other readers."""
+    pod, workload = meta.pod, meta.position.workload
+    templates = [role.template.annotations for role in workload.roles] if workload else []
+    sources = (pod.labels, pod.annotations, meta.owner, *templates)
+    stated = {key for source in sources for key in source if is_convention_key(key)}
+    if pod.group or not stated <= keys.POD_KEYS:
+        return [convention.read(meta) for convention in CONVENTIONS]
+    return [BERTH.read(meta)] if stated else []
+
+
+def _stated_terms(references: Sequence[Reference], lookup: Lookup) -> tuple[Terms, str]:
+    """With the group object that would give the size, if it has not been seen."""
+    terms, missing = Terms(), ""
+    for reference in references:
+        terms = terms.over(reference.terms)
+        if reference.group:
+            group = lookup(reference.group)
+            if isinstance(group, Group) and (not reference.part or reference.part in group.parts):
+                terms = terms.over(group.parts[reference.part] if reference.part else group.terms)
+            elif terms.minimum is None:
+                missing = f"{reference.group[0]} {reference.name}"
+    return terms, missing
+
+
+def _name(pod: Pod, place: Position, references: Sequence[Reference], terms: Terms) -> str:
     if place.outsider:
         return ""
     if references and references[0].name:
         return references[0].name + place.suffix
-    replicated = pod.owner is not None and pod.owner.kind == "ReplicaSet"
-    # Volcano gives every Deployment a group of minimum 1, and Kubernetes' basic policy has none at all.
-    trivial = terms.minimum is not None and terms.minimum <= replicated and not terms.required
+    # Volcano gives every Deployment a group of minimum 1, and Kubernetes' basic policy has a minimum of 0.
+    smallest_gang = 2 if pod.owner and pod.owner.kind == "ReplicaSet" else 1
+    trivial = terms.minimum is not None and terms.minimum < smallest_gang and not terms.required
     named = next((reference.name for reference in references if reference.name), "")
     if named and not trivial:
         return named
     asked = place.automatic or any(reference.asks for reference in references)
     return place.name + place.suffix if asked and place.name else ""
+
+
+def _role(place: Position, references: Sequence[Reference], terms: Terms) -> str:
+    """Under the name that the role minimums use."""
+    if place.terms.role_minimums and terms.role_minimums == place.terms.role_minimums:
+        return place.role
+    return next((reference.role for reference in references if reference.role), place.role)
 
 
 def _validate(terms: Terms) -> None:

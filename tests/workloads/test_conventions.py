@@ -115,7 +115,7 @@ NOT_GANGS = {
 def test_what_did_not_ask_is_no_gang(objects, declared):
     world = World(node("a1"), objects, pod("p", **declared))
     world.wait(3)
-    assert (world.where("p"), world.core.context.cache.gangs) == (["a1"], {})
+    assert (world.where("p"), list(world.facts().snapshot.gangs)) == (["a1"], [])
 
 
 IN_ONE_LEAF = {

@@ -1,0 +1,85 @@
+"""What a controller's file provides, and what it is handed."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.model import wire
+from scheduler.model.objects import Named, Workload, WorkloadRole, in_rank_order
+from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+from scheduler.workloads.positions import Lookup, Position
+
+
+class Source(NamedTuple):
+    """The object being read: its metadata as a workload without roles, and the decoders for the rest."""
+
+    workload: Workload
+    settings: Settings
+    decode_pod: Callable[[wire.Pod], Pod]
+    parse_time: Callable[[str | None], float | None]
+
+    def pod(self, template: wire.Pod, annotations: Mapping[str, str] | None = None) -> Pod:
+        """A template's pod, with the annotations that the controller adds."""
+        meta = replace(
+            template.metadata,
+            name=self.workload.name,
+            namespace=self.workload.namespace,
+            annotations={**(template.metadata.annotations or {}), **(annotations or {})},
+        )
+        return self.decode_pod(replace(template, metadata=meta))
+
+    def with_roles(self, roles: Iterable[WorkloadRole], **fields: Any) -> Workload:
+        """The roles take their ranks in this order."""
+        return replace(self.workload, roles=in_rank_order(roles), **fields)
+
+    def for_child(self, meta: wire.Meta) -> "Source":
+        """For the object that this one makes from a template."""
+        labels, annotations = self.workload.labels, self.workload.annotations
+        merged = replace(
+            self.workload, labels=labels | (meta.labels or {}), annotations=annotations | (meta.annotations or {})
+        )
+        return self._replace(workload=merged)
+
+    def deadline(self, start_time: str | None, limit: int | None) -> float | None:
+        started = self.parse_time(start_time)
+        return started + limit if started and limit else None
+
+
+@dataclass(frozen=True)
+class Controller:
+    # The object.
+    kind: str
+    group: str
+    versions: tuple[str, ...]
+    struct: type[wire.Object]
+    """The fields that Berth reads. A snapshot omits those at their default, so a default must never change."""
+    read: Callable[[Source, Any], Named]
+    stored_as: str = ""
+    """Where another API group has a kind of the same name."""
+    namespaced: bool = True
+    watched: bool = True
+    """Otherwise it is read from manifests alone."""
+
+    # Its pods in the cluster.
+    marker: str = ""
+    """The label that its pods carry. Without one, they are known by their owner's kind."""
+    annotations: tuple[str, ...] = ()
+    """Prefixes of the annotations that it reads. Others are dropped when an object is read."""
+    locate: Callable[[Pod, Lookup], Position | None] | None = None
+    """None for a pod that turns out not to be its own."""
+
+    # Its pods as they would be, for `berth place -f`.
+    creates: Callable[[Workload, Lookup], Workload] | None = None
+    """The object that makes the pods, where this one does not."""
+    pod_labels: Callable[[Workload, WorkloadRole, int], dict[str, str]] | None = None
+    """Of a role's pod with a given index."""
+    remark: str = ""
+    """Goes with every answer about this kind."""
+
+
+def same_as(kind: str) -> Callable[[Workload, Lookup], Workload]:
+    """For `creates`, where `read` has already read the template as that kind."""
+    return lambda workload, _: replace(workload, kind=kind)

@@ -1,0 +1,111 @@
+"""Job. With more completions than parallelism it runs in waves, and each wave is a gang."""
+
+from collections import Counter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from scheduler.model import wire
+from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.pod import Pod
+from scheduler.model.text import whole_number
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.positions import Lookup, Position, StatedGang, in_role, index_of, workload_of
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_MADE_BY_RAY = "ray.io/originated-from-crd"
+
+
+class JobSpec(wire.Wire, frozen=True):
+    parallelism: wire.Int32 = 1
+    completions: wire.Int32 | None = None
+    active_deadline_seconds: wire.Int64 | None = None
+    template: wire.Pod = wire.Pod()
+
+    @property
+    def width(self) -> int:
+        """The most pods that run at once."""
+        return max(self.parallelism if self.completions is None else min(self.parallelism, self.completions), 0)
+
+
+class JobStatus(wire.Wire, frozen=True):
+    start_time: str | None = None
+    succeeded: wire.Int32 = 0
+    completed_indexes: str = ""
+    failed_indexes: str | None = None
+
+
+class JobTemplate(wire.Object, frozen=True):
+    spec: JobSpec = JobSpec()
+
+
+class Job(JobTemplate, frozen=True):
+    status: JobStatus = JobStatus()
+
+
+class Progress(Struct, frozen=True):
+    completions: int
+    width: int
+    succeeded: int
+    ended_in_wave: dict[int, int]
+    """How many indexes will not run again, for the waves that are partly done."""
+
+    def wave_size(self, index: int | None) -> int:
+        if index is None:
+            return max(min(self.width, self.completions - self.succeeded), 1)
+        wave = index // self.width
+        return max(min(self.width, self.completions - wave * self.width) - self.ended_in_wave.get(wave, 0), 1)
+
+
+def _progress(job: Job) -> Progress | None:
+    width, status, ended = job.spec.width, job.status, Counter[int]()
+    if job.spec.completions is None or not width:
+        return None
+    for interval in filter(None, f"{status.completed_indexes},{status.failed_indexes or ''}".split(",")):
+        bounds = [whole_number("an index in the Job's status", text, 0, 999_999_999) for text in interval.split("-")]
+        first, end = bounds[0], bounds[-1] + 1
+        for wave in {first // width, (end - 1) // width}:
+            ended[wave] += min(end, (wave + 1) * width) - max(first, wave * width)
+    return Progress(job.spec.completions, width, status.succeeded, dict(ended))
+
+
+def read_job(source: Source, job: Job) -> Workload:
+    return source.with_roles(
+        [WorkloadRole("", job.spec.width, source.pod(job.spec.template))],
+        deadline=source.deadline(job.status.start_time, job.spec.active_deadline_seconds),
+        details=_progress(job),
+    )
+
+
+def _locate(pod: Pod, lookup: Lookup) -> Position:
+    assert pod.owner
+    owner, index = pod.owner, index_of(pod, COMPLETION_INDEX)
+    job = workload_of(pod, lookup, "Job", owner.name, owner.uid)
+    submitter = pod.labels.get(_MADE_BY_RAY) == "RayJob" or bool(job and job.owner and job.owner.kind == "RayJob")
+    found = in_role("Job", owner.name, job, "", index)._replace(lineage=owner, outsider=submitter)
+    if job is None or not isinstance(progress := job.details, Progress):
+        return found
+    size = progress.wave_size(index)
+    if index is not None and index >= progress.width:
+        wave, rank = divmod(index, progress.width)
+        found = found._replace(rank=rank, lineage=replace(owner, uid=f"{owner.uid}/wave-{wave}"))
+
+    def adapt(position: Position, stated: StatedGang) -> Position:
+        if stated.minimum <= progress.width:
+            return position.with_minimum(min(stated.minimum, size))
+        # The gang spans several Jobs, so this one's progress says nothing of it.
+        return position._replace(rank=index, lineage=owner, in_waves=False).with_minimum(stated.minimum)
+
+    return found._replace(in_waves=True, adapt=adapt).with_minimum(size)
+
+
+JOB = Controller(
+    "Job",
+    "batch",
+    ("v1",),
+    Job,
+    read_job,
+    annotations=(COMPLETION_INDEX,),
+    locate=_locate,
+    pod_labels=lambda _, __, index: {COMPLETION_INDEX: str(index)},
+)

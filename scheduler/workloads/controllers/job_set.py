@@ -1,0 +1,158 @@
+"""JobSet. Its replicated jobs are one gang, but for those that wait for another to complete: they are a later stage."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from scheduler.model import wire
+from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.pod import Owner, Pod
+from scheduler.model.segments import SegmentRun
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate
+from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, in_role, index_of, role_of, workload_of
+
+_JOBSET = "jobset.sigs.k8s.io/"
+_NAME, _ROLE, _JOB_INDEX = _JOBSET + "jobset-name", _JOBSET + "replicatedjob-name", _JOBSET + "job-index"
+_EXCLUSIVE, _BY_NODE_SELECTOR = f"alpha.{_JOBSET}exclusive-topology", f"alpha.{_JOBSET}node-selector"
+
+
+class Dependency(wire.Name, frozen=True):
+    status: str = ""
+
+
+class ReplicatedJob(wire.Name, frozen=True):
+    replicas: wire.Int32 = 1
+    template: JobTemplate = JobTemplate()
+    depends_on: tuple[Dependency, ...] = ()
+
+
+class StartupPolicy(wire.Wire, frozen=True):
+    startup_policy_order: str = ""
+
+
+class JobSetSpec(wire.Wire, frozen=True):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    startup_policy: StartupPolicy = StartupPolicy()
+
+
+class ReplicatedJobStatus(wire.Name, frozen=True):
+    succeeded: wire.Int32 = 0
+
+
+class JobSetStatus(wire.Wire, frozen=True):
+    replicated_jobs_status: tuple[ReplicatedJobStatus, ...] = ()
+
+
+class JobSet(wire.Object, frozen=True):
+    spec: JobSetSpec = JobSetSpec()
+    status: JobSetStatus = JobSetStatus()
+
+
+def _roles(source: Source, job_set: JobSet) -> Iterator[WorkloadRole]:
+    in_order = job_set.spec.startup_policy.startup_policy_order == "InOrder"
+    succeeded = {status.name: status.succeeded for status in job_set.status.replicated_jobs_status}
+    stages: dict[str, int] = {}
+    for job in job_set.spec.replicated_jobs:
+        stage = max(
+            (stages.get(need.name, 0) + (1 if need.status == "Complete" else 0) for need in job.depends_on), default=0
+        )
+        late = (in_order and bool(stages)) or any(stages.get(need.name) == stage for need in job.depends_on)
+        stages[job.name], width = stage, job.template.spec.width
+        stated = source.workload.annotations | (job.template.metadata.annotations or {})
+        copied = {key: stated[key] for key in (_EXCLUSIVE, _BY_NODE_SELECTOR) if key in stated}
+        # Jobs that have succeeded do not come back when the JobSet is resumed, or another Job is restarted.
+        unfinished = max(job.replicas - succeeded.get(job.name, 0), 0)
+        yield WorkloadRole(
+            job.name,
+            job.replicas * width,
+            source.pod(job.template.spec.template, copied),
+            pods_per_replica=max(width, 1),
+            minimum=unfinished * width if unfinished < job.replicas else None,
+            late_from=0 if late and unfinished == job.replicas else None,
+            stage=stage,
+        )
+
+
+def read_job_set(source: Source, job_set: JobSet) -> Workload:
+    return source.with_roles(_roles(source, job_set))
+
+
+def _exclusive_level(pod: Pod) -> str:
+    """Under the node selector strategy the nodes are labelled beforehand, and the webhook does nothing."""
+    return "" if _BY_NODE_SELECTOR in pod.annotations else pod.annotations.get(_EXCLUSIVE, "")
+
+
+def _followers(role: WorkloadRole) -> list[Late]:
+    """All but the first pod of each Job, in as few ranges as will do."""
+    ranks, width = role.ranks, role.pods_per_replica
+    if width * width <= role.count:
+        return [Late(ranks[at::width], role.template) for at in range(1, width)]
+    return [Late(ranks[first + 1 : first + width], role.template) for first in range(0, role.count, width)]
+
+
+def _in_job_set(pod: Pod, workload: Workload, own: WorkloadRole) -> Position:
+    width, in_job = own.pods_per_replica, index_of(pod, COMPLETION_INDEX)
+    index = None if in_job is None else (index_of(pod, _JOB_INDEX) or 0) * width + in_job % width
+    found = in_role("JobSet", workload.name, workload, own.name, index)
+    levels = [(role, _exclusive_level(pod if role.name == own.name else role.template)) for role in workload.roles]
+    exclusive = [
+        role for role, level in levels if level and role.stage == own.stage and 0 < role.count <= MAX_GANG_SIZE
+    ]
+    if not exclusive:
+        return found
+    segments = Terms(
+        segment_size=max(role.pods_per_replica for role in exclusive),
+        segment_level=_exclusive_level(pod) or _exclusive_level(exclusive[0].template),
+        segments=tuple(SegmentRun.over(role.ranks, role.pods_per_replica) for role in exclusive),
+        exclusive_label=_JOBSET + "job-key",
+    )
+    # The webhook admits the rest of a Job only once its first pod has a node. That pod speaks for them.
+    late = () if in_job else (*found.late, *(followers for role in exclusive for followers in _followers(role)))
+    return found._replace(terms=found.terms.over(segments), late=late)
+
+
+def _locate(pod: Pod, lookup: Lookup) -> Position:
+    name, uid, role_name = pod.labels[_NAME], pod.labels.get(_JOBSET + "jobset-uid", ""), pod.labels.get(_ROLE, "")
+    workload = workload_of(pod, lookup, "JobSet", name, uid)
+    own = role_of(workload, role_name)
+    run = f"{uid or (workload.uid if workload else '')}/{pod.labels.get(_JOBSET + 'restart-attempt', '')}"
+    if workload is None or own is None:
+        unknown = in_role("JobSet", name, None, role_name, index_of(pod, COMPLETION_INDEX))
+        return unknown._replace(automatic=True, lineage=Owner("JobSet", name, run))
+
+    def adapt(position: Position, stated: StatedGang) -> Position:
+        in_stage = position.terms.minimum or 1
+        if in_stage < stated.minimum <= sum(role.count for role in workload.roles):
+            # Kubeflow Trainer counts the initializers in, though they end before the trainers are created.
+            return position.with_minimum(in_stage)
+        if stated.minimum >= in_stage or stated.minimum > own.count:
+            return position.with_minimum(stated.minimum)
+        # A group for this replicated job alone, or for one of its Jobs: no other's pods will come to it.
+        alone = replace(own, first_rank=0, late_from=None)
+        part = _in_job_set(pod, replace(workload, roles=(alone,)), alone)
+        if part.late and part.rank is not None and stated.minimum <= own.pods_per_replica:
+            part = part._replace(late=(Late(range(part.rank + 1, part.rank + own.pods_per_replica), own.template),))
+        return part._replace(automatic=True, lineage=position.lineage).with_minimum(stated.minimum)
+
+    found = _in_job_set(pod, workload, own)
+    return found._replace(automatic=True, lineage=Owner("JobSet", name, run + found.suffix), adapt=adapt)
+
+
+def _pod_labels(workload: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
+    job, in_job = divmod(index, role.pods_per_replica)
+    return {_NAME: workload.name, _ROLE: role.name, _JOB_INDEX: str(job), COMPLETION_INDEX: str(in_job)}
+
+
+JOB_SET = Controller(
+    "JobSet",
+    "jobset.x-k8s.io",
+    ("v1alpha2",),
+    JobSet,
+    read_job_set,
+    marker=_NAME,
+    annotations=(_JOBSET, _EXCLUSIVE, _BY_NODE_SELECTOR),
+    locate=_locate,
+    pod_labels=_pod_labels,
+)

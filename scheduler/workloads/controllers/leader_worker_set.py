@@ -1,0 +1,135 @@
+"""LeaderWorkerSet. Each replica of each revision is a gang, and its pods carry enough to do without the object."""
+
+from scheduler.model import keys, wire
+from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.pod import Pod
+from scheduler.model.segments import SegmentRun
+from scheduler.model.text import whole_number
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, index_of, role_of, workload_of
+
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_NAME, _INDEX, _SIZE = _LWS + "name", _LWS + "worker-index", _LWS + "size"
+_EXCLUSIVE, _SUBGROUP_EXCLUSIVE = _LWS + "exclusive-topology", _LWS + "subgroup-exclusive-topology"
+_SUBGROUP_SIZE, _SUBGROUP_POLICY = _LWS + "subgroup-size", _LWS + "subgroup-policy-type"
+
+
+class SubGroupPolicy(wire.Wire, frozen=True):
+    sub_group_size: wire.Int32 | None = None
+    sub_group_policy_type: str = "LeaderWorker"
+
+
+class Template(wire.Wire, frozen=True):
+    size: wire.Int32 = 1
+    leader_template: wire.Pod | None = None
+    worker_template: wire.Pod = wire.Pod()
+    sub_group_policy: SubGroupPolicy = SubGroupPolicy()
+
+
+class Spec(wire.Wire, frozen=True):
+    leader_worker_template: Template = Template()
+    startup_policy: str = ""
+
+
+class LeaderWorkerSet(wire.Object, frozen=True):
+    spec: Spec = Spec()
+
+
+def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
+    spec, stated = leader_worker_set.spec, source.workload.annotations
+    group, subgroups = spec.leader_worker_template, spec.leader_worker_template.sub_group_policy
+    added, copied = {}, [_EXCLUSIVE]
+    if subgroups.sub_group_size is not None:
+        added = {_SUBGROUP_SIZE: str(subgroups.sub_group_size), _SUBGROUP_POLICY: subgroups.sub_group_policy_type}
+        copied.append(_SUBGROUP_EXCLUSIVE)
+    added |= {key: stated[key] for key in copied if key in stated}
+    worker = source.pod(group.worker_template, added)
+    leader = source.pod(group.leader_template, added) if group.leader_template else worker
+    late_from = 0 if spec.startup_policy == "LeaderReady" else None
+    return source.with_roles(
+        [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)]
+    )
+
+
+def _subgroups(size: int, subgroup_size: int, leader_excluded: bool) -> tuple[SegmentRun, ...]:
+    """A leader that would be one too many joins the first subgroup, unless the policy leaves it out."""
+    if leader_excluded:
+        return (SegmentRun(1, size, subgroup_size),)
+    first = subgroup_size + 1
+    if size == first and subgroup_size > 1:
+        return (SegmentRun(0, size, size),)
+    if size > first and size % subgroup_size == 1:
+        return SegmentRun(0, first, first), SegmentRun(first, size, subgroup_size)
+    return (SegmentRun(0, size, subgroup_size),)
+
+
+def _pod_set(workload: Workload | None, size: int, is_leader: bool) -> range:
+    leader, workers = role_of(workload, "leader"), role_of(workload, "worker")
+    if leader and workers and leader.template is not workers.template:
+        return range(1) if is_leader else range(1, size)
+    return range(size)
+
+
+def _locate(pod: Pod, lookup: Lookup) -> Position:
+    name, notes, index = pod.labels[_NAME], pod.annotations, index_of(pod, _INDEX)
+    workload = workload_of(pod, lookup, "LeaderWorkerSet", name)
+    workers = role_of(workload, "worker")
+    parts = (pod.labels.get(_LWS + "group-index", "0"), pod.labels.get(_LWS + "template-revision-hash", ""))
+    found = Position(
+        name,
+        suffix="".join(f"-{part}" for part in parts if part),
+        automatic=True,
+        workload=workload,
+        role="worker" if index else "leader",
+        rank=index,
+    )
+    # The pod's own size comes first: in a rolling update the object already has the next revision's.
+    if notes.get(_SIZE):
+        size = whole_number(_SIZE, notes[_SIZE])
+    elif workers:
+        size = workers.count + 1
+    else:
+        return found._replace(missing=f"LeaderWorkerSet {name}")
+    subgroup_size = whole_number(_SUBGROUP_SIZE, notes[_SUBGROUP_SIZE]) if notes.get(_SUBGROUP_SIZE) else None
+
+    def segments_of(segment_size: int) -> tuple[SegmentRun, ...]:
+        return _subgroups(size, segment_size, notes.get(_SUBGROUP_POLICY) == "LeaderExcluded")
+
+    def adapt(position: Position, stated: StatedGang) -> Position:
+        """The operator writes a minimum of 1 where workers follow the leader, which would start leaders alone."""
+        return position.with_minimum(stated.minimum if notes.get(keys.GANG_SIZE) else max(stated.minimum, size))
+
+    terms = Terms(size, required=notes.get(_EXCLUSIVE, ""))
+    if subgroup_size and (level := notes.get(_SUBGROUP_EXCLUSIVE)):
+        terms = terms.over(
+            Terms(
+                segment_size=subgroup_size,
+                segment_level=level,
+                segments=segments_of(subgroup_size),
+                exclusive_label=_LWS + "subgroup-key",
+            )
+        )
+    # Without the object there is no telling, and holding room for workers that come at once does no harm.
+    workers_follow = workers is None or workers.late_from is not None or bool(terms.required)
+    return found._replace(
+        terms=terms,
+        pod_set=_pod_set(workload, size, is_leader=not index),
+        late=(Late(range(1, size), workers.template if workers else pod),) if workers_follow and not index else (),
+        subgroup_size=subgroup_size,
+        segments_of=segments_of,
+        adapt=adapt if workers_follow else None,
+    )
+
+
+LEADER_WORKER_SET = Controller(
+    "LeaderWorkerSet",
+    "leaderworkerset.x-k8s.io",
+    ("v1",),
+    LeaderWorkerSet,
+    _read,
+    marker=_NAME,
+    annotations=(_LWS,),
+    locate=_locate,
+    pod_labels=lambda workload, role, index: {_NAME: workload.name, _INDEX: str(role.first_rank + index)},
+    remark="this is for one replica of the LeaderWorkerSet; each is a gang of its own",
+)

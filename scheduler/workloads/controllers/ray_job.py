@@ -1,0 +1,46 @@
+"""RayJob. It makes a RayCluster, or uses one that exists. Its submitter comes later, and is no member of the gang."""
+
+from msgspec.structs import replace
+
+from scheduler.model import wire
+from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.ray_cluster import ClusterSpec, read_cluster
+from scheduler.workloads.positions import Lookup, role_of
+from topology.errors import InputError
+
+_SUBMITTER = wire.Container("ray-job-submitter", wire.Requirements({"cpu": "500m", "memory": "200Mi"}))
+
+
+class RayJobSpec(wire.Wire, frozen=True):
+    ray_cluster_spec: ClusterSpec | None = None
+    cluster_selector: dict[str, str] | None = None
+    submission_mode: str = "K8sJobMode"
+    submitter_pod_template: wire.Pod | None = None
+
+
+class RayJob(wire.Object, frozen=True):
+    spec: RayJobSpec = RayJobSpec()
+
+
+def read_ray_job(source: Source, spec: RayJobSpec) -> Workload:
+    if spec.ray_cluster_spec and not spec.cluster_selector:
+        return read_cluster(
+            source, spec.ray_cluster_spec, [_SUBMITTER] if spec.submission_mode == "SidecarMode" else []
+        )
+    if spec.submission_mode != "K8sJobMode":
+        return source.workload
+    submitter = source.pod(spec.submitter_pod_template or wire.Pod(spec=wire.PodSpec((_SUBMITTER,))))
+    note = "the RayJob runs on a RayCluster that exists, so this is for its submitter alone"
+    return source.with_roles([WorkloadRole("", 1, submitter)], terms=Terms(notes=(note,)))
+
+
+def made_by_ray_job(job: Workload, _: Lookup) -> Workload:
+    if not job.roles:
+        raise InputError(f"{job.kind} {job.name} creates no pods: it has no RayCluster of its own, and no submitter")
+    return replace(job, kind="RayCluster" if role_of(job, "head") else "Job")
+
+
+RAY_JOB = Controller(
+    "RayJob", "ray.io", ("v1",), RayJob, lambda source, job: read_ray_job(source, job.spec), creates=made_by_ray_job
+)

@@ -1,0 +1,54 @@
+"""StatefulSet. Under OrderedReady each pod is created only once the one before it is ready."""
+
+from scheduler.model import wire
+from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.pod import Pod
+from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.positions import Lookup, Position, in_role, index_of, workload_of
+
+POD_INDEX = "apps.kubernetes.io/pod-index"
+
+
+class Ordinals(wire.Wire, frozen=True):
+    start: wire.Int32 = 0
+
+
+class Spec(wire.Wire, frozen=True):
+    replicas: wire.Int32 = 1
+    template: wire.Pod = wire.Pod()
+    pod_management_policy: str = "OrderedReady"
+    ordinals: Ordinals = Ordinals()
+
+
+class StatefulSet(wire.Object, frozen=True):
+    spec: Spec = Spec()
+
+
+def _read(source: Source, stateful_set: StatefulSet) -> Workload:
+    spec = stateful_set.spec
+    late_from = 1 if spec.pod_management_policy == "OrderedReady" else None
+    role = WorkloadRole("", spec.replicas, source.pod(spec.template), late_from=late_from)
+    return source.with_roles([role], details=spec.ordinals)
+
+
+def _first_ordinal(workload: Workload | None) -> int:
+    return max(workload.details.start, 0) if workload and isinstance(workload.details, Ordinals) else 0
+
+
+def _locate(pod: Pod, lookup: Lookup) -> Position:
+    assert pod.owner
+    workload = workload_of(pod, lookup, "StatefulSet", pod.owner.name, pod.owner.uid)
+    ordinal, first = index_of(pod, POD_INDEX), _first_ordinal(workload)
+    index = ordinal - first if ordinal is not None and ordinal >= first else None
+    return in_role("StatefulSet", pod.owner.name, workload, "", index)._replace(lineage=pod.owner)
+
+
+STATEFUL_SET = Controller(
+    "StatefulSet",
+    "apps",
+    ("v1",),
+    StatefulSet,
+    _read,
+    locate=_locate,
+    pod_labels=lambda workload, _, index: {POD_INDEX: str(_first_ordinal(workload) + index)},
+)

@@ -1,0 +1,77 @@
+"""Kueue: groups of plain pods, and the topology that each pod set asks for."""
+
+from scheduler.model.objects import Terms
+from scheduler.model.segments import SegmentRun, Together
+from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
+from scheduler.workloads.positions import parse_index
+from topology.errors import InputError
+
+_KUEUE = "kueue.x-k8s.io/"
+_COUNT, _OFFSET = _KUEUE + "pod-group-total-count", _KUEUE + "pod-index-offset"
+_SLICE_LEVEL, _SLICE_SIZE = _KUEUE + "podset-slice-required-topology", _KUEUE + "podset-slice-size"
+_SLICE_LAYERS = _KUEUE + "podset-slice-required-topology-constraints"
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def _left_to_berth(meta: Metadata, level: str) -> bool:
+    """Kueue writes its choice into the node selector: the host, or else every level of its Topology."""
+    if not level or _KUEUE + "topology" in meta.pod.gates:
+        return False
+    selected = {need.key for choices in meta.pod.shape.constraints.required for term in choices for need in term}
+    return not (meta.get(_KUEUE + "workload", _KUEUE + "tas") and selected & {_HOSTNAME, level})
+
+
+def _offset(meta: Metadata) -> int:
+    return parse_index(_OFFSET, meta.get(_OFFSET)) or 0
+
+
+def _rank(meta: Metadata) -> int | None:
+    key = meta.get(_KUEUE + "pod-group-pod-index-label") or _KUEUE + "pod-group-pod-index"
+    index, offset = parse_index(key, meta.get(key)), _offset(meta)
+    if index is not None and index < offset:
+        raise InputError(f"{key} is {index}, which is below {_OFFSET}, {offset}")
+    return None if index is None else index - offset
+
+
+def _slice_terms(meta: Metadata) -> Terms:
+    level, stated_size = meta.get(_SLICE_LEVEL), meta.get(_SLICE_SIZE)
+    notes: tuple[str, ...] = ()
+    if text := meta.get(_SLICE_LAYERS):
+        first, *finer = json_list(_SLICE_LAYERS, text)
+        level, stated_size = str(first.get("topology", "")), str(first.get("size", ""))
+        if finer:
+            notes = (f"only the first layer of {_SLICE_LAYERS} is enforced",)
+    if not _left_to_berth(meta, level):
+        return Terms()
+    size, ranks = parse_count(_SLICE_SIZE, stated_size), meta.position.pod_set
+    ranks = range(max(ranks.start, _offset(meta)), ranks.stop)
+    if size and len(ranks) % size:
+        raise InputError(f"{_SLICE_SIZE}, {size}, does not divide the {len(ranks)} pods of the pod set")
+    segments = (SegmentRun.over(ranks, size),) if size and ranks else ()
+    return Terms(segment_size=size, segment_level=level, segments=segments, notes=notes)
+
+
+def _pod_set(meta: Metadata) -> str:
+    """Pod sets that share a podset-group-name share their domain too."""
+    if group := meta.get(_KUEUE + "podset-group-name"):
+        return group
+    if ranks := meta.position.pod_set:
+        return f"from rank {max(ranks.start, _offset(meta))}"
+    return meta.get(_KUEUE + "podset", _KUEUE + "role-hash")
+
+
+def _read(meta: Metadata) -> Reference:
+    name, owner = meta.get(_KUEUE + "pod-group-name"), meta.pod.owner
+    if not name and owner and owner.kind == "ReplicaSet":
+        return Reference()  # Each pod of a Deployment is a workload of its own, admitted by itself.
+    required = meta.get(_KUEUE + "podset-required-topology")
+    return Reference(
+        name,
+        Terms(parse_count(_COUNT, meta.get(_COUNT))).over(_slice_terms(meta)),
+        rank=_rank(meta),
+        asks=bool(required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
+        together=(Together(required, _pod_set(meta)),) if _left_to_berth(meta, required) else (),
+    )
+
+
+KUEUE = Convention(50, (_KUEUE,), _read)

@@ -1,0 +1,130 @@
+"""Volcano: its PodGroup, with tasks, subgroups and network tiers, and its annotations on pods and their owners."""
+
+from scheduler.model import wire
+from scheduler.model.objects import SubgroupRule, Terms
+from scheduler.model.settings import Settings
+from scheduler.model.text import listed, whole_number
+from scheduler.workloads.conventions.base import (
+    MIN_RESOURCES_UNUSED,
+    PRIORITY_CLASS_UNUSED,
+    Convention,
+    GroupKind,
+    Metadata,
+    Reference,
+    not_honoured,
+    notes_on,
+    parse_count,
+)
+from scheduler.workloads.positions import parse_index
+from topology.errors import InputError
+from topology.schemes import scoped
+
+VOLCANO = "volcano"
+"""The scope of the levels that HyperNodes name."""
+TASK, PARTITION = "volcano.sh/task-spec", "volcano.sh/partition-id"
+TASK_INDEX, _MIN_MEMBER = "volcano.sh/task-index", "scheduling.volcano.sh/group-min-member"
+
+
+class NetworkTopology(wire.Wire, frozen=True):
+    mode: str = "hard"
+    highest_tier_allowed: wire.Int32 | None = None
+    highest_tier_name: str = ""
+
+
+class SubGroupPolicy(wire.Name, frozen=True):
+    sub_group_size: wire.Int32 = 1
+    min_sub_groups: wire.Int32 = 0
+    label_selector: wire.LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    network_topology: NetworkTopology | None = None
+
+
+class PodGroupSpec(wire.Wire, frozen=True):
+    min_member: wire.Int32 | None = None
+    min_task_member: dict[str, wire.Int32] = {}
+    queue: str = ""
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
+    min_resources: wire.Quantities | None = None
+    priority_class_name: str = ""
+
+
+class PodGroup(wire.Object, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()
+
+
+def _tier_level(tier: object, settings: Settings) -> str:
+    number = whole_number("the Volcano tier", tier, 0)
+    if number not in settings.volcano_tiers:
+        raise InputError(f"Volcano tier {number} stands for no level; add it to the setting volcano_tiers")
+    return settings.volcano_tiers[number]
+
+
+def _hard_level(topology: NetworkTopology | None, settings: Settings) -> str:
+    if topology is None or topology.mode == "soft":
+        return ""
+    tier = topology.highest_tier_allowed
+    return scoped(VOLCANO, topology.highest_tier_name) or ("" if tier is None else _tier_level(tier, settings))
+
+
+def _subgroup_terms(policies: tuple[SubGroupPolicy, ...], settings: Settings) -> Terms:
+    rules, levels = [], set()
+    for policy in policies:
+        size = whole_number("subGroupSize", policy.sub_group_size)
+        least = whole_number("minSubGroups", policy.min_sub_groups, 0)
+        level = _hard_level(policy.network_topology, settings)
+        confined = bool(level) and size > 1
+        selector = policy.label_selector.term if policy.label_selector else ()
+        rules.append(SubgroupRule(policy.name, size, least, selector, policy.match_label_keys, confined))
+        if confined:
+            levels.add(level)
+    if len(levels) > 1:
+        raise InputError(f"subGroupPolicy entries must share one hard level, and these have {listed(levels)}")
+    # A lone entry that tells no pods apart can only mean runs of consecutive ranks.
+    by_rank = len(rules) == 1 and not (rules[0].selector or rules[0].keys)
+    return Terms(
+        minimum=sum(rule.size * rule.least for rule in rules),
+        segment_size=max((rule.size for rule in rules if rule.confined), default=None),
+        segment_level="".join(levels),
+        subgroups=() if by_rank else tuple(rules),
+    )
+
+
+def pod_group_terms(group: PodGroup, settings: Settings) -> Terms:
+    spec = group.spec
+    subgroups, in_tasks = _subgroup_terms(spec.sub_group_policy, settings), sum(spec.min_task_member.values())
+    minimum = max(in_tasks, 1) if spec.min_member is None else spec.min_member
+    return Terms(
+        minimum=max(minimum, subgroups.minimum or 0),
+        # Volcano's Job controller always fills minTaskMember, and its scheduler ignores it below its sum.
+        role_minimums=tuple(sorted(spec.min_task_member.items())) if minimum >= in_tasks else (),
+        required=_hard_level(spec.network_topology, settings),
+        queue=spec.queue,
+        notes=notes_on(spec, {"min_resources": MIN_RESOURCES_UNUSED, "priority_class_name": PRIORITY_CLASS_UNUSED}),
+    ).over(subgroups)
+
+
+_POD_GROUP = GroupKind("PodGroup", "scheduling.volcano.sh", ("v1beta1",), PodGroup, pod_group_terms)
+
+
+def _read(meta: Metadata) -> Reference:
+    name = meta.get("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+    tier = meta.get("volcano.sh/network-topology-highest-tier", "volcano.sh/network-topology-highest-tier-allowed")
+    hard = bool(tier) and meta.get("volcano.sh/network-topology-mode") != "soft"
+    terms = Terms(
+        minimum=parse_count(_MIN_MEMBER, meta.inherited(_MIN_MEMBER), 0),
+        required=_tier_level(tier, meta.settings) if hard else "",
+        queue=meta.get("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name"),
+        notes=not_honoured(meta.get, "volcano.sh/preemptable"),
+    )
+    return Reference(
+        name,
+        terms,
+        _POD_GROUP.key(meta.pod, name),
+        role=meta.get(TASK),
+        rank=parse_index(TASK_INDEX, meta.get(TASK_INDEX)),
+        asks=hard or (terms.minimum or 0) > 1,
+    )
+
+
+CONVENTION = Convention(30, ("scheduling.k8s.io/", "scheduling.volcano.sh/", "volcano.sh/"), _read, (_POD_GROUP,))
