@@ -13,11 +13,10 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
-from scheduler.kube import wire
 from scheduler.kube.common import is_read, seconds
-from scheduler.kube.files import documents, text_documents
+from scheduler.kube.files import Documents, text_documents
 from scheduler.kube.kinds import NODES, PODS, Kind, find_kind
-from scheduler.model import keys
+from scheduler.model import keys, wire
 from scheduler.model.formats import SNAPSHOT_VERSION
 from scheduler.model.limits import MAX_DUMP_BYTES
 from scheduler.model.objects import ClusterObject
@@ -82,7 +81,7 @@ class Dump:
 
     def objects(self, warn: Warn, watch: Watch | None = None) -> Iterator[Raw]:
         seen, unread = set[Kind](), set[str]()
-        sources = [self._documents(file, watch) for file in self.files]
+        sources = [self._documents(file, warn, watch) for file in self.files]
         for source in (self.generate(), *sources):
             for document in source:
                 if raw := to_wire(document, warn):
@@ -101,7 +100,7 @@ class Dump:
         if PODS not in seen:
             warn(f"the dump has no pods, so every node looks empty; include them with `{DUMP_COMMAND}`")
 
-    def _documents(self, file: Path, watch: Watch | None) -> Iterator[Any]:
+    def _documents(self, file: Path, warn: Warn, watch: Watch | None) -> Iterator[Any]:
         try:
             with ExitStack() as stack:
                 stream = self._open(file, stack)
@@ -110,7 +109,7 @@ class Dump:
                 if size > MAX_DUMP_BYTES:
                     raise InputError(f"it is over the limit of {MAX_DUMP_BYTES >> 30} GiB")
                 taken = file.stat().st_mtime if file.is_file() else None
-                for document in documents(watch(stream, size, file.name) if watch else stream, size):
+                for document in _whole(watch(stream, size, file.name) if watch else stream, file, warn):
                     if isinstance(document, dict) and str(document.get("kind", "")).endswith("List"):
                         taken = _snapshot_time(document) or taken
                     else:
@@ -132,6 +131,24 @@ class Dump:
             while spool.tell() <= MAX_DUMP_BYTES and (chunk := source.read(1 << 20)):
                 spool.write(chunk)
         return self._spools[file]
+
+
+def _whole(stream: IO[bytes], name: Path, warn: Warn) -> Iterator[Any]:
+    """The file's documents. Where its form cannot show that none is missing, and some may be, it warns."""
+    documents, any_object, from_cluster = Documents(stream), False, False
+    for document in documents:
+        if isinstance(document, dict) and "kind" in document:
+            meta, any_object = document.get("metadata"), True
+            from_cluster = from_cluster or (isinstance(meta, dict) and "resourceVersion" in meta)
+        yield document
+    if not any_object:
+        raise InputError("found no nodes, or any other Kubernetes object")
+    if documents.open_ended:
+        stream.seek(max(stream.tell() - 4, 0))
+        if not stream.read().rstrip(b"\0").endswith(b"\n"):  # In UTF-16 a zero byte follows.
+            warn(f"{name} may be cut off, since it ends inside a line; if it is whole, end it with a line break")
+        elif from_cluster:
+            warn(f"{name} may be cut off, since nothing marks its end; if it is whole, add `...` as its last line")
 
 
 def _snapshot_time(envelope: dict[str, Any]) -> float | None:

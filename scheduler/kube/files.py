@@ -1,25 +1,20 @@
-"""Reads JSON and YAML as people save them. Large lists are streamed, so memory follows what is kept, not the file."""
+"""Reads JSON and YAML as people save them. Lists are streamed, so memory follows what is kept, not the file."""
 
-import codecs
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any
 
-import ijson
 import yaml
-from yaml.composer import Composer
 
-from scheduler.model.limits import MAX_NESTING, MAX_QUERY_BYTES
+from scheduler.kube.cursors import JsonCursor, YamlCursor, not_valid
+from scheduler.model.limits import MAX_QUERY_BYTES
 from topology.errors import InputError
 
 _HEAD = 4096
-_STREAM_ABOVE = 16 << 20
-_MAX_ALIASED_NODES = 1_000_000
-_TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "node_selector")
+_JSON_START = re.compile(r'[\[\s]*\{\s*"')
 
 
 def to_text(data: bytes) -> str:
@@ -41,141 +36,81 @@ def read_text(file: Path) -> str:
     return to_text(data)
 
 
-class _Loader(Composer, yaml.CSafeLoader):
-    """libyaml's parser under Python's composer, which can stop after each item and count depth and aliases."""
+class Documents:
+    """Each top-level value of a file. The items of a List come by themselves first, and the List then without them."""
 
-    def __init__(self, stream: Any) -> None:
-        yaml.CSafeLoader.__init__(self, stream)
-        Composer.__init__(self)
-        self._depth = self._nodes = self._aliased = 0
-        self._sizes: dict[str, int] = {}
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.open_ended = False
+        """Known once all is read: nothing marks the end, so the file would also be valid if it had been cut."""
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event: Any = self.peek_event()
-        before = self._nodes
-        self._depth, self._nodes = self._depth + 1, self._nodes + 1
-        if isinstance(event, yaml.AliasEvent):
-            size = self._sizes.get(event.anchor or "", 0 if event.anchor not in self.anchors else _MAX_ALIASED_NODES)
-            self._nodes, self._aliased = self._nodes + size, self._aliased + size
-        if self._depth > MAX_NESTING or self._aliased >= _MAX_ALIASED_NODES:
-            raise InputError(f"the YAML nests deeper than {MAX_NESTING}, or its aliases repeat without bound")
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._sizes[event.anchor] = self._nodes - before
-        return node
+    def __iter__(self) -> Iterator[Any]:
+        head = self._stream.read(_HEAD)
+        self._stream.seek(0)
+        encoding = json.detect_encoding(head)
+        text = io.TextIOWrapper(self._stream, encoding, newline="")
+        try:
+            is_json = _JSON_START.match(head.decode(encoding, "ignore"))
+            yield from self._read(JsonCursor(text) if is_json else YamlCursor(text))
+        except UnicodeError as error:
+            raise InputError("this is not text in UTF-8 or UTF-16, or is cut off") from error
+        except RecursionError as error:
+            raise InputError("it is nested too deeply") from error
+        except yaml.MarkedYAMLError as error:
+            raise not_valid(error.problem, error.problem_mark.line + 1 if error.problem_mark else 1) from error
+        except yaml.YAMLError as error:
+            raise InputError("this is not text: it has control characters") from error
+        finally:
+            if not self._stream.closed:
+                text.detach()  # The stream is the caller's.
 
-    def value(self) -> Any:
-        return self.construct_document(self.compose_node(None, None))
-
-    def lenient_mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
-        """Empty keys are as if absent, and a label typed without quotes is the text that was typed."""
-        for key, value in node.value:
-            texts = [value] if key.value in ("status", "value") else value.value if key.value == "values" else []
-            if key.value in _TEXT_MAPS and isinstance(value, yaml.MappingNode):
-                texts = [entry for _, entry in value.value]
-            for entry in texts:
-                if isinstance(entry, yaml.ScalarNode) and (entry.value or entry is not value):
-                    entry.tag = "tag:yaml.org,2002:str"
-        return {key: value for key, value in self.construct_mapping(node, deep=True).items() if value is not None}
-
-
-_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.lenient_mapping)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
-
-
-def documents(stream: IO[bytes], size: int) -> Iterator[Any]:
-    """Each top-level value. The items of a List may come by themselves first, and the List then without them."""
-    head = stream.read(_HEAD)
-    stream.seek(0)
-    encoding = json.detect_encoding(head)
-    # Only `read`: a parser that found `readinto` would go around the recoder.
-    utf8 = SimpleNamespace(read=codecs.EncodedFile(stream, "utf-8", encoding).read)
-    start = head.decode(encoding, "ignore").lstrip()
-    try:
-        if not re.match(r'[\[\s]*\{\s*"', start):
-            yield from _yaml_documents(utf8)
-        elif size <= _STREAM_ABOVE:
-            yield from _json_documents(utf8.read().decode())
-        else:
-            envelope = re.match(r"(?s)\s*(\{.*?),\s*\"items\"\s*:", start)
-            listed = json.loads(envelope[1] + "}") if envelope else {}
-            for item in ijson.items(
-                utf8, "item" if start[0] == "[" else "items.item", multiple_values=True, use_float=True
-            ):
-                yield _as_item_of(listed, item)
-            yield {"kind": "List"} | listed
-    except UnicodeError as error:
-        raise InputError("this is not text in UTF-8 or UTF-16") from error
-    except RecursionError as error:
-        raise InputError("it is nested too deeply") from error
-    except InputError:
-        raise
-    except (yaml.YAMLError, ijson.JSONError, ValueError) as error:
-        raise InputError(f"it is not valid JSON or YAML, or is cut off: {_position(error)}") from error
-
-
-def _position(error: Exception) -> str:
-    """Without the text around it, which may be a secret."""
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"{error.problem} on line {error.problem_mark.line + 1}"
-    return str(error).partition("\n")[0][:200]
+    def _read(self, cursor: JsonCursor | YamlCursor) -> Iterator[Any]:
+        last: dict[str, Any] = {}
+        for _ in cursor.documents():
+            if cursor.at_mapping():
+                last = yield from _mapping(cursor)
+                yield {key: value for key, value in last.items() if value is not None}
+            elif cursor.at_sequence():
+                last = {}
+                yield from (cursor.value() for _ in cursor.entries())
+            elif (value := cursor.value()) is not None:
+                last = {}
+                yield value
+        self.open_ended = not cursor.closed
+        if self.open_ended and "items" in last:
+            # kubectl sorts keys, so a List's kind comes after its items and marks the end.
+            if not str(last.get("kind")).endswith("List"):
+                raise InputError("it is cut off: its `items` are not followed by `kind: List`")
+            self.open_ended = list(last).index("kind") < list(last).index("items")
 
 
 def text_documents(text: str) -> list[Any]:
-    data = text.encode(errors="replace")
-    return list(documents(io.BytesIO(data), len(data)))
+    return list(Documents(io.BytesIO(text.encode(errors="surrogatepass"))))
+
+
+def _mapping(cursor: JsonCursor | YamlCursor) -> Generator[Any, None, dict[str, Any]]:
+    """Yields its items, and returns the rest."""
+    document: dict[str, Any] = {}
+    kindless = []
+    for key in cursor.keys():  # noqa: SIM118
+        if key in document:
+            raise InputError(f"the key {key[:80]!r} appears twice; put a line with --- between documents")
+        if key != "items" or not cursor.at_sequence():
+            document[key] = cursor.value()
+            continue
+        document[key] = None
+        for _ in cursor.entries():
+            item = cursor.value()
+            if isinstance(item, dict) and "kind" not in item and "kind" not in document:
+                kindless.append(item)
+            else:
+                yield _as_item_of(document, item)
+    yield from (_as_item_of(document, item) for item in kindless)
+    return document
 
 
 def _as_item_of(listed: dict[str, Any], item: Any) -> Any:
     """The API server leaves the kind off the items of a NodeList or a PodList."""
-    if isinstance(item, dict) and "kind" not in item and (kind := str(listed.get("kind", "")).removesuffix("List")):
-        item["kind"], item["apiVersion"] = kind, listed.get("apiVersion", "")
+    if isinstance(item, dict) and "kind" not in item and (kind := str(listed.get("kind") or "").removesuffix("List")):
+        item["kind"], item["apiVersion"] = kind, listed.get("apiVersion") or ""
     return item
-
-
-def _json_documents(text: str) -> Iterator[Any]:
-    decoder, visible, at = json.JSONDecoder(), re.compile(r"\S"), 0
-    while start := visible.search(text, at):
-        value, at = decoder.raw_decode(text, start.start())
-        if isinstance(value, dict) and isinstance(value.get("items"), list):
-            yield from (_as_item_of(value, item) for item in value.pop("items"))
-        yield from value if isinstance(value, list) else [value]
-
-
-def _yaml_documents(stream: Any) -> Iterator[Any]:
-    loader = _Loader(stream)
-    loader.get_event()
-    while not loader.check_event(yaml.StreamEndEvent):
-        loader.get_event()
-        if loader.check_event(yaml.MappingStartEvent):
-            yield from _yaml_mapping(loader)
-        elif (value := loader.value()) is not None:
-            yield from value if isinstance(value, list) else [value]
-        loader.get_event()
-        loader.anchors = {}
-
-
-def _yaml_mapping(loader: _Loader) -> Iterator[Any]:
-    document: dict[str, Any] = {}
-    kindless = []
-    loader.get_event()
-    while not loader.check_event(yaml.MappingEndEvent):
-        key = str(loader.value())
-        if key == "items" and loader.check_event(yaml.SequenceStartEvent):
-            loader.get_event()
-            while not loader.check_event(yaml.SequenceEndEvent):
-                item = loader.value()
-                if isinstance(item, dict) and "kind" not in item:
-                    kindless.append(item)
-                else:
-                    yield item
-            loader.get_event()
-        elif key in document:
-            raise InputError(f"the key {key[:80]!r} appears twice; put a line with --- between documents")
-        elif (value := loader.value()) is not None:
-            document[key] = value
-    loader.get_event()
-    yield from (_as_item_of(document, item) for item in kindless)
-    yield document

@@ -1,9 +1,10 @@
 import json
+from contextlib import suppress
 
 import pytest
 import yaml
 
-from scheduler.kube import dump, files, samples
+from scheduler.kube import cursors, dump, samples
 from scheduler.kube.dump import Dump, snapshot_chunks, to_model
 from scheduler.model.settings import Settings
 from tests.builders import budget, claim_template, device_slice, gang, merged, node, nodes, pod, template, thing
@@ -37,6 +38,8 @@ SAVED = {
     "a byte-order mark": [json.dumps(LISTED, indent=4).encode("utf-8-sig")],
     "PowerShell's UTF-16": [json.dumps(LISTED, indent=4).encode("utf-16")],
     "YAML in UTF-16": [yaml.safe_dump(LISTED).encode("utf-16")],
+    "one object to a line": ["".join(json.dumps(item) + "\n" for item in OBJECTS)],
+    "a List typed with its kind first": [yaml.safe_dump({"kind": "List", "items": OBJECTS}, sort_keys=False)],
     "a bare array": [json.dumps(OBJECTS)],
     "two lists in one file": [
         json.dumps({"kind": "List", "items": OBJECTS[:2]}) + json.dumps({"kind": "List", "items": OBJECTS[2:]})
@@ -47,12 +50,11 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("chunk", [3, 1 << 20])
 @pytest.mark.parametrize("contents", SAVED.values(), ids=SAVED)
-def test_a_dump_as_people_save_it(tmp_path, monkeypatch, contents, streamed):
+def test_a_dump_as_people_save_it(tmp_path, monkeypatch, contents, chunk):
     clean = load(tmp_path, json.dumps(LISTED))
-    if streamed:
-        monkeypatch.setattr(files, "_STREAM_ABOVE", 0)
+    monkeypatch.setattr(cursors, "_CHUNK", chunk)
     assert (load(tmp_path, *contents), len(clean)) == (clean, 5)
 
 
@@ -64,6 +66,12 @@ WRONG = {
     "nested too deeply": '{"a":' * 100_000,
     "nests deeper than 200": "a: " + "[" * 300 + "]" * 300,
     "aliases repeat": "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+    "this is no bool on line 2": "kind: Node\nspec: {unschedulable: !!bool maybe}",
+    "this is no int": "a: !!int ''",
+    "constructor for the tag": "a: !!set {b}",
+    "half a surrogate pair": '{"kind": "Node", "metadata": {"name": "\\ud800"}}',
+    "a number is too long": '{"a": ' + "9" * 5000 + "}",
+    "Expecting ',' delimiter on line 3": '{"items": [\n{},\n{"a": 1 "b": 2}]}',
     "put a line with --- between": yaml.safe_dump(LISTED) * 2,
     "snapshot of format 2": json.dumps(LISTED | {"metadata": {"annotations": {"berth.dev/snapshot-format": "2"}}}),
 }
@@ -73,6 +81,44 @@ WRONG = {
 def test_the_wrong_file_gets_a_message(tmp_path, message, content):
     with pytest.raises(InputError, match=message):
         load(tmp_path, content, warnings=[])
+
+
+SMALL = [
+    {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "resourceVersion": "7"}, "spec": spec}
+    for kind, name, spec in (("Node", "a1", {}), ("Pod", "p", {"nodeName": "a1"}), ("Pod", "q", {"nodeName": "a1"}))
+]
+AS_KUBECTL = {"apiVersion": "v1", "items": SMALL, "kind": "List", "metadata": {"resourceVersion": ""}}
+
+
+def cuts(tmp_path, content):
+    """What is read, and the warnings, for every start of the content that is not refused."""
+    for length in range(len(content)):
+        warnings = []
+        with suppress(InputError):
+            yield load(tmp_path, json.dumps(SMALL[:2]), content[:length], warnings=warnings)[2:], warnings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("write", [yaml.safe_dump, json.dumps])
+def test_a_list_cut_at_any_byte_is_refused_unless_every_item_is_there(tmp_path, write, encoding):
+    content = (write(AS_KUBECTL) + "\n").encode(encoding)
+    whole = load(tmp_path, content)
+    assert {objects == whole for objects, _ in cuts(tmp_path, content)} == {True}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        yaml.safe_dump_all(SMALL),
+        yaml.safe_dump(SMALL),
+        yaml.safe_dump({"kind": "List", "items": SMALL}, sort_keys=False),
+    ],
+    ids=["documents", "an array", "a List with its kind first"],
+)
+def test_yaml_with_no_mark_at_its_end_is_never_cut_in_silence(tmp_path, content):
+    silent = [objects for objects, warnings in cuts(tmp_path, content) if not warnings]
+    assert [objects for objects in silent if len(objects) > 1] == []  # The first object shows where it is from.
+    assert len(load(tmp_path, content + "...\n")) == 3
 
 
 def test_a_dump_past_the_limit_is_refused(tmp_path, monkeypatch):
