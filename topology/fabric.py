@@ -1,10 +1,10 @@
 """The network between nodes: a NetworkX graph, and the flat arrays that kernels read from it."""
 
 import copy
+import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 
 from topology.errors import InputError
 from topology.schemes import KEY_ALIASES, NODE, NVLINK, TIERS, ZONE, Site
-
-Ints = NDArray[np.int64]
+from topology.tree import Ints, Paths, Tree
 
 CLUSTER = "cluster"
 ALL_LEVELS = (ZONE, *reversed(TIERS), NVLINK, NODE)
 """Widest first."""
 _PRIVATE = "~"
 """Starts the name of a domain that stands in for a missing label. No label value can start with it."""
+_NEAR = 0.65
+"""How alike two names must be, from 0 to 1, for one to be offered for the other."""
+_TREES_KEPT = 16
 
 
 class Domain(NamedTuple):
@@ -45,24 +47,11 @@ class Domain(NamedTuple):
 _ROOT = Domain(CLUSTER, (CLUSTER,))
 
 
-@dataclass(frozen=True)
-class Tree:
-    """Nested domains in post-order, children before their parent. Every array has one entry per vertex."""
-
-    parent: Ints
-    depth: Ints
-    level: Ints
-    """Index into Fabric.levels; the root has len(levels)."""
-    row: Ints
-    """The node's row, or -1 for a domain."""
-    domain: Ints
-    """Index into Fabric.domains[level]."""
-    nested: bool
-    """False if a domain had to be split to fit a tree, so that sums over the tree count it twice."""
-
-
 class Fabric:
-    """Built once for a set of nodes and their sites. Rows are the caller's; an empty row is None."""
+    """Built once for a set of nodes and their sites. Rows are the caller's; an empty row is None.
+
+    `levels` are the network's own. Any node label is a level too, which is worked out when it is first named.
+    """
 
     def __init__(self, nodes: Sequence[tuple[str, Site] | None]) -> None:
         sites = {row: node for row, node in enumerate(nodes) if node}
@@ -71,14 +60,30 @@ class Fabric:
         carried = {(label.level, label.key) for _, site in sites.values() for label in site.labels}
         self.keys = {level: sorted(key for at, key in carried if at == level) for level in ALL_LEVELS}
         self.levels = tuple(level for level in ALL_LEVELS if self.keys[level] or level == NODE)
-        aliases = {alias for _, site in sites.values() for alias in site.aliases if alias[1] in ALL_LEVELS}
-        self._aliases = dict(sorted(aliases, key=lambda alias: ALL_LEVELS.index(alias[1])))
+        aliases = {alias for _, site in sites.values() for alias in site.aliases}
+        width = {level: index for index, level in enumerate(ALL_LEVELS)}
+        self._aliases = dict(sorted(aliases, key=lambda alias: (width.get(alias[1], -1), alias)))
         self.graph = self._build_graph(sites)
         self.domains: dict[str, list[Domain]] = {level: [] for level in (CLUSTER, *self.levels)}
         self.domain_of = {level: np.zeros(self.size, np.int64) for level in (CLUSTER, *self.levels)}
         self.order = self._flatten()
         """Rows in the order of the switch tree."""
         self._trees: dict[str, Tree] = {}
+        self._read_labels([{}] * self.size)
+
+    def with_labels(self, labels: Sequence[Mapping[str, str]]) -> "Fabric":
+        """The same network, with these labels on its rows. Labels change far more often than the network does."""
+        relabelled = copy.copy(self)
+        relabelled._read_labels(labels)
+        return relabelled
+
+    def _read_labels(self, labels: Sequence[Mapping[str, str]]) -> None:
+        self._labels = labels
+        self._label_keys: set[str] | None = None
+        self.keys = {level: self.keys[level] for level in ALL_LEVELS}
+        self.domains = {level: self.domains[level] for level in (CLUSTER, *self.levels)}
+        self.domain_of = {level: self.domain_of[level] for level in self.domains}
+        self._fenced_trees: dict[tuple[str, ...], Tree] = {}
         self._cells: dict[tuple[str, str], tuple[Ints, Ints]] = {}
         self._labelled: dict[str, NDArray[np.bool_]] = {}
 
@@ -136,7 +141,8 @@ class Fabric:
         """
         wider = copy.copy(self)
         wider.domains, wider.domain_of = {}, {}
-        for level, domains in self.domains.items():
+        for level in (CLUSTER, *self.levels):
+            domains = self.domains[level]
             wider.domains[level], added = list(domains), self.domain_of[level][rows]
             new_racks: dict[int, int] = {}
             for at, row in enumerate(rows):
@@ -151,24 +157,95 @@ class Fabric:
                     wider.domains[level].append(domain)
             wider.domain_of[level] = np.append(self.domain_of[level], added)
         wider.size, wider.order = self.size + len(rows), np.append(self.order, self.size + np.arange(len(rows)))
-        wider._trees, wider._cells, wider._labelled = {}, {}, {}
+        wider._trees = {}
+        wider._read_labels([{}] * wider.size)
         return wider
 
-    def resolve(self, level: str) -> str:
+    @property
+    def label_keys(self) -> set[str]:
+        if self._label_keys is None:
+            self._label_keys = set[str]().union(*self._labels)
+        return self._label_keys
+
+    def resolve(self, asked: str) -> str:
         """The level that a name or a label key stands for in this cluster."""
-        level = self._aliases.get(level, level.rpartition(":")[2])
-        name = KEY_ALIASES.get(level, level.strip().lower())
-        if name in self.levels:
+        scope, _, level = asked.rpartition(":")
+        level = self._aliases.get(asked, level).strip()
+        name = KEY_ALIASES.get(level, level.lower())
+        # Where another scheduler's names are known, one that is not among them is a slip, and not Berth's own.
+        slip = (
+            bool(scope)
+            and asked not in self._aliases
+            and level not in KEY_ALIASES
+            and any(alias.startswith(f"{scope}:") or alias.endswith(f":{level}") for alias in self._aliases)
+        )
+        if name in self.levels and not slip:
             return name
-        if name == NVLINK:
-            return NODE  # Without cliques, NVLink ends at the node.
         # On AWS one key can be the leaf of some nodes and the spine of others; the narrower is always safe.
         for candidate in reversed(self.levels):
             if level in self.keys[candidate]:
                 return candidate
-        problem = "no node carries a label for" if name in ALL_LEVELS else "unknown"
-        valid = ", ".join(reversed(self.levels))
-        raise InputError(f"{problem} level {level!r}; this cluster has {valid} (or the label key behind one)")
+        if name == NVLINK and not slip:
+            return NODE  # Without cliques, NVLink ends at the node.
+        problem = "no node carries a label for" if name in ALL_LEVELS and not slip else "unknown"
+        valid = f"this cluster has {', '.join(reversed(self.levels))} (or the label key behind one)"
+        raise InputError(f"{problem} level {(asked if slip else level)[:320]!r}; {valid}{self._near(scope, level)}")
+
+    def _near(self, scope: str, level: str) -> str:
+        names = sorted({*self.levels, *self.label_keys, *self._aliases})
+        likeness = {
+            name: max(_likeness(level, name), _likeness(_last_word(level), _last_word(name)) - 0.1) for name in names
+        }
+        near = [name for name in names if likeness[name] >= _NEAR or (scope and name.startswith(f"{scope}:"))]
+        near.sort(key=lambda name: -likeness[name])
+        return f"; the nearest: {', '.join(near[:3])}" if near else ""
+
+    def label_level(self, key: str) -> str:
+        """The level whose domains are this label's values. A node without the label is a domain to itself."""
+        level = f"label {key}" if key in (CLUSTER, *ALL_LEVELS) else key
+        if level not in self.domains:
+            values = [self._labels[row].get(key, f"{_PRIVATE}{row}") for row in self.order.tolist()]
+            self.keys[level] = [key]
+            self._add_level(level, [(value,) for value in values])
+        return level
+
+    def intersection(self, *levels: str) -> str:
+        """The level in which two nodes share a domain only if they do in each of these."""
+        narrowest = levels[0]
+        for level in levels[1:]:
+            if self.nests(narrowest, level):
+                continue
+            if self.nests(level, narrowest):
+                narrowest = level
+                continue
+            both = f"{narrowest} and {level}"
+            if both not in self.domains:
+                self._add_level(both, [(str(cell),) for cell in self.cells(narrowest, level)[0][self.order].tolist()])
+            narrowest = both
+        return narrowest
+
+    def _add_level(self, level: str, paths: Sequence[tuple[str, ...]]) -> None:
+        numbers: dict[tuple[str, ...], int] = {}
+        domain_of = np.zeros(self.size, np.int64)
+        domain_of[self.order] = [numbers.setdefault(path, len(numbers)) for path in paths]
+        # In this order, since another thread takes the level for known once it is in `domains`.
+        self.domain_of[level] = domain_of
+        self.domains[level] = [Domain(level, path) for path in numbers]
+
+    def nests(self, inner: str, outer: str) -> bool:
+        """Whether each domain of `inner` lies within one of `outer`."""
+        if inner in (outer, NODE) or outer == CLUSTER:
+            return True
+        inner_of, outer_of = self.domain_of[inner][self.order], self.domain_of[outer][self.order]
+        example = np.zeros(len(self.domains[inner]), np.int64)
+        example[inner_of] = outer_of
+        return bool((example[inner_of] == outer_of).all())
+
+    def wider_than(self, level: str) -> tuple[str, ...]:
+        """The network's levels that a required level could be relaxed to, the narrowest first."""
+        if level in self.levels:
+            return self.levels[: self.levels.index(level)][::-1]
+        return tuple(wider for wider in self.levels[::-1] if self.nests(level, wider) and not self.nests(wider, level))
 
     def labelled(self, level: str) -> NDArray[np.bool_]:
         """Per row: does the node really carry this level?"""
@@ -179,7 +256,10 @@ class Fabric:
 
     def spans(self, rows: Iterable[int]) -> dict[str, int]:
         chosen = np.fromiter(rows, np.int64)
-        return {level: len(np.unique(self.domain_of[level][chosen])) for level in self.levels}
+        return {level: self.span(chosen, level) for level in self.levels}
+
+    def span(self, rows: Ints | Sequence[int], level: str) -> int:
+        return len(np.unique(self.domain_of[level][rows]))
 
     def cells(self, outer: str, inner: str) -> tuple[Ints, Ints]:
         """The overlaps of two levels' domains: each row's cell, and each cell's outer domain."""
@@ -189,48 +269,44 @@ class Fabric:
             self._cells[outer, inner] = cell_of.astype(np.int64), pairs // width
         return self._cells[outer, inner]
 
-    def tree(self, cut: str = CLUSTER) -> Tree:
-        """A clique hangs whole under the lowest switch that contains it, but never above the level `cut`."""
+    def tree(self, cut: str = CLUSTER, fences: tuple[str, ...] = ()) -> Tree:
+        """A clique hangs whole under the lowest switch that contains it, but never above the level `cut`.
+
+        A fence is a level that the planner must see whole and that costs nothing. Each is hung in the tree in turn, as
+        cliques are, so the last is never split.
+        """
         if NVLINK not in self.levels or cut in (NVLINK, NODE):
             cut = CLUSTER
-        if cut not in self._trees:
-            self._trees[cut] = self._build_tree(cut)
-        return self._trees[cut]
+        if not fences:
+            if cut not in self._trees:
+                self._trees[cut] = self._build_tree(cut, ())
+            return self._trees[cut]
+        tree = self._fenced_trees.get((cut, *fences))
+        if tree is None:
+            tree = self._build_tree(cut, fences)
+            self._fenced_trees = dict([*list(self._fenced_trees.items())[1 - _TREES_KEPT :], ((cut, *fences), tree)])
+        return tree
 
-    def _build_tree(self, cut: str) -> Tree:
-        count = len(self.levels)
-        domains = np.stack([self.domain_of[level][self.order] for level in self.levels], axis=1)
-        levels = np.tile(np.arange(count), (len(self.order), 1))
-        if NVLINK in self.levels:
-            clique_at, cliques = count - 2, domains[:, count - 2]
-            shared = np.zeros(len(self.order), np.int64)
-            for index in range(clique_at):
-                overlap = np.unique(np.stack([cliques, domains[:, index]]), axis=1)[0]
-                shared += (np.bincount(overlap) == 1)[cliques]
-            shared = np.maximum(shared, self.levels.index(cut) + 1 if cut != CLUSTER else 0)[:, None]
-            pushed_down = (levels > shared) & (levels <= clique_at)
-            levels = np.where(levels == shared, clique_at, levels - pushed_down)
-            domains = np.take_along_axis(domains, levels, axis=1)
-        by_path = np.lexsort((domains * count + levels).T[::-1]) if len(self.order) else self.order
-        domains, levels, rows = domains[by_path], levels[by_path], self.order[by_path]
-
-        # A vertex ends at the last node of its run, where the path up to it changes.
-        ends = np.ones(domains.shape, np.bool_)
-        ends[:-1] = np.logical_or.accumulate((domains[1:] != domains[:-1]) | (levels[1:] != levels[:-1]), axis=1)
-        at_node, up = np.nonzero(ends[:, ::-1])
-        column = count - 1 - up
-        total = len(at_node)
-        vertex = np.full((len(rows), count + 1), total, np.int64)
-        vertex[at_node, column + 1] = np.arange(total)
-        vertex = np.minimum.accumulate(vertex[::-1], axis=0)[::-1]
-        return Tree(
-            parent=np.append(vertex[at_node, column], -1),
-            depth=np.append(column + 1, 0),
-            level=np.append(levels[at_node, column], count),
-            row=np.append(np.where(up == 0, rows[at_node], -1), -1),
-            domain=np.append(domains[at_node, column], 0),
-            nested=total == sum(len(self.domains[level]) for level in self.levels),
+    def _build_tree(self, cut: str, fences: tuple[str, ...]) -> Tree:
+        nested = [level for level in self.levels if level != NVLINK]
+        paths = Paths(
+            np.tile([self.levels.index(level) for level in nested], (len(self.order), 1)),
+            np.stack([self.domain_of[level][self.order] for level in nested], axis=1),
         )
+        if NVLINK in self.levels:
+            highest = 0 if cut == CLUSTER else self.levels.index(cut) + 1
+            paths = paths.with_level(self.levels.index(NVLINK), self.domain_of[NVLINK][self.order], highest)
+        for index, fence in enumerate(fences, len(self.levels) + 1):
+            paths = paths.with_level(index, self.domain_of[fence][self.order])
+        return paths.tree(self.order, len(self.levels), sum(len(self.domains[level]) for level in self.levels))
+
+
+def _likeness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one[:320].lower(), other.lower()).ratio()
+
+
+def _last_word(name: str) -> str:
+    return re.split("[/:]", name)[-1]
 
 
 def _shown(part: str) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
 from scheduler.kube.requests import granted, pod_requests
+from scheduler.kube.rules import decode_rules
 from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
@@ -30,6 +31,8 @@ def decode_pod(pod: wire.Pod) -> Pod:
     shape, follows = _shape(spec, status), None
     if spec.affinity:
         shape, follows = _with_pod_affinity(shape, spec.affinity, labels)
+    if (spec.affinity or spec.topology_spread_constraints) and (rules := decode_rules(spec, namespace, labels)):
+        shape = shared(replace(shape, rules=rules))
     if spec.unknown_fields:
         shape = shared(replace(shape, unknown_fields=spec.unknown_fields))
     conditions = {condition.type: condition for condition in status.conditions or ()}

@@ -2,6 +2,8 @@
 
 MAX_GANG_SIZE = 16_384
 MAX_ROLES = 64
+MAX_RULE_SETS = 1024
+"""Different sets of affinity and spread rules in one gang. Each Job of an exclusive JobSet has its own."""
 MAX_QUERY_BYTES = 1 << 20
 MAX_EXTENDER_BYTES = 128 << 20
 """The Nodes form carries whole Node objects, about 12 KiB each."""

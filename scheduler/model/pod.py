@@ -1,5 +1,6 @@
 """A pod, reduced to what placement reads."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from scheduler.model.formats import PlanRecord
 from scheduler.model.resources import Resources, Size, device_of, size_of, total
+from scheduler.model.rules import Identity, NodeMask, PodRules
 from scheduler.model.selectors import AnyOf, Term, Toleration, on_node
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
@@ -17,9 +19,11 @@ class Constraints(Struct, frozen=True, cache_hash=True):
     """Which nodes a pod may run on."""
 
     required: tuple[AnyOf, ...] = ()
-    """All must hold: the node selector, the required affinity, and each volume's."""
+    """All must hold: the node selector and the required affinity."""
     preferred: tuple[tuple[int, Term], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    masks: tuple[NodeMask, ...] = ()
+    """From other objects, such as its volumes. Unlike `required`, they do not narrow the domains of a spread."""
 
 
 class Shape(Struct, frozen=True, cache_hash=True, dict=True):
@@ -33,6 +37,22 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
     """What the pod asks that only kube-scheduler evaluates."""
     unknown_fields: tuple[str, ...] = ()
     """Of the pod's spec. Most new fields are harmless, so unlike `unchecked` these do not stop preemption."""
+    rules: PodRules = PodRules()
+    marks: tuple[str, ...] = ()
+    """What it has that other pods may not share, such as a host port. Terms see each as a label with no value."""
+    identity: Identity = Identity("", {})
+    """Left blank in a pod's own shape, which its siblings share. `labelled` fills it in."""
+
+    def labelled(self, identity: Identity) -> "Shape":
+        return replace(self, identity=identity, rules=self.rules.expanded(identity.labels))
+
+    def marked(self, labels: Mapping[str, str]) -> Mapping[str, str]:
+        return {**labels, **dict.fromkeys(self.marks, "")} if self.marks else labels
+
+    @cached_property
+    def seen(self) -> Identity:
+        """By other pods' terms."""
+        return Identity(self.identity.namespace, self.marked(self.identity.labels))
 
     @property
     def not_checked(self) -> tuple[str, ...]:
@@ -114,6 +134,14 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.namespace, self.labels)
+
+    @property
+    def labelled_shape(self) -> Shape:
+        return self.shape.labelled(self.identity)
 
     @property
     def finished(self) -> bool:

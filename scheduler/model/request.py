@@ -1,5 +1,6 @@
 """What the planner is asked, and what it answers."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from scheduler.model.pod import Shape
 from scheduler.model.resources import Size, size_of
+from scheduler.model.segments import SegmentRun, Together
 from topology.errors import InputError
 
 
@@ -20,6 +22,7 @@ class Role(Struct, frozen=True, cache_hash=True):
     """Exempt from the required level, as a Kueue pod set that states none."""
     refused: frozenset[str] = frozenset()
     """Nodes that kube-scheduler turned down."""
+    together: tuple[Together, ...] = ()
 
 
 class Request(Struct, frozen=True, cache_hash=True):
@@ -29,6 +32,8 @@ class Request(Struct, frozen=True, cache_hash=True):
     segment_level: str = ""
     segment_base: int = 0
     """The rank at which the first segment starts."""
+    segment_runs: tuple[SegmentRun, ...] = ()
+    """Where segments are uneven, these give them, in order, and `segment_size` is the largest."""
 
     @property
     def pods(self) -> int:
@@ -48,8 +53,16 @@ class Request(Struct, frozen=True, cache_hash=True):
     def shapes(self) -> dict[int, Shape]:
         return {rank: role.shape for role in self.roles for rank in role.ranks}
 
-    def segment_of(self, rank: int) -> int:
-        return (rank - self.segment_base) // self.segment_size
+    def segment_of(self, rank: int) -> range:
+        """The ranks in this one's segment."""
+        if not self.segment_runs:
+            first = rank - (rank - self.segment_base) % self.segment_size
+            return range(first, first + self.segment_size)
+        run = self.segment_runs[bisect_right(self.segment_runs, rank, key=lambda run: run.first) - 1]
+        if not run.first <= rank < run.end:
+            return range(rank, rank + 1)
+        first = rank - (rank - run.first) % run.size
+        return range(first, min(first + run.size, run.end))
 
 
 class Seat(NamedTuple):
@@ -60,6 +73,7 @@ class Seat(NamedTuple):
     shape: Shape
     segmented: bool = False
     anywhere: bool = False
+    together: tuple[Together, ...] = ()
 
 
 class Placement(Struct, frozen=True):

@@ -124,6 +124,10 @@ class NodeAffinity(Wire, frozen=True, rename=_AFFINITY):
 class PodAffinityTerm(Wire, frozen=True):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] | None = None
+    mismatch_label_keys: tuple[str, ...] | None = None
 
 
 class PodAffinity(Wire, frozen=True, rename=_AFFINITY):
@@ -138,6 +142,13 @@ class Affinity(Wire, frozen=True):
 
 class Spread(Wire, frozen=True):
     when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str = ""
+    max_skew: Int32 = 1
+    min_domains: Int32 | None = None
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class Name(Wire, frozen=True):

@@ -47,6 +47,8 @@ def diagnose(
     view: View, request: Request, pinned: Sequence[Seat], holds: Sequence[Hold], leaving: Sequence[Pod]
 ) -> Reason:
     """`holds` are those of others that are taken out of the view, and `leaving` the terminating pods."""
+    if dead_ends := {mask.text for role in request.roles for mask in role.shape.constraints.masks if not mask.nodes}:
+        return Reason(Cause.EXCLUDED, listed(dead_ends))
     if not plan(view, request, pinned).exact:
         return Reason(Cause.GAVE_UP, "the search for a placement of these unlike pods gave up; there may be room")
     problem = Problem(view, request, pinned)

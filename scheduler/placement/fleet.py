@@ -3,21 +3,42 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from threading import Lock
+from typing import Generic, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
+from scheduler.model.cancellation import checkpoint
 from scheduler.model.node import Node
-from scheduler.model.pod import Shape
+from scheduler.model.pod import Constraints, Shape
 from scheduler.model.resources import NVIDIA_GPU
-from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, Taint, Term, Toleration
+from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
 from scheduler.placement.jit import Flags, Ints
 from topology.errors import InputError
 from topology.fabric import Fabric
 from topology.layout import Layout
 
 Value = TypeVar("Value", bound=Hashable)
-_CACHED = 2048
+Cached = TypeVar("Cached")
+_BARRING = ("NoSchedule", "NoExecute")
+
+
+class Memo(Generic[Cached]):
+    """Keeps the latest results, for any thread. Two that miss at once both compute, and neither waits."""
+
+    def __init__(self, size: int) -> None:
+        self._cache: LRUCache[Hashable, Cached] = LRUCache(size)
+        self._lock = Lock()
+
+    def get(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
+        with self._lock:
+            found = self._cache.get(key)
+        if found is None:
+            found = compute()
+            with self._lock:
+                self._cache[key] = found
+        return found
 
 
 class Fleet:
@@ -25,11 +46,12 @@ class Fleet:
 
     def __init__(self, nodes: Sequence[Node | None], fabric: Fabric | None = None) -> None:
         self.nodes = list(nodes)
-        self.fabric = fabric or Fabric([(node.name, node.site) if node else None for node in nodes])
-        self._label_columns: dict[str, tuple[list[str | None], Ints]] = {}
-        self._eligible: dict[Hashable, Flags] = {}
-        self._dislike: dict[Hashable, Ints] = {}
-        self.grades: dict[Hashable, tuple[Ints, Ints, Ints]] = {}
+        fabric = fabric or Fabric([(node.name, node.site) if node else None for node in nodes])
+        self.fabric = fabric.with_labels([node.labels if node else {} for node in nodes])
+        self._label_columns = Memo[tuple[dict[str | None, int], Ints]](256)
+        self._eligible = Memo[Flags](2048)
+        self._dislike = Memo[Ints](256)
+        self.grades = Memo[tuple[Ints, Ints, Ints]](64)
         """Link grades by pod size, kept here because they last as long as the layouts do."""
 
     def __len__(self) -> int:
@@ -53,7 +75,7 @@ class Fleet:
             level = self.fabric.resolve(required) if required else ""
         except InputError:
             return ""
-        count = self.fabric.spans(self.rows_of(names))[level] if level else 0
+        count = self.fabric.span(self.rows_of(names), level) if level else 0
         return f"its nodes are split across {count} {level} domains, where one is required" if count > 1 else ""
 
     @cached_property
@@ -111,20 +133,40 @@ class Fleet:
     def matching(self, term: Term) -> Flags:
         mask = self.present.copy()
         for requirement in term:
-            values, codes = self._label_column(requirement.key)
-            if requirement.operator == "In":  # Fast even where every node has its own value.
-                wanted = [values.index(value) for value in requirement.values if value in values]
-                mask &= np.isin(codes, wanted)
+            code_of, codes = self._label_column(requirement.key)
+            if requirement.operator in ("In", "NotIn"):  # Fast even where every node has its own value.
+                listed = np.isin(codes, [code_of[value] for value in requirement.values if value in code_of])
+                mask &= listed if requirement.operator == "In" else ~listed
             else:
-                mask &= np.array([requirement.admits(value) for value in values], np.bool_)[codes]
+                mask &= np.array([requirement.admits(value) for value in code_of], np.bool_)[codes]
         return mask
 
-    def _label_column(self, key: str) -> tuple[list[str | None], Ints]:
-        return _remembered(
-            self._label_columns,
-            key,
-            lambda: self._column(lambda node: node.name if key == NODE_NAME else node.labels.get(key)),
-        )
+    def matching_any(self, choices: AnyOf) -> Flags:
+        mask = np.zeros(len(self), np.bool_)
+        for term in choices:
+            checkpoint()
+            mask |= self.matching(term)
+        return mask
+
+    def _label_column(self, key: str) -> tuple[dict[str | None, int], Ints]:
+        def read() -> tuple[dict[str | None, int], Ints]:
+            values, codes = self._column(lambda node: node.name if key == NODE_NAME else node.labels.get(key))
+            return {value: code for code, value in enumerate(values)}, codes
+
+        return self._label_columns.get(key, read)
+
+    def selected(self, constraints: Constraints) -> Flags:
+        """By the node selector and the required node affinity."""
+        selected = self.present.copy()
+        for choices in constraints.required:
+            selected &= self.matching_any(choices)
+        return selected
+
+    def tolerated(self, constraints: Constraints) -> Flags:
+        tolerated = self.present.copy()
+        for nodes in self._untolerated(constraints.tolerations, _BARRING).values():
+            tolerated &= ~nodes
+        return tolerated
 
     def _untolerated(self, tolerations: Sequence[Toleration], effects: tuple[str, ...]) -> dict[Taint, Flags]:
         taint_sets, codes = self._taints
@@ -137,22 +179,24 @@ class Fleet:
 
     def exclusions(self, shape: Shape) -> dict[str, Flags]:
         """Each cause that keeps this shape off nodes, whatever is free, with the nodes it applies to."""
-        selected = self.present.copy()
-        for choices in shape.constraints.required:
-            selected &= np.any([self.matching(term) for term in choices], axis=0) if choices else False
-        causes = {"not matching the node selector, affinity or volumes": self.present & ~selected}
+        causes = {
+            "not matching the node selector, affinity or volumes": self.present & ~self.selected(shape.constraints)
+        }
+        for mask in shape.constraints.masks:
+            causes[mask.text] = causes.get(mask.text, False) | (self.present & ~self.matching_any(mask.nodes))
         if dict(shape.requests).get(NVIDIA_GPU, 0) > 1:
             causes["offering slices, not whole GPUs"] = self.sliced
         if shape.accelerated:
             causes["with a GPU fault"] = self.faulty
-        for taint, nodes in self._untolerated(shape.constraints.tolerations, ("NoSchedule", "NoExecute")).items():
+        for taint, nodes in self._untolerated(shape.constraints.tolerations, _BARRING).items():
             causes[{CORDON: "cordoned", NOT_READY: "not ready"}.get(taint, f"tainted {taint.key}")] = nodes
         return causes
 
     def eligible(self, shape: Shape) -> Flags:
         """Shared: do not change the array."""
-        return _remembered(
-            self._eligible, shape, lambda: self.present & ~np.any(list(self.exclusions(shape).values()), axis=0)
+        return self._eligible.get(
+            (shape.requests, shape.constraints),
+            lambda: self.present & ~np.any(list(self.exclusions(shape).values()), axis=0),
         )
 
     def dislike(self, shape: Shape) -> Ints:
@@ -166,16 +210,4 @@ class Fleet:
                 missed += 100 * nodes
             return missed
 
-        return _remembered(self._dislike, shape.constraints, weigh)
-
-
-Cached = TypeVar("Cached")
-
-
-def _remembered(cache: dict[Value, Cached], key: Value, compute: Callable[[], Cached]) -> Cached:
-    found = cache.get(key)
-    if found is None:
-        if len(cache) >= _CACHED:
-            cache.clear()
-        found = cache[key] = compute()
-    return found
+        return self._dislike.get(shape.constraints, weigh)

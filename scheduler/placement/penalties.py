@@ -28,7 +28,8 @@ def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
     fleet, gpus, device = view.fleet, shape.gpus, device_of(shape.requests)
     if device is None or gpus < (1 if networked else 2):
         return np.zeros(len(fleet), np.int64)
-    if (gpus, networked) not in fleet.grades:
+
+    def tabulate() -> tuple[Ints, Ints, Ints]:
         layouts, codes = fleet.layouts
         tables, starts, sizes = [np.zeros(0, np.int64)], [], []
         for layout in layouts:
@@ -37,15 +38,11 @@ def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
             sizes.append(layout.gpus if layout else 0)
             if layout and graded:
                 tables.append(_layout_grades(layout, gpus, networked))
-        if len(fleet.grades) > 4 * _MAX_GRADED_GPUS:
-            fleet.grades.clear()
-        fleet.grades[gpus, networked] = (
-            np.concatenate(tables),
-            np.array(starts, np.int64)[codes],
-            np.array(sizes, np.int64)[codes],
-        )
+        return np.concatenate(tables), np.array(starts, np.int64)[codes], np.array(sizes, np.int64)[codes]
+
+    grades = fleet.grades.get((gpus, networked), tabulate)
     unknown = (SLOWEST * LINK_WEIGHT if gpus > 1 else 0) + networked
-    return grade_nodes(*fleet.grades[gpus, networked], view.free_of(device[0]), view.free_masks, unknown)
+    return grade_nodes(*grades, view.free_of(device[0]), view.free_masks, unknown)
 
 
 def node_penalties(view: View, shape: Shape, networked: bool) -> Ints:

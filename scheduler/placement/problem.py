@@ -15,8 +15,9 @@ from scheduler.model.resources import PORT_PREFIX, Resources
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import count_slots
 from scheduler.placement.view import View
-from topology.fabric import CLUSTER, Tree
+from topology.fabric import CLUSTER
 from topology.schemes import NVLINK
+from topology.tree import Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Problem:
         self._segment_rows: dict[int, list[int]] = {}
         for seat, row in seats:
             if seat.segmented and self.segment_level != CLUSTER:
-                self._segment_rows.setdefault(request.segment_of(seat.rank), []).append(row)
+                self._segment_rows.setdefault(request.segment_of(seat.rank).start, []).append(row)
         parts = [
             part for role, need, eligible in self._distinct(request.roles) for part in self._parts(role, need, eligible)
         ]
@@ -96,18 +97,18 @@ class Problem:
         if not role.segmented or self.segment_level == CLUSTER:
             return [Part(role.shape, sorted(role.ranks), need, eligible, role.anywhere)]
 
-        segments: dict[int, list[int]] = {}
+        segments: dict[range, list[int]] = {}
         for rank in sorted(role.ranks):
             segments.setdefault(self.request.segment_of(rank), []).append(rank)
-        parts, whole, size = [], [], self.request.segment_size
+        parts, whole = [], dict[int, list[int]]()
         for segment, ranks in segments.items():
-            if len(ranks) == size:
-                whole += ranks
+            if len(ranks) == len(segment):
+                whole.setdefault(len(segment), []).extend(ranks)
             else:
-                beside = self._domains_of(self.segment_level, self._segment_rows.get(segment, []))
+                beside = self._domains_of(self.segment_level, self._segment_rows.get(segment.start, []))
                 allowed = eligible if beside is None else eligible & beside
-                parts.append(Part(role.shape, ranks, need, allowed, role.anywhere, tie=segment))
-        return [Part(role.shape, whole, need, eligible, role.anywhere, step=size), *parts] if whole else parts
+                parts.append(Part(role.shape, ranks, need, allowed, role.anywhere, tie=segment.start))
+        return [Part(role.shape, ranks, need, eligible, role.anywhere, size) for size, ranks in whole.items()] + parts
 
     @property
     def alike(self) -> bool:

@@ -109,7 +109,7 @@ class _Search:
         untied = [part for part in problem.parts if part.tie is None]
         self._last = max(untied, key=lambda part: len(part.ranks), default=None)
         self._pods = [
-            (part, rank, problem.request.segment_of(rank) if part.step > 1 else part.tie)
+            (part, rank, problem.request.segment_of(rank).start if part.step > 1 else part.tie)
             for part in sorted(problem.parts, key=lambda part: -part.shape.gpus)
             if part is not self._last
             for rank in part.ranks

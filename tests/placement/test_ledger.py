@@ -5,7 +5,7 @@ from tests.world import chosen, still
 
 
 def fabric_of(world):
-    return world.core.context.ledger.fleet.fabric
+    return world.core.context.ledger.fleet.fabric.graph
 
 
 def test_pods_of_every_scheduler_count_until_they_finish():
