@@ -38,7 +38,7 @@ def parse_matrix(text: str, source: Source = "saved matrix") -> Layout:
     legend = {found[1].upper(): found[2] for line in lines if (found := _NIC_NAME.fullmatch(line))}
     nics = [name for name in names if name not in gpus]
     at = [names.index(name) for name in gpus + nics]
-    after_numa = int(bool(re.search(r"(?i)GPU\s*NUMA", header)))
+    after_numa = 1 if re.search(r"(?i)GPU\s*NUMA", header) else 0
     return Layout(
         cells=tuple(tuple(rows[gpu][0][column] for column in at) for gpu in gpus),
         numa=tuple(_numa(gpu, rows[gpu][1], after_numa) if has_numa else None for gpu in gpus),

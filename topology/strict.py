@@ -24,5 +24,6 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     lines = []
     for error in list(errors)[:5]:
         where = ".".join(str(part)[:80] for part in error["loc"] if part not in ("body", "query"))
-        lines.append(f"{where}: " * bool(where) + error["msg"].removeprefix("Value error, "))
+        problem = error["msg"].removeprefix("Value error, ")
+        lines.append(f"{where}: {problem}" if where else problem)
     return "; ".join(lines)

@@ -10,7 +10,8 @@ from starlette.requests import ClientDisconnect
 
 from scheduler.api.bodies import TooLarge, read_body
 from scheduler.api.handlers import Extender
-from scheduler.kube import wire
+from scheduler.kube.unknown import with_unknown_fields
+from scheduler.model import wire
 from scheduler.model.limits import MAX_EXTENDER_BYTES
 from topology.errors import InputError
 
@@ -78,7 +79,8 @@ def extender_app(extender: Extender) -> FastAPI:
     @verb
     async def filter(fields: Fields, _: Request) -> Any:
         names, nodes, raws = _offered(fields)
-        result = await extender.filter(_field(fields, "Pod", wire.Pod), names, nodes)
+        pod = with_unknown_fields(_field(fields, "Pod", wire.Pod), fields["pod"])
+        result = await extender.filter(pod, names, nodes)
         by_name = dict(zip(names, raws, strict=True)) if raws else {}
         return {
             "Nodes": None if raws is None else {"items": [by_name[name] for name in result.passed]},

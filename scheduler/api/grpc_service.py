@@ -8,18 +8,19 @@ from typing import Any
 
 import grpc
 import msgspec
-from google.protobuf.json_format import MessageToDict, ParseDict
-from google.protobuf.message import Message
+from google.protobuf.json_format import MessageToDict, SerializeToJsonError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from pydantic import ValidationError
 
 from scheduler.api.handlers import Extender
+from scheduler.api.messages import to_message
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.queries import QUERIES
 from scheduler.api.security import Guard
-from scheduler.kube import wire
+from scheduler.model import wire
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries.facts import NotFound
 from scheduler.runtime.service import Busy, Service, Unavailable
@@ -41,6 +42,7 @@ _CODES = {
     NotFound: grpc.StatusCode.NOT_FOUND,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     msgspec.ValidationError: grpc.StatusCode.INVALID_ARGUMENT,
+    DecodeError: grpc.StatusCode.INVALID_ARGUMENT,
     Busy: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Unavailable: grpc.StatusCode.UNAVAILABLE,
     _Refused: grpc.StatusCode.FAILED_PRECONDITION,
@@ -57,15 +59,16 @@ class _Placement:
             "Prioritize": self._prioritize,
             "Bind": self._bind,
         }
-        handlers = {}
+        handlers: dict[str, Any] = {}
         for method in SERVICE.methods:
             request, reply = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
-            coding = request.FromString, reply.SerializeToString
+            # Requests arrive as bytes: gRPC itself would answer UNKNOWN to one that it cannot decode.
+            coding = None, reply.SerializeToString
             if method.server_streaming:
                 handlers[method.name] = grpc.unary_stream_rpc_method_handler(self._snapshot, *coding)
             else:
                 respond = verbs.get(method.name) or self._query(method.name, reply)
-                handlers[method.name] = grpc.unary_unary_rpc_method_handler(self._unary(respond), *coding)
+                handlers[method.name] = grpc.unary_unary_rpc_method_handler(self._unary(request, respond), *coding)
         return handlers
 
     @asynccontextmanager
@@ -85,10 +88,10 @@ class _Placement:
                 code or grpc.StatusCode.INTERNAL, str(error)[:1000] if code else "Berth's log has the details"
             )
 
-    def _unary(self, respond: Callable[[Any], Awaitable[Message]]) -> Callable[[Any, Any], Any]:
-        async def call(request: Message, context: Context) -> Message:
+    def _unary(self, request: type[Message], respond: Callable[[Any], Awaitable[Message]]) -> Callable[[Any, Any], Any]:
+        async def call(data: bytes, context: Context) -> Message:
             async with self._guarded(context):
-                return await respond(request)
+                return await respond(request.FromString(data))
 
         return call
 
@@ -97,14 +100,13 @@ class _Placement:
 
         async def respond(request: Message) -> Message:
             question = query.question.model_validate(MessageToDict(request, preserving_proto_field_name=True))
-            return await self._service.ask(
-                lambda facts: ParseDict(query.answer(facts, question).model_dump(exclude_none=True), reply())
-            )
+            return await self._service.ask(lambda facts: to_message(query.answer(facts, question), reply))
 
         return respond
 
-    async def _snapshot(self, _: Message, context: Context) -> AsyncIterator[Message]:
+    async def _snapshot(self, request: bytes, context: Context) -> AsyncIterator[Message]:
         async with self._guarded(context):
+            pb.NoQuery.FromString(request)
             data = await self._service.export()
         for start in range(0, len(data), _CHUNK):
             yield pb.SnapshotChunk(data=data[start : start + _CHUNK])
@@ -114,7 +116,7 @@ class _Placement:
             raise _Refused("this Berth is read-only, and serves no verbs")
         try:
             return msgspec.convert(MessageToDict(request.pod), wire.Pod, strict=False)
-        except ValueError as error:
+        except (ValueError, SerializeToJsonError) as error:
             raise InputError(f"pod: {error}") from error
 
     async def _filter(self, request: pb.VerbQuery) -> Message:

@@ -94,7 +94,9 @@ def place(
     ):
         raise InputError("give either --pods and --gpus, or -f MANIFEST alone")
     if files:
-        fields = {"manifest": "---\n" * (len(files) > 1) + "\n---\n".join(map(_text_of, files))}
+        texts = [_text_of(file) for file in files]
+        # The leading marker makes the whole YAML, even where the first file is JSON.
+        fields = {"manifest": texts[0] if len(texts) == 1 else "".join(f"---\n{text}\n" for text in texts)}
     source = Source(snapshot, demo, kubeconfig, context, config)
     answer = _ask(source, "PlaceManifest" if files else "Place", as_json, render.placement, **fields)
     raise typer.Exit(0 if answer.fits else 1)

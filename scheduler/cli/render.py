@@ -30,14 +30,20 @@ def provenance(answer: models.Answer) -> None:
 def _where(answer: models.PlacementAnswer) -> None:
     say(f"Spans: {_spans(answer.spans)}")
     if slowest := answer.bottleneck:
-        inside = f"; inside a pod: {slowest.inside_node} (predicted from: {', '.join(slowest.sources)})"
-        say(f"Slowest link: {slowest.link}{inside * (slowest.inside_node != 'none')}")
+        line = f"Slowest link: {slowest.link}"
+        if slowest.inside_node != "none":
+            line += f"; inside a pod: {slowest.inside_node} (predicted from: {', '.join(slowest.sources)})"
+        say(line)
         if slowest.caveat:
             say(f"Note: {slowest.caveat}")
     runs = [
         (node, [seat.rank for seat in seats]) for node, seats in groupby(answer.assignments, lambda seat: seat.node)
     ]
-    table(["Ranks", "Node"], [(f"{ranks[0]}" + f"-{ranks[-1]}" * (len(ranks) > 1), node) for node, ranks in runs])
+    table(["Ranks", "Node"], [(_rank_range(ranks), node) for node, ranks in runs])
+
+
+def _rank_range(ranks: list[int]) -> str:
+    return f"{ranks[0]}-{ranks[-1]}" if len(ranks) > 1 else str(ranks[0])
 
 
 def _remedies(answer: models.PlacementAnswer) -> None:
@@ -126,8 +132,8 @@ def topology(answer: models.TopologyAnswer, all_nodes: bool) -> None:
     with_nodes = all_nodes or len(answer.nodes) <= _NODES_LISTED
     for node in answer.nodes if with_nodes else ():
         slices = [f"{count} {resource} free" for resource, count in node.slices.items()]
-        owners = listed({use.owner + " (held)" * use.held for use in node.uses})
-        details = [f"{node.free}/{node.gpus}" * bool(node.gpus), node.product, *slices, node.state, owners]
+        owners = listed({f"{use.owner} (held)" if use.held else use.owner for use in node.uses})
+        details = [f"{node.free}/{node.gpus}" if node.gpus else "", node.product, *slices, node.state, owners]
         (branches[node.domain] if node.domain >= 0 else root).add(text("  ".join(filter(None, [node.name, *details]))))
     console.print(root)
     if not with_nodes:

@@ -62,7 +62,7 @@ def _nodes(source: Source, size: int | None, settings: Settings) -> list[Node]:
 
 def show_outcomes(outcomes: Sequence[Outcome]) -> None:
     def name(outcome: Outcome) -> str:
-        return outcome.policy + "*" * outcome.reimplementation
+        return f"{outcome.policy}*" if outcome.reimplementation else outcome.policy
 
     def percent(share: float | None) -> str | None:
         return None if share is None else f"{share:.2%}"

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from scheduler.kube.common import is_read, seconds
 from scheduler.kube.files import Documents, text_documents
 from scheduler.kube.kinds import NODES, PODS, Kind, find_kind
+from scheduler.kube.unknown import note_unknown_fields
 from scheduler.model import keys, wire
 from scheduler.model.formats import SNAPSHOT_VERSION
 from scheduler.model.limits import MAX_DUMP_BYTES
@@ -39,6 +40,8 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
         warn("skipped an entry that is not a Kubernetes object")
         return None
     kind = find_kind(document["kind"], str(document.get("apiVersion", "")))
+    if kind is PODS:
+        note_unknown_fields(document)
     try:
         return (kind, msgspec.convert(document, kind.struct, strict=False)) if kind else None
     except (msgspec.ValidationError, RecursionError) as error:
@@ -63,6 +66,8 @@ def read_manifest(text: str, settings: Settings) -> list[ClusterObject]:
 
     raws = []
     for document in text_documents(text):
+        if isinstance(document, dict):
+            note_unknown_fields(document)
         if raw := to_wire(document, refuse):
             kind, value = raw
             raws.append((kind, replace(value, metadata=replace(value.metadata, name=value.metadata.name or "unnamed"))))

@@ -41,7 +41,7 @@ class _Storage(wire.Object, frozen=True):
 
 class _BudgetPart(wire.Wire, frozen=True):
     selector: wire.LabelSelector | None = None
-    disruptions_allowed: int = 0
+    disruptions_allowed: wire.Int32 = 0
 
 
 class _Budget(wire.Object, frozen=True):

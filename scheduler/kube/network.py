@@ -29,7 +29,7 @@ class Member(wire.Wire, frozen=True):
 
 class Spec(wire.Wire, frozen=True):
     levels: tuple[Level, ...] = ()
-    tier: int = 0
+    tier: wire.Int32 = 0
     tier_name: str = ""
     members: tuple[Member, ...] = ()
 

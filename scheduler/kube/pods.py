@@ -2,9 +2,11 @@
 
 import sys
 from contextlib import suppress
+from threading import Lock
 from typing import cast, get_args
 
 import msgspec
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
@@ -19,7 +21,9 @@ from topology.errors import InputError
 
 _HOSTNAME = "kubernetes.io/hostname"
 _PHASES = {phase: phase for phase in get_args(Phase)}
-_shapes: dict[bytes, Shape] = {}
+_shapes: LRUCache[bytes, Shape] = LRUCache(8192)
+_shapes_lock = Lock()
+"""Manifests are decoded in the threads that answer queries."""
 
 
 def decode_pod(pod: wire.Pod) -> Pod:
@@ -107,8 +111,9 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
     hard_spread = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
     sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
     key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations, hard_spread))
-    if shape := _shapes.get(key):
-        return shape
+    with _shapes_lock:
+        if shape := _shapes.get(key):
+            return shape
     required = [(equalities(spec.node_selector),)] if spec.node_selector else []
     constraints = Constraints(
         (*required, node_terms(node_affinity.required)) if node_affinity.required else tuple(required),
@@ -120,9 +125,9 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
     )
     ports = _host_ports(spec)
     requests = resources({**pod_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
-    if len(_shapes) > 8192:
-        _shapes.clear()
-    _shapes[key] = shape = shared(Shape(requests, constraints, unchecked=("topology spread",) * hard_spread))
+    shape = shared(Shape(requests, constraints, unchecked=("topology spread",) if hard_spread else ()))
+    with _shapes_lock:
+        _shapes[key] = shape
     return shape
 
 

@@ -1,9 +1,10 @@
 """The KubeSchedulerConfiguration that Berth needs: one source for the chart, the docs, the tests and the doctor."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import durationpy
 
 from scheduler.model.settings import Settings
 
@@ -63,6 +64,16 @@ def scheduler_config(
     return config | {"leaderElection": {"leaderElect": bool(lease), **election}, "profiles": profiles}
 
 
+def _short_timeout(text: str, settings: Settings) -> str:
+    try:
+        timeout = durationpy.from_str(text).total_seconds()
+    except (ValueError, OverflowError):
+        return f"httpTimeout is {text[:40]!r}, which is not a duration"
+    if timeout > longest_bind(settings):
+        return ""
+    return f"httpTimeout is {timeout:g}s, and a member may wait {longest_bind(settings):g}s at bind"
+
+
 def faults(config: dict[str, Any], settings: Settings) -> Iterator[tuple[bool, str, str]]:
     """What is wrong with a user's configuration: whether it is fatal, the fact, and the way out."""
     extender = next((entry for entry in config.get("extenders") or () if entry.get("filterVerb") == "filter"), None)
@@ -72,10 +83,7 @@ def faults(config: dict[str, Any], settings: Settings) -> Iterator[tuple[bool, s
     for verb in _VERBS:
         if extender.get(f"{verb}Verb") != verb:
             yield True, f"the extender does not set {verb}Verb", f"set {verb}Verb: {verb}"
-    units = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
-    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|h|m|s)", str(extender.get("httpTimeout", "5s")))
-    if (timeout := sum(float(number) * units[unit] for number, unit in parts)) <= longest_bind(settings):
-        fact = f"httpTimeout is {timeout:g}s, and a member may wait {longest_bind(settings):g}s at bind"
+    if fact := _short_timeout(str(extender.get("httpTimeout", "5s")), settings):
         yield True, fact, f"set httpTimeout: {longest_bind(settings) + _TIMEOUT_MARGIN:.0f}s"
     if extender.get("ignorable"):
         yield True, "the extender is ignorable, so gangs start in part while Berth is away", "remove ignorable"

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from scheduler.model.resources import parse_amount
 from topology.options import TopologyOptions
@@ -86,9 +85,7 @@ class Security(Strict):
         return self
 
 
-class Settings(BaseSettings, Strict):
-    model_config = SettingsConfigDict(env_prefix="BERTH_", env_nested_delimiter="__", extra="forbid", frozen=True)
-
+class Settings(Strict):
     version: Literal[1] = Field(1, description="Format version of the settings.")
     scheduler_names: list[str] = Field(["berth"], min_length=1, description="The `schedulerName`s that Berth serves.")
     preemption: Annotated[
@@ -116,14 +113,3 @@ class Settings(BaseSettings, Strict):
     timing: Timing = Timing()
     leader: Leader = Leader()
     security: Security = Security()
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings

@@ -7,9 +7,10 @@ from msgspec import Struct, field
 
 from scheduler.model.selectors import Requirement, Taint, Term, Toleration, equalities
 
-Quantities = dict[str, str | int | float]
 Int32 = Annotated[int, msgspec.Meta(ge=-(1 << 31), le=(1 << 31) - 1)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+"""As wide as in Kubernetes. No field is a bare int, since JSON and YAML set no bound of their own."""
+Quantities = dict[str, str | Int64 | Annotated[float, msgspec.Meta(ge=-(2.0**63), le=2.0**63)]]
 UNKNOWN_FIELDS = "berth.dev/unknown-fields"
 
 
@@ -93,8 +94,8 @@ class Requirements(Wire, frozen=True):
 
 class Port(Wire, frozen=True):
     address: str = field(default="", name="hostIP")
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     protocol: str = "TCP"
 
 
@@ -106,7 +107,7 @@ class Container(Wire, frozen=True):
 
 
 class Preference(Wire, frozen=True):
-    weight: int
+    weight: Int32
     preference: NodeSelectorTerm
 
 
@@ -227,11 +228,11 @@ class PodSpec(Wire, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Name, ...] = ()
-    priority: int = 0
+    priority: Int32 = 0
     preemption_policy: str = ""
     restart_policy: str = "Always"
-    active_deadline_seconds: int | None = None
-    termination_grace_period_seconds: int = 30
+    active_deadline_seconds: Int64 | None = None
+    termination_grace_period_seconds: Int64 = 30
     volumes: tuple[PodVolume, ...] | None = None
     resource_claims: tuple[PodClaim, ...] = ()
     workload_ref: GroupReference | None = None

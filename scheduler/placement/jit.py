@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,20 +19,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNELS: list[Any] = []
 
-
-def _use_baked_cache(baked: Path) -> None:
-    """Numba ignores a cache that it cannot write to, so one baked into an image is used through a copy."""
-    copy = Path(tempfile.mkdtemp(prefix="berth-kernels-"))
-    atexit.register(shutil.rmtree, copy, ignore_errors=True)
-    for file in baked.glob("*/*"):
-        (copy / file.parent.name).mkdir(exist_ok=True)
-        shutil.copyfile(file, copy / file.parent.name / file.name)
-    numba.config.CACHE_DIR = str(copy)  # type: ignore[attr-defined]
-
-
-if "BERTH_KERNEL_CACHE" in os.environ:
-    with suppress(OSError):  # The kernels are then compiled afresh.
-        _use_baked_cache(Path(os.environ["BERTH_KERNEL_CACHE"]))
+if _baked := os.environ.get("BERTH_KERNEL_CACHE"):
+    # Numba ignores a cache that it cannot write to, so one baked into an image is used through a copy.
+    with suppress(OSError):
+        _copy = tempfile.mkdtemp(prefix="berth-kernels-")
+        atexit.register(shutil.rmtree, _copy, ignore_errors=True)
+        numba.config.CACHE_DIR = shutil.copytree(_baked, _copy, dirs_exist_ok=True)  # type: ignore[attr-defined]
 
 
 def kernel(function: Function) -> Function:

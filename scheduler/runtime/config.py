@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_settings import SettingsError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from scheduler.kube.files import read_text, text_documents
 from scheduler.model.settings import Settings
@@ -14,10 +14,25 @@ from topology.errors import InputError
 from topology.strict import describe
 
 
+class _WithVariables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix="BERTH_", env_nested_delimiter="__", extra="forbid", frozen=True)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
 def load_settings(file: Path | None) -> Settings:
     _refuse_misspelt_variables()
     try:
-        return Settings(**(_read(file) if file else {}))
+        return _WithVariables(**(_read(file) if file else {}))
     except ValidationError as error:
         raise InputError(f"bad settings: {describe(error.errors())}") from error
     except SettingsError as error:

@@ -25,7 +25,9 @@ def draw(scenarios: Mapping[str, Sequence[Outcome]], file: Path) -> None:
         figure.subfigures(len(scenarios), squeeze=False).flat, scenarios.items(), strict=True
     ):
         row.suptitle(title, parse_math=False)
-        names = [outcome.policy + " (re-implemented)" * outcome.reimplementation for outcome in outcomes]
+        names = [
+            f"{outcome.policy} (re-implemented)" if outcome.reimplementation else outcome.policy for outcome in outcomes
+        ]
         colours = ["#9aa4b2" if outcome.reimplementation else "#0a5bd3" for outcome in outcomes]
         for axes, (heading, value) in zip(row.subplots(1, len(_PANELS), sharey=True), _PANELS.items(), strict=True):
             axes.bar_label(

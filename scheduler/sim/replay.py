@@ -143,6 +143,7 @@ class _Replay:
         if run.started is None:
             size = MULTI_NODE if run.pods > 1 else "1 GPU" if run.job.gpus == 1 else "2+ GPUs, one node"
             self.waits.setdefault(size, []).append(now - run.job.submit)
-            self.compact += [compact] * (run.pods > 1)
+            if run.pods > 1:
+                self.compact.append(compact)
         run.started = now
         return run.job.duration * (1 if compact else 1 + self.scenario.slowdown)

@@ -20,7 +20,7 @@ from scheduler.kube.dump import Dump
 from scheduler.model.settings import Settings
 from scheduler.runtime.offline import Offline
 from scheduler.runtime.service import Service
-from tests.builders import pod
+from tests.builders import flatten, gang, node, pod
 from tests.tools import BERTH, ROOT, Berth, program, run
 
 JOB = ROOT / "deploy/examples/mpijob.yaml"
@@ -148,6 +148,60 @@ def test_errors_have_their_own_codes(demo):
         with pytest.raises(grpc.RpcError) as refusal:
             rpc(demo.grpc_port, method, question)
         assert refusal.value.code().name == code
+
+
+def refusal(port, method, data):
+    with grpc.insecure_channel(f"127.0.0.1:{port}") as channel, pytest.raises(grpc.RpcError) as refused:
+        list(channel.unary_stream(f"/{SERVICE.full_name}/{method}")(data, timeout=60))
+    return refused.value.code().name, refused.value.details()
+
+
+@pytest.mark.parametrize("method", SERVICE.methods_by_name)
+def test_bytes_that_are_not_protobuf_are_an_invalid_argument(demo, method):
+    code, details = refusal(demo.grpc_port, method, b"\xff\xff\xff")
+    assert (code, "parsing message" in details) == ("INVALID_ARGUMENT", True)
+
+
+ABSURD = {
+    "requests": pod("p", requests={"cpu": 1e30}),
+    "overhead": pod("p", overhead={"cpu": 10**30}),
+    "activeDeadlineSeconds": pod("p", activeDeadlineSeconds=10**300),
+    "terminationGracePeriodSeconds": pod("p", terminationGracePeriodSeconds=10**30),
+    "priority": pod("p", priority=1 << 40),
+}
+
+
+@pytest.mark.parametrize(("field", "document"), ABSURD.items(), ids=ABSURD)
+def test_a_number_that_kubernetes_could_not_hold_is_refused_everywhere(demo, field, document):
+    replies = [
+        demo.http.post("/v1/placements/manifest", json={"manifest": json.dumps(document)}),
+        demo.verbs.post("/filter", json={"Pod": document, "NodeNames": ["a1"]}),
+    ]
+    assert [(reply.status_code, field in reply.text) for reply in replies] == [(422, True), (400, True)]
+    for method, question in (("Filter", {"pod": document}), ("PlaceManifest", {"manifest": json.dumps(document)})):
+        request = ParseDict(question, GetMessageClass(SERVICE.methods_by_name[method].input_type)())
+        code, details = refusal(demo.grpc_port, method, request.SerializeToString())
+        assert (code, field in details) == ("INVALID_ARGUMENT", True)
+
+
+@pytest.mark.parametrize(
+    "manifest", ["a: !!bool maybe", "a: !!int ''", '{"kind": "\\udc00"}', "kind: \udc00"], ids=ascii
+)
+def test_a_manifest_that_is_not_yaml_is_refused(demo, manifest):
+    assert demo.http.post("/v1/placements/manifest", content=json.dumps({"manifest": manifest})).status_code == 422
+
+
+def test_one_absurd_pod_does_not_stop_the_answers_over_grpc(tmp_path):
+    huge = {"nvidia.com/gpu": "4Gi"}
+    objects = [node("a1"), node("a2", size=huge), gang("g", 2, requests=huge), pod("bound", on="a2", requests=huge)]
+    (tmp_path / "dump.json").write_text(json.dumps(flatten(objects)))
+    with Berth(tmp_path, "--snapshot", tmp_path / "dump.json") as berth:
+        gangs = rpc(berth.ready().grpc_port, "Gangs", {})
+        assert max(entry.gpus for entry in gangs.gangs) == 2**31 - 1
+        assert "berth.v1.Gang.gpus is capped at 32 bits" in gangs.warnings[-1]
+        assert max(node.gpus for node in rpc(berth.grpc_port, "Topology", {}).nodes) == 2**31 - 1
+        assert rpc(berth.grpc_port, "Capacity", {"gpus_per_pod": 8}).devices[0].total == 2**31 - 1
+        assert rpc(berth.grpc_port, "Drain", {"nodes": ["a2"]}).pods[0].gpus == 2**31 - 1
 
 
 def test_queries_get_503_until_the_kernels_are_warm_and_429_past_the_limit():

@@ -134,6 +134,12 @@ def test_the_doctor_passes_berths_own_configuration_and_mends_another(berth, tmp
     assert (status, "httpTimeout is 90s" in output, "-> set httpTimeout: 300s" in output) == (1, True, True)
 
 
+@pytest.mark.parametrize(("timeout", "said"), [("4.5m", "as it should"), ("300", "'300', which is not a duration")])
+def test_the_doctor_reads_a_timeout_as_go_does(berth, tmp_path, timeout, said):
+    (tmp_path / "config.yaml").write_text(berth("scheduler-config")[1].replace("300s", timeout))
+    assert said in berth("doctor", "--demo", "--scheduler-config", "config.yaml")[1]
+
+
 def test_help_imports_nothing_heavy():
     imported = run(BERTH, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert [

@@ -143,9 +143,10 @@ def grpc():
 
 
 def _is_read(variable):
+    unset = load_settings(None)
     with mock.patch.dict(os.environ, {variable: "[not a value"}):
         try:
-            return load_settings(None) != Settings.model_construct()
+            return load_settings(None) != unset
         except InputError as error:
             return "unknown" not in str(error)
 
