@@ -57,8 +57,6 @@ class Terms(Struct, frozen=True, cache_hash=True):
     """The first rule that selects a pod counts."""
     segments: tuple[SegmentRun, ...] = ()
     """Which ranks form each segment, where the operator says. Otherwise segments cover the pods with accelerators."""
-    exclusive_label: str = ""
-    """Each segment has its domain to itself, among the pods that carry this label."""
     role_domains: tuple[tuple[str, Together], ...] = ()
 
     @property
@@ -80,7 +78,6 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.error or other.error,
             self.subgroups or other.subgroups,
             self.segments or (other.segments if same_segments else ()),
-            self.exclusive_label or (other.exclusive_label if same_segments else ""),
             self.role_domains or other.role_domains,
         )
 

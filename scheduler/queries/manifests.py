@@ -88,15 +88,10 @@ def _as_admitted(pod: Pod) -> Pod:
 
 
 def _pods(workload: Workload) -> Iterator[Pod]:
-    labels_of = CONTROLLERS[workload.kind].pod_labels
+    make_pod = CONTROLLERS[workload.kind].make_pod
     for role in workload.roles:
         for index in range(role.count):
             checkpoint()
             name = "-".join(filter(None, (workload.name, role.name, str(index))))
-            yield replace(
-                role.template,
-                uid=f"{workload.kind}/{name}",
-                name=name,
-                owner=Owner(workload.kind, workload.name, ""),
-                labels=role.template.labels | (labels_of(workload, role, index) if labels_of else {}),
-            )
+            owner = Owner(workload.kind, workload.name, "")
+            yield replace(make_pod(role, index), uid=f"{workload.kind}/{name}", name=name, owner=owner)

@@ -3,20 +3,19 @@ import json
 import pytest
 
 from tests.builders import LEAF, node, nodes, pod, template, thing
-from tests.world import World
-
-KUEUE, KAI, VOLCANO = "kueue.x-k8s.io/", "kai.scheduler/", "scheduling.volcano.sh/v1beta1"
-KUBEFLOW, RAY, JOBSET, INDEX = (
-    "training.kubeflow.org/",
-    "ray.io/",
-    "jobset.sigs.k8s.io/",
-    "batch.kubernetes.io/job-completion-index",
+from tests.workloads.operators import (
+    IN_VOLCANO,
+    KAI,
+    KUEUE,
+    RAY,
+    VOLCANO,
+    group,
+    in_job_set,
+    job_set,
+    placed,
+    replicated,
 )
-IN_VOLCANO = {"notes": {"scheduling.k8s.io/group-name": "g"}}
-
-
-def group(api_version, **spec):
-    return [thing(api_version, "PodGroup", "g", spec)]
+from tests.world import World, chosen
 
 
 def job(parallelism=3, **annotations):
@@ -194,103 +193,65 @@ def test_a_kueue_pod_set_without_a_level_may_run_outside_it():
     assert (world.where("w"), world.where("launcher")) == (["a1", "a2"], ["cpu1"])
 
 
-def replicas(count, gpus=8, **more):
-    return {"replicas": count, "template": template(gpus), **more}
+@pytest.mark.parametrize(("min_member", "started"), [(2, 2), (6, 0)])
+def test_volcano_ignores_task_minimums_when_min_member_is_below_their_sum(min_member, started):
+    workers = [pod(f"w-{index}", notes=IN_VOLCANO["notes"] | {"volcano.sh/task-spec": "w"}) for index in range(6)]
+    world = World(nodes("a1 a2"), group(VOLCANO, minMember=min_member, minTaskMember={"w": 6}), workers)
+    assert len(world.where("w")) == started
 
 
-def kubeflow(kind, role, index, gpus=8):
-    labels = {KUBEFLOW + "job-name": "j", KUBEFLOW + "replica-type": role, KUBEFLOW + "replica-index": str(index)}
-    return pod(f"{role}-{index}", gpus, owner=f"{kind}/j", labels=labels)
+@pytest.mark.parametrize("kind", ["Job", "CronJob"])
+def test_a_volcano_manifest_may_need_fewer_than_its_tasks_replicas(kind):
+    spec = {"minAvailable": 2, "tasks": [{"name": "w", "replicas": 6, "template": template()}]}
+    manifest = thing("batch.volcano.sh/v1alpha1", kind, "j", spec if kind == "Job" else {"jobTemplate": {"spec": spec}})
+    assert chosen(placed(nodes("a1 a2"), manifest)) == ["a1", "a2"]
 
 
-def in_job_set(role, job_index, index, attempt="0"):
-    labels = {
-        JOBSET + "jobset-name": "j",
-        JOBSET + "replicatedjob-name": role,
-        JOBSET + "job-index": str(job_index),
-        JOBSET + "restart-attempt": attempt,
-    }
-    return pod(f"{role}-{job_index}-{index}", owner=f"Job/{role}-{job_index}", labels=labels, notes={INDEX: str(index)})
+@pytest.mark.parametrize("asks", ["podset-preferred-topology", "podset-required-topology"])
+def test_kueue_admits_a_deployments_pods_one_by_one(asks):
+    def replica(name, **spec):
+        return pod(name, owner="ReplicaSet/r", notes={KUEUE + asks: LEAF, KUEUE + "workload": name}, **spec)
 
-
-def replicated(name, jobs, pods, **more):
-    return {"name": name, "replicas": jobs, "template": {"spec": {"parallelism": pods, "template": template()}}, **more}
-
-
-def ray(name, node_type, gpus=8):
-    return pod(
-        name,
-        gpus,
-        owner="RayCluster/j",
-        labels={RAY + "cluster": "j", RAY + "node-type": node_type, RAY + "group": "gpu"},
-    )
-
-
-CONTROLLERS = {
-    "PyTorchJob": (
-        thing(
-            "kubeflow.org/v1",
-            "PyTorchJob",
-            "j",
-            {"pytorchReplicaSpecs": {"Worker": replicas(2), "Master": replicas(1)}},
-        ),
-        [kubeflow("PyTorchJob", "master", 0), kubeflow("PyTorchJob", "worker", 0), kubeflow("PyTorchJob", "worker", 1)],
-    ),
-    "MPIJob": (
-        thing(
-            "kubeflow.org/v2beta1",
-            "MPIJob",
-            "j",
-            {"mpiReplicaSpecs": {"Launcher": replicas(1, 0), "Worker": replicas(2)}},
-        ),
-        [kubeflow("MPIJob", "worker", 0), kubeflow("MPIJob", "worker", 1), kubeflow("MPIJob", "launcher", 0, 0)],
-    ),
-    "JobSet": (
-        thing("jobset.x-k8s.io/v1alpha2", "JobSet", "j", {"replicatedJobs": [replicated("w", 2, 2)]}),
-        [in_job_set("w", job_index, index) for job_index in range(2) for index in range(2)],
-    ),
-    "RayCluster": (
-        thing(
-            "ray.io/v1",
-            "RayCluster",
-            "j",
-            {"headGroupSpec": replicas(1, 0), "workerGroupSpecs": [replicas(2, groupName="gpu")]},
-        ),
-        [ray("head", "head", 0), ray("x", "worker"), ray("y", "worker")],
-    ),
-}
-
-
-@pytest.mark.parametrize(("controller", "in_rank_order"), CONTROLLERS.values(), ids=CONTROLLERS)
-def test_size_and_rank_come_from_the_controller(controller, in_rank_order):
-    world = World(nodes("a1 a2 a3 a4"), controller, in_rank_order[:0:-1])
-    assert world.where("") == []
-    world.add(in_rank_order[0])
-    ranks = {pod.name: pod.record.rank for pod in world.pods()}
-    assert [ranks[member["metadata"]["name"]] for member in in_rank_order] == list(range(len(in_rank_order)))
-
-
-def test_a_train_jobs_initializer_runs_before_the_trainers_as_a_gang_of_its_own():
-    jobs = [replicated("init", 1, 1), replicated("node", 1, 2, dependsOn=[{"name": "init", "status": "Complete"}])]
     world = World(
-        nodes("a1 a2"),
-        thing("jobset.x-k8s.io/v1alpha2", "JobSet", "j", {"replicatedJobs": jobs}),
-        in_job_set("init", 0, 0),
+        nodes("a1 b1 b2"),
+        thing("apps/v1", "ReplicaSet", "r", {"replicas": 3, "template": template()}),
+        [replica(f"r-{host}", nodeSelector={"kubernetes.io/hostname": host}) for host in ("a1", "b2")],
+        replica("r-over-quota", schedulingGates=[{"name": KUEUE + "admission"}]),
     )
-    assert (world.where("init"), world.holds()) == (["a1"], [])
-    world.finish("init-0-0")
-    world.add(in_job_set("node", 0, 0))
-    assert world.where("node") == []
-    world.add(in_job_set("node", 0, 1))
-    assert world.where("node") == ["a1", "a2"]
+    assert world.where("r") == ["a1", "b2"]
 
 
-def test_room_is_held_for_a_launcher_that_waits_for_its_workers():
-    spec = {
-        "launcherCreationPolicy": "WaitForWorkersReady",
-        "mpiReplicaSpecs": {"Launcher": replicas(1, 0), "Worker": replicas(1)},
-    }
-    world = World(node("a1"), thing("kubeflow.org/v2beta1", "MPIJob", "j", spec), kubeflow("MPIJob", "worker", 0))
-    assert (world.where("worker"), world.holds()) == (["a1"], [("a1", "late member")])
-    world.add(kubeflow("MPIJob", "launcher", 0, 0))
-    assert (world.where("launcher"), world.holds()) == (["a1"], [])
+def test_pod_sets_go_to_the_racks_that_kueue_chose():
+    admitted = {KUEUE + "podset-required-topology": LEAF, KUEUE + "workload": "w"}
+    pods = [
+        in_job_set(role, 0, index, notes=admitted, nodeSelector={LEAF: rack})
+        for role, rack in (("p", "B"), ("q", "A"))
+        for index in range(2)
+    ]
+    world = World(nodes("a1 a2 a3 a4 b1 b2"), job_set(replicated("p", 1, 2), replicated("q", 1, 2)), pods)
+    assert (world.where("p"), world.where("q")) == (["b1", "b2"], ["a1", "a2"])
+
+
+def indexed_by_kueue(name, index):
+    labels = {KUEUE + "pod-group-name": "g", KUEUE + "pod-group-pod-index": str(index)}
+    return pod(name, 1, labels=labels, notes={KUEUE + "pod-group-total-count": "2", KUEUE + "pod-index-offset": "5"})
+
+
+def test_kueues_offset_is_taken_off_the_index():
+    world = World(node("a1"), indexed_by_kueue("x", 6), indexed_by_kueue("y", 5))
+    assert {found.name: found.record.rank for found in world.pods()} == {"x": 1, "y": 0}
+    world.add(indexed_by_kueue("z", 4))
+    assert "is 4, which is below kueue.x-k8s.io/pod-index-offset, 5" in world.said("z")
+
+
+@pytest.mark.parametrize(
+    ("subgroups", "message"),
+    [
+        ([{"name": "x", "parent": "y"}], "subgroup x has the parent y, which is not in subGroups"),
+        ([{"name": "x", "parent": "y"}, {"name": "y", "parent": "x"}], "form a circle"),
+    ],
+)
+def test_kai_subgroups_must_form_a_tree(subgroups, message):
+    world = World(node("a1"), group("scheduling.run.ai/v2alpha2", minMember=1, subGroups=subgroups))
+    world.add(pod("p", notes={"pod-group-name": "g"}))
+    assert message in world.said("p")

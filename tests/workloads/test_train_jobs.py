@@ -59,3 +59,41 @@ def test_without_its_runtime_a_job_is_answered_only_if_it_names_its_gpus():
     assert (chosen(answer), "ClusterTrainingRuntime torch was not found" in str(answer.warnings)) == (["a1"], True)
     with pytest.raises(InputError, match="torch was not found, and resourcesPerNode asks for no GPUs"):
         place_manifest(facts, [train_job(numNodes=2)])
+
+
+def overridden(form, job_name, pod_spec):
+    target = {"targetJobs": [{"name": job_name}]}
+    jobs = [{"name": job_name, "template": {"spec": {"template": {"spec": pod_spec}}}}]
+    entry = {
+        "podSpecOverrides": target | pod_spec,
+        "podTemplateOverrides": target | {"spec": pod_spec},
+        "runtimePatches": {"manager": "me", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}},
+    }
+    return decode(thing(API, "TrainJob", "tune", {"runtimeRef": {"name": "torch"}, form: [entry[form]]}))
+
+
+@pytest.mark.parametrize("form", ["podSpecOverrides", "podTemplateOverrides", "runtimePatches"])
+def test_pod_overrides_are_merged_into_the_jobs_that_they_name(form):
+    tainted = node(
+        "c1", labels={"pool": "spot", "disk": "ssd"}, spec={"taints": [{"key": "t", "effect": "NoSchedule"}]}
+    )
+    on_ssd = ("node", template(nodeSelector={"pool": "train", "disk": "ssd"}), {})
+    others = node("a1", labels={"pool": "spot"}), node("b1", labels={"pool": "train", "disk": "ssd"})
+    facts = still(tainted, *others, runtime(on_ssd)).facts()
+    patch = {
+        "nodeSelector": {"pool": "spot"},
+        "tolerations": [{"key": "t", "operator": "Exists"}],
+        "containers": [{"name": "main", "env": []}],
+    }
+    assert chosen(place_manifest(facts, [overridden(form, "node", patch)])) == ["c1"]
+    assert chosen(place_manifest(facts, [overridden(form, "other", patch)])) == ["b1"]
+
+
+def test_resources_per_node_go_to_the_marked_jobs_trainer_and_not_its_sidecar():
+    containers = [{"name": "sidecar", "resources": gpus(1)}, {"name": "node", "resources": gpus(8)}]
+    step = {"metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}}
+    marked = {"template": step | {"spec": {"template": {"spec": {"containers": containers}}}}}
+    facts = still(FLEET, runtime(("workers", {}, marked))).facts()
+    for each, hosts in ((3, 1), (4, 2)):
+        answer = place_manifest(facts, [train_job(numNodes=2, resourcesPerNode=gpus(each))])
+        assert (len(chosen(answer)), len(set(chosen(answer)))) == (2, hosts)

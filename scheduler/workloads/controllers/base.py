@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from hashlib import sha1
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from scheduler.model import wire
 from scheduler.model.objects import Named, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Pod
+from scheduler.model.rules import alone_in_domain
 from scheduler.model.settings import Settings
 from scheduler.workloads.positions import Lookup, Position
 
@@ -21,12 +23,15 @@ class Source(NamedTuple):
     decode_pod: Callable[[wire.Pod], Pod]
     parse_time: Callable[[str | None], float | None]
 
-    def pod(self, template: wire.Pod, annotations: Mapping[str, str] | None = None) -> Pod:
-        """A template's pod, with the annotations that the controller adds."""
+    def pod(
+        self, template: wire.Pod, labels: Mapping[str, str] | None = None, annotations: Mapping[str, str] | None = None
+    ) -> Pod:
+        """A template's pod, with what the controller adds to all that it makes from it."""
         meta = replace(
             template.metadata,
             name=self.workload.name,
             namespace=self.workload.namespace,
+            labels={**(template.metadata.labels or {}), **(labels or {})},
             annotations={**(template.metadata.annotations or {}), **(annotations or {})},
         )
         return self.decode_pod(replace(template, metadata=meta))
@@ -74,8 +79,8 @@ class Controller:
     # Its pods as they would be, for `berth place -f`.
     creates: Callable[[Workload, Lookup], Workload] | None = None
     """The object that makes the pods, where this one does not."""
-    pod_labels: Callable[[Workload, WorkloadRole, int], dict[str, str]] | None = None
-    """Of a role's pod with a given index."""
+    make_pod: Callable[[WorkloadRole, int], Pod] = lambda role, _: role.template
+    """A role's pod with a given index, as the controller and its webhook leave it."""
     remark: str = ""
     """Goes with every answer about this kind."""
 
@@ -83,3 +88,18 @@ class Controller:
 def same_as(kind: str) -> Callable[[Workload, Lookup], Workload]:
     """For `creates`, where `read` has already read the template as that kind."""
     return lambda workload, _: replace(workload, kind=kind)
+
+
+def labelled(pod: Pod, labels: Mapping[str, str]) -> Pod:
+    return replace(pod, labels={**pod.labels, **labels})
+
+
+def kept_alone(pod: Pod, level: str, label: str, value: str, namespace: str | None) -> Pod:
+    """With the label, affinity and anti-affinity by which a webhook gives a group of pods a domain to itself."""
+    rules = pod.shape.rules | alone_in_domain(level, label, value, namespace)
+    return replace(labelled(pod, {label: value}), shape=replace(pod.shape, rules=rules))
+
+
+def hashed_key(scope: str, name: str) -> str:
+    """The value of that label, as JobSet and LeaderWorkerSet both compute it."""
+    return sha1(f"{scope}/{name}".encode(errors="replace"), usedforsecurity=False).hexdigest()

@@ -9,7 +9,7 @@ from scheduler.model import wire
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.text import whole_number
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.positions import Lookup, Position, StatedGang, in_role, index_of, workload_of
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -107,5 +107,5 @@ JOB = Controller(
     read_job,
     annotations=(COMPLETION_INDEX,),
     locate=_locate,
-    pod_labels=lambda _, __, index: {COMPLETION_INDEX: str(index)},
+    make_pod=lambda role, index: labelled(role.template, {COMPLETION_INDEX: str(index)}),
 )

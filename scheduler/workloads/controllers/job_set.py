@@ -9,12 +9,13 @@ from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, in_role, index_of, role_of, workload_of
 
 _JOBSET = "jobset.sigs.k8s.io/"
 _NAME, _ROLE, _JOB_INDEX = _JOBSET + "jobset-name", _JOBSET + "replicatedjob-name", _JOBSET + "job-index"
+_JOB_KEY = _JOBSET + "job-key"
 _EXCLUSIVE, _BY_NODE_SELECTOR = f"alpha.{_JOBSET}exclusive-topology", f"alpha.{_JOBSET}node-selector"
 
 
@@ -67,7 +68,7 @@ def _roles(source: Source, job_set: JobSet) -> Iterator[WorkloadRole]:
         yield WorkloadRole(
             job.name,
             job.replicas * width,
-            source.pod(job.template.spec.template, copied),
+            source.pod(job.template.spec.template, {_NAME: source.workload.name, _ROLE: job.name}, copied),
             pods_per_replica=max(width, 1),
             minimum=unfinished * width if unfinished < job.replicas else None,
             late_from=0 if late and unfinished == job.replicas else None,
@@ -84,12 +85,23 @@ def _exclusive_level(pod: Pod) -> str:
     return "" if _BY_NODE_SELECTOR in pod.annotations else pod.annotations.get(_EXCLUSIVE, "")
 
 
-def _followers(role: WorkloadRole) -> list[Late]:
-    """All but the first pod of each Job, in as few ranges as will do."""
-    ranks, width = role.ranks, role.pods_per_replica
-    if width * width <= role.count:
-        return [Late(ranks[at::width], role.template) for at in range(1, width)]
-    return [Late(ranks[first + 1 : first + width], role.template) for first in range(0, role.count, width)]
+def _first_pod(role: WorkloadRole, key: str) -> Pod:
+    """Of a Job that has a domain to itself."""
+    return kept_alone(role.template, _exclusive_level(role.template), _JOB_KEY, key, None)
+
+
+def _late_when_exclusive(role: WorkloadRole) -> Iterator[Late]:
+    """The webhook admits the rest of a Job only once its first pod has a node."""
+    ranks, width, template = role.ranks, role.pods_per_replica, role.template
+    firsts = range(0, role.count, width)
+    if width <= len(firsts):  # Whichever way gives fewer ranges.
+        yield from (Late(ranks[at::width], template) for at in range(1, width))
+    else:
+        yield from (Late(ranks[first + 1 : first + width], template) for first in firsts)
+    if role.late_from is not None and _exclusive_level(template):
+        for job, first in enumerate(firsts):
+            key = hashed_key(template.namespace, f"{template.name}-{role.name}-{job}")
+            yield Late(ranks[first : first + 1], _first_pod(role, key))
 
 
 def _in_job_set(pod: Pod, workload: Workload, own: WorkloadRole) -> Position:
@@ -106,11 +118,12 @@ def _in_job_set(pod: Pod, workload: Workload, own: WorkloadRole) -> Position:
         segment_size=max(role.pods_per_replica for role in exclusive),
         segment_level=_exclusive_level(pod) or _exclusive_level(exclusive[0].template),
         segments=tuple(SegmentRun.over(role.ranks, role.pods_per_replica) for role in exclusive),
-        exclusive_label=_JOBSET + "job-key",
     )
-    # The webhook admits the rest of a Job only once its first pod has a node. That pod speaks for them.
-    late = () if in_job else (*found.late, *(followers for role in exclusive for followers in _followers(role)))
-    return found._replace(terms=found.terms.over(segments), late=late)
+    found = found._replace(terms=found.terms.over(segments))
+    if in_job:
+        return found._replace(late=())  # The first pod of each Job speaks for those that are still to come.
+    others = [late for late in found.late if not any(late.template is role.template for role in exclusive)]
+    return found._replace(late=(*others, *(late for role in exclusive for late in _late_when_exclusive(role))))
 
 
 def _locate(pod: Pod, lookup: Lookup) -> Position:
@@ -140,9 +153,11 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     return found._replace(automatic=True, lineage=Owner("JobSet", name, run + found.suffix), adapt=adapt)
 
 
-def _pod_labels(workload: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
     job, in_job = divmod(index, role.pods_per_replica)
-    return {_NAME: workload.name, _ROLE: role.name, _JOB_INDEX: str(job), COMPLETION_INDEX: str(in_job)}
+    key = f"new-{role.name}-{job}"  # Not the hash, which a running JobSet of the same name would have too.
+    pod = _first_pod(role, key) if not in_job and _exclusive_level(role.template) else role.template
+    return labelled(pod, {_JOB_INDEX: str(job), _JOB_KEY: key, COMPLETION_INDEX: str(in_job)})
 
 
 JOB_SET = Controller(
@@ -154,5 +169,5 @@ JOB_SET = Controller(
     marker=_NAME,
     annotations=(_JOBSET, _EXCLUSIVE, _BY_NODE_SELECTOR),
     locate=_locate,
-    pod_labels=_pod_labels,
+    make_pod=_make_pod,
 )

@@ -8,9 +8,8 @@ from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, role_of, workload_of
-from topology.errors import InputError
 
 _KUBEFLOW = "training.kubeflow.org/"
 _NAME, _OPERATOR = _KUBEFLOW + "job-name", _KUBEFLOW + "operator-name"
@@ -53,14 +52,13 @@ def roles_of(
 ) -> list[WorkloadRole]:
     """In the order of the types. The operator reads their names in any case, and labels pods in lower case."""
     by_type = {name.lower(): spec for name, spec in specs.items()}
-    if unknown := [name for name in specs if name.lower() not in types]:
-        raise InputError(f"{unknown[0][:63]} is not a replica type of a {source.workload.kind}: {', '.join(types)}")
     roles = []
-    for name in types:
+    for name in (*types, *sorted(by_type.keys() - set(types))):
         if spec := by_type.get(name):
             count = 1 if spec.replicas is None else spec.replicas
             minimum = min(least_workers, count) if name == "worker" and least_workers is not None else None
-            roles.append(WorkloadRole(name, count, source.pod(spec.template), minimum=minimum))
+            template = source.pod(spec.template, {_NAME: source.workload.name, _TYPE: name})
+            roles.append(WorkloadRole(name, count, template, minimum=minimum))
     return roles
 
 
@@ -88,8 +86,8 @@ def locate(kind: str, pod: Pod, lookup: Lookup) -> Position | None:
     return found._replace(automatic=True, lineage=owner or (Owner(kind, name, workload.uid) if workload else None))
 
 
-def pod_labels(workload: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
-    return {_NAME: workload.name, _TYPE: role.name, _INDEX: str(index)}
+def make_pod(role: WorkloadRole, index: int) -> Pod:
+    return labelled(role.template, {_INDEX: str(index)})
 
 
 def controller(kind: str, struct: type[Job], read: Callable[[Source, Any], Workload]) -> Controller:
@@ -102,5 +100,5 @@ def controller(kind: str, struct: type[Job], read: Callable[[Source, Any], Workl
         marker=_NAME,
         annotations=(_KUBEFLOW,),
         locate=partial(locate, kind),
-        pod_labels=pod_labels,
+        make_pod=make_pod,
     )

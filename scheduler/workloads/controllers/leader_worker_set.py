@@ -1,16 +1,23 @@
 """LeaderWorkerSet. Each replica of each revision is a gang, and its pods carry enough to do without the object."""
 
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
 from scheduler.model import keys, wire
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
-from scheduler.model.segments import SegmentRun
+from scheduler.model.rules import PodRules, PodTerm
+from scheduler.model.segments import SegmentRun, segment_with
 from scheduler.model.text import whole_number
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, index_of, role_of, workload_of
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _NAME, _INDEX, _SIZE = _LWS + "name", _LWS + "worker-index", _LWS + "size"
 _EXCLUSIVE, _SUBGROUP_EXCLUSIVE = _LWS + "exclusive-topology", _LWS + "subgroup-exclusive-topology"
+_GROUP_KEY, _SUBGROUP_KEY = _LWS + "group-key", _LWS + "subgroup-key"
+_OF_REPLICA = (_LWS + "group-index", _LWS + "template-revision-hash", _GROUP_KEY)
 _SUBGROUP_SIZE, _SUBGROUP_POLICY = _LWS + "subgroup-size", _LWS + "subgroup-policy-type"
 
 
@@ -38,22 +45,27 @@ class LeaderWorkerSet(wire.Object, frozen=True):
 def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
     spec, stated = leader_worker_set.spec, source.workload.annotations
     group, subgroups = spec.leader_worker_template, spec.leader_worker_template.sub_group_policy
-    added, copied = {}, [_EXCLUSIVE]
+    named, added, copied = {_NAME: source.workload.name}, {_SIZE: str(group.size)}, [_EXCLUSIVE]
     if subgroups.sub_group_size is not None:
-        added = {_SUBGROUP_SIZE: str(subgroups.sub_group_size), _SUBGROUP_POLICY: subgroups.sub_group_policy_type}
+        added |= {_SUBGROUP_SIZE: str(subgroups.sub_group_size), _SUBGROUP_POLICY: subgroups.sub_group_policy_type}
         copied.append(_SUBGROUP_EXCLUSIVE)
     added |= {key: stated[key] for key in copied if key in stated}
-    worker = source.pod(group.worker_template, added)
-    leader = source.pod(group.leader_template, added) if group.leader_template else worker
+    worker = source.pod(group.worker_template, named, added)
+    leader = source.pod(group.leader_template, named, added) if group.leader_template else worker
     late_from = 0 if spec.startup_policy == "LeaderReady" else None
     return source.with_roles(
         [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)]
     )
 
 
-def _subgroups(size: int, subgroup_size: int, leader_excluded: bool) -> tuple[SegmentRun, ...]:
+def _subgroup_size(pod: Pod) -> int | None:
+    text = pod.annotations.get(_SUBGROUP_SIZE)
+    return whole_number(_SUBGROUP_SIZE, text) if text else None
+
+
+def _subgroups(pod: Pod, size: int, subgroup_size: int) -> tuple[SegmentRun, ...]:
     """A leader that would be one too many joins the first subgroup, unless the policy leaves it out."""
-    if leader_excluded:
+    if pod.annotations.get(_SUBGROUP_POLICY) == "LeaderExcluded":
         return (SegmentRun(1, size, subgroup_size),)
     first = subgroup_size + 1
     if size == first and subgroup_size > 1:
@@ -61,6 +73,46 @@ def _subgroups(size: int, subgroup_size: int, leader_excluded: bool) -> tuple[Se
     if size > first and size % subgroup_size == 1:
         return SegmentRun(0, first, first), SegmentRun(first, size, subgroup_size)
     return (SegmentRun(0, size, subgroup_size),)
+
+
+def _exclusive_subgroups(pod: Pod, size: int) -> tuple[SegmentRun, ...]:
+    subgroup_size = _subgroup_size(pod)
+    return _subgroups(pod, size, subgroup_size) if subgroup_size and pod.annotations.get(_SUBGROUP_EXCLUSIVE) else ()
+
+
+def _without_subgroup(leader: Pod) -> Pod:
+    def others(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
+        return tuple(term for term in terms if all(need.key != _SUBGROUP_KEY for need in term.selector))
+
+    rules = leader.shape.rules
+    rules = PodRules(others(rules.affinity), others(rules.anti_affinity), rules.spread)
+    return replace(leader, shape=replace(leader.shape, rules=rules))
+
+
+def _late_workers(leader: Pod, workers: WorkloadRole | None, size: int) -> Iterator[Late]:
+    """As they will be once the webhook has seen them. Without the object, they are taken to be like the leader."""
+    template = workers.template if workers else _without_subgroup(leader)
+    template = labelled(template, {key: leader.labels[key] for key in _OF_REPLICA if key in leader.labels})
+    subgroups = [ranks for run in _exclusive_subgroups(leader, size) for ranks in run.segments()]
+    if not subgroups:
+        yield Late(range(1, size), template)
+    for index, ranks in enumerate(subgroups):
+        key = leader.labels.get(_SUBGROUP_KEY) if 0 in ranks else None
+        level, key = leader.annotations[_SUBGROUP_EXCLUSIVE], key or hashed_key(leader.name, str(index))
+        yield Late(
+            range(max(ranks.start, 1), ranks.stop), kept_alone(template, level, _SUBGROUP_KEY, key, leader.namespace)
+        )
+
+
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
+    """The keys are not the webhook's hashes, which a running LeaderWorkerSet of the same name would have too."""
+    rank, notes = role.first_rank + index, role.template.annotations
+    pod = labelled(role.template, {_INDEX: str(rank), _GROUP_KEY: "new"})
+    if not rank and (level := notes.get(_EXCLUSIVE)):
+        pod = kept_alone(pod, level, _GROUP_KEY, "new", pod.namespace)
+    if subgroup := segment_with(rank, _exclusive_subgroups(pod, whole_number(_SIZE, notes[_SIZE]))):
+        pod = kept_alone(pod, notes[_SUBGROUP_EXCLUSIVE], _SUBGROUP_KEY, f"new-{subgroup.start}", pod.namespace)
+    return pod
 
 
 def _pod_set(workload: Workload | None, size: int, is_leader: bool) -> range:
@@ -90,33 +142,23 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         size = workers.count + 1
     else:
         return found._replace(missing=f"LeaderWorkerSet {name}")
-    subgroup_size = whole_number(_SUBGROUP_SIZE, notes[_SUBGROUP_SIZE]) if notes.get(_SUBGROUP_SIZE) else None
-
-    def segments_of(segment_size: int) -> tuple[SegmentRun, ...]:
-        return _subgroups(size, segment_size, notes.get(_SUBGROUP_POLICY) == "LeaderExcluded")
 
     def adapt(position: Position, stated: StatedGang) -> Position:
         """The operator writes a minimum of 1 where workers follow the leader, which would start leaders alone."""
         return position.with_minimum(stated.minimum if notes.get(keys.GANG_SIZE) else max(stated.minimum, size))
 
     terms = Terms(size, required=notes.get(_EXCLUSIVE, ""))
-    if subgroup_size and (level := notes.get(_SUBGROUP_EXCLUSIVE)):
-        terms = terms.over(
-            Terms(
-                segment_size=subgroup_size,
-                segment_level=level,
-                segments=segments_of(subgroup_size),
-                exclusive_label=_LWS + "subgroup-key",
-            )
-        )
+    if segments := _exclusive_subgroups(pod, size):
+        level = notes[_SUBGROUP_EXCLUSIVE]
+        terms = replace(terms, segment_size=_subgroup_size(pod), segment_level=level, segments=segments)
     # Without the object there is no telling, and holding room for workers that come at once does no harm.
     workers_follow = workers is None or workers.late_from is not None or bool(terms.required)
     return found._replace(
         terms=terms,
         pod_set=_pod_set(workload, size, is_leader=not index),
-        late=(Late(range(1, size), workers.template if workers else pod),) if workers_follow and not index else (),
-        subgroup_size=subgroup_size,
-        segments_of=segments_of,
+        late=tuple(_late_workers(pod, workers, size)) if workers_follow and not index else (),
+        subgroup_size=_subgroup_size(pod),
+        segments_of=lambda segment_size: _subgroups(pod, size, segment_size),
         adapt=adapt if workers_follow else None,
     )
 
@@ -130,6 +172,6 @@ LEADER_WORKER_SET = Controller(
     marker=_NAME,
     annotations=(_LWS,),
     locate=_locate,
-    pod_labels=lambda workload, role, index: {_NAME: workload.name, _INDEX: str(role.first_rank + index)},
+    make_pod=_make_pod,
     remark="this is for one replica of the LeaderWorkerSet; each is a gang of its own",
 )

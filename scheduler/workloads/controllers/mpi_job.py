@@ -48,10 +48,10 @@ def _locate(pod: Pod, lookup: Lookup) -> Position | None:
     return found
 
 
-def _pod_labels(workload: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
-    return kubeflow.pod_labels(workload, role, role.first_rank + index if role.name == "worker" else index)
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
+    return kubeflow.make_pod(role, role.first_rank + index if role.name == "worker" else index)
 
 
 MPI_JOB = with_fields(
-    kubeflow.controller("MPIJob", MPIJob, _read), versions=("v2beta1", "v1"), locate=_locate, pod_labels=_pod_labels
+    kubeflow.controller("MPIJob", MPIJob, _read), versions=("v2beta1", "v1"), locate=_locate, make_pod=_make_pod
 )

@@ -8,7 +8,7 @@ from scheduler.model import wire
 from scheduler.model.objects import SubgroupRule, Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import equalities
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, role_of, workload_of
 
 _RAY = "ray.io/"
@@ -62,11 +62,12 @@ def _roles(source: Source, spec: ClusterSpec, sidecars: Sequence[wire.Container]
     containers = [*(head.spec.containers or ()), *sidecars]
     if autoscales:
         containers.append(wire.Container("autoscaler", spec.autoscaler_options.resources or _AUTOSCALER_RESOURCES))
-    yield WorkloadRole("head", 1, source.pod(replace(head, spec=replace(head.spec, containers=tuple(containers)))))
+    head, named = replace(head, spec=replace(head.spec, containers=tuple(containers))), {_CLUSTER: source.workload.name}
+    yield WorkloadRole("head", 1, source.pod(head, named | {_NODE_TYPE: "head"}))
     for group in spec.worker_group_specs or ():
         replicas, hosts = _replicas(group, stored=bool(source.workload.uid)), max(group.num_of_hosts, 1)
         minimum = min(group.min_replicas or 0, replicas) * hosts if autoscales else None
-        template = source.pod(group.template)
+        template = source.pod(group.template, named | {_NODE_TYPE: "worker", _GROUP: group.group_name})
         yield WorkloadRole(group.group_name, replicas * hosts, template, pods_per_replica=hosts, minimum=minimum)
 
 
@@ -94,15 +95,9 @@ def _locate(pod: Pod, lookup: Lookup) -> Position | None:
     return in_role("RayCluster", name, workload, role_name, index)._replace(automatic=True, lineage=pod.owner)
 
 
-def _pod_labels(workload: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
     replica, host = divmod(index, role.pods_per_replica)
-    return {
-        _CLUSTER: workload.name,
-        _NODE_TYPE: "head" if role.name == "head" else "worker",
-        _GROUP: role.name,
-        _REPLICA_INDEX: str(replica),
-        _HOST_INDEX: str(host),
-    }
+    return labelled(role.template, {_REPLICA_INDEX: str(replica), _HOST_INDEX: str(host)})
 
 
 RAY_CLUSTER = Controller(
@@ -114,5 +109,5 @@ RAY_CLUSTER = Controller(
     marker=_CLUSTER,
     annotations=(_RAY,),
     locate=_locate,
-    pod_labels=_pod_labels,
+    make_pod=_make_pod,
 )

@@ -3,7 +3,7 @@
 from scheduler.model import wire
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, workload_of
 
 POD_INDEX = "apps.kubernetes.io/pod-index"
@@ -27,18 +27,22 @@ class StatefulSet(wire.Object, frozen=True):
 def _read(source: Source, stateful_set: StatefulSet) -> Workload:
     spec = stateful_set.spec
     late_from = 1 if spec.pod_management_policy == "OrderedReady" else None
-    role = WorkloadRole("", spec.replicas, source.pod(spec.template), late_from=late_from)
-    return source.with_roles([role], details=spec.ordinals)
+    first_pod = source.pod(spec.template, {POD_INDEX: str(max(spec.ordinals.start, 0))})
+    return source.with_roles([WorkloadRole("", spec.replicas, first_pod, late_from=late_from)])
 
 
-def _first_ordinal(workload: Workload | None) -> int:
-    return max(workload.details.start, 0) if workload and isinstance(workload.details, Ordinals) else 0
+def _first_ordinal(role: WorkloadRole) -> int:
+    return int(role.template.labels[POD_INDEX])
+
+
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
+    return labelled(role.template, {POD_INDEX: str(_first_ordinal(role) + index)})
 
 
 def _locate(pod: Pod, lookup: Lookup) -> Position:
     assert pod.owner
     workload = workload_of(pod, lookup, "StatefulSet", pod.owner.name, pod.owner.uid)
-    ordinal, first = index_of(pod, POD_INDEX), _first_ordinal(workload)
+    ordinal, first = index_of(pod, POD_INDEX), _first_ordinal(workload.roles[0]) if workload else 0
     index = ordinal - first if ordinal is not None and ordinal >= first else None
     return in_role("StatefulSet", pod.owner.name, workload, "", index)._replace(lineage=pod.owner)
 
@@ -50,5 +54,5 @@ STATEFUL_SET = Controller(
     StatefulSet,
     _read,
     locate=_locate,
-    pod_labels=lambda workload, _, index: {POD_INDEX: str(_first_ordinal(workload) + index)},
+    make_pod=_make_pod,
 )

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.model import wire
-from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.objects import Terms, Workload
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.controllers.job import JobSpec, JobTemplate
-from scheduler.workloads.controllers.job_set import JobSet, ReplicatedJob, read_job_set
+from scheduler.workloads.controllers.job_set import JobSet, JobSetSpec, ReplicatedJob, read_job_set
 from scheduler.workloads.controllers.training_runtime import CLUSTER_WIDE, NAMESPACED, TRAINER_GROUP, TrainingRuntime
 from scheduler.workloads.positions import Lookup
 from topology.errors import InputError
@@ -75,7 +75,8 @@ def _merge(base: Any, patch: Any, field: str = "") -> Any:
     if isinstance(base, dict) and isinstance(patch, dict):
         return base | {key: _merge(base.get(key), value, key) for key, value in patch.items()}
     if base and field in ("containers", "initContainers", "volumes", "schedulingGates"):
-        return list(_merge(*({entry.get("name"): entry for entry in side} for side in (base, patch))).values())
+        old, new = ({entry.get("name"): entry for entry in side} for side in (base, patch))
+        return list(_merge(old, new).values())
     return patch
 
 
@@ -128,13 +129,13 @@ def _jobs(spec: Spec, runtime: TrainingRuntime) -> Iterator[ReplicatedJob]:
 def _without_runtime(source: Source, spec: Spec) -> Workload:
     ref = spec.runtime_ref
     absent = f"{ref.kind} {ref.name} was not found" if ref else "the TrainJob has no runtimeRef"
-    pod = source.pod(_with_resources(JobTemplate(), spec.trainer.resources_per_node).spec.template)
-    if not pod.shape.accelerated:
+    nodes = max(spec.trainer.num_nodes, 1)
+    job = _with_resources(JobTemplate(spec=JobSpec(parallelism=nodes)), spec.trainer.resources_per_node)
+    job_set = read_job_set(source, JobSet(spec=JobSetSpec((ReplicatedJob(_NODE, template=job),))))
+    if not job_set.roles[0].template.shape.accelerated:
         raise InputError(f"{absent}, and resourcesPerNode asks for no GPUs; add the runtime to the manifest")
     note = f"{absent}, so this goes by trainer.numNodes and resourcesPerNode alone"
-    nodes = max(spec.trainer.num_nodes, 1)
-    role = WorkloadRole(_NODE, nodes, pod, pods_per_replica=nodes)
-    return source.with_roles([role], kind="JobSet", terms=Terms(notes=(note,)))
+    return replace(job_set, kind="JobSet", terms=Terms(notes=(note,)))
 
 
 def _job_set(job: Workload, lookup: Lookup) -> Workload:

@@ -3,11 +3,11 @@
 from scheduler.model import wire
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
-from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.conventions import volcano
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, workload_of
 
-_KIND = "VolcanoJob"
+STORED_AS = "VolcanoJob"
 
 
 class PartitionPolicy(wire.Wire, frozen=True):
@@ -30,7 +30,7 @@ class Task(wire.Name, frozen=True):
         return partitions.min_partitions * partitions.partition_size or self.replicas
 
 
-class Spec(wire.Wire, frozen=True):
+class JobSpec(wire.Wire, frozen=True):
     tasks: tuple[Task, ...] = ()
     queue: str = ""
     network_topology: volcano.NetworkTopology | None = None
@@ -38,10 +38,10 @@ class Spec(wire.Wire, frozen=True):
 
 
 class Job(wire.Object, frozen=True):
-    spec: Spec = Spec()
+    spec: JobSpec = JobSpec()
 
 
-def _pod_group(spec: Spec, tasks: dict[str, Task]) -> volcano.PodGroup:
+def _pod_group(spec: JobSpec, tasks: dict[str, Task]) -> volcano.PodGroup:
     """The one that Volcano's controller would write."""
     minimums = {name: task.minimum for name, task in tasks.items()}
     policies = tuple(
@@ -60,13 +60,13 @@ def _pod_group(spec: Spec, tasks: dict[str, Task]) -> volcano.PodGroup:
     return volcano.PodGroup(spec=volcano.PodGroupSpec(minimum, minimums, spec.queue, spec.network_topology, policies))
 
 
-def _read(source: Source, job: Job) -> Workload:
+def read_volcano_job(source: Source, job: Job) -> Workload:
     tasks = {task.name or f"default{index}": task for index, task in enumerate(job.spec.tasks)}
     roles = [
         WorkloadRole(
             name,
             task.replicas,
-            source.pod(task.template),
+            source.pod(task.template, {volcano.TASK: name}),
             pods_per_replica=max(task.partition_policy.partition_size, 1) if task.partition_policy else 1,
         )
         for name, task in tasks.items()
@@ -76,14 +76,14 @@ def _read(source: Source, job: Job) -> Workload:
 
 def _locate(pod: Pod, lookup: Lookup) -> Position:
     assert pod.owner
-    workload = workload_of(pod, lookup, _KIND, pod.owner.name)
+    workload = workload_of(pod, lookup, STORED_AS, pod.owner.name)
     task, index = pod.labels.get(volcano.TASK, ""), index_of(pod, volcano.TASK_INDEX)
-    return in_role(_KIND, pod.owner.name, workload, task, index)._replace(automatic=True, lineage=pod.owner)
+    return in_role(STORED_AS, pod.owner.name, workload, task, index)._replace(automatic=True, lineage=pod.owner)
 
 
-def _pod_labels(_: Workload, role: WorkloadRole, index: int) -> dict[str, str]:
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
     partition = index // role.pods_per_replica
-    return {volcano.TASK: role.name, volcano.TASK_INDEX: str(index), volcano.PARTITION: str(partition)}
+    return labelled(role.template, {volcano.TASK_INDEX: str(index), volcano.PARTITION: str(partition)})
 
 
 VOLCANO_JOB = Controller(
@@ -91,9 +91,9 @@ VOLCANO_JOB = Controller(
     "batch.volcano.sh",
     ("v1alpha1",),
     Job,
-    _read,
-    stored_as=_KIND,
+    read_volcano_job,
+    stored_as=STORED_AS,
     watched=False,
     locate=_locate,
-    pod_labels=_pod_labels,
+    make_pod=_make_pod,
 )
