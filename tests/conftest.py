@@ -1,10 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.tools import Berth, Missing
+from tests.tools import SHARED_DATA, Berth, Missing
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -24,10 +23,9 @@ def _warm_kernels():
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's data sets, which are not part of this repository."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
+    if not SHARED_DATA.is_dir():
         pytest.skip("the data sets are not at ../shared/data")
-    return folder
+    return SHARED_DATA
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,15 +1,18 @@
 """Real etcd, kube-apiserver and kube-controller-manager on loopback. There is no kubelet."""
 
 import copy
+import gzip
 import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 
 import httpx
+import yaml
 
 from tests.builders import flatten, thing
-from tests.tools import Process, eventually, free_port, program, run
+from tests.tools import SHARED_DATA, Process, eventually, free_port, program, run
 
 _AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
@@ -27,6 +30,7 @@ _CLUSTER_SCOPED = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "Re
 _CLUSTER_SCOPED |= {"CustomResourceDefinition", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 _CLUSTER_SCOPED |= {"Topology", "HyperNode"}
 _CONTROLLERS = "job,statefulset,disruption,garbagecollector,persistentvolume-binder,resource-claim-controller"
+_CONTROLLERS += ",deployment,replicaset"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -49,6 +53,13 @@ def _definition(group, version, kind):
         "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
     return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural(kind)}.{group}", spec)
+
+
+@cache
+def _real_definitions():
+    files = (SHARED_DATA / "crds").glob("*.yaml.gz")
+    documents = (yaml.load(gzip.decompress(file.read_bytes()), yaml.CSafeLoader) for file in files)
+    return {document["metadata"]["name"]: document for document in documents}
 
 
 class ControlPlane(ExitStack):
@@ -139,12 +150,19 @@ class ControlPlane(ExitStack):
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(post, flatten(documents)))
 
+    def define(self, document):
+        """Installs the definition of a kind that the API server lacks: its project's own if at hand, or a stand-in."""
+        stand_in = _definition(*document["apiVersion"].split("/"), document["kind"])
+        name = stand_in["metadata"]["name"]
+        earlier = f"{collection(stand_in)}/{name}"
+        eventually(lambda: "deletionTimestamp" not in self.api.get(earlier).json()["metadata"], f"the last {name} goes")
+        if self.api.get(path := collection(document)).status_code == 404:
+            self.create(_real_definitions().get(name, stand_in))
+            eventually(lambda: self.api.get(path).is_success, f"{path} is served")
+
     def create_custom(self, *documents):
-        """First installs a stand-in definition for each kind that the API server lacks."""
         for document in documents:
-            if self.api.get(path := collection(document)).status_code == 404:
-                self.create(_definition(*document["apiVersion"].split("/"), document["kind"]))
-                eventually(lambda: self.api.get(path).is_success, f"{path} is served")
+            self.define(document)
             self.create(document)
 
     def patch(self, path, body):

@@ -78,7 +78,8 @@ IN_RANK_ORDER = {
                 "replicas": 2,
                 "ordinals": {"start": 7},
                 "podManagementPolicy": "Parallel",
-                "template": template(labels={"berth.dev/gang": "g"}),
+                "selector": {"matchLabels": {"berth.dev/gang": "g"}},
+                "template": template(labels={"berth.dev/gang": "g"}, restartPolicy="Always"),
             },
         ),
         [
