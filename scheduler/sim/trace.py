@@ -27,6 +27,7 @@ _HEADER_WITHIN = 20
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,5}):(\d\d):(\d\d)")
 _NUMBER = re.compile(r"[+-]?(\d{1,15}\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([ \xa0\u202f'_]\d{3})+([.,]\d+)?")
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]|#{3,}")
 _SPREADSHEET_DAYS = range(40_000, 55_000)
 _LARGEST = 2**35
 
@@ -59,6 +60,7 @@ def read_trace(file: Path) -> list[Job]:
 
 def _header(text: str) -> tuple[int, str, dict[str, int]]:
     """Its line, the separator, and the position of each column."""
+    missing = list(_NEEDED)
     for number, line in enumerate(islice(io.StringIO(text, newline=None), _HEADER_WITHIN), 1):
         for separator in ",;\t|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
@@ -69,7 +71,8 @@ def _header(text: str) -> tuple[int, str, dict[str, int]]:
             found = {
                 column: [at for at, name in enumerate(names) if name in known] for column, known in _COLUMNS.items()
             }
-            if all(found[column] for column in _NEEDED):
+            missing = min(missing, [column for column in _NEEDED if not found[column]], key=len)
+            if not missing:
                 if twice := [column for column, positions in found.items() if len(positions) > 1]:
                     raise InputError(f"line {number} has two columns for {twice[0]}; remove one")
                 return (
@@ -77,6 +80,10 @@ def _header(text: str) -> tuple[int, str, dict[str, int]]:
                     separator,
                     {column: positions[0] for column, positions in found.items() if positions} | {"": len(cells)},
                 )
+    if len(missing) < len(_NEEDED):
+        raise InputError(
+            f"the header has no column for {' or '.join(missing)}; it needs submit_time, duration and gpus"
+        )
     raise InputError("found no header with the columns submit_time, duration and gpus")
 
 
@@ -86,7 +93,7 @@ def _jobs(text: str) -> Iterator[Job]:
         islice(io.StringIO(text, newline=None), header_line, None), delimiter=separator, skipinitialspace=True
     )
     for row in reader:
-        if not any(cell.strip() for cell in row) or row[0].startswith("#"):
+        if not any(cell.strip() for cell in row) or _is_comment(row):
             continue
         cells = {column: row[position].strip() if position < len(row) else "" for column, position in at.items()}
         try:
@@ -107,6 +114,10 @@ def _jobs(text: str) -> Iterator[Job]:
         except InputError as error:
             raise InputError(f"line {header_line + reader.line_num}: {error}") from error
         yield job
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not (len(row) > 1 and _SPREADSHEET_ERROR.fullmatch(row[0]))
 
 
 def _number(column: str, text: str, least: float = 0) -> float:

@@ -91,12 +91,20 @@ BAD_ROWS = {
     "01/02/2024,5,1": "line 2: the submit time is '01/02/2024'; write it in seconds",
     '0,"1,234",1': "thousands or a decimal",
     "46082.375,5,1": "look like spreadsheet dates",
+    "#VALUE!,5,1": "the submit time is '#VALUE!'",
+    "# only, a, comment": "has no jobs",
     "0,-5,1": "duration is '-5'",
     "0,5,0.5": "not a whole number",
     "0,5": "gpus is ''",
     "0,5,1,5": "more cells than the header",
     "": "has no jobs",
 }
+
+
+def test_the_column_that_is_missing_is_named(tmp_path):
+    (tmp_path / "trace.csv").write_text("submit,duration,cards\n0,5,1\n")
+    with pytest.raises(InputError, match="no column for gpus;"):
+        read_trace(tmp_path / "trace.csv")
 
 
 @pytest.mark.parametrize("row", BAD_ROWS)
