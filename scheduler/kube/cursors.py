@@ -24,12 +24,18 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _TAG = "tag:yaml.org,2002:"
 _MAX_ALIASED_NODES = 1_000_000
 _LONGEST_NUMBER = 100
+_CODE_FENCE = re.compile(r"^```\w{0,20}(?=\r?$)", re.MULTILINE)
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "node_selector")
 
 
 def not_valid(problem: object, line: int) -> InputError:
     """Without the text around it, which may be a secret."""
     return InputError(f"it is not valid JSON or YAML, or is cut off: {problem} on line {line}")
+
+
+def unpasted(text: str) -> str:
+    """Without what copying from a web page or a chat adds. YAML would take a no-break space for part of a key."""
+    return (_CODE_FENCE.sub("", text) if "```" in text else text).replace("\xa0", " ")
 
 
 class JsonCursor:
@@ -108,7 +114,7 @@ class JsonCursor:
         return visible[0]
 
     def _read_more(self) -> bool:
-        more = self._stream.read(max(_CHUNK, len(self._text) - self._at))
+        more = self._stream.read(max(_CHUNK, len(self._text) - self._at)).replace("\xa0", " ")
         if more:
             self._lines_before += self._text.count("\n", 0, self._at)
             self._text, self._at = self._text[self._at :] + more, 0
@@ -118,11 +124,19 @@ class JsonCursor:
         return self._lines_before + self._text.count("\n", 0, at) + 1
 
 
+class _Unpasted:
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def read(self, size: int = -1) -> str:
+        return unpasted(self._stream.read(size) + self._stream.readline(size))
+
+
 class YamlCursor(Composer, yaml.CSafeLoader):
     """libyaml's parser under Python's composer, which can stop after each item and count depth and aliases."""
 
     def __init__(self, stream: IO[str]) -> None:
-        yaml.CSafeLoader.__init__(self, stream)
+        yaml.CSafeLoader.__init__(self, _Unpasted(stream))
         Composer.__init__(self)
         self.closed = False
         self._depth = self._nodes = self._aliased = 0

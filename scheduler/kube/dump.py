@@ -37,7 +37,7 @@ Watch = Callable[[IO[bytes], int, str], IO[bytes]]
 def to_wire(document: Any, warn: Warn) -> Raw | None:
     """None for a kind that Berth does not read, and, with a warning, for a malformed object."""
     if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
-        warn("skipped an entry that is not a Kubernetes object")
+        warn("skipped an entry that has no `kind`, so is not a Kubernetes object")
         return None
     kind = find_kind(document["kind"], str(document.get("apiVersion", "")))
     if kind is PODS:
@@ -46,7 +46,8 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
         return (kind, msgspec.convert(document, kind.struct, strict=False)) if kind else None
     except (msgspec.ValidationError, RecursionError) as error:
         meta = document.get("metadata")
-        warn(f"skipped {document['kind']} {str(meta.get('name') if isinstance(meta, dict) else '')[:253]}: {error}")
+        name = (meta.get("name") if isinstance(meta, dict) else None) or "without a name"
+        warn(f"skipped {document['kind']} {str(name)[:253]}: {error}")
         return None
 
 

@@ -57,7 +57,8 @@ class Documents:
         except RecursionError as error:
             raise InputError("it is nested too deeply") from error
         except yaml.MarkedYAMLError as error:
-            raise not_valid(error.problem, error.problem_mark.line + 1 if error.problem_mark else 1) from error
+            problem = str(error.problem).replace("character that cannot start any token", "a tab or a stray @, % or `")
+            raise not_valid(problem, error.problem_mark.line + 1 if error.problem_mark else 1) from error
         except yaml.YAMLError as error:
             raise InputError("this is not text: it has control characters") from error
         finally:

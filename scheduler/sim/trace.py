@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scheduler.kube.common import seconds
+from scheduler.kube.cursors import unpasted
 from scheduler.kube.files import to_text
 from scheduler.model.limits import MAX_TRACE_BYTES
 from topology.errors import InputError
@@ -26,7 +27,7 @@ _NEEDED = ("submit", "duration", "gpus")
 _HEADER_WITHIN = 20
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,5}):(\d\d):(\d\d)")
 _NUMBER = re.compile(r"[+-]?(\d{1,15}\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([ \xa0\u202f'_]\d{3})+([.,]\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([ \u202f'_]\d{3})+([.,]\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]|#{3,}")
 _SPREADSHEET_DAYS = range(40_000, 55_000)
 _LARGEST = 2**35
@@ -47,7 +48,7 @@ def read_trace(file: Path) -> list[Job]:
             data = stream.read(MAX_TRACE_BYTES + 1)
         if len(data) > MAX_TRACE_BYTES:
             raise InputError(f"it is over the limit of {MAX_TRACE_BYTES >> 20} MiB")
-        jobs = sorted(_jobs(to_text(data)), key=lambda job: job.submit)
+        jobs = sorted(_jobs(unpasted(to_text(data))), key=lambda job: job.submit)
     except (OSError, EOFError, zlib.error, csv.Error, InputError) as error:
         raise InputError(f"{file}: {getattr(error, 'strerror', None) or error}") from error
     if not jobs:
@@ -125,8 +126,11 @@ def _number(column: str, text: str, least: float = 0) -> float:
         raise InputError(f"{column} is {text!r}, which could be thousands or a decimal; write it without the comma")
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
         plain = text.replace(",", "")
+    elif re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+,\d+", text):
+        plain = text.replace(".", "").replace(",", ".")
     else:
         plain = (re.sub(r"[^\d.,]", "", text) if _GROUPED.fullmatch(text) else text).replace(",", ".")
+    plain = plain.replace("\N{MINUS SIGN}", "-")
     if not _NUMBER.fullmatch(plain) or not least <= float(plain) <= _LARGEST:
         raise InputError(f"{column} is {text[:40]!r}, not a number from {least:,} to {_LARGEST:,}")
     return float(plain)

@@ -152,3 +152,13 @@ def test_simulate_reports_as_a_table_json_and_a_plot(berth, tmp_path):
     assert "re-implementation" in berth(*arguments, "--plot", "plot.png")[1]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert [outcome["jobs"] for outcome in json.loads(berth(*arguments, "--json")[1])["outcomes"]] == [8] * 6
+
+
+def test_a_full_cluster_whose_dump_is_cut_off_is_not_said_to_have_room(berth, tmp_path):
+    items = [*(node(f"a{n}") for n in range(4)), *(pod(f"p{n}", 8, on=f"a{n}") for n in range(4))]
+    whole = yaml.safe_dump({"apiVersion": "v1", "items": items, "kind": "List"})
+    statuses = []
+    for text in (whole, whole[: whole.rindex("\n- ") + 1]):
+        (tmp_path / "dump.yaml").write_text(text)
+        statuses.append(berth("place", "--snapshot", "dump.yaml", "--pods", 1, "--gpus", 8)[0])
+    assert statuses == [1, 2]

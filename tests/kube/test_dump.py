@@ -46,6 +46,10 @@ SAVED = {
     ],
     "the API server's own lists": [json.dumps(raw_list("Node")), json.dumps(raw_list("Pod"))],
     "those lists in YAML": [yaml.safe_dump(raw_list("Node")), yaml.safe_dump(raw_list("Pod"))],
+    "in a chat's code fence": [f"```yaml\n{yaml.safe_dump(LISTED)}```"],
+    "JSON in a code fence": [f"```json\r\n{json.dumps(LISTED, indent=2)}\r\n```\r\n"],
+    "with a web page's no-break spaces": [yaml.safe_dump(LISTED).replace(" ", "\xa0")],
+    "JSON with no-break spaces": [json.dumps(LISTED, indent="\xa0")],
     "numbers without quotes": [yaml.safe_dump(LISTED).replace("'", "")],
 }
 
@@ -67,6 +71,7 @@ WRONG = {
     "nests deeper than 200": "a: " + "[" * 300 + "]" * 300,
     "aliases repeat": "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
     "this is no bool on line 2": "kind: Node\nspec: {unschedulable: !!bool maybe}",
+    "found a tab or a stray @, % or ` on line 2": "metadata:\n\tname: a1\n",
     "this is no int": "a: !!int ''",
     "constructor for the tag": "a: !!set {b}",
     "half a surrogate pair": '{"kind": "Node", "metadata": {"name": "\\ud800"}}',
@@ -134,7 +139,7 @@ def test_one_malformed_object_does_not_stop_the_rest(tmp_path):
     assert [warning.split(":")[0] for warning in warnings] == [
         "skipped Pod greedy",
         "skipped Node odd",
-        "skipped an entry that is not a Kubernetes object",
+        "skipped an entry that has no `kind`, so is not a Kubernetes object",
     ]
 
 

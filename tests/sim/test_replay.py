@@ -77,6 +77,8 @@ EXPORTS = {
     "other columns": "job_id,num_gpu,Submission Time,Duration (s)\nb,1,3600,5400\na,8.0,0,90.5\n",
     "semicolons and decimal commas": "submit;duration;GPUs\r\n0;90,5;8\r\n3 600;5400;1\r\n",
     "a title and tabs": "\ufeffJobs, March\n\nsubmit\tduration\tgpus\n\t\t\n0\t90.5\t8\n3600\t1:30:00\t1\n\n",
+    "in a code fence": "```csv\nsubmit,duration,gpus\n0,90.5,8\n3\xa0600,5400,1\n```\n",
+    "thousands points": "submit;duration;gpus;priority\n0;90,5;8;\N{MINUS SIGN}0\n3.600,0;5.400,00;1;0\n",
     "dates": "submit,elapsed,gpus\n1970-01-01T01:00:00+01:00,90.5,8\n1970/01/01 01:00,0-01:30:00,1\n",
 }
 
