@@ -1,4 +1,4 @@
-"""The core on virtual time, with a small stand-in for the API server and kube-scheduler.
+"""The engine on virtual time, with a small stand-in for the API server and kube-scheduler.
 
 It is for logic and for random event orders. What depends on how the real ones behave is in tests/e2e.
 """
@@ -7,15 +7,31 @@ import copy
 import math
 from collections import Counter
 
-from scheduler.gangs.scheduler import Scheduler
+from scheduler.engine import Engine
+from scheduler.kube.kinds import WATCHED
 from scheduler.model import formats, keys
-from scheduler.model.actions import Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
+from scheduler.model.actions import (
+    WITHHELD,
+    Answer,
+    Bind,
+    Decision,
+    Fault,
+    Nominate,
+    Note,
+    Planned,
+    Refusal,
+    Removal,
+    Remove,
+    Report,
+    Work,
+)
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
 from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import ExplainQuery, PlacementQuery
 from scheduler.queries.placements import place
+from scheduler.sim.kube_scheduler import schedule
 from tests.builders import decode, flatten, merged
 
 START = 1_800_000_000.0
@@ -30,22 +46,49 @@ class World:
         """kube-scheduler's own refusals."""
         self.refusal = "0/9 nodes are available: 9 node(s) did not match."
         self.bind_error = lambda pod: ""
+        self.remove_error = lambda pod, how: ""
+        self.delays = lambda action: False
+        """Which work, binds and removals stay in `delayed` until `resume`."""
+        self.plans, self.faults, self.expects_faults = 0, [], False
         self.crash_after_binds = None
         self.watching, self.backlog = True, []
         self._boot()
         self.add(*documents)
 
     def _boot(self):
-        self.core = Scheduler(self.settings, lambda: self.now)
-        self.at_bind, self.awake, self.backlog = {}, set(), []
+        self.engine = Engine(self.settings, lambda: self.now)
+        self.at_bind, self.awake, self.backlog, self.delayed = {}, set(), [], []
         for key, model in self.models.items():
-            self.core.apply(model)
+            self.engine.apply(model)
             self.awake.add(key)
-        self.core.set_active(self.active)
+        self.engine.set_deciding(self.active)
 
     def restart(self):
         self._boot()
         self.settle()
+
+    def relist(self):
+        """The watch has expired: Berth stands by, reads everything again, and drops what the list lacks."""
+        self.engine.set_deciding(False)
+        self._carry_out(self.engine.advance())
+        self.backlog, self.watching = [], True
+        for model in self.models.values():
+            self.engine.apply(model)
+        for key in [key for kind in WATCHED for key in self.engine.keys(kind.name) if key not in self.models]:
+            self.engine.remove(key)
+        self.engine.set_deciding(self.active)
+        self.settle()
+
+    def resume(self, *indices):
+        """Lets some of the delayed actions happen, or all."""
+        chosen = [self.delayed[index] for index in indices] if indices else list(self.delayed)
+        self.delayed = [action for action in self.delayed if action not in chosen]
+        self._carry_out(chosen, resumed=True)
+        self.settle()
+
+    @property
+    def ledger(self):
+        return self.engine._ledger
 
     def _key(self, name):
         return next(key for key, doc in reversed(self.store.items()) if doc["metadata"]["name"] == name)
@@ -54,7 +97,7 @@ class World:
         self.backlog.append(event)
         while self.watching and self.backlog:
             method, value = self.backlog.pop(0)
-            getattr(self.core, method)(value)
+            getattr(self.engine, method)(value)
 
     def _save(self, document):
         model = decode(document, self.settings)
@@ -102,7 +145,7 @@ class World:
 
     def wait(self, seconds):
         end = self.now + seconds
-        while (due := max(self.core.next_due, self.now + 0.01)) <= end:
+        while (due := max(self.engine.next_due, self.now + 0.01)) <= end:
             self.now = due
             self.settle()
         self.now = end
@@ -110,9 +153,9 @@ class World:
 
     def settle(self):
         for _ in range(500):
-            actions = self.core.advance()
+            actions = self.engine.advance()
             self._carry_out(actions)
-            if not (self._schedule() or actions or self.core.next_due == -math.inf):
+            if not (self._schedule() or actions or self.engine.next_due == -math.inf):
                 return
         raise AssertionError("the scheduler does not come to rest")
 
@@ -132,8 +175,9 @@ class World:
                 used.update(dict(other.shape.requests) if where == node.name and not other.node else {})
             size = dict(node.allocatable)
             asked = [name for name, _ in pod.shape.requests if not name.startswith(("dra/", "host-port/"))]
-            if all(used[name] <= size.get(name, 0) for name in asked) and not self.forbids(pod.name, node.name):
-                names += [node.name] * (not node.taints or bool(pod.shape.constraints.tolerations))
+            allowed = (pod.shape.constraints.tolerations or not node.taints) and not self.forbids(pod.name, node.name)
+            if allowed and all(used[name] <= size.get(name, 0) for name in asked):
+                names.append(node.name)
         return names
 
     def _schedule(self):
@@ -146,17 +190,13 @@ class World:
             if not pod.pending or pod.gates or pod.key in self.at_bind or pod.scheduler != "berth" or not self.active:
                 continue
             tried, feasible = True, self._feasible(pod)
-            passed = self.core.filter(pod, [pod.nominated]).passed if pod.nominated in feasible else ()
-            passed = passed or (self.core.filter(pod, feasible).passed if feasible else ())
-            if passed:
-                scores = self.core.verbs.prioritize(pod, passed)
-                node = passed[scores.index(max(scores))]
-                if self.core.verbs.bind(pod.uid, pod.namespace, pod.name, node) is None:
-                    self.at_bind[pod.key] = node
+            if chosen := schedule(self.engine, pod, feasible):
+                if chosen.reply.waits:
+                    self.at_bind[pod.key] = chosen.node
             else:
                 message = "berth: refused" if feasible else self.refusal
                 self._condition(pod, "PodScheduled", "Unschedulable", message)
-            self._carry_out(self.core.take_actions())
+            self._carry_out(self.engine.take_actions())
         return tried
 
     def _condition(self, pod, kind, reason, message):
@@ -165,18 +205,31 @@ class World:
         conditions = [*others, {"type": kind, "status": "False", "reason": reason, "message": message}]
         self._save(merged(document, {"status": {"conditions": conditions}}))
 
-    def _carry_out(self, actions):
-        core = self.core
+    def _carry_out(self, actions, resumed=False):
+        engine = self.engine
         for action in actions:
-            if core is not self.core:
+            if engine is not self.engine:
                 return
+            if isinstance(action, (Work, Bind, Remove)) and not resumed and self.delays(action):
+                self.delayed.append(action)
+                continue
             if isinstance(action, (Nominate, Bind, Remove, Report, Note)):
+                if not engine.clear_to_send(action):
+                    if isinstance(action, (Bind, Remove)):
+                        engine.write_finished(action, WITHHELD)
+                    continue
                 self.writes.append(action)
             match action:
                 case Decision():
                     self.decisions.append(action)
+                case Planned():
+                    self.plans += 1
+                case Fault():
+                    self.faults.append(action)
+                    if not self.expects_faults:
+                        raise action.error
                 case Work():
-                    action.finish(action.run())
+                    engine.work_finished(action, action.run())
                 case Answer():
                     self.at_bind.pop(("Pod", action.uid), None)
                     if action.error and (key := ("Pod", action.uid)) in self.store:
@@ -198,15 +251,14 @@ class World:
                     self._condition(action.pod, keys.PLACED, action.reason, action.message)
 
     def _remove(self, action):
-        for pod in action.pods:
-            if pod.key in self.store:
-                self.removed.append(pod.name)
-                self.events.append((pod.name, action.why))
-                self._save(merged(self.store[pod.key], {"metadata": {"deletionTimestamp": timestamp(self.now + 30)}}))
-        self.core.removal_finished(action, "")
+        pod = self.models.get(action.pod.key)
+        error = self.remove_error(pod.name, action.how) if pod else ""
+        if pod and not (error or pod.terminating or action.how is Removal.DRY_EVICTION):
+            self.removed.append(pod.name)
+            self._save(merged(self.store[pod.key], {"metadata": {"deletionTimestamp": timestamp(self.now + 30)}}))
+        self.engine.write_finished(action, Refusal(error) if error else None)
 
     def _bind(self, action):
-        self.now += action.delay
         pod = self.models.get(action.pod.key)
         error = self.bind_error(pod.name) if pod and pod.pending else "the pod is gone"
         if not error:
@@ -223,7 +275,7 @@ class World:
                 if not self.crash_after_binds:
                     self.crash_after_binds, self.active = None, False
                     return self._boot()
-        self.core.attempts.bind_finished(action.pod.uid, error)
+        self.engine.write_finished(action, Refusal(error) if error else None)
 
     def revive(self):
         self.active = True
@@ -243,10 +295,10 @@ class World:
         return reported[1] if reported else ""
 
     def holds(self):
-        return sorted((hold.node, str(hold.kind)) for hold in self.core.context.ledger.holds())
+        return sorted((seat.node, str(hold.kind)) for hold in self.ledger.holds for seat in hold.seats)
 
     def facts(self):
-        return Facts(self.core.snapshot())
+        return Facts(self.engine.snapshot())
 
     def place(self, pods=None, gpus=None, **query):
         sized = {"pods": pods, "gpus_per_pod": 8 if gpus is None else gpus} if pods else {}

@@ -1,7 +1,7 @@
 import statistics
 import time
 
-from scheduler.gangs.scheduler import Scheduler
+from scheduler.engine import Engine
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
 from tests.builders import decode
@@ -26,12 +26,12 @@ def milliseconds(work, repeats=9):
     return 1000 * statistics.median(times)
 
 
-def core_with(documents, **options):
+def engine_with(documents, **options):
     warm_up()
     settings = Settings(**options)
-    core = Scheduler(settings, lambda: 1.8e9, reports=False)
+    engine = Engine(settings, lambda: 1.8e9, reports=False)
     for document in documents:
-        core.apply(decode(document, settings))
-    core.set_active(True)
-    core.advance()
-    return core
+        engine.apply(decode(document, settings))
+    engine.set_deciding(True)
+    engine.advance()
+    return engine

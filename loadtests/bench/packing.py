@@ -5,8 +5,9 @@ import gzip
 import random
 import statistics
 
-from loadtests.bench.common import TRACES, core_with, has_traces
+from loadtests.bench.common import TRACES, engine_with, has_traces
 from scheduler.model.actions import Bind
+from scheduler.sim.kube_scheduler import schedule
 from tests.builders import decode, node, pod
 
 SEEDS = (42, 43, 44)
@@ -44,21 +45,20 @@ def allocation(workload, seed, sample=None):
     """`sample` is how many feasible nodes kube-scheduler looks for, going on from where it last stopped."""
     fleet = list(_fleet())
     random.Random(seed).shuffle(fleet)
-    core = core_with(fleet, preemption="off")
-    ledger, start = core.context.ledger, 0
+    engine = engine_with(fleet, preemption="off")
+    ledger, start = engine._ledger, 0
     total = ledger.capacity().gpu
     for offered in _pods(workload, seed, total):
         rows = ledger.view().slots(offered.shape).nonzero()[0].tolist()
         rows = sorted(rows, key=lambda row: (row - start) % len(fleet))[:sample] if sample else rows
-        core.apply(offered)
-        if passed := core.filter(offered, [ledger.fleet.node(row).name for row in rows]).passed:
-            start, scores = rows[-1] + 1, core.verbs.prioritize(offered, passed)
-            core.verbs.bind(offered.uid, offered.namespace, offered.name, passed[scores.index(max(scores))])
+        engine.apply(offered)
+        if schedule(engine, offered, [ledger.fleet.node(row).name for row in rows]):
+            start = rows[-1] + 1
         else:
-            core.remove(offered.key)
-        for action in core.advance():
+            engine.remove(offered.key)
+        for action in engine.advance():
             if isinstance(action, Bind):
-                core.attempts.bind_finished(action.pod.uid, "")
+                engine.write_finished(action, None)
     return 100 * ledger.usage["default"].gpu / total
 
 

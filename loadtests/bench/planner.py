@@ -4,13 +4,12 @@ import os
 import sys
 import tracemalloc
 
-from loadtests.bench.common import core_with, milliseconds
+from loadtests.bench.common import engine_with, milliseconds
+from scheduler.analysis.victims import choose_victims
 from scheduler.gangs.demand import Demand
-from scheduler.gangs.victims import choose_victims
 from scheduler.kube import samples
+from scheduler.model.actions import Planned
 from scheduler.model.request import Request, Role
-from scheduler.model.resources import Size
-from scheduler.placement.holds import Claimant
 from scheduler.placement.planner import plan
 from tests.builders import decode, gang, pod
 from tests.tools import ROOT, run
@@ -23,7 +22,7 @@ def request(pods):
 
 
 def plan_time(nodes, pods, repeats=9):
-    view = core_with(samples.fleet(nodes, 0.5)).snapshot().view
+    view = engine_with(samples.fleet(nodes, 0.5)).snapshot().view
     assert len(plan(view, request(pods)).nodes) == pods
     took = milliseconds(lambda: plan(view, request(pods)), repeats)
     if repeats == 1:
@@ -46,11 +45,11 @@ def victim_search(plain):
             document["spec"]["priority"] = job % 3
             document["status"]["startTime"] = f"2026-01-01T{job * 7 % 24:02}:{job * 13 % 60:02}:00Z"
             running.append(document)
-        snapshot = core_with([*samples.fleet(5000), *running]).snapshot()
+        snapshot = engine_with([*samples.fleet(5000), *running]).snapshot()
         demand = Demand(request(512), {}, "default", 10, 0)
 
         def search(snapshot=snapshot, demand=demand):
-            assert len(choose_victims(snapshot, demand, Claimant("new", 10), Size()).nodes) == 512
+            assert len(choose_victims(snapshot, "new", demand).nodes) == 512
 
         took = milliseconds(search)
         print(f"victims for 512 pods among {label}: {took:.0f} ms, {took / plain:.1f} times a plain plan")
@@ -63,14 +62,12 @@ def waiting_line():
         for index in range(1000)
         for member in gang(f"w{index}", 2 + index % 7, requests={"cpu": str(1 + index % 13)})
     ]
-    core, plans = core_with([*samples.fleet(5000), *running, *waiting]), []
-    timer = core.line.timer
-    core.line.timer = lambda: plans.append(1) or timer()
+    engine, plans = engine_with([*samples.fleet(5000), *running, *waiting]), []
     ending = iter(running)
 
     def event():
-        core.remove(("Pod", next(ending)["metadata"]["uid"]))
-        core.advance()
+        engine.remove(("Pod", next(ending)["metadata"]["uid"]))
+        plans.extend(action for action in engine.advance() if isinstance(action, Planned))
 
     took = milliseconds(event, 40)
     print(

@@ -1,6 +1,12 @@
-"""Reads a request body, up to a limit."""
+"""Reads a request body, up to a limit, and notices when its sender goes away."""
 
-from starlette.requests import Request
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+Result = TypeVar("Result")
 
 
 class TooLarge(Exception):
@@ -19,3 +25,21 @@ async def read_body(request: Request, limit: int) -> bytes:
             raise TooLarge(limit)
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+async def until_hang_up(request: Request, work: Awaitable[Result]) -> Result:
+    """Cancels the work, and raises ClientDisconnect, if the caller goes away first."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, listening = asyncio.ensure_future(work), asyncio.ensure_future(hang_up())
+    try:
+        await asyncio.wait((working, listening), return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        listening.cancel()

@@ -1,6 +1,5 @@
 """kube-scheduler's extender protocol. Keys are Go field names, in any letter case, and absent values are null."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -8,7 +7,7 @@ import msgspec
 from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
-from scheduler.api.bodies import TooLarge, read_body
+from scheduler.api.bodies import TooLarge, read_body, until_hang_up
 from scheduler.api.handlers import Extender
 from scheduler.kube.unknown import with_unknown_fields
 from scheduler.model import wire
@@ -98,13 +97,7 @@ def extender_app(extender: Extender) -> FastAPI:
     @verb
     async def bind(fields: Fields, request: Request) -> Any:
         arguments = [_field(fields, name, str) for name in ("PodUID", "PodNamespace", "PodName", "Node")]
-        binding, hang_up = asyncio.ensure_future(extender.bind(*arguments)), asyncio.ensure_future(request.receive())
-        try:
-            await asyncio.wait((binding, hang_up), return_when=asyncio.FIRST_COMPLETED)
-            return {"Error": binding.result() if binding.done() else "berth: the caller went away"}
-        finally:
-            binding.cancel()
-            hang_up.cancel()
+        return {"Error": await until_hang_up(request, extender.bind(*arguments))}
 
     @verb
     async def preempt(fields: Fields, _: Request) -> Any:

@@ -23,7 +23,8 @@ from scheduler.api.security import Guard
 from scheduler.model import wire
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries.facts import NotFound
-from scheduler.runtime.service import Busy, Service, Unavailable
+from scheduler.runtime.questions import Busy
+from scheduler.runtime.service import Service, Unavailable
 from topology.errors import InputError
 from topology.strict import describe
 

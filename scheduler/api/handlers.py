@@ -1,19 +1,20 @@
 """The extender verbs, once, for both HTTP and gRPC."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from scheduler.gangs.verbs import LONGEST_LINGER, Filtered
-from scheduler.kube import wire
+from scheduler.engine import LONGEST_LINGER, Filtered
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
+from scheduler.model import wire
+from scheduler.model.pod import Pod
 from scheduler.runtime.service import Service
 
 
 class Extender:
     def __init__(self, service: Service) -> None:
-        self._service, self._core = service, service.core
+        self._service, self._engine = service, service.engine
         verbs = ("filter", "prioritize", "bind", "preempt")
         self._seconds = {verb: service.metrics.verb_seconds.labels(verb) for verb in verbs}
 
@@ -23,34 +24,42 @@ class Extender:
         with self._seconds["filter"].time():
             seen = decode_pod(pod)
             if dry:
-                return self._core.verbs.preview(seen, names)
-            if self._service.backend.offline:  # On a live cluster a node could come back from its deletion this way.
-                known = self._core.context.ledger.nodes
-                for node in [
-                    decode_node(node, self._service.settings) for node in nodes if node.metadata.name not in known
-                ]:
-                    self._core.apply(node)
-            filtered = self._core.filter(seen, names)
+                return self._engine.preview(seen, names)
+            if self._service.backend.offline:
+                return await self._filter_offline(seen, names, nodes)
+            filtered = self._engine.filter(seen, names)
             self._service.flush()
-        if not (filtered.passed or seen.refusal or self._service.backend.offline):
+        if not (filtered.passed or seen.refusal):
             await self._linger(seen.uid)
+        return filtered
+
+    async def _filter_offline(self, seen: Pod, names: Sequence[str], nodes: Sequence[wire.Node]) -> Filtered:
+        """No nomination will bring the caller back, so it waits for a plan that is being made."""
+        for node in nodes:  # On a live cluster a node could come back from its deletion this way.
+            if not self._engine.has_node(node.metadata.name):
+                self._engine.apply(decode_node(node, self._service.settings))
+        filtered = self._engine.filter(seen, names)
+        self._service.flush()
+        if not filtered.passed and self._engine.is_planning(seen.uid):
+            await _while(lambda: self._engine.is_planning(seen.uid), self._service.settings.timing.search)
+            filtered = self._engine.filter(seen, names)
+            self._service.flush()
         return filtered
 
     async def _linger(self, uid: str) -> None:
         """Keeps kube-scheduler on this member until the others are nominated. A refusal costs three writes."""
-        gang = self._core.context.cache.of.get(uid)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LONGEST_LINGER):
-                while self._core.verbs.about_to_start(uid) or (
-                    gang and gang.attempt and self._service.backend.nominating(gang.attempt.nodes)
-                ):
-                    await asyncio.sleep(0.01)
+
+        def worth_waiting() -> bool:
+            filling_up = self._engine.is_filling_up(uid)
+            if waits := filling_up or self._service.backend.nominating(self._engine.planned_with(uid)):
+                self._engine.postpone_nudges()
+            return waits
+
+        await _while(worth_waiting, LONGEST_LINGER)
 
     def prioritize(self, pod: wire.Pod, names: Sequence[str]) -> list[int]:
         with self._seconds["prioritize"].time():
-            return (
-                self._core.verbs.prioritize(decode_pod(pod), names) if self._core.context.active else [0] * len(names)
-            )
+            return self._engine.prioritize(decode_pod(pod), names)
 
     async def bind(self, uid: str, namespace: str, name: str, node: str) -> str:
         with self._seconds["bind"].time():
@@ -58,12 +67,18 @@ class Extender:
 
     def preempt(self, pod: wire.Pod, victims: Mapping[str, Sequence[str]]) -> list[str]:
         with self._seconds["preempt"].time():
-            seen = decode_pod(pod)
-            self._core.observe(seen)
+            allowed = self._engine.preempt(decode_pod(pod), victims)
             self._service.flush()
-            return self._core.verbs.preempt(seen, victims)
+            return allowed
 
     @property
     def node_names(self) -> Mapping[str, int]:
         """The same object until the nodes change."""
-        return self._core.context.ledger.fleet.rows
+        return self._engine.node_names
+
+
+async def _while(condition: Callable[[], bool], longest: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(longest):
+            while condition():
+                await asyncio.sleep(0.01)

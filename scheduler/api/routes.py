@@ -15,13 +15,14 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scheduler.api.bodies import TooLarge, read_body
+from scheduler.api.bodies import TooLarge, read_body, until_hang_up
 from scheduler.api.queries import QUERIES
 from scheduler.api.security import Guard
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries import models
 from scheduler.queries.facts import NotFound
-from scheduler.runtime.service import Busy, Service, Unavailable
+from scheduler.runtime.questions import Busy
+from scheduler.runtime.service import Service, Unavailable
 from topology.errors import InputError
 from topology.strict import describe
 
@@ -81,6 +82,10 @@ def query_app(service: Service, guard: Guard) -> FastAPI:
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         return _problem(422, describe(error.errors()))
 
+    @app.exception_handler(ClientDisconnect)
+    async def gone(_: Request, __: ClientDisconnect) -> Response:
+        return _problem(400, "the caller went away")
+
     @app.exception_handler(Exception)
     async def failed(_: Request, __: Exception) -> Response:
         return _problem(500, "Berth failed on this request; its log has the details")
@@ -102,7 +107,7 @@ def query_app(service: Service, guard: Guard) -> FastAPI:
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        await service.measure()
+        service.measure_soon()
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.include_router(_queries(service))
@@ -116,47 +121,48 @@ def _queries(service: Service) -> APIRouter:
     }
     router = APIRouter(prefix="/v1", responses=problems, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
-    async def ask(name: str, question: BaseModel) -> Response:
-        body = await service.ask(lambda facts: QUERIES[name].answer(facts, question).model_dump_json())
-        return Response(body, media_type="application/json")
+    async def ask(request: Request, name: str, question: BaseModel) -> Response:
+        answering = service.ask(lambda facts: QUERIES[name].answer(facts, question).model_dump_json())
+        return Response(await until_hang_up(request, answering), media_type="application/json")
 
     @router.post("/placements", response_model=models.PlacementAnswer)
-    async def place(query: models.PlacementQuery) -> Response:
+    async def place(request: Request, query: models.PlacementQuery) -> Response:
         """Will these pods fit, and where? If not, why, and what would help?"""
-        return await ask("Place", query)
+        return await ask(request, "Place", query)
 
     @router.post("/placements/manifest", response_model=models.PlacementAnswer)
-    async def place_manifest(query: models.ManifestQuery) -> Response:
+    async def place_manifest(request: Request, query: models.ManifestQuery) -> Response:
         """The same, for a job's manifest."""
-        return await ask("PlaceManifest", query)
+        return await ask(request, "PlaceManifest", query)
 
     @router.get("/explain/{namespace}/{name}", response_model=models.Explanation)
     async def explain(
+        request: Request,
         namespace: Annotated[str, PathPart(max_length=320, examples=["research"])],
         name: Annotated[str, PathPart(max_length=320, examples=["finetune"])],
     ) -> Response:
         """Why a pod or gang is pending; or, if it runs, its span beside the best now possible."""
-        return await ask("Explain", models.ExplainQuery(namespace=namespace, name=name))
+        return await ask(request, "Explain", models.ExplainQuery(namespace=namespace, name=name))
 
     @router.get("/capacity", response_model=models.CapacityAnswer)
-    async def capacity(query: Annotated[models.CapacityQuery, Query()]) -> Response:
+    async def capacity(request: Request, query: Annotated[models.CapacityQuery, Query()]) -> Response:
         """Free GPUs by model, the largest gang at each level, and use by queue."""
-        return await ask("Capacity", query)
+        return await ask(request, "Capacity", query)
 
     @router.post("/drain", response_model=models.DrainAnswer)
-    async def drain(query: models.DrainQuery) -> Response:
+    async def drain(request: Request, query: models.DrainQuery) -> Response:
         """What draining these nodes would break. It changes nothing."""
-        return await ask("Drain", query)
+        return await ask(request, "Drain", query)
 
     @router.get("/topology", response_model=models.TopologyAnswer)
-    async def topology() -> Response:
+    async def topology(request: Request) -> Response:
         """Domains and nodes, with who uses their GPUs."""
-        return await ask("Topology", models.NoQuery())
+        return await ask(request, "Topology", models.NoQuery())
 
     @router.get("/gangs", response_model=models.GangsAnswer)
-    async def gangs() -> Response:
+    async def gangs(request: Request) -> Response:
         """Every gang, those that wait first, with their reasons."""
-        return await ask("Gangs", models.NoQuery())
+        return await ask(request, "Gangs", models.NoQuery())
 
     @router.get("/snapshot")
     async def snapshot() -> Response:

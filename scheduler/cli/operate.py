@@ -47,7 +47,8 @@ def serve(
     ports = server.Ports(host, port, extender_port, grpc_port)
 
     async def main() -> None:
-        service = Service(settings, read_only)
+        # No kube-scheduler stands behind a dump's own pending pods, so only those seen in filter are placed.
+        service = Service(settings, read_only, only_offered=dump is not None)
         if dump:
             service.backend = offline = Offline(service, dump, pod_lifetime)
             with loading() as watch:

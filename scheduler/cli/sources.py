@@ -13,10 +13,11 @@ from rich.markup import escape
 
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
-from scheduler.gangs.scheduler import Scheduler
+from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, snapshot_chunks, to_model
 from scheduler.kube.nodes import saved_layout
+from scheduler.model.actions import Fault
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
 from scheduler.queries.facts import Facts
@@ -72,16 +73,19 @@ def objects_of(source: Source, dump: Dump | None, warn: Warn, watch: Watch) -> I
 
 def facts_of(source: Source) -> Facts:
     settings, dump, warnings = settings_of(source), dump_of(source), list[str]()
-    core, began = Scheduler(settings, time.time), time.time()
+    engine, began = Engine(settings, time.time), time.time()
     with loading() as watch:
         for value in to_model(objects_of(source, dump, warnings.append, watch), settings, warnings.append):
-            core.apply(value)
+            engine.apply(value)
     with terminal.progress() as bars:
         bars.add_task("Loading kernels (they compile on the first run)", total=None)
         warm_up()
-    core.advance()
+    while not engine.up_to_date:
+        for action in engine.advance():
+            if isinstance(action, Fault):
+                warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
     taken = (dump.taken if dump else began) or time.time()
-    return Facts(core.snapshot(), time.time() - taken, tuple(warnings))
+    return Facts(engine.snapshot(), time.time() - taken, tuple(warnings))
 
 
 def save_snapshot(source: Source, output: Path | None) -> None:

@@ -1,1 +1,1 @@
-"""When things go: declarations, the gang cache, order and preemption."""
+"""One gang's life: its members and their ranks, what it asks for, its state and its setbacks."""

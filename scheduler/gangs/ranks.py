@@ -4,38 +4,40 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import chain, count
 
-from scheduler.gangs.gang import Gang
-from scheduler.model.objects import Subgroup, Terms
+from scheduler.gangs.demand import Traits
+from scheduler.gangs.roster import Roster
+from scheduler.model.objects import Subgroup
 from scheduler.model.pod import Pod, Shape
-from scheduler.model.request import segment_base
+from scheduler.model.request import Seat, segment_base
 from scheduler.workloads.controllers import LEADING_ROLES
 from topology.errors import InputError
 
 
-def assign_ranks(gang: Gang, terms: Terms, pods: Iterable[Pod]) -> dict[int, Pod]:
+def assign_ranks(roster: Roster, vacancies: Mapping[int, Seat], pods: Iterable[Pod]) -> dict[int, Pod]:
     """Recorded ranks stand, then declared ones unless they clash. The rest fill vacancies, then the lowest gaps."""
 
     def order(pod: Pod) -> tuple[bool, bool, str, str, int, str]:
-        declared = gang.declarations[pod.uid]
+        declared = roster.declarations[pod.uid]
         lineage = declared.lineage.name if declared.lineage else ""
         leading = declared.role in LEADING_ROLES
         return pod.shape.accelerated, not leading, lineage, declared.role, declared.rank or 0, pod.name
 
+    terms = roster.terms
     ranked: dict[int, Pod] = {}
     rest = [pod for pod in pods if not pod.record or ranked.setdefault(pod.record.rank, pod) is not pod]
-    declared = [rank for pod in rest if (rank := gang.declarations[pod.uid].rank) is not None]
+    declared = [rank for pod in rest if (rank := roster.declarations[pod.uid].rank) is not None]
     reserved: set[int] = set()
     if terms.confines_subgroups:
-        rest, reserved = _seat_subgroups(gang, terms.segment_size or 1, ranked, sorted(rest, key=order))
+        rest, reserved = _seat_subgroups(roster, vacancies, ranked, sorted(rest, key=order))
     elif len(set(declared)) == len(declared):
         rest = [
             pod
             for pod in rest
-            if (rank := gang.declarations[pod.uid].rank) is None or ranked.setdefault(rank, pod) is not pod
+            if (rank := roster.declarations[pod.uid].rank) is None or ranked.setdefault(rank, pod) is not pod
         ]
     vacant: dict[Shape, list[int]] = {}
-    for rank in sorted(gang.vacancies.keys() - ranked.keys() - reserved, reverse=True):
-        vacant.setdefault(gang.vacancies[rank].seat.shape, []).append(rank)
+    for rank in sorted(vacancies.keys() - ranked.keys() - reserved, reverse=True):
+        vacant.setdefault(vacancies[rank].shape, []).append(rank)
     gaps = (rank for rank in count() if rank not in ranked and rank not in reserved)
     for pod in sorted(rest, key=lambda pod: (not vacant.get(pod.shape), order(pod))):
         waiting = vacant.get(pod.shape, [])
@@ -45,20 +47,23 @@ def assign_ranks(gang: Gang, terms: Terms, pods: Iterable[Pod]) -> dict[int, Pod
     return ranked
 
 
-def _seat_subgroups(gang: Gang, width: int, ranked: dict[int, Pod], pods: list[Pod]) -> tuple[list[Pod], set[int]]:
+def _seat_subgroups(
+    roster: Roster, vacancies: Mapping[int, Seat], ranked: dict[int, Pod], pods: list[Pod]
+) -> tuple[list[Pod], set[int]]:
     """The planner knows segments by rank, so each confined subgroup is given one segment's ranks.
 
     Returns the pods that are left, and the ranks that they may not take.
     """
+    width = roster.terms.segment_size or 1
     members: dict[Subgroup, list[Pod]] = {}
     for pod in pods:
-        if subgroup := _confined(gang, pod):
+        if subgroup := _confined(roster, pod):
             members.setdefault(subgroup, []).append(pod)
-    segments = {subgroup: rank // width for rank, pod in ranked.items() if (subgroup := _confined(gang, pod))}
+    segments = {subgroup: rank // width for rank, pod in ranked.items() if (subgroup := _confined(roster, pod))}
     taken = {rank // width for rank in ranked}
     vacated: dict[Shape, list[int]] = {}
-    for rank, vacancy in sorted(gang.vacancies.items()):
-        vacated.setdefault(vacancy.seat.shape, []).append(rank // width)
+    for rank, seat in sorted(vacancies.items()):
+        vacated.setdefault(seat.shape, []).append(rank // width)
     lowest = count()
     for subgroup, joining in members.items():
         if subgroup not in segments:
@@ -67,43 +72,52 @@ def _seat_subgroups(gang: Gang, width: int, ranked: dict[int, Pod], pods: list[P
             taken.add(segments[subgroup])
         first = segments[subgroup] * width
         free = [rank for rank in range(first, first + width) if rank not in ranked]
-        ranked.update(zip(sorted(free, key=lambda rank: rank not in gang.vacancies), joining, strict=False))
+        ranked.update(zip(sorted(free, key=lambda rank: rank not in vacancies), joining, strict=False))
     seated = {pod.uid for pod in ranked.values()}
     reserved = {segment * width + at for segment in segments.values() for at in range(width)}
     return [pod for pod in pods if pod.uid not in seated], reserved
 
 
-def _confined(gang: Gang, pod: Pod) -> Subgroup | None:
-    subgroup = gang.declarations[pod.uid].subgroup
+def _confined(roster: Roster, pod: Pod) -> Subgroup | None:
+    subgroup = roster.declarations[pod.uid].subgroup
     return subgroup if subgroup and subgroup.rule.confined else None
 
 
-def starting_base(gang: Gang, terms: Terms, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
+def starting_base(roster: Roster, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
     """The rank at which segments start. Raises InputError if they do not divide the workers."""
-    if gang.record:
-        return gang.record.base
-    if (size := terms.segment_size or 1) == 1 or terms.subgroups or not shapes:
+    if roster.record:
+        return roster.record.base
+    if (size := roster.terms.segment_size or 1) == 1 or roster.terms.subgroups or not shapes:
         return 0
     lowest = min((rank for rank in shapes if shapes[rank].accelerated), default=min(shapes))
-    leader = lowest in ranked and gang.declarations[ranked[lowest].uid].role in LEADING_ROLES
+    leader = lowest in ranked and roster.declarations[ranked[lowest].uid].role in LEADING_ROLES
     return segment_base(shapes, size, leader)
 
 
-def running_base(gang: Gang, terms: Terms, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
+def running_base(roster: Roster, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape]) -> int:
     """A gang that another scheduler started has no record, and may be short of a member."""
     try:
-        return starting_base(gang, terms, ranked, shapes)
+        return starting_base(roster, ranked, shapes)
     except InputError:
         return 0
 
 
-class Pieces:
-    """A piece is a subgroup, else a segment, else one rank. An elastic gang grows and shrinks by whole pieces."""
+def in_segment(rank: int, shape: Shape, base: int, base_shape: Shape) -> bool:
+    """Segments start at the base, and pass over pods without accelerators where the workers have them."""
+    return rank >= base and (shape.accelerated or not base_shape.accelerated)
 
-    def __init__(self, gang: Gang, terms: Terms, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape], base: int):
+
+class Arrangement:
+    """How a gang's ranks hang together.
+
+    An elastic gang grows and shrinks by whole increments. An increment is a subgroup, else a segment, else one rank.
+    """
+
+    def __init__(self, roster: Roster, ranked: Mapping[int, Pod], shapes: Mapping[int, Shape], base: int) -> None:
+        terms, declarations = roster.terms, roster.declarations
         self._size, self._shapes, self._base = terms.segment_size or 0, shapes, base
         self.subgroup_of = {
-            rank: subgroup for rank, pod in ranked.items() if (subgroup := gang.declarations[pod.uid].subgroup)
+            rank: subgroup for rank, pod in ranked.items() if (subgroup := declarations[pod.uid].subgroup)
         }
         self.present = Counter(self.subgroup_of.values())
         self._confined = (
@@ -111,15 +125,21 @@ class Pieces:
             if terms.confines_subgroups
             else None
         )
+        self._anywhere: set[int] = set()
+        if any(declared.per_role for declared in declarations.values()):
+            self._anywhere = {rank for rank, pod in ranked.items() if not declarations[pod.uid].terms.required}
 
     def segmented(self, rank: int, shape: Shape) -> bool:
-        if not self._size or rank < self._base:
+        if not self._size:
             return False
         if self._confined is not None:
-            return rank // self._size in self._confined
-        return shape.accelerated or not self._shapes.get(self._base, shape).accelerated
+            return rank >= self._base and rank // self._size in self._confined
+        return in_segment(rank, shape, self._base, self._shapes.get(self._base, shape))
 
-    def _piece(self, rank: int) -> tuple[Hashable, int]:
+    def traits(self, rank: int, shape: Shape) -> Traits:
+        return Traits(shape, self.segmented(rank, shape), rank in self._anywhere)
+
+    def _increment(self, rank: int) -> tuple[Hashable, int]:
         """What tells it from the others, and the members that make it whole."""
         if subgroup := self.subgroup_of.get(rank):
             return subgroup, subgroup.rule.size
@@ -127,15 +147,15 @@ class Pieces:
             return ("segment", (rank - self._base) // self._size), self._size
         return rank, 1
 
-    def split(self, ranks: Iterable[int]) -> list[list[int]]:
-        pieces: dict[Hashable, list[int]] = {}
+    def increments(self, ranks: Iterable[int]) -> list[list[int]]:
+        increments: dict[Hashable, list[int]] = {}
         for rank in ranks:
-            pieces.setdefault(self._piece(rank), []).append(rank)
-        return list(pieces.values())
+            increments.setdefault(self._increment(rank), []).append(rank)
+        return list(increments.values())
 
-    def whole(self, ranks: Iterable[int]) -> list[int]:
-        """Those of the ranks whose piece has all its members."""
+    def complete(self, ranks: Iterable[int]) -> list[int]:
+        """Those of the ranks whose increment has all its members."""
         if not self._size and not self.subgroup_of:
             return list(ranks)
-        filled = Counter(map(self._piece, self._shapes))
-        return [rank for rank in ranks if filled[piece := self._piece(rank)] >= piece[1]]
+        filled = Counter(map(self._increment, self._shapes))
+        return [rank for rank in ranks if filled[increment := self._increment(rank)] >= increment[1]]

@@ -30,7 +30,7 @@ class ApiError(Exception):
         self.status, self.retry_after = status, retry_after
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
 
 

@@ -3,21 +3,24 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
-from scheduler.kube import wire
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.dump import Raw, Warn, to_model
 from scheduler.kube.kinds import BUDGETS, NODES, PODS, WATCHED, Kind
+from scheduler.model import wire
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
 from topology.errors import InputError
 
+Item = TypeVar("Item")
+
 _PAGE = 500
+_SLICE_SECONDS = 0.02
 WATCH_SECONDS = 30
 """Each watch is ended and resumed this often, which shows within a bounded time that the API server is there."""
 _ABSENT_SECONDS = 10
@@ -28,6 +31,7 @@ _PATIENCE = 5
 class Sink(Protocol):
     def apply(self, value: ClusterObject) -> None: ...
     def remove(self, key: Key) -> None: ...
+    def keys(self, kind: str) -> list[Key]: ...
     def warn(self, message: str) -> None: ...
     def status(self, source: str, problem: str) -> None:
         """No problem means that this source is in step with the API server as of now."""
@@ -72,7 +76,7 @@ async def events(content: AsyncIterator[bytes]) -> AsyncIterator[Event]:
     decoder, rest = msgspec.json.Decoder(Event), b""
     async for chunk in content:
         *lines, rest = (rest + chunk).split(b"\n")
-        for line in filter(None, lines):
+        async for line in _sharing_the_loop(filter(None, lines)):
             try:
                 event = decoder.decode(line)
             except msgspec.DecodeError as error:
@@ -82,6 +86,15 @@ async def events(content: AsyncIterator[bytes]) -> AsyncIterator[Event]:
                 raise ApiError(status.code, status.message)
             yield event
         await asyncio.sleep(0)
+
+
+async def _sharing_the_loop(items: Iterable[Item]) -> AsyncIterator[Item]:
+    resumed = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() > resumed + _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            resumed = time.monotonic()
 
 
 def watch_query(version: str, seconds: int = WATCH_SECONDS) -> dict[str, str]:
@@ -135,7 +148,6 @@ class Follower:
     def __init__(self, api: Api, kind: Kind, settings: Settings, sink: Sink, acting: bool) -> None:
         self._api, self._kind, self._settings, self._sink = api, kind, settings, sink
         self._essential = kind in (NODES, PODS) or (kind is BUDGETS and acting and settings.preemption == "evict")
-        self._known: set[Key] = set()
         self._path: str | None = None
         self._version = ""
         self.heard = time.time()
@@ -179,26 +191,25 @@ class Follower:
                 else:
                     meta = _meta(event.object)
                     if event.type == "DELETED":
-                        self._known.discard(self._kind.key(meta))
                         self._sink.remove(self._kind.key(meta))
                 self._version = meta.resource_version or self._version
         await asyncio.sleep(0.02)  # A server that ends every watch at once must not be met with a busy loop.
 
     async def _list(self) -> None:
-        listed: set[Key] = set()
-        version = ""
+        """What was known before the list began, and is not in it, has gone: a pod that only filter showed, too."""
+        gone, version = set(self._sink.keys(self._kind.stored_as or self._kind.name)), ""
         if self._path:
             async for items, version in pages(self._api, self._path):  # noqa: B007
-                listed.update(self._kind.key(self._apply(item)) for item in items)
-        for key in self._known - listed:
+                async for item in _sharing_the_loop(items):
+                    gone.discard(self._kind.key(self._apply(item)))
+        async for key in _sharing_the_loop(gone):
             self._sink.remove(key)
-        self._known, self._version = listed, version
+        self._version = version
 
     def _apply(self, raw: msgspec.Raw) -> wire.Meta:
         value = _to_wire(self._kind, raw, self._sink.warn)
         if value is None:
             return _meta(raw)
-        self._known.add(self._kind.key(value.metadata))
         for decoded in to_model([(self._kind, value)], self._settings, self._sink.warn):
             self._sink.apply(decoded)
         return value.metadata

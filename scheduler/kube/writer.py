@@ -1,4 +1,4 @@
-"""Turns the core's actions into API calls. Every write names the pod's UID, so none can land on a namesake."""
+"""Turns the engine's actions into API calls. Every write names the pod's UID, so none can land on a namesake."""
 
 import asyncio
 import logging
@@ -6,13 +6,14 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 from urllib.parse import quote
 
-from scheduler.gangs.reporter import PLACED
+from aiolimiter import AsyncLimiter
+
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.model import formats, keys
-from scheduler.model.actions import Bind, Nominate, Note, Remove, Report
+from scheduler.model.actions import PLACED, Bind, Nominate, Note, Notice, Refusal, Removal, Remove, Report
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 
@@ -20,7 +21,7 @@ log = logging.getLogger("berth")
 Item = TypeVar("Item")
 
 REPORTS_PER_SECOND, REPORT_BURST = 10, 100
-_NOMINATORS, _BINDERS = 16, 16
+_NOMINATORS = 16
 _RETRIES = 6
 
 
@@ -56,15 +57,12 @@ class _Latest(Generic[Item]):
 
 
 class Writer:
-    def __init__(
-        self, api: Api, may_write: Callable[[], bool], wanted: Callable[[Nominate | Report | Note], bool]
-    ) -> None:
-        self._api, self._may_write, self._wanted = api, may_write, wanted
+    def __init__(self, api: Api, clear_to_send: Callable[[Notice], bool]) -> None:
+        self._api, self._clear_to_send = api, clear_to_send
         self._nominations = _Latest(self._nominate)
         self._reports = _Latest(self._report)
-        self._binders = asyncio.Semaphore(_BINDERS)
         self._nonces = (f"{run}-{number}" for run in [uuid.uuid4().hex[:6]] for number in count())
-        self._report_clock = 0.0
+        self._report_limit = AsyncLimiter(REPORT_BURST, REPORT_BURST / REPORTS_PER_SECOND)
 
     async def run(self) -> None:
         await asyncio.gather(*(self._nominations.work() for _ in range(_NOMINATORS)), self._reports.work())
@@ -72,64 +70,55 @@ class Writer:
     def nominating(self, uids: Iterable[str]) -> bool:
         return self._nominations.has_any(uids)
 
-    def post(self, action: Nominate | Report | Note) -> None:
+    def post(self, action: Notice) -> None:
         if isinstance(action, Nominate):
             self._nominations.put(action.pod.uid, action)
         else:
             self._reports.put(action.pod.uid + (action.reason if isinstance(action, Note) else ""), action)
 
-    async def _write(self, method: str, pod: Pod, part: str, body: Any, content_type: str = "application/json") -> None:
-        if not self._may_write():
-            raise ApiError(409, "this replica no longer leads")
-        if method == "PATCH":
-            return await self._api.patch_quietly(_path(pod) + part, body, content_type)
-        await self._api.call(method, _path(pod) + part, body)
-
-    async def _patiently(self, write: Callable[[], Awaitable[None]]) -> None:
-        for attempt in range(_RETRIES):
-            try:
-                return await write()
-            except ApiError as error:
-                if not error.passing or attempt == _RETRIES - 1:
-                    raise
-                await asyncio.sleep(min(max(0.25 * 2**attempt, error.retry_after), 5))
-
     async def _nominate(self, action: Nominate) -> None:
-        """Not retried: the core nudges a member until it arrives."""
+        """Not retried: the engine nudges a member until it arrives."""
         pod = action.pod
-        if not self._wanted(action):
+        if not self._clear_to_send(action):
             return
         # Before 1.32 only a changed annotation wakes the pod.
         meta = {"uid": pod.uid, "annotations": {keys.NUDGE: next(self._nonces)}}
-        await self._write(
-            "PATCH",
-            pod,
-            "/status",
-            {"metadata": meta, "status": {"nominatedNodeName": action.node or None}},
-            MERGE_PATCH,
-        )
-        if action.node and keys.GANG in pod.gates:
+        patch = {"metadata": meta, "status": {"nominatedNodeName": action.node or None}}
+        await self._api.patch_quietly(f"{_path(pod)}/status", patch, MERGE_PATCH)
+        if action.node and keys.GANG in pod.gates and self._clear_to_send(action):
             gates = {"schedulingGates": [{"name": keys.GANG, "$patch": "delete"}]}
-            await self._write("PATCH", pod, "", {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
+            await self._api.patch_quietly(_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
 
     async def _report(self, action: Report | Note) -> None:
-        if not self._wanted(action):
+        if not self._clear_to_send(action):
             return
-        now = time.monotonic()
-        self._report_clock = max(self._report_clock, now - REPORT_BURST / REPORTS_PER_SECOND) + 1 / REPORTS_PER_SECOND
-        await asyncio.sleep(max(self._report_clock - now, 0))
-        pod, placed = action.pod, action.reason == PLACED
+        await self._report_limit.acquire()
         if isinstance(action, Report):
-            condition = {"type": keys.PLACED, "status": str(placed), "reason": action.reason, "message": action.message}
-            patch = {
-                "metadata": {"uid": pod.uid},
-                "status": {"conditions": [condition | {"lastTransitionTime": timestamp(time.time())}]},
-            }
-            await self._patiently(lambda: self._write("PATCH", pod, "/status", patch, STRATEGIC_PATCH))
+            await self._set_condition(action)
         # `kubectl describe` shows no condition's message, so the reason goes in an Event too.
-        await self._event(pod, action.reason, action.message, "Normal" if placed else "Warning")
+        if self._clear_to_send(action):
+            await self._event(action.pod, action.reason, action.message)
 
-    async def _event(self, pod: Pod, reason: str, message: str, severity: str = "Warning") -> None:
+    async def _set_condition(self, report: Report) -> None:
+        condition = {
+            "type": keys.PLACED,
+            "status": str(report.reason == PLACED),
+            "reason": report.reason,
+            "message": report.message,
+            "lastTransitionTime": timestamp(time.time()),
+        }
+        patch = {"metadata": {"uid": report.pod.uid}, "status": {"conditions": [condition]}}
+        for attempt in range(_RETRIES):
+            try:
+                if self._clear_to_send(report):
+                    await self._api.patch_quietly(f"{_path(report.pod)}/status", patch, STRATEGIC_PATCH)
+                return
+            except ApiError as error:
+                if not error.transient or attempt == _RETRIES - 1:
+                    raise
+                await asyncio.sleep(min(max(0.25 * 2**attempt, error.retry_after), 5))
+
+    async def _event(self, pod: Pod, reason: str, message: str) -> None:
         now = timestamp(time.time())
         event = {
             "metadata": {"name": f"{pod.name[:200].rstrip('-.')}.{uuid.uuid4().hex[:16]}"},
@@ -142,29 +131,26 @@ class Writer:
             },
             "reason": reason,
             "message": message[:1024],
-            "type": severity,
+            "type": "Normal" if reason == PLACED else "Warning",
             "source": {"component": "berth"},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         }
-        if self._may_write():
-            await self._api.call("POST", f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", event)
+        await self._api.call("POST", f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", event)
 
-    async def bind(self, action: Bind) -> str:
-        """The error, if any."""
+    async def bind(self, action: Bind) -> Refusal | None:
         pod = action.pod
         notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
         binding = {
             "metadata": {"name": pod.name, "uid": pod.uid, "annotations": notes},
             "target": {"kind": "Node", "name": action.node},
         }
-        async with self._binders:
-            try:
-                await self._write("POST", pod, "/binding", binding)
-            except ApiError as error:
-                return "" if await self._is_bound(pod, action.node) else str(error)
-        return ""
+        try:
+            await self._api.call("POST", f"{_path(pod)}/binding", binding)
+        except ApiError as error:
+            return None if await self._is_bound(pod, action.node) else Refusal(str(error), error.retry_after)
+        return None
 
     async def _is_bound(self, pod: Pod, node: str) -> bool:
         """A bind can succeed and its reply be lost."""
@@ -174,33 +160,26 @@ class Writer:
             return False
         return bool(current["metadata"]["uid"] == pod.uid and current["spec"].get("nodeName") == node)
 
-    async def remove(self, action: Remove) -> str:
-        for dry in (True, False) if action.evict else (False,):
-            errors = await asyncio.gather(*(self._remove(pod, action, dry) for pod in action.pods))
-            if any(errors):
-                return next(filter(None, errors))
-        return ""
+    async def remove(self, action: Remove) -> Refusal | None:
+        pod = action.pod
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if action.how is Removal.DRY_EVICTION else []}
+        try:
+            if action.how is Removal.DELETION:
+                await self._api.call("DELETE", _path(pod), options)
+            else:
+                named = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+                await self._api.call("POST", f"{_path(pod)}/eviction", named | {"deleteOptions": options})
+        except ApiError as error:
+            # A conflict is a namesake in the pod's place, or else a budget that others are writing to.
+            gone = error.status == 404 or (error.status == 409 and await self._is_gone(pod))
+            return None if gone else Refusal(str(error), error.retry_after)
+        return None
 
-    async def _remove(self, pod: Pod, action: Remove, dry: bool) -> str:
-        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry else []}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name},
-            "deleteOptions": options,
-        }
-        method, part, body = ("POST", "/eviction", eviction) if action.evict else ("DELETE", "", options)
-        async with self._binders:
-            try:
-                if dry:
-                    await self._write(method, pod, part, body)
-                    return ""
-                await self._patiently(lambda: self._write(method, pod, part, body))
-            except ApiError as error:
-                gone = error.status in (404, 409) and self._may_write()
-                return "" if gone else f"{pod.full_name}: {error}"
-        self.post(Note(pod, "Preempted" if action.evict else "RolledBack", action.why))
-        return ""
+    async def _is_gone(self, pod: Pod) -> bool:
+        try:
+            return bool((await self._api.get(_path(pod)))["metadata"]["uid"] != pod.uid)
+        except ApiError as error:
+            return error.status == 404
 
 
 def _path(pod: Pod) -> str:

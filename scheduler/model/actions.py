@@ -1,13 +1,18 @@
-"""What the core asks its host to do. It does none of it itself."""
+"""What the engine asks its host to do. It does none of it itself, and hears of each result as an event."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from enum import StrEnum
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from scheduler.model.cancellation import Cancellation
 from scheduler.model.formats import PlanRecord
 from scheduler.model.pod import Pod
 
 Result = TypeVar("Result")
+
+PLACED = "Placed"
+"""The reason of Berth's condition on a pod with nothing amiss."""
 
 
 @dataclass(frozen=True)
@@ -18,33 +23,37 @@ class Nominate:
     node: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bind:
-    """Answered with Scheduler.bind_finished."""
+    """Answered with Engine.write_finished."""
 
     pod: Pod
     node: str
     record: PlanRecord | None = None
-    delay: float = 0
 
 
-@dataclass(frozen=True)
-class Answer:
-    """Ends a bind call that kube-scheduler has waiting. No error means bound."""
-
-    uid: str
-    error: str = ""
+class Removal(StrEnum):
+    DRY_EVICTION = "dry eviction"
+    EVICTION = "eviction"
+    DELETION = "deletion"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Remove:
-    """Answered with Scheduler.removal_finished. Evictions are all tried dry before any is made."""
+    """Answered with Engine.write_finished. A pod that has gone already counts as removed."""
 
-    pods: tuple[Pod, ...]
-    evict: bool
-    """Through the Eviction API, as for preemption; otherwise a plain delete, as for rollback."""
-    on_behalf_of: str
-    why: str
+    pod: Pod
+    how: Removal
+
+
+class Refusal(NamedTuple):
+    """Why a Bind or a Remove did not take effect."""
+
+    message: str
+    retry_after: float = 0
+
+
+WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no longer wanted it")
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,14 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """Ends a bind call that kube-scheduler has waiting. No error means bound."""
+
+    uid: str
+    error: str = ""
+
+
+@dataclass(frozen=True)
 class Decision:
     """For the log and the metrics."""
 
@@ -75,11 +92,43 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Planned:
+    """For the metrics: a plan was made, or found not to exist."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Fault:
+    """For the log: a fault in Berth itself, met while working on this gang."""
+
+    gang: str
+    error: Exception
+
+
+class Lane(StrEnum):
+    """Each has its own threads, so that one kind of work never queues behind another."""
+
+    PLAN = "plan"
+    SEARCH = "search"
+    REPORT = "report"
+
+
+@dataclass(frozen=True, eq=False)
 class Work(Generic[Result]):
-    """`run` reads only a snapshot, so it may go to a thread. `finish` belongs on the loop; None means it failed."""
+    """For a thread, since it reads only copies. Answered with Engine.work_finished."""
 
-    run: Callable[[], Result]
-    finish: Callable[[Result | None], None]
+    lane: Lane
+    compute: Callable[[], Result]
+    cancellation: Cancellation = field(default_factory=Cancellation)
+
+    def run(self) -> Result | Exception:
+        try:
+            return self.cancellation.run(self.compute)
+        except Exception as error:
+            return error
 
 
-Action = Nominate | Bind | Answer | Remove | Report | Note | Decision | Work[Any]
+Notice = Nominate | Report | Note
+"""Writes whose result the engine does not wait for."""
+Action = Notice | Bind | Remove | Answer | Decision | Planned | Fault | Work[Any]

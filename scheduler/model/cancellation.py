@@ -15,14 +15,18 @@ class Cancelled(Exception):
 
 
 class Cancellation:
-    def __init__(self) -> None:
-        self.requested = False
+    def __init__(self, overdue: Callable[[], bool] = lambda: False) -> None:
+        self._requested, self._overdue = False, overdue
 
     def request(self) -> None:
-        self.requested = True
+        self._requested = True
+
+    @property
+    def requested(self) -> bool:
+        return self._requested or self._overdue()
 
     def run(self, work: Callable[[], Result]) -> Result:
-        """Runs the work in this thread, which raises Cancelled at its first checkpoint after `request`."""
+        """Runs the work in this thread. Once it is requested or overdue, the next checkpoint raises Cancelled."""
         outer = _current.set(self)
         try:
             checkpoint()

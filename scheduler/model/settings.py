@@ -1,5 +1,6 @@
 """Every setting. docs/settings.md is generated from the descriptions here."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -113,3 +114,8 @@ class Settings(Strict):
     timing: Timing = Timing()
     leader: Leader = Leader()
     security: Security = Security()
+
+    @cached_property
+    def queue_by_namespace(self) -> dict[str, str]:
+        """The first queue that lists a namespace is its home."""
+        return {namespace: name for name, queue in reversed(self.queues.items()) for namespace in queue.namespaces}

@@ -1,10 +1,17 @@
-"""Room kept for someone, and the one rule for who may use it."""
+"""Room kept for someone, the one rule for who may use it, and the one heap by which it expires."""
 
+import heapq
 import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
+from itertools import chain, count
 from typing import NamedTuple
 
-from scheduler.model.resources import Resources
+from scheduler.model.request import Seat
+from scheduler.model.resources import Resources, Size, size_of
 
 
 class HoldKind(StrEnum):
@@ -15,48 +22,130 @@ class HoldKind(StrEnum):
     EARMARK = "earmark"
 
 
+VACANCIES = (HoldKind.LATE, HoldKind.REPLACEMENT)
+"""The kinds that keep a seat for a member that is not there."""
+
+
 class Claimant(NamedTuple):
-    owner: str = ""
-    priority: int = 0
+    """Who asks for room."""
+
+    owner: str | None
+    """None for a question, which owns no hold."""
+    priority: int
+    created: float
+    guaranteed: bool = False
+    """It is within its queue's guarantee."""
     ends_by: float | None = None
     repairing: bool = False
     """A running gang that is short of a member."""
-    guaranteed: bool = False
-    """It is within its queue's guarantee."""
-    created: float = math.inf
+
+    def outranks(self, other: "Claimant") -> bool:
+        return (self.guaranteed, self.priority, -self.created) > (other.guaranteed, other.priority, -other.created)
 
 
-NEWCOMER = Claimant()
+@dataclass(frozen=True, eq=False)
+class Hold:
+    """Seats that are kept together and expire together. The owner is only a name, so a hold can outlive its pods."""
 
-
-class Hold(NamedTuple):
     owner: str
-    node: str
-    requests: Resources
     kind: HoldKind
-    priority: int
+    seats: tuple[Seat, ...]
+    queue: str
     expires: float
-    queue: str = ""
-    guaranteed: bool = False
-    created: float = 0
-    needed_at: float = 0
-    """For an earmark: work that ends before this may use the room meanwhile."""
-
-    @property
-    def nodes(self) -> set[str]:
-        return {self.node}
-
-    @property
-    def loads(self) -> list[tuple[str, Resources]]:
-        return [(self.node, self.requests)]
+    open_above: Claimant | None = None
+    """Work that outranks this claimant may use the room, and so may a replacement member. None keeps it from all."""
+    needed_at: float = -math.inf
+    """Work that ends by then may use the room meanwhile."""
 
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
             return True
+        if self.open_above is None:
+            return False
         backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
-        outranks = (claimant.guaranteed, claimant.priority, self.created) > (
-            self.guaranteed,
-            self.priority,
-            claimant.created,
-        )
-        return self.kind is HoldKind.EARMARK and (backfills or outranks or claimant.repairing)
+        return backfills or claimant.repairing or claimant.outranks(self.open_above)
+
+    @property
+    def nodes(self) -> set[str]:
+        return {seat.node for seat in self.seats}
+
+    @property
+    def loads(self) -> list[tuple[str, Resources]]:
+        return [(seat.node, seat.shape.requests) for seat in self.seats]
+
+    @cached_property
+    def quota(self) -> Size:
+        """What it adds to its queue's usage: nothing, where others may use the room."""
+        size = Size()
+        for requests, seats in () if self.open_above else Counter(seat.shape.requests for seat in self.seats).items():
+            size = size.plus(size_of(requests), seats)
+        return size
+
+
+def loads_of(holds: Iterable[Hold]) -> Iterator[tuple[str, Resources]]:
+    return chain.from_iterable(hold.loads for hold in holds)
+
+
+class HoldBook:
+    """Every hold, by owner and by expiry. Only the ledger changes it, since the room must be booked as well."""
+
+    def __init__(self) -> None:
+        self._by_owner: dict[str, dict[Hold, None]] = {}
+        self._by_kind: dict[HoldKind, dict[Hold, None]] = {kind: {} for kind in HoldKind}
+        self._open: dict[Hold, None] = {}
+        self._quota: dict[str, Size] = {}
+        self._expiries: list[tuple[float, int, Hold]] = []
+        self._serial = count()
+
+    def __iter__(self) -> Iterator[Hold]:
+        return chain.from_iterable(self._by_kind.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._by_owner)
+
+    def __contains__(self, hold: Hold) -> bool:
+        return hold in self._by_kind[hold.kind]
+
+    def add(self, hold: Hold) -> None:
+        self._by_owner.setdefault(hold.owner, {})[hold] = self._by_kind[hold.kind][hold] = None
+        self._quota[hold.owner] = self.quota_of(hold.owner).plus(hold.quota)
+        if hold.open_above:
+            self._open[hold] = None
+        heapq.heappush(self._expiries, (hold.expires, next(self._serial), hold))
+
+    def discard(self, hold: Hold) -> None:
+        del self._by_owner[hold.owner][hold], self._by_kind[hold.kind][hold]
+        self._quota[hold.owner] = self._quota[hold.owner].plus(hold.quota, -1)
+        self._open.pop(hold, None)
+        if not self._by_owner[hold.owner]:
+            del self._by_owner[hold.owner], self._quota[hold.owner]
+        if len(self._expiries) > 2 * sum(map(len, self._by_kind.values())):  # Mostly of holds that have gone.
+            self._expiries = sorted(entry for entry in self._expiries if entry[2] in self)
+
+    def of(self, owner: str, *kinds: HoldKind) -> list[Hold]:
+        return [hold for hold in self._by_owner.get(owner, ()) if not kinds or hold.kind in kinds]
+
+    def of_kind(self, kind: HoldKind) -> list[Hold]:
+        return list(self._by_kind[kind])
+
+    def quota_of(self, owner: str) -> Size:
+        return self._quota.get(owner, Size())
+
+    def vacancies(self, owner: str, kinds: Iterable[HoldKind] = VACANCIES) -> dict[int, Seat]:
+        """By rank."""
+        return {seat.rank: seat for hold in self.of(owner, *kinds) for seat in hold.seats}
+
+    @property
+    def open(self) -> list[Hold]:
+        """Those that someone other than the owner may be allowed to use."""
+        return list(self._open)
+
+    def yielding(self, claimant: Claimant) -> list[Hold]:
+        own = self._by_owner.get(claimant.owner, {}) if claimant.owner else {}
+        return [hold for hold in own | self._open if hold.yields_to(claimant)]
+
+    @property
+    def next_to_expire(self) -> Hold | None:
+        while self._expiries and self._expiries[0][2] not in self:
+            heapq.heappop(self._expiries)
+        return self._expiries[0][2] if self._expiries else None

@@ -1,8 +1,9 @@
 """The one account of capacity: what nodes have, what is used, and what is held."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from itertools import chain
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,13 +11,27 @@ from msgspec.structs import replace
 from scheduler.model.node import Node
 from scheduler.model.resources import PORT_PREFIX, Resources, Size, size_of
 from scheduler.placement.fleet import Fleet
-from scheduler.placement.holds import NEWCOMER, Claimant, Hold, HoldKind
+from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind, loads_of
 from scheduler.placement.jit import Ints
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
 
 _MAX_PORTS = 64
 """Further host ports are left to kube-scheduler, so that tenants cannot widen the arrays at will."""
+
+
+@dataclass
+class Gains:
+    """What has come free since the waiting line last looked."""
+
+    rows: set[int] = field(default_factory=set)
+    queues: set[str] = field(default_factory=set)
+    """Those whose usage fell."""
+    everything: bool = False
+    """A change that can let a gang onto nodes where nothing came free."""
+
+    def __bool__(self) -> bool:
+        return bool(self.rows or self.queues or self.everything)
 
 
 class Ledger:
@@ -27,8 +42,8 @@ class Ledger:
         self.usage: dict[str, Size] = {}
         """By queue: what is used, and what is held other than by earmark."""
         self.version = 0
-        self.gains = 0
-        """Goes up whenever something that did not fit might now."""
+        self.holds = HoldBook()
+        self.gains = Gains()
         self._columns = dict(FIRST_COLUMNS)
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
@@ -40,8 +55,6 @@ class Ledger:
         """Unused, and not held."""
         self._free_masks = np.zeros(0, np.int64)
         self._charges: dict[Hashable, tuple[str, Resources, str]] = {}
-        self._holds: dict[str, dict[Hashable, Hold]] = {}
-        self._earmarkers: set[str] = set()
         self._fleet: Fleet | None = None
         self._fabric: Fabric | None = None
 
@@ -82,26 +95,30 @@ class Ledger:
                 array[-1] = port
         return self._columns[resource]
 
-    def _book(self, node: str, requests: Resources, sign: int, *, use: bool = False, size: bool = False) -> None:
-        """Adds to what is free on a node; with `use` also to what is unused; with `size` to all three."""
+    def _book(self, node: str, requests: Resources, times: int, *, use: bool = False, size: bool = False) -> int:
+        """Adds to a node's free room; with `use` also to what is unused; with `size` to all three. Gives its row."""
         row = self._row(node)
         for resource, amount in requests:
             column = self._column(resource)
             if column is not None:
-                self._free[column, row] += sign * amount
+                self._free[column, row] += times * amount
                 if use or size:
-                    self._unused[column, row] += sign * amount
+                    self._unused[column, row] += times * amount
                 if size:
-                    self._allocatable[column, row] += sign * amount
-        self._bookings[node] += sign if size else -sign
+                    self._allocatable[column, row] += times * amount
+        self._bookings[node] += times if size else -times
         if not self._bookings[node]:
             del self._bookings[node]
             self._spare_rows.append(self._rows.pop(node))
         self.version += 1
-        self.gains += sign > 0
+        return row
 
-    def _count(self, queue: str, requests: Resources, sign: int) -> None:
-        self.usage[queue] = self.usage.get(queue, Size()).plus(size_of(requests), sign)
+    def _count(self, queue: str, size: Size, sign: int) -> None:
+        self.usage[queue] = self.usage.get(queue, Size()).plus(size, sign)
+
+    def take_gains(self) -> Gains:
+        gains, self.gains = self.gains, Gains()
+        return gains
 
     def set_node(self, node: Node) -> None:
         old = self.nodes.get(node.name)
@@ -111,77 +128,76 @@ class Ledger:
         self.version += 1
         if old is not None and replace(old, free_gpus=node.free_gpus) == node:
             return
-        self._book(node.name, node.allocatable, 1, size=True)
+        self.gains.rows.add(self._book(node.name, node.allocatable, 1, size=True))
         if old is not None:
             self._book(node.name, old.allocatable, -1, size=True)
         self._by_row[row], self._fleet = node, None
         if old is None or old.site != node.site:
             self._fabric = None
+        # A level may have come into being, or a gang's running members may be in another domain.
+        self.gains.everything |= old is None or old.labels != node.labels or old.site != node.site
 
     def remove_node(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
             self._by_row[self._rows[name]] = self._fleet = self._fabric = None
             self._book(name, node.allocatable, -1, size=True)
+            self.gains.everything = True  # A member on it no longer ties its gang to that domain.
 
     def charge(self, key: Hashable, node: str, requests: Resources, queue: str) -> None:
         if self._charges.get(key) != (node, requests, queue):
             self.discharge(key)
             self._charges[key] = node, requests, queue
             self._book(node, requests, -1, use=True)
-            self._count(queue, requests, 1)
+            self._count(queue, size_of(requests), 1)
 
     def discharge(self, key: Hashable) -> None:
         if key in self._charges:
             node, requests, queue = self._charges.pop(key)
-            self._book(node, requests, 1, use=True)
-            self._count(queue, requests, -1)
+            self.gains.rows.add(self._book(node, requests, 1, use=True))
+            self.gains.queues.add(queue)
+            self._count(queue, size_of(requests), -1)
 
-    def hold(self, key: Hashable, hold: Hold) -> None:
-        self.release(hold.owner, key)
-        self._holds.setdefault(hold.owner, {})[key] = hold
-        self._book(hold.node, hold.requests, -1)
-        if hold.kind is HoldKind.EARMARK:
-            self._earmarkers.add(hold.owner)
-        else:
-            self._count(hold.queue, hold.requests, 1)
+    def hold(self, hold: Hold) -> None:
+        self.holds.add(hold)
+        for (node, requests), seats in Counter(hold.loads).items():
+            self._book(node, requests, -seats)
+        self._count(hold.queue, hold.quota, 1)
 
-    def release(self, owner: str, key: Hashable) -> None:
-        hold = self._holds.get(owner, {}).pop(key, None)
-        if hold is None:
-            return
-        if not self._holds[owner]:
-            del self._holds[owner]
-            self._earmarkers.discard(owner)
-        self._book(hold.node, hold.requests, 1)
-        if hold.kind is not HoldKind.EARMARK:
-            self._count(hold.queue, hold.requests, -1)
+    def release(self, hold: Hold, *, filled: bool = False) -> None:
+        """`filled` says that its owner has taken the room, so that nobody else gains."""
+        self.holds.discard(hold)
+        rows = [self._book(node, requests, seats) for (node, requests), seats in Counter(hold.loads).items()]
+        self._count(hold.queue, hold.quota, -1)
+        if not filled:
+            self.gains.rows.update(rows)
+            self.gains.queues.add(hold.queue)
 
     def release_all(self, owner: str, *kinds: HoldKind) -> None:
-        for key, hold in list(self.holds_of(owner).items()):
-            if not kinds or hold.kind in kinds:
-                self.release(owner, key)
+        for hold in self.holds.of(owner, *kinds):
+            self.release(hold)
 
-    def convert(self, owner: str, key: Hashable, node: str, requests: Resources, queue: str) -> None:
-        """Turns held room into used room. Nobody else gains by that."""
-        gains, hold = self.gains, self.holds_of(owner).get(key)
-        self.charge(key, node, requests, queue)
-        self.release(owner, key)
-        if hold is None or hold.node == node:
-            self.gains = gains
+    def release_vacancies(self, owner: str, ranks: Collection[int]) -> list[Hold]:
+        """Lets go of the seats kept for these ranks, and returns them as holds that could be made again."""
+        released = []
+        for hold in self.holds.of(owner, *VACANCIES):
+            going = tuple(seat for seat in hold.seats if seat.rank in ranks)
+            if going:
+                self.release(hold)
+                released.append(dataclasses.replace(hold, seats=going))
+                if staying := tuple(seat for seat in hold.seats if seat.rank not in ranks):
+                    self.hold(dataclasses.replace(hold, seats=staying))
+        return released
 
-    def holds_of(self, owner: str) -> dict[Hashable, Hold]:
-        return self._holds.get(owner, {})
+    def extend(self, hold: Hold, expires: float) -> None:
+        self.holds.discard(hold)
+        self.holds.add(dataclasses.replace(hold, expires=expires))
 
-    def holds(self) -> Iterator[Hold]:
-        return chain.from_iterable(holds.values() for holds in self._holds.values())
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._holds)
-
-    @property
-    def earmarkers(self) -> set[str]:
-        return self._earmarkers
+    def expire_holds(self, now: float) -> list[Hold]:
+        expired = []
+        while (hold := self.holds.next_to_expire) and hold.expires <= now:
+            self.release(hold)
+            expired.append(hold)
+        return expired
 
     @property
     def fleet(self) -> Fleet:
@@ -190,16 +206,13 @@ class Ledger:
             self._fabric = self._fleet.fabric
         return self._fleet
 
-    def yielding(self, claimant: Claimant) -> list[Hold]:
-        """The holds whose room this claimant may use."""
-        # All of one owner's earmarks are made together, so its first answers for the rest.
-        owners = [owner for owner in self._earmarkers if next(iter(self._holds[owner].values())).yields_to(claimant)]
-        return [hold for owner in {claimant.owner, *owners} for hold in self.holds_of(owner).values()]
+    def view(self, claimant: Claimant | None = None) -> View:
+        """What is free to the claimant, or else to everyone.
 
-    def view(self, claimant: Claimant = NEWCOMER) -> View:
-        """Shares the ledger's arrays where it can: copy it before the next event, or before handing it to a thread."""
+        It shares the ledger's arrays where it can: copy it before the next event, or before handing it to a thread.
+        """
         view = View(self.fleet, self._columns, self._allocatable, self._free, self._free_masks)
-        return view.plus((hold.node, hold.requests) for hold in self.yielding(claimant))
+        return view.plus(loads_of(self.holds.yielding(claimant))) if claimant else view
 
     def unused(self) -> View:
         """As if nothing were held."""

@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from scheduler.gangs.snapshot import Snapshot
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.node import Node
 from scheduler.model.resources import CPU, DRA_MIG, MEMORY, NVIDIA_GPU, Size, is_slice
 from scheduler.model.settings import DEFAULT_QUEUE, Queue
 from scheduler.placement.exact import span_order
+from scheduler.placement.holds import loads_of
 from scheduler.placement.jit import Flags
 from scheduler.placement.view import View
 from scheduler.queries.explain import best_spans
@@ -66,6 +67,9 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
     free = np.maximum(view.free_of(device), 0) * (usable & ~(fleet.sliced & (device == NVIDIA_GPU)))
     slots = np.minimum(free // gpus, np.maximum(view.free_of("pods"), 0))
     spread, skipped = _spread_gangs(snapshot)
+    not_checked = ["CPU, memory, selectors and your own taints, for the slots"]
+    if skipped:
+        not_checked.append(f"the spread of {skipped:,} smaller gangs")
     return CapacityAnswer(
         devices=_devices(snapshot, usable),
         gpus_per_pod=gpus,
@@ -78,16 +82,13 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
         stranded_gpus=stranded_gpus(view, usable, typical_gpu(snapshot)),
         queues=_queues(snapshot),
         spread_gangs=spread,
-        **facts.provenance(
-            ["CPU, memory, selectors and your own taints, for the slots"]
-            + [f"the spread of {skipped:,} smaller gangs"] * bool(skipped)
-        ),
+        **facts.provenance(not_checked),
     )
 
 
 def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
     view = snapshot.view
-    unheld = view.plus((hold.node, hold.requests) for hold in snapshot.holds)
+    unheld = view.plus(loads_of(snapshot.holds))
     rows: dict[tuple[Kind, str, str], list[int]] = {}
     for row, node in enumerate(view.fleet.nodes):
         for resource, kind in accelerators(node).items() if node else ():
@@ -111,7 +112,7 @@ def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
 
 
 def _queues(snapshot: Snapshot) -> list[QueueUse]:
-    waiting = Counter(gang.pending[0].queue for gang in snapshot.gangs.values() if gang.pending and not gang.planned)
+    waiting = Counter(gang.pending[0].queue for gang in snapshot.gangs.values() if gang.pending and not gang.plan)
     return [
         QueueUse(
             name=name,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from scheduler.gangs.snapshot import GangSummary
+from scheduler.gangs.demand import request_for_one
+from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
-from scheduler.model.request import Request, Role, Seat
 from scheduler.model.resources import PODS
 from scheduler.model.text import listed
 from scheduler.placement.fleet import Fleet
@@ -36,14 +36,17 @@ def drain(facts: Facts, query: DrainQuery) -> DrainAnswer:
         elif not gang and len(lone) >= _MOST_PLANNED:
             unplanned += 1
         elif not gang:
-            request = Request((Role(pod.movable_shape, (0,)),))
+            request = request_for_one(pod.movable_shape)
             placed = plan(view, request).nodes or {}
             view = view.taking(placed, request.shapes())
             lone.append(DrainedPod(name=pod.full_name, gpus=pod.size.gpu, to=placed.get(0, "")))
     by_namespace: dict[str, list[Pod]] = {}
     for pod in evicted:
         by_namespace.setdefault(pod.namespace, []).append(pod)
-    unchecked = {what for pod in evicted for what in pod.shape.unchecked}
+    not_checked = sorted({what for pod in evicted for what in pod.shape.unchecked})
+    not_checked += ["volumes of running pods", ALWAYS_UNCHECKED]
+    if unplanned:
+        not_checked.append(f"{unplanned:,} smaller pods")
     return DrainAnswer(
         nodes=sorted(nodes),
         gangs=list(gangs.values()),
@@ -54,10 +57,7 @@ def drain(facts: Facts, query: DrainQuery) -> DrainAnswer:
             for budget in snapshot.budgets
             if sum(map(budget.covers, by_namespace.get(budget.namespace, ()))) > max(budget.allowed, 0)
         ),
-        **facts.provenance(
-            [*sorted(unchecked), "volumes of running pods", ALWAYS_UNCHECKED]
-            + [f"{unplanned:,} smaller pods"] * bool(unplanned)
-        ),
+        **facts.provenance(not_checked),
     )
 
 
@@ -88,7 +88,6 @@ def _after_drain(view: View, gang: GangSummary, nodes: set[str]) -> tuple[Broken
     lost = {rank: pod for rank, pod in gang.live.items() if pod.node in nodes}
     staying = {rank: pod for rank, pod in gang.live.items() if rank not in lost}
     broken = len(staying) < (gang.terms.minimum or len(gang.live))
-    pinned = [Seat(rank, pod.node, pod.shape, rank in gang.segmented) for rank, pod in staying.items()]
     result = BrokenGang(
         name=gang.full_name,
         members=len(gang.live),
@@ -97,9 +96,11 @@ def _after_drain(view: View, gang: GangSummary, nodes: set[str]) -> tuple[Broken
         outcome="cannot be placed" if broken else "shrinks",
         moves={},
     )
-    options = [(view, lost, pinned)] + [(view.without(staying.values()), gang.live, [])] * (broken and bool(staying))
+    options = [(view, lost, gang.seats(staying))]
+    if broken and staying:
+        options.append((view.without(staying.values()), gang.live, []))
     for before, pods, seats in options:
-        request = gang.request_for(pods)
+        request = gang.request_again(pods)
         try:
             placed = plan(before, request, seats).nodes
         except InputError:

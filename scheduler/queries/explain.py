@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable
 
-from scheduler.gangs.cluster import resolve
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.analysis.verdicts import Verdict, judge, judge_gang, sentence
+from scheduler.cluster.resolution import resolve
 from scheduler.gangs.demand import Demand
-from scheduler.gangs.gang import State
-from scheduler.gangs.reasons import Verdict, judge, judge_gang, places_in_line, sentence
-from scheduler.gangs.snapshot import GangSummary, Snapshot
+from scheduler.gangs.states import PublicState
+from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
-from scheduler.model.request import Placement, Request, Role
+from scheduler.model.request import Placement
 from scheduler.model.text import counted
 from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.planner import plan
@@ -37,7 +38,7 @@ def best_spans(snapshot: Snapshot, gang: GangSummary) -> dict[str, int]:
     """Of the best placement that the gang could get now, were it started again."""
     fleet = snapshot.view.fleet
     try:
-        nodes = plan(snapshot.view.without(gang.live.values()), gang.request_for(gang.live)).nodes
+        nodes = plan(snapshot.view.without(gang.live.values()), gang.request_again(gang.live)).nodes
     except InputError:
         return {}
     return fleet.fabric.spans(fleet.rows_of(nodes.values())) if nodes else {}
@@ -48,21 +49,18 @@ def _standing(snapshot: Snapshot, gang: GangSummary) -> str:
     split = snapshot.view.fleet.split((pod.node for pod in gang.live.values()), gang.terms.required)
     return (
         f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
-        if gang.state is State.DEGRADED
+        if gang.state is PublicState.DEGRADED
         else split
     )
 
 
 def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
-    snapshot, place = facts.snapshot, places_in_line(facts.snapshot).get(gang.id)
+    snapshot, place = facts.snapshot, facts.snapshot.places_in_line.get(gang.id)
     if gang.pending:
         verdict = judge_gang(snapshot, gang, "all")
-        shapes = (
-            gang.demand.request.shapes() if gang.demand else dict.fromkeys(gang.planned or [0], gang.pending[0].shape)
-        )
-        reason = sentence(gang, Verdict(reason=verdict.reason), place) or _others_word(
-            gang.pending[0], bool(gang.planned)
-        )
+        planned = {seat.rank: seat.shape for seat in gang.plan}
+        shapes = gang.demand.request.shapes() if gang.demand else planned or {0: gang.pending[0].shape}
+        reason = sentence(gang, Verdict(reason=verdict.reason), place) or _others_word(gang.pending[0], bool(gang.plan))
     else:
         nodes, shapes = (
             {rank: pod.node for rank, pod in gang.live.items()},
@@ -96,13 +94,13 @@ def _explain_pod(facts: Facts, pod: Pod) -> Explanation:
     verdict = Verdict(Placement({0: pod.node} if pod.node else None, exact=False), view=snapshot.view.without([pod]))
     if pod.pending:
         error = resolve(pod, snapshot.objects.get, snapshot.settings)[1].terms.error
-        demand = Demand(Request((Role(pod.shape, (0,)),)), {0: pod}, pod.queue, pod.priority, pod.created)
+        demand = Demand.of_pod(pod)
         verdict = Verdict(reason=Reason(Cause.INVALID, error)) if error else judge(snapshot, demand, pod.full_name)
     found = answer(facts, verdict, {0: pod.shape})
     return Explanation(
         **dict(found, reason=found.reason or (_others_word(pod) if pod.pending else "")),
         name=pod.full_name,
-        state=State.WAITING if pod.pending else State.RUNNING if pod.live else State.FINISHED,
+        state=PublicState.WAITING if pod.pending else PublicState.RUNNING if pod.live else PublicState.FINISHED,
         members=1,
         minimum=1,
         place_in_line=None,
@@ -112,19 +110,19 @@ def _explain_pod(facts: Facts, pod: Pod) -> Explanation:
 
 def list_gangs(facts: Facts, _: NoQuery) -> GangsAnswer:
     snapshot = facts.snapshot
-    places, verdicts = places_in_line(snapshot), dict[Hashable, Verdict]()
+    places, verdicts = snapshot.places_in_line, dict[Hashable, Verdict]()
     listed = []
     for gang in sorted(
         snapshot.gangs.values(), key=lambda gang: (not gang.pending, places.get(gang.id, 1 << 30), gang.full_name)
     ):
         if not (gang.live or gang.pending):
             continue
-        key = gang.asks_like(snapshot)
+        key = snapshot.class_of(gang)
         if not gang.pending:
             reason = _standing(snapshot, gang)
         elif key in verdicts or len(verdicts) < _MOST_JUDGED or not gang.demand:
             verdict = verdicts[key] = verdicts.get(key) or judge_gang(snapshot, gang, "none")
-            reason = sentence(gang, verdict, places.get(gang.id)) or _others_word(gang.pending[0], bool(gang.planned))
+            reason = sentence(gang, verdict, places.get(gang.id)) or _others_word(gang.pending[0], bool(gang.plan))
         else:
             reason = f"number {places.get(gang.id)} in line; ask for its explanation"
         listed.append(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
-from scheduler.gangs.snapshot import Snapshot
+from scheduler.analysis.snapshot import Snapshot
 from topology.errors import InputError
 
 _MOST_WARNINGS = 20

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from scheduler.analysis.verdicts import Verdict, judge
+from scheduler.cluster.resolution import resolve
 from scheduler.gangs.cache import GangCache
-from scheduler.gangs.cluster import resolve
-from scheduler.gangs.demand import demands_of
-from scheduler.gangs.reasons import Verdict, judge
+from scheduler.gangs.quorum import demands_of
 from scheduler.model import keys
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.limits import MAX_GANG_SIZE
@@ -54,18 +54,22 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
     for pod, declared in resolved:
         if declared.terms.error:
             raise InputError(declared.terms.error)
-        cache.update(pod, declared)
-    gang, *others = sorted(cache.gangs.values(), key=lambda gang: -sum(pod.size.gpu for pod in gang.members.values()))
+        if declared.name:
+            cache.update(pod, declared)
+    gang, *others = sorted(
+        cache.gangs.values(), key=lambda gang: -sum(pod.size.gpu for pod in gang.roster.members.values())
+    )
     if others:
         notes.append(f"this is for {gang.name}, and not for {listed(other.name for other in others)}")
-    notes += [note for note in gang.terms.notes if note not in notes]
+    notes += [note for note in gang.roster.terms.notes if note not in notes]
     demands = demands_of(gang)
     if isinstance(demands, Reason):
         if demands.cause is Cause.INVALID:
             raise InputError(demands.text)
         return answer(facts, Verdict(reason=demands), {}, notes)
+    *_, minimal_demand = demands
     for demand in demands:
-        verdict = judge(snapshot, demand, remedies="all" if demand is demands[-1] else "none")
+        verdict = judge(snapshot, demand, remedies="all" if demand is minimal_demand else "none")
         if verdict.reason is None:
             break
     if demand is not demands[0] and not verdict.reason:

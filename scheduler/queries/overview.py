@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 
-from scheduler.model.resources import size_of
 from scheduler.queries.capacity import accelerators, trouble
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import DomainAnswer, NodeAnswer, NoQuery, TopologyAnswer, Use
@@ -20,7 +19,8 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
         gang = snapshot.gang_of.get(pod.uid)
         uses.setdefault(pod.node, Counter())[(gang or pod).full_name, gang is not None, False] += pod.size.gpu
     for hold in snapshot.holds:
-        uses.setdefault(hold.node, Counter())[hold.owner.partition("#")[0], True, True] += size_of(hold.requests).gpu
+        for seat in hold.seats:
+            uses.setdefault(seat.node, Counter())[hold.owner.partition("#")[0], True, True] += seat.shape.gpus
     total, free = view.whole_gpus(view.allocatable).tolist(), view.whole_gpus(view.free).tolist()
     tiers = {level: fabric.labelled(level) for level in fabric.levels if level not in (NODE, NVLINK)}
 

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
-from scheduler.gangs.demand import Demand
-from scheduler.gangs.reasons import Verdict, judge
+from scheduler.analysis.verdicts import Verdict, judge
+from scheduler.gangs.demand import Demand, Traits, request_for
+from scheduler.gangs.ranks import in_segment
+from scheduler.model.objects import Terms
 from scheduler.model.pod import Constraints, Shape
-from scheduler.model.request import Request, Role, segment_base
+from scheduler.model.request import Request, segment_base
 from scheduler.model.resources import PODS, device_of, parse_amounts, resources
 from scheduler.model.selectors import Toleration, equalities
 from scheduler.model.settings import DEFAULT_QUEUE
@@ -47,13 +49,11 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
 
     size = query.segment_size or 1
     base = segment_base(shapes, size, has_leader=len(roles) > 1 and roles[0].pods == 1)
-    grouped: dict[tuple[Shape, bool], list[int]] = {}
-    for rank, shape in shapes.items():
-        grouped.setdefault(
-            (shape, size > 1 and rank >= base and shape.accelerated >= shapes[base].accelerated), []
-        ).append(rank)
-    parts = tuple(Role(shape, tuple(ranks), segmented) for (shape, segmented), ranks in grouped.items())
-    return Request(parts, query.required or "", size, query.segment_level or "", base)
+    traits = {
+        rank: Traits(shape, size > 1 and in_segment(rank, shape, base, shapes[base])) for rank, shape in shapes.items()
+    }
+    terms = Terms(required=query.required or "", segment_size=size, segment_level=query.segment_level or "")
+    return request_for(traits, terms, base)
 
 
 def answer(

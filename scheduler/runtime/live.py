@@ -4,14 +4,13 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from scheduler.gangs.reporter import PLACED
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
 from scheduler.kube.kinds import NODES, PODS, WATCHED
 from scheduler.kube.lease import Leadership
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
-from scheduler.model.actions import Bind, Nominate, Note, Remove, Report
+from scheduler.model.actions import Bind, Notice, Refusal, Remove
 from scheduler.runtime.service import Service
 
 
@@ -22,7 +21,7 @@ class Live:
         self._service, self._api, settings = service, api, service.settings
         elected = settings.leader.lease and not service.read_only
         self._leadership = Leadership(api, settings.leader, self._lease_read) if elected else None
-        self._writer = Writer(api, lambda: self.leading and not service.read_only, self._wanted)
+        self._writer = Writer(api, service.clear_to_send)
         self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
         service.problems |= {kind.resource: "listing" for kind in WATCHED}
 
@@ -43,29 +42,16 @@ class Live:
         electing = [self._leadership.run()] if self._leadership else []
         await asyncio.gather(self._writer.run(), *(follower.run() for follower in self._followers.values()), *electing)
 
-    def _wanted(self, action: Nominate | Report | Note) -> bool:
-        """A write may have queued for a while."""
-        context = self._service.core.context
-        pod, gang = context.cluster.pods.get(action.pod.uid), context.cache.of.get(action.pod.uid)
-        if isinstance(action, Note):
-            return True
-        if pod is None or not context.active:
-            return False
-        if isinstance(action, Report):
-            return pod.pending == action.pod.pending or action.reason == PLACED
-        self._service.core.attempts.keep_patient()
-        return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
-
-    def post(self, action: Nominate | Report | Note) -> None:
+    def post(self, action: Notice) -> None:
         self._writer.post(action)
 
     def nominating(self, uids: Iterable[str]) -> bool:
         return self._writer.nominating(uids)
 
-    async def bind(self, action: Bind) -> str:
+    async def bind(self, action: Bind) -> Refusal | None:
         return await self._writer.bind(action)
 
-    async def remove(self, action: Remove) -> str:
+    async def remove(self, action: Remove) -> Refusal | None:
         return await self._writer.remove(action)
 
     async def objects(self) -> Iterable[Raw]:

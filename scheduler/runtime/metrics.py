@@ -5,7 +5,7 @@ from collections import Counter as Tally
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from scheduler.gangs.gang import State
+from scheduler.gangs.states import PublicState
 from scheduler.model.actions import Decision
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
@@ -84,7 +84,7 @@ class Metrics:
         """Slow on a large cluster, so it runs in a thread."""
         snapshot, found = facts.snapshot, capacity(facts, CapacityQuery())
         states = Tally(gang.state for gang in snapshot.gangs.values() if not gang.solo)
-        for state in State:
+        for state in PublicState:
             self._gangs.labels(state).set(states[state])
         whole = [devices for devices in found.devices if devices.kind == "whole"]
         idle = {name: sum(getattr(devices, name) for devices in whole) for name in ("free", "held", "unavailable")}

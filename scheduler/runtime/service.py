@@ -1,36 +1,51 @@
-"""Hosts the core on one event loop, which owns all mutable state. Long work goes to threads, on snapshots."""
+"""Hosts the engine on one event loop, which owns all mutable state. Long work goes to threads, on snapshots."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from scheduler.gangs.scheduler import Scheduler
+from scheduler.engine import Engine
 from scheduler.kube.dump import Raw, snapshot_chunks
-from scheduler.model.actions import Action, Answer, Bind, Decision, Nominate, Note, Remove, Report, Work
+from scheduler.model.actions import (
+    WITHHELD,
+    Action,
+    Answer,
+    Bind,
+    Decision,
+    Fault,
+    Lane,
+    Notice,
+    Planned,
+    Refusal,
+    Remove,
+    Work,
+)
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
 from scheduler.queries.facts import Facts
 from scheduler.runtime.metrics import Metrics
+from scheduler.runtime.questions import Busy, Questions
+from scheduler.runtime.writes import Writes
 
 log = logging.getLogger("berth")
 Result = TypeVar("Result")
 
 _COALESCE_SECONDS = 0.01
-_MEASURE_SECONDS = 15
+_CATCH_UP_SECONDS = 1.0
+_MEASURE_SECONDS, _LEAST_BETWEEN_MEASURES = 15, 1
 _MOST_WARNINGS = 200
+_THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1}
 
 
 class Unavailable(Exception):
     """The cluster has not been read yet."""
-
-
-class Busy(Exception):
-    """Too many queries at once."""
 
 
 class Backend(Protocol):
@@ -43,65 +58,78 @@ class Backend(Protocol):
     @property
     def leading(self) -> bool: ...
     async def run(self) -> None: ...
-    def post(self, action: Nominate | Report | Note) -> None: ...
+    def post(self, action: Notice) -> None: ...
     def nominating(self, uids: Iterable[str]) -> bool: ...
-    async def bind(self, action: Bind) -> str: ...
-    async def remove(self, action: Remove) -> str: ...
+    async def bind(self, action: Bind) -> Refusal | None: ...
+    async def remove(self, action: Remove) -> Refusal | None: ...
     async def objects(self) -> Iterable[Raw]: ...
 
 
 class Service:
     backend: Backend
 
-    def __init__(self, settings: Settings, read_only: bool = False) -> None:
+    def __init__(self, settings: Settings, read_only: bool = False, only_offered: bool = False) -> None:
         self.settings, self.read_only = settings, read_only
-        self.core = Scheduler(settings, time.time)
+        self.engine = Engine(settings, time.time, only_offered=only_offered)
         self.metrics = Metrics()
         self.metrics.read_only.set(read_only)
-        self.metrics.leader.set_function(lambda: self.core.context.active)
+        self.metrics.leader.set_function(lambda: self.engine.deciding)
         self.metrics.staleness.set_function(lambda: 0 if self.backend.offline else self.backend.age)
-        self.core.line.timer = self.metrics.plan_seconds.time
         self.problems: dict[str, str] = {"kernels": "compiling"}
         """By source: what keeps Berth from being ready."""
-        self._loaded = self._stopping = False
+        self._loaded = self._caught_up = self._stopping = False
         self._warnings: dict[str, None] = {}
         self._waiters: dict[str, list[asyncio.Future[str]]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._pump: asyncio.TimerHandle | None = None
         self._pump_at, self._rest_until = math.inf, 0.0
-        # One thread for queries: more would only take turns at the GIL, and away from the verbs.
-        self._query_thread, self._work_threads = ThreadPoolExecutor(1, "query"), ThreadPoolExecutor(2, "work")
-        self._queries = 0
-        self._measuring, self._exporting = asyncio.Lock(), asyncio.Lock()
+        self._threads = {lane: ThreadPoolExecutor(count, lane) for lane, count in _THREADS.items()}
+        self._questions, self._writes = Questions(settings, self._facts), Writes(self._write)
+        self._measure_now, self._exporting = asyncio.Event(), asyncio.Lock()
 
     async def run(self) -> None:
-        async def warm() -> None:
-            await asyncio.get_running_loop().run_in_executor(self._work_threads, warm_up)
-            self.status("kernels", "")
-            while True:
-                await self.measure()
-                await asyncio.sleep(_MEASURE_SECONDS)
+        await asyncio.gather(self._warm_and_measure(), self.backend.run())
 
-        await asyncio.gather(warm(), self.backend.run())
+    async def _warm_and_measure(self) -> None:
+        await asyncio.to_thread(warm_up)
+        self.status("kernels", "")
+        while True:
+            began = time.monotonic()
+            self._measure_now.clear()
+            try:
+                await asyncio.to_thread(self.metrics.measure, await self._facts())
+            except Unavailable:
+                self._measure_now.set()
+            except Exception:
+                log.exception("measuring failed")
+            await asyncio.sleep(max(_LEAST_BETWEEN_MEASURES, time.monotonic() - began))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._measure_now.wait(), _MEASURE_SECONDS)
+
+    def measure_soon(self) -> None:
+        """For the next scrape. This one does not wait."""
+        self._measure_now.set()
 
     async def stop(self) -> None:
         """Lets go of plans with nothing bound, and lets binds that are under way finish."""
         self._stopping = True
         self.refresh()
         self.flush()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=self.settings.timing.bind_retry)
+        await self._writes.finish(self.settings.timing.bind_retry)
         self.flush()
-        for threads in (self._query_thread, self._work_threads):
+        self._questions.close()
+        for threads in self._threads.values():
             threads.shutdown(wait=False, cancel_futures=True)
 
     def apply(self, value: ClusterObject) -> None:
-        self.core.apply(value)
+        self.engine.apply(value)
         self.poke()
 
     def remove(self, key: Key) -> None:
-        self.core.remove(key)
+        self.engine.remove(key)
         self.poke()
+
+    def keys(self, kind: str) -> list[Key]:
+        return self.engine.keys(kind)
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:
@@ -120,14 +148,14 @@ class Service:
 
     def refresh(self) -> None:
         self._loaded |= not self.problems
-        active = not (self.problems or self.read_only or self._stopping) and self.backend.leading
-        if active != self.core.context.active:
-            log.info("deciding" if active else "standing by")
-            self.core.set_active(active)
+        deciding = not (self.problems or self.read_only or self._stopping) and self.backend.leading
+        if deciding != self.engine.deciding:
+            log.info("deciding" if deciding else "standing by")
+            self.engine.set_deciding(deciding)
         self.poke()
 
     def poke(self, delay: float = _COALESCE_SECONDS) -> None:
-        """Events are coalesced, and passes take at most half of the loop's time."""
+        """Events are coalesced, and passes leave a third of the loop's time to the verbs and the watches."""
         when = max(time.monotonic() + delay, self._rest_until)
         if when < self._pump_at and self._loaded:
             if self._pump:
@@ -139,17 +167,17 @@ class Service:
         began = time.monotonic()
         self._pump, self._pump_at = None, math.inf
         try:
-            self._carry_out(self.core.advance())
-            self._rest_until = 2 * time.monotonic() - began
+            self._carry_out(self.engine.advance())
+            self._rest_until = time.monotonic() + (time.monotonic() - began) / 2
         except Exception:
             log.exception("a pass failed")
             self._rest_until = time.monotonic() + 1
-        if (due := self.core.next_due) < math.inf:
+        if (due := self.engine.next_due) < math.inf:
             self.poke(max(due - time.time(), _COALESCE_SECONDS))
 
     def flush(self) -> None:
-        """After a call into the core from outside a pass."""
-        self._carry_out(self.core.take_actions())
+        """After a call into the engine from outside a pass."""
+        self._carry_out(self.engine.take_actions())
         self.poke()
 
     def _carry_out(self, actions: list[Action]) -> None:
@@ -162,45 +190,44 @@ class Service:
                 case Decision():
                     log.info(action.what, extra={"fields": {"gang": action.gang, **action.details}})
                     self.metrics.record(action)
-                case Bind():
-                    self._spawn(self._bind(action))
-                case Remove():
-                    self._spawn(self._remove(action))
+                case Planned():
+                    self.metrics.plan_seconds.observe(action.seconds)
+                case Fault():
+                    log.error("a gang was set aside", exc_info=action.error, extra={"fields": {"gang": action.gang}})
+                case Bind() | Remove():
+                    self._writes.put(action)
                 case Work():
-                    self._spawn(self._work(action))
+                    running = asyncio.get_running_loop().run_in_executor(self._threads[action.lane], action.run)
+                    running.add_done_callback(partial(self._work_finished, action))
                 case _:
                     self.backend.post(action)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def clear_to_send(self, action: Notice | Bind | Remove) -> bool:
+        """The lease is asked too, since it can run out between two readings."""
+        return self.backend.leading and not self.read_only and self.engine.clear_to_send(action)
 
-    async def _bind(self, action: Bind) -> None:
-        if action.delay:
-            await asyncio.sleep(action.delay)
-        self.core.attempts.bind_finished(action.pod.uid, await self.backend.bind(action))
-        self.flush()
-
-    async def _remove(self, action: Remove) -> None:
-        self.core.removal_finished(action, await self.backend.remove(action))
-        self.flush()
-
-    async def _work(self, work: Work[Any]) -> None:
-        result = None
+    async def _write(self, action: Bind | Remove) -> None:
+        refusal: Refusal | None = WITHHELD
         try:
-            result = await asyncio.get_running_loop().run_in_executor(self._work_threads, work.run)
+            if self.clear_to_send(action):
+                refusal = await (self.backend.bind(action) if isinstance(action, Bind) else self.backend.remove(action))
         except Exception:
-            log.exception("a search failed")
-        work.finish(result)
+            log.exception("a write failed")
+            refusal = Refusal("Berth failed on the write; its log has the details")
+        self.engine.write_finished(action, refusal)
         self.flush()
+
+    def _work_finished(self, work: Work[Any], running: asyncio.Future[Any]) -> None:
+        if not running.cancelled():
+            self.engine.work_finished(work, running.result())
+            self.flush()
 
     async def bind(self, uid: str, namespace: str, name: str, node: str) -> str:
         """Waits for the rest of the gang. Cancelling the last caller withdraws the member's arrival."""
-        error = self.core.verbs.bind(uid, namespace, name, node)
-        if error is not None:
+        reply = self.engine.bind(uid, namespace, name, node)
+        if not reply.waits:
             self.flush()
-            return error
+            return reply.error
         waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._waiters.setdefault(uid, []).append(waiter)
         self.flush()
@@ -211,43 +238,29 @@ class Service:
                 others.remove(waiter)
                 if not others:
                     del self._waiters[uid]
-                    self.core.attempts.withdraw(uid)
+                    self.engine.withdraw(uid)
                     self.flush()
 
-    def facts(self) -> Facts:
+    async def _facts(self) -> Facts:
         if not self._loaded:
             raise Unavailable("; ".join(f"{source}: {problem}" for source, problem in list(self.problems.items())[:3]))
-        if self.core.context.cache.dirty:
-            self._carry_out(self.core.advance())
+        # After the start every gang is waited for. Later, a flood of events must not keep a question waiting.
+        give_up_at = time.monotonic() + _CATCH_UP_SECONDS if self._caught_up else math.inf
+        while not self.engine.up_to_date and time.monotonic() < give_up_at:
+            self._carry_out(self.engine.advance())
+            if not self.engine.up_to_date:
+                await asyncio.sleep(0)
+        self._caught_up = True
         stale = [f"the data may be stale, and Berth is not deciding: {problem}" for problem in self.problems.values()]
-        return Facts(self.core.snapshot(), self.backend.age, (*stale[:1], *self._warnings))
+        return Facts(self.engine.snapshot(), self.backend.age, (*stale[:1], *self._warnings))
 
     async def ask(self, question: Callable[[Facts], Result]) -> Result:
-        if self._queries >= self.settings.max_concurrent_queries:
-            raise Busy(f"{self._queries} queries are already under way; try again shortly")
-        loop, running = asyncio.get_running_loop(), self._query_thread.submit(question, self.facts())
-        self._queries += 1
-        # Counted until the thread is done with it, even if the caller goes away first.
-        running.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(self._query_ended))
-        return await asyncio.wrap_future(running)
+        return await self._questions.ask(question)
 
     async def export(self) -> bytes:
-        """Reads the source again, since the core keeps no Kubernetes objects. One at a time, as it is costly."""
+        """Reads the source again, since the engine keeps no Kubernetes objects. One at a time, as it is costly."""
         if self._exporting.locked():
             raise Busy("a snapshot is already being made; try again shortly")
         async with self._exporting:
             taken, objects = time.time() - self.backend.age * self.backend.offline, await self.backend.objects()
             return await self.ask(lambda _: b"".join(snapshot_chunks(objects, taken)))
-
-    def _query_ended(self) -> None:
-        self._queries -= 1
-
-    async def measure(self) -> None:
-        async with self._measuring:
-            if self._loaded and not self._stopping and time.time() - self.metrics.measured_at >= 1:
-                try:
-                    await asyncio.get_running_loop().run_in_executor(
-                        self._query_thread, self.metrics.measure, self.facts()
-                    )
-                except Exception:
-                    log.exception("measuring failed")

@@ -1,4 +1,4 @@
-"""Who decides during a replay: Berth's real core, driven through its verbs, or a baseline's rule."""
+"""Who decides during a replay: Berth's real engine, driven through its verbs, or a baseline's rule."""
 
 import math
 from collections import deque
@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.gangs.scheduler import Scheduler
+from scheduler.engine import Engine
 from scheduler.model import keys
-from scheduler.model.actions import Action, Bind, Nominate, Remove, Work
+from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Removal, Remove, Work
 from scheduler.model.node import Node
 from scheduler.model.pod import Constraints, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
@@ -19,6 +19,7 @@ from scheduler.model.selectors import Toleration
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.sim.baselines import Network, Rule
+from scheduler.sim.kube_scheduler import schedule
 from scheduler.sim.trace import Job
 from topology.fabric import CLUSTER
 from topology.schemes import NVLINK
@@ -89,24 +90,24 @@ class Baseline:
 
 
 class Berth:
-    """Stands in for kube-scheduler, offering every node; the decisions are the core's own."""
+    """Stands in for kube-scheduler, offering every node; the decisions are the engine's own."""
 
     def __init__(self, nodes: Sequence[Node], device: str, settings: Settings, time_limit: float | None) -> None:
         """With `time_limit`, each job has that multiple of its duration as its deadline."""
         self._now, self._device, self._time_limit = 0.0, device, time_limit
-        self._core = Scheduler(settings, lambda: self._now, reports=False)
+        self._engine = Engine(settings, lambda: self._now, reports=False)
         self._rows = {node.name: row for row, node in enumerate(nodes)}
         self._names = list(self._rows)
-        self._scheduler_name = settings.scheduler_names[0]
+        self._scheduler_name, self._queues = settings.scheduler_names[0], settings.queues
         self._runs: dict[str, Run] = {}
         self._new: list[Run] = []
         for node in nodes:
-            self._core.apply(node)
-        self._core.set_active(True)
+            self._engine.apply(node)
+        self._engine.set_deciding(True)
 
     @property
     def next_due(self) -> float:
-        return self._core.next_due
+        return self._engine.next_due
 
     def submit(self, run: Run) -> None:
         self._new.append(run)
@@ -114,14 +115,14 @@ class Berth:
     def finish(self, run: Run) -> None:
         for rank in range(run.pods):
             uid = f"{run.number:08}.{run.attempt}-{rank}"
-            self._core.remove(("Pod", uid))
+            self._engine.remove(("Pod", uid))
             del self._runs[uid]
 
     def _pods(self, run: Run) -> list[Pod]:
         name, job = f"{run.number:08}.{run.attempt}", run.job
         tolerant = Constraints(tolerations=(Toleration(operator="Exists"),))
         shape = shared(Shape(resources({self._device: run.gpus_per_pod, PODS: 1}), tolerant))
-        queued = job.queue in self._core.context.settings.queues
+        queued = job.queue in self._queues
         labels = ({keys.GANG: name} if run.pods > 1 else {}) | ({keys.QUEUE: job.queue} if queued else {})
         notes = {keys.GANG_SIZE: str(run.pods)}
         limit = self._time_limit and self._time_limit * job.duration
@@ -145,33 +146,33 @@ class Berth:
             pods = self._pods(run)
             for pod in pods:
                 self._runs[pod.uid] = run
-                self._core.apply(pod)
+                self._engine.apply(pod)
             if run.pods == 1:
-                self._offer(pods[0], self._names)
+                schedule(self._engine, pods[0], self._names)
         self._new.clear()
-        while actions := self._core.advance():
+        while actions := self._engine.advance():
             for action in actions:
                 self._carry_out(action, changes)
         return changes
 
-    def _offer(self, pod: Pod, names: list[str]) -> None:
-        if passed := self._core.filter(pod, names).passed:
-            scores = self._core.verbs.prioritize(pod, passed) if len(passed) > 1 else [0]
-            self._core.verbs.bind(pod.uid, pod.namespace, pod.name, passed[scores.index(max(scores))])
-
     def _carry_out(self, action: Action, changes: Changes) -> None:
         match action:
             case Nominate(pod, node) if node and pod.uid in self._runs:
-                self._offer(pod, [node])
-            case Bind(pod, node, record):
-                self._core.apply(replace(pod, node=node, record=record, started=self._now))
+                schedule(self._engine, pod, [node])
+            case Bind() | Remove() if not self._engine.clear_to_send(action):
+                self._engine.write_finished(action, WITHHELD)
+            case Bind(pod, node):
+                self._engine.write_finished(action, None)
                 run = self._runs[pod.uid]
                 run.rows.append(self._rows[node])
                 if len(run.rows) == run.pods:
                     changes.started.append(run)
-            case Remove(pods):
-                for run in dict.fromkeys(self._runs[pod.uid] for pod in pods):
-                    self.finish(run)
-                    changes.preempted.append(run)
-            case Work(search, finish):
-                finish(search())
+            case Remove(pod, how):
+                self._engine.write_finished(action, None)
+                if how is not Removal.DRY_EVICTION and pod.uid in self._runs:
+                    changes.preempted.append(self._runs[pod.uid])
+                    self.finish(self._runs[pod.uid])
+            case Work():
+                self._engine.work_finished(action, action.run())
+            case Fault(_, error):
+                raise error

@@ -12,9 +12,9 @@ from scheduler.kube.client import connect
 from scheduler.kube.kinds import PODS, find_kind
 from scheduler.kube.watch import Follower
 from scheduler.kube.writer import Writer
-from scheduler.model.actions import Remove
+from scheduler.model.actions import Refusal, Removal, Remove
 from scheduler.model.settings import Settings
-from tests.builders import decode, pod
+from tests.builders import decode, merged, pod
 
 JOB_SETS = find_kind("JobSet", "jobset.x-k8s.io/v1alpha2")
 
@@ -54,6 +54,9 @@ async def answering(folder, reply):
 class Sink:
     def __init__(self):
         self.warnings, self.statuses = [], asyncio.Queue()
+
+    def keys(self, kind):
+        return []
 
     def warn(self, message):
         self.warnings.append(message)
@@ -95,18 +98,27 @@ def test_a_watch_waits_as_long_as_it_is_told_to(tmp_path, pauses):
     assert [pause for pause in pauses if pause][:2] == [3, 3]
 
 
-def test_a_throttled_rollback_is_sent_again(tmp_path, pauses):
-    victim, requests = decode(pod("p", on="a1")), []
+def conflict():
+    return web.json_response({"message": "conflict"}, status=409)
+
+
+REMOVALS = {
+    "throttled": (throttled, None, Refusal("slow down", 3)),
+    "gone already": (lambda: web.json_response({}, status=404), None, None),
+    "a namesake has its place": (conflict, "another", None),
+    "a conflict over the pod itself": (conflict, "victim", Refusal("conflict")),
+}
+
+
+@pytest.mark.parametrize(("answer", "uid_now", "expected"), REMOVALS.values(), ids=REMOVALS)
+def test_a_removal_counts_as_done_only_if_the_pod_has_gone(tmp_path, answer, uid_now, expected):
+    victim = decode(merged(pod("p", on="a1"), {"metadata": {"uid": "victim"}}))
 
     def reply(request):
-        requests.append((request.method, request.path))
-        return throttled() if len(requests) < 3 else web.json_response({})
+        return web.json_response({"metadata": {"uid": uid_now}}) if request.method == "GET" else answer()
 
     async def remove():
         async with answering(tmp_path, reply) as api:
-            writer = Writer(api, lambda: True, lambda _: True)
-            return await writer.remove(Remove((victim,), evict=False, on_behalf_of="g", why="test"))
+            return await Writer(api, lambda _: True).remove(Remove(victim, Removal.EVICTION))
 
-    assert asyncio.run(remove()) == ""
-    assert requests == [("DELETE", "/api/v1/namespaces/default/pods/p")] * 3
-    assert [pause for pause in pauses if pause][:2] == [3, 3]
+    assert asyncio.run(remove()) == expected

@@ -115,7 +115,7 @@ def test_a_mesh_counts_as_nvlink_and_an_unknown_product_is_scheduled_all_the_sam
 
 
 def test_nodes_built_alike_share_one_layout():
-    fleet = still(nodes("a1 a2 a3"), reported("b1", PAIRS, (0,)), reported("b2", PAIRS, (1,))).core.context.ledger.fleet
+    fleet = still(nodes("a1 a2 a3"), reported("b1", PAIRS, (0,)), reported("b2", PAIRS, (1,))).ledger.fleet
     assert len([layout for layout in fleet.layouts[0] if layout]) == 2
 
 

@@ -5,7 +5,7 @@ from tests.world import chosen, still
 
 
 def fabric_of(world):
-    return world.core.context.ledger.fleet.fabric.graph
+    return world.ledger.fleet.fabric.graph
 
 
 def test_pods_of_every_scheduler_count_until_they_finish():
@@ -88,7 +88,7 @@ def test_eligible_nodes(spec, expected):
         node("down", status={"conditions": [{"type": "Ready", "status": "Unknown"}]}),
         pod("asker", **spec),
     )
-    fleet = world.core.context.ledger.fleet
+    fleet = world.ledger.fleet
     eligible = fleet.eligible(world.pods("asker")[0].shape)
     assert sorted(name for name, row in fleet.rows.items() if eligible[row]) == expected.split()
 

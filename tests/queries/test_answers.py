@@ -210,7 +210,7 @@ def test_drain_takes_a_domain_by_its_path_where_names_repeat():
 def test_a_cluster_without_nodes_is_no_error():
     world = World(gang("g", 2), pod("lone"))
     assert (world.place(1).cause, capacity(world.facts(), CapacityQuery()).slots) == ("never-fits", 0)
-    assert world.core.filter(decode(pod("cpu", 0)), ["unknown"]).passed == ["unknown"]
+    assert world.engine.filter(decode(pod("cpu", 0)), ["unknown"]).passed == ["unknown"]
 
 
 def test_another_schedulers_segments_start_after_its_launcher():

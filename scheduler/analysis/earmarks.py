@@ -1,0 +1,96 @@
+"""Chooses the nodes that will free soonest for a starving gang."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.analysis.allowance import weight
+from scheduler.analysis.snapshot import Occupant, Snapshot
+from scheduler.gangs.demand import Demand
+from scheduler.model.request import Request
+from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.holds import Claimant
+from scheduler.placement.problem import Problem
+from scheduler.placement.view import View
+from topology.errors import InputError
+from topology.fabric import CLUSTER
+from topology.schemes import NODE, NVLINK
+
+
+class Earmark(NamedTuple):
+    nodes: dict[int, str]
+    start: float | None
+    """When the last blocker must end, if each has a deadline."""
+    backfill_until: float
+    """The latest deadline that is known among the blockers."""
+
+
+def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Earmark | None:
+    """Where deadlines do not decide it, the fewest GPUs to wait for. Work that never ends is not waited for."""
+
+    def end(occupant: Occupant) -> float:
+        return max(math.inf if (known := pod.ends_by(snapshot.now)) is None else known for pod in occupant.pods)
+
+    occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=claimant.owner)
+    blockers = [
+        Blocker([(pod.node, pod.footprint) for pod in occupant.pods], end(occupant), sum(map(weight, occupant.pods)))
+        for occupant in occupants
+    ]
+    view = demand.within(snapshot.view_for(claimant)).without(snapshot.leaving)
+    problem = Problem(view, demand.request, demand.pinned)
+    clearing = clear_room(problem, blockers)
+    if clearing is None:
+        return None
+    # Nodes gathered one by one from all over would scatter the gang, so the narrowest domain that frees no later wins.
+    soonest = max((blockers[index].tier for index in clearing.chosen), default=-math.inf)
+    in_time = [blocker if blocker.tier <= soonest else blocker._replace(loads=()) for blocker in blockers]
+    fabric = view.fleet.fabric
+    for level, span in reversed(fabric.spans(view.fleet.rows_of(clearing.nodes.values())).items()):
+        if span == 1 or demand.pinned or (level == NVLINK and problem.required != CLUSTER):
+            continue
+        if narrower := clear_room(Problem(view, replace(demand.request, required=level)), in_time):
+            clearing = narrower
+            break
+    ends = [blockers[index].tier for index in clearing.chosen]
+    latest = max((known for known in ends if known < math.inf), default=snapshot.now)
+    return Earmark(clearing.nodes, None if math.inf in ends else latest, latest)
+
+
+def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:
+    """For ranks whose own node is still busy: one that is free now, in the earmarked domain and the segment."""
+    fleet, shapes = view.fleet, request.shapes()
+    if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
+        return {}
+    try:
+        levels = [fleet.fabric.resolve(level) for level in (request.required, request.segment_level) if level]
+    except InputError:
+        return {}
+    spans = fleet.fabric.spans(fleet.rows_of(nodes.values()))
+    levels += [level for level, span in spans.items() if span == 1 and level != NODE and request.pods > 1]
+    domains = list(zip(*(fleet.fabric.domain_of[level].tolist() for level in (CLUSTER, *levels)), strict=True))
+    moved: dict[int, str] = {}
+    for role in request.roles:
+        slots, busy = view.slots(role.shape), []
+        slots[fleet.rows_of(role.refused)] = 0
+        slots = np.minimum(slots, 1) if role.shape.exclusive else slots
+        spare = {row: int(slots[row]) for row in np.flatnonzero(slots).tolist()}
+        for rank in role.ranks:
+            if spare.get(row := fleet.rows[nodes[rank]]):
+                spare[row] -= 1
+            else:
+                busy.append(rank)
+        free_in: dict[tuple[int, ...], list[int]] = {}
+        for row in reversed(spare):
+            if spare[row]:
+                free_in.setdefault(domains[row], []).append(row)
+        for rank in busy:
+            if rows := free_in.get(domains[fleet.rows[nodes[rank]]]):
+                moved[rank] = fleet.node(rows[-1]).name
+                spare[rows[-1]] -= 1
+                if not spare[rows[-1]]:
+                    rows.pop()
+        view = view.taking({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}, shapes)
+    return moved

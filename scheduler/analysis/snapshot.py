@@ -1,0 +1,124 @@
+"""A copy of the cluster that a thread can read while the loop goes on."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from scheduler.cluster.budgets import Budgets
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.summary import GangSummary
+from scheduler.model.cancellation import checkpoint
+from scheduler.model.objects import Key, Named
+from scheduler.model.pod import Pod
+from scheduler.model.resources import Size
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import Claimant, Hold, loads_of
+from scheduler.placement.view import View
+from scheduler.queues.order import claimant_for, equivalence_class, places_in_line
+from scheduler.queues.quotas import Quotas
+
+
+class Occupant(NamedTuple):
+    """Running pods that go together, or not at all."""
+
+    pods: tuple[Pod, ...]
+    gang: GangSummary | None = None
+    implies: range = range(0)
+    """The occupants that hold the rest of its gang."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    settings: Settings
+    now: float
+    view: View
+    """With every hold taken out."""
+    holds: list[Hold]
+    pods: dict[str, Pod]
+    gangs: dict[str, GangSummary]
+    objects: dict[Key, Named]
+    budgets: Budgets
+    usage: dict[str, Size]
+    capacity: Size
+    terminating: list[Pod]
+    leaving: list[Pod]
+    """Terminating or evicted, and not yet overdue, so that their room can be counted on."""
+    spoken_for: frozenset[str]
+    """UIDs of the pods that Berth is evicting or deleting."""
+
+    @property
+    def quotas(self) -> Quotas:
+        return Quotas(self.settings, self.usage)
+
+    def held(self, owner: str | None) -> Size:
+        """What the owner's holds add to its queue's usage."""
+        return self._held_by.get(owner, Size()) if owner else Size()
+
+    @cached_property
+    def _held_by(self) -> dict[str, Size]:
+        held: dict[str, Size] = {}
+        for hold in self.holds:
+            held[hold.owner] = held.get(hold.owner, Size()).plus(hold.quota)
+        return held
+
+    def claimant(self, owner: str | None, demand: Demand) -> Claimant:
+        return claimant_for(owner, demand, self.quotas, self.now, self.held(owner))
+
+    def view_for(self, claimant: Claimant) -> View:
+        return self.view.plus(loads_of(hold for hold in self.holds if hold.yields_to(claimant)))
+
+    def holds_against(self, claimant: Claimant) -> list[Hold]:
+        return [hold for hold in self.holds if not hold.yields_to(claimant)]
+
+    def class_of(self, gang: GangSummary) -> Hashable:
+        """Equal for gangs that would get the same verdict."""
+        return equivalence_class(gang.id, gang.demand, gang.id in self._held_by) if gang.demand else gang.id
+
+    @cached_property
+    def places_in_line(self) -> dict[str, int]:
+        return places_in_line(
+            {gang.id: gang.demand for gang in self.gangs.values() if gang.demand and gang.demand.pods}
+        )
+
+    @cached_property
+    def gpu_pods(self) -> list[Pod]:
+        """Those that occupy whole GPUs."""
+        nodes, sliced = self.view.fleet.rows, self.view.fleet.sliced
+        return [
+            pod
+            for pod in self.pods.values()
+            if pod.size.gpu and pod.occupies and pod.node in nodes and not sliced[nodes[pod.node]]
+        ]
+
+    @cached_property
+    def gang_of(self) -> dict[str, GangSummary]:
+        """By UID, for pending and live members."""
+        return {uid: gang for gang in self.gangs.values() for uid in (*gang.roster.live, *gang.roster.pending)}
+
+    def occupants(self, may_go: Callable[[Pod], bool], *, shrink: bool = False, spare: str | None) -> list[Occupant]:
+        """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart."""
+        gang_of, spoken_for = self.gang_of, self.spoken_for
+        found = [
+            Occupant((pod,))
+            for pod in self.pods.values()
+            if pod.node
+            and may_go(pod)
+            and pod.live
+            and pod.uid not in gang_of
+            and pod.uid not in spoken_for
+            and not pod.belongs_to_node
+        ]
+        for gang in self.gangs.values():
+            checkpoint()
+            pods = [pod for pod in gang.roster.live.values() if pod.uid not in spoken_for]
+            if not pods or gang.id == spare or gang.plan:
+                continue
+            increments = gang.surplus if shrink and len(pods) == len(gang.roster.live) else ()
+            first = len(found)
+            found += [Occupant(increment, gang) for increment in increments if all(map(may_go, increment))]
+            if all(map(may_go, pods)):
+                apart = {pod.uid for increment in increments for pod in increment}
+                rest = tuple(pod for pod in pods if pod.uid not in apart)
+                found.append(Occupant(rest, gang, range(first, len(found))))
+        return found

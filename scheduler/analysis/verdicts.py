@@ -1,0 +1,72 @@
+"""Why a gang or a request waits. Reports on pods and queries both use this.
+
+A reason that is about room is worded by placement.diagnosis, which also lists every cause.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from scheduler.analysis.remedies import Remedies, Remedy
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.summary import GangSummary
+from scheduler.model.request import Placement
+from scheduler.placement.diagnosis import Cause, Reason, diagnose
+from scheduler.placement.holds import loads_of
+from scheduler.placement.planner import NO_ROOM
+from scheduler.placement.view import View
+from topology.errors import InputError
+
+Depth = Literal["none", "in place", "all"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    placement: Placement = NO_ROOM
+    reason: Reason | None = None
+    remedies: list[Remedy] = field(default_factory=list)
+    view: View | None = None
+    """What it was planned on."""
+
+
+def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies: Depth = "all") -> Verdict:
+    """Raises InputError for a level that the cluster does not have."""
+    claimant = snapshot.claimant(owner, demand)
+    view = snapshot.view_for(claimant)
+    placement = demand.plan(view)
+    if text := snapshot.quotas.over_limit(demand.queue, demand.size, snapshot.held(owner)):
+        return Verdict(reason=Reason(Cause.OVER_QUOTA, text))
+    view = demand.within(view)
+    if placement.nodes is not None:
+        return Verdict(placement, view=view)
+    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(claimant), snapshot.terminating)
+    if remedies == "none":
+        return Verdict(placement, reason)
+    search = Remedies(snapshot, view, demand.request, demand.pinned, owner)
+    return Verdict(placement, reason, search.all() if remedies == "all" else search.in_place())
+
+
+def judge_gang(snapshot: Snapshot, gang: GangSummary, remedies: Depth) -> Verdict:
+    if gang.plan:
+        view = snapshot.view.plus(loads_of(hold for hold in snapshot.holds if hold.owner == gang.id))
+        return Verdict(Placement({seat.rank: seat.node for seat in gang.plan}, exact=False), view=view)
+    if gang.blocked or not gang.demand:
+        return Verdict(reason=gang.blocked)
+    try:
+        return judge(snapshot, gang.demand, gang.id, remedies)
+    except InputError as error:
+        return Verdict(reason=Reason(Cause.INVALID, str(error)))
+
+
+def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
+    """The gang's reason in full, as its members show it."""
+    if verdict.reason is None:
+        return ""
+    parts = [verdict.reason.text]
+    if in_place := [remedy.summary for remedy in verdict.remedies if remedy.action in ("uncordon", "move")]:
+        parts.append(", or ".join(in_place))
+    if gang.setback and verdict.reason.cause is not Cause.BACKING_OFF:
+        parts.append(gang.setback)
+    if place and verdict.reason.cause not in (Cause.INVALID, Cause.NEVER_FITS):
+        parts += [f"number {place} in line", gang.preemption_note or "its start time is unknown"]
+    return "; ".join([*parts, *gang.terms.notes])

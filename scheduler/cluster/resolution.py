@@ -1,0 +1,40 @@
+"""Fills in all that other objects and the settings say about a pod."""
+
+from msgspec.structs import replace
+
+from scheduler.model import keys
+from scheduler.model.objects import Terms
+from scheduler.model.pod import Pod
+from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.workloads.attachments import with_attachments
+from scheduler.workloads.controllers import Late, Lookup
+from scheduler.workloads.declarations import Declaration, declare
+
+
+def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
+    declaration = declare(pod, lookup, settings)
+    queue, remark = queue_of(pod, declaration.terms.queue, settings)
+    if remark:
+        declaration = declaration._replace(terms=declaration.terms.over(remark))
+    if declaration.late and not pod.finished:
+        late = tuple(Late(ranks, with_attachments(template, lookup)) for ranks, template in declaration.late)
+        declaration = declaration._replace(late=late)
+    return replace(with_attachments(pod, lookup), queue=queue, job_deadline=declaration.deadline), declaration
+
+
+def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:
+    """The pod's queue, and any error or note about it. `foreign` is the queue that another scheduler's key names."""
+    queues = settings.queues
+    if not queues:
+        return DEFAULT_QUEUE, None
+    home = settings.queue_by_namespace.get(pod.namespace, DEFAULT_QUEUE)
+    own = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE)
+    asked = own or (foreign if foreign in queues else home)
+    if asked not in queues and asked != home:
+        return home, Terms(error=f"unknown queue {asked!r}; the queues are {', '.join(sorted(queues))}")
+    allowed = queues[asked].namespaces if asked in queues else []
+    if allowed and pod.namespace not in allowed:
+        return home, Terms(error=f"queue {asked} does not admit pods of namespace {pod.namespace}")
+    if foreign and not own and asked != foreign:
+        return asked, Terms(notes=(f"Berth has no queue {foreign!r}, so it uses {asked}",))
+    return asked, None

@@ -1,0 +1,234 @@
+"""Everything known about the cluster. Objects go in, in any order; the ledger follows, and pod changes come out."""
+
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.cluster.budgets import Budgets
+from scheduler.cluster.devices import DeviceInventory
+from scheduler.cluster.network import DeclaredNetwork
+from scheduler.cluster.resolution import resolve
+from scheduler.model import keys
+from scheduler.model.formats import PlanRecord
+from scheduler.model.node import Node
+from scheduler.model.objects import ClusterObject, DeviceClaim, DeviceSlice, DisruptionBudget, Key, Named, Terms
+from scheduler.model.pod import Pod
+from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.placement.ledger import Ledger
+from scheduler.workloads.declarations import Declaration
+
+_REFRESHED_AT_ONCE = 200
+
+
+class PodChange(NamedTuple):
+    old: Pod | None
+    new: Pod | None
+    declaration: Declaration = Declaration()
+    """The new pod's."""
+    fault: Exception | None = None
+    """What went wrong in Berth itself while it was resolved."""
+
+
+class Store:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._ledger = settings, ledger
+        self.pods: dict[str, Pod] = {}
+        self.objects: dict[Key, Named] = {}
+        self.budgets = Budgets()
+        self.priorities: dict[str, Counter[int]] = {}
+        """By queue: the priorities of the pods that could be preempted."""
+        self.terminating: set[str] = set()
+        """Pods that are being deleted and still take room."""
+        self.nominated: set[str] = set()
+        self.version = 0
+        self._nodes: dict[str, Node] = {}
+        self._devices = DeviceInventory()
+        self._network = DeclaredNetwork(settings, self._nodes)
+        self._assumed: dict[str, str] = {}
+        self._decoded: dict[str, Pod] = {}
+        """Pods as they came, where claims have since been folded into the shape."""
+        self._reads: dict[str, tuple[Key, ...]] = {}
+        self._readers: dict[Key, set[str]] = {}
+        self._outdated: dict[str, None] = {}
+
+    def apply(self, value: ClusterObject) -> list[PodChange]:
+        if isinstance(value, Pod):
+            return self._set_pod(value)
+        if isinstance(value, Node):
+            self._set_node(value)
+        elif self.objects.get(value.key) != value:
+            self._set_object(value.key, value)
+        return self.refresh()
+
+    def remove(self, key: Key) -> list[PodChange]:
+        if key[0] == "Pod":
+            return self._remove_pod(key[1])
+        if key[0] == "Node":
+            self._nodes.pop(key[1], None)
+            self._network.node_changed(key[1])
+            self._ledger.remove_node(key[1])
+        elif key in self.objects:
+            self._set_object(key, None)
+        return self.refresh()
+
+    def keys(self, kind: str) -> list[Key]:
+        if kind in ("Pod", "Node"):
+            return [(kind, name) for name in (self.pods if kind == "Pod" else self._nodes)]
+        return [key for key in self.objects if key[0] == kind]
+
+    @property
+    def outdated(self) -> bool:
+        """An object has changed that more pods depend on than one call resolves. `refresh` goes on with them."""
+        return bool(self._outdated)
+
+    def refresh(self) -> list[PodChange]:
+        uids = list(islice(self._outdated, _REFRESHED_AT_ONCE))
+        return [change for uid in uids for change in self._set_pod(self.as_decoded(uid))]
+
+    def as_decoded(self, uid: str) -> Pod:
+        return self._decoded.get(uid) or self.pods[uid]
+
+    def assume(self, pod: Pod, node: str) -> None:
+        """Counts a pending pod as on the node while its bind is under way, so that nothing else is bound there."""
+        self._assumed[pod.uid] = node
+        self._charge_pod(pod)
+
+    def unassume(self, uid: str) -> None:
+        if self._assumed.pop(uid, None):
+            self._charge_pod(self.pods[uid])
+
+    def can_keep(self, node: str, pod: Pod) -> bool:
+        """Whether a node that the pod is assumed on has not been overfilled since, by another scheduler."""
+        none_of_each = tuple((name, 0) for name, _ in pod.shape.requests)
+        return node not in self._nodes or self._ledger.unused().has_room(node, none_of_each)
+
+    def confirm(self, uid: str, node: str, record: PlanRecord | None, now: float) -> list[PodChange]:
+        """The API server has accepted the bind, which the watch will show later."""
+        return self._set_pod(replace(self.as_decoded(uid), node=node, record=record, nominated="", started=now))
+
+    def _set_node(self, node: Node) -> None:
+        old, self._nodes[node.name] = self._nodes.get(node.name), node
+        if old is None or old.labels != node.labels:
+            self._network.node_changed(node.name)
+        if old != node:
+            self._publish_node(node.name)
+
+    def _publish_node(self, name: str) -> None:
+        if name in self._nodes:
+            self._ledger.set_node(self._devices.with_devices(self._network.with_site(self._nodes[name])))
+
+    def _set_object(self, key: Key, value: Named | None) -> None:
+        self.version += 1
+        old = self.objects.pop(key, None)
+        if old:
+            self._devices.discard(old)
+        if value:
+            self.objects[key] = value
+            self._devices.add(value)
+        for name in self._network.change(old, value):
+            self._publish_node(name)
+        for changed in (old, value):
+            if isinstance(changed, DeviceSlice):
+                self._publish_node(changed.node)
+                for claim in self._devices.claims_on(changed):
+                    self._charge_claim(claim)
+        if isinstance(old or value, DeviceClaim):
+            self._charge_claim(key)
+        if isinstance(value, DisruptionBudget):
+            self.budgets.publish(value)
+        elif isinstance(old, DisruptionBudget):
+            self.budgets.withdraw(old)
+        self._outdated |= dict.fromkeys(sorted(self._readers.get(key, ())))
+
+    def _charge_claim(self, key: Key) -> None:
+        """kube-scheduler allocates a claim before its pod is bound, and may leave it after, so it is charged itself."""
+        claim = self.objects.get(key)
+        if isinstance(claim, DeviceClaim) and (taken := self._devices.taken_by(claim)):
+            queue = min((self.pods[uid].queue for uid in self._readers.get(key, ())), default="")
+            self._ledger.charge(key, *taken, queue=queue)
+        else:
+            self._ledger.discharge(key)
+
+    def _charge_pod(self, pod: Pod) -> None:
+        if not pod.pending:
+            self._assumed.pop(pod.uid, None)
+        if node := pod.node if pod.occupies else self._assumed.get(pod.uid):
+            self._ledger.charge(pod.uid, node, pod.shape.requests, pod.queue)
+        else:
+            self._ledger.discharge(pod.uid)
+
+    def _set_pod(self, decoded: Pod) -> list[PodChange]:
+        uid, old = decoded.uid, self.pods.get(decoded.uid)
+        if old and old.node and not decoded.node:
+            decoded = replace(decoded, node=old.node, record=old.record, nominated="")  # An event from before the bind.
+        reads: list[Key] = []
+
+        def lookup(key: Key) -> Named | None:
+            reads.append(key)
+            return self.objects.get(key)
+
+        try:
+            change = PodChange(old, *resolve(decoded, lookup, self._settings))
+        except Exception as fault:  # The pod must still be counted, and must stop no other.
+            broken = Declaration(decoded.labels.get(keys.GANG, ""), Terms(error=f"Berth failed to read it: {fault!r}"))
+            change = PodChange(old, replace(decoded, queue=DEFAULT_QUEUE), broken, fault)
+        pod, was_outdated = change.new, uid in self._outdated
+        assert pod is not None
+        self._outdated.pop(uid, None)
+        if decoded.device_claims or decoded.volume_claims:
+            self._decoded[uid] = decoded
+        else:
+            self._decoded.pop(uid, None)
+        if pod == old and not was_outdated and tuple(reads) == self._reads.get(uid, ()):
+            return []
+        self.pods[uid] = pod
+        self._charge_pod(pod)
+        self._track_reads(uid, tuple(reads))
+        self._index(old, pod)
+        return [change]
+
+    def _remove_pod(self, uid: str) -> list[PodChange]:
+        old = self.pods.pop(uid, None)
+        if old is None:
+            return []
+        for index in (self._decoded, self._assumed, self._outdated):
+            index.pop(uid, None)
+        self._ledger.discharge(uid)
+        self._track_reads(uid, ())
+        self._index(old, None)
+        return [PodChange(old, None)]
+
+    def _index(self, old: Pod | None, new: Pod | None) -> None:
+        self.version += 1
+        if old:
+            self.terminating.discard(old.uid)
+            self.nominated.discard(old.uid)
+        if new and new.terminating and new.occupies:
+            self.terminating.add(new.uid)
+        if new and new.nominated and new.pending:
+            self.nominated.add(new.uid)
+        for pod, sign in ((new, 1), (old, -1)):
+            if pod and pod.occupies and not pod.belongs_to_node:
+                counts = self.priorities.setdefault(pod.queue, Counter())
+                counts[pod.priority] += sign
+                if not counts[pod.priority]:
+                    del counts[pod.priority]
+                if not counts:
+                    del self.priorities[pod.queue]
+
+    def _track_reads(self, uid: str, reads: tuple[Key, ...]) -> None:
+        """Remembers which objects a pod was resolved from, to resolve it again when one of them changes."""
+        before = self._reads.pop(uid, ())
+        for key in set(before):
+            self._readers[key].discard(uid)
+            if not self._readers[key]:
+                del self._readers[key]
+        if reads:
+            self._reads[uid] = reads
+        for key in reads:
+            self._readers.setdefault(key, set()).add(uid)
+        for key in {*before, *reads}:
+            if key[0] == "ResourceClaim":  # It counts against the queue of its users.
+                self._charge_claim(key)

@@ -1,0 +1,141 @@
+"""Keeps the nodes that free for a gang that has waited long, so that smaller work cannot starve it."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from scheduler.analysis.earmarks import Earmark, choose_earmark, freed_nodes
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.workers import Workers
+from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import Lane, Work
+from scheduler.model.cancellation import Cancelled
+from scheduler.model.settings import Settings
+from scheduler.model.text import counted, timestamp
+from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+from topology.errors import InputError
+
+_REFRESH_SECONDS = 600.0
+
+
+@dataclass
+class _Track:
+    searched_version: int | None = None
+    not_before: float = -math.inf
+    expires: float | None = None
+    """Kept when the gang leaves the line for a while, so that coming back renews nothing."""
+    start: float | None = None
+
+
+@dataclass(eq=False)
+class Earmarking:
+    _settings: Settings
+    _ledger: Ledger
+    _entitlements: Entitlements
+    _workers: Workers
+    _agenda: Agenda
+    _outbox: Outbox
+    _tracks: dict[Gang, _Track] = field(default_factory=dict, init=False)
+
+    def _earmark_of(self, gang: Gang) -> Hold | None:
+        return next(iter(self._ledger.holds.of(gang.id, HoldKind.EARMARK)), None)
+
+    def note(self, gang: Gang) -> str:
+        if (hold := self._earmark_of(gang)) is None:
+            return ""
+        start = self._tracks[gang].start
+        when = "its start time is unknown" if start is None else f"it should start by {timestamp(start)}"
+        return f"{counted(len(hold.nodes), 'node')} earmarked for it; {when}"
+
+    def stop(self, gang: Gang) -> None:
+        """The gang has left the line."""
+        self._ledger.release_all(gang.id, HoldKind.EARMARK)
+        self.search_again(gang)
+
+    def search_again(self, gang: Gang) -> None:
+        """Without waiting for the refresh. The rest after an expiry stands."""
+        if (track := self._tracks.get(gang)) and track.searched_version is not None:
+            track.searched_version, track.not_before = None, -math.inf
+
+    def forget(self, gang: Gang) -> None:
+        self._tracks.pop(gang, None)
+
+    def hold_expired(self, gang: Gang) -> None:
+        self._tracks[gang] = _Track(not_before=self._agenda.now() + self._settings.timing.earmark_after)
+
+    def _claimant(self, gang: Gang, demand: Demand) -> Claimant:
+        """One earmark is never laid over another's by backfill."""
+        return self._entitlements.claimant(gang, demand)._replace(ends_by=None, repairing=False)
+
+    def _eligible(self, gang: Gang, demand: Demand) -> bool:
+        holds, claimant = self._ledger.holds, self._claimant(gang, demand)
+        ahead = sum(not hold.yields_to(claimant) for hold in holds.of_kind(HoldKind.EARMARK))
+        return ahead < self._settings.max_earmarks and not (
+            gang.setbacks.refused
+            or holds.of(gang.id, HoldKind.PREEMPTION, *VACANCIES)
+            or self._entitlements.objection(gang, demand)
+        )
+
+    def due_at(self, gang: Gang, version: int) -> float:
+        """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
+        track, now = self._tracks.get(gang) or _Track(), self._agenda.now()
+        if not self._settings.max_earmarks or gang.waiting_since is None or track.searched_version == version:
+            return math.inf
+        due = max(gang.waiting_since + self._settings.timing.earmark_after, track.not_before)
+        return due if now < due or self._earmark_of(gang) or self._eligible(gang, gang.minimal_demand) else math.inf
+
+    def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
+        track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand
+        if not self._eligible(gang, demand):
+            self._release(gang)
+            return None
+        track.searched_version, track.not_before = version, self._agenda.now() + _REFRESH_SECONDS
+        search = partial(choose_earmark, snapshot(), demand, self._claimant(gang, demand))
+        return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
+
+    def _release(self, gang: Gang) -> None:
+        if hold := self._earmark_of(gang):
+            self._ledger.release(hold)
+            self._agenda.touch(gang)
+
+    def _searched(self, gang: Gang, demand: Demand, earmark: Earmark | Exception | None) -> None:
+        if isinstance(earmark, Exception) and not isinstance(earmark, (InputError, Cancelled)):
+            raise earmark
+        if not isinstance(earmark, Earmark) or not self._eligible(gang, demand):
+            return self._release(gang)
+        track, seats = self._tracks[gang], tuple(seats_of(demand.request, earmark.nodes))
+        if not gang.still_asks(demand) or not set(earmark.nodes.values()) <= self._ledger.nodes.keys():
+            return self.search_again(gang)
+        if track.expires is None:
+            track.expires = self._agenda.now() + self._settings.timing.earmark_limit
+            self._outbox.decided("earmarked", gang, nodes=len(set(earmark.nodes.values())))
+        claimant, track.start = self._claimant(gang, demand), earmark.start
+        self._replace(
+            gang, Hold(gang.id, HoldKind.EARMARK, seats, demand.queue, track.expires, claimant, earmark.backfill_until)
+        )
+        self._agenda.touch(gang)
+
+    def _replace(self, gang: Gang, hold: Hold) -> None:
+        old = self._earmark_of(gang)
+        if old is None or (old.seats, old.open_above, old.needed_at) != (hold.seats, hold.open_above, hold.needed_at):
+            self._ledger.release_all(gang.id, HoldKind.EARMARK)
+            self._ledger.hold(hold)
+
+    def follow_freed_nodes(self, gang: Gang) -> None:
+        """Any node that frees in the earmarked domain is as good as the one that was expected to."""
+        if hold := self._earmark_of(gang):
+            demand = gang.minimal_demand
+            view = self._ledger.view(self._claimant(gang, demand))
+            if moved := freed_nodes(view, demand.request, {seat.rank: seat.node for seat in hold.seats}):
+                seats = tuple(
+                    seat._replace(node=moved[seat.rank]) if seat.rank in moved else seat for seat in hold.seats
+                )
+                self._replace(gang, dataclasses.replace(hold, seats=seats))

@@ -1,0 +1,350 @@
+"""The one door: events in, actions out."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.store import PodChange, Store
+from scheduler.engine.admission import Admission
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.binder import Binder
+from scheduler.engine.earmarking import Earmarking
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.evictions import Evictions
+from scheduler.engine.mandate import Mandate
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.preemption import Preemption
+from scheduler.engine.reconciler import Reconciler
+from scheduler.engine.recovery import Recovery
+from scheduler.engine.reporter import Reporter
+from scheduler.engine.searches import Searches
+from scheduler.engine.sightings import Sightings
+from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.starter import Starter
+from scheduler.engine.verbs import BindReply, Filtered, Verbs
+from scheduler.engine.workers import Workers
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import PLACED, Action, Bind, Fault, Nominate, Note, Notice, Refusal, Remove, Report, Work
+from scheduler.model.objects import ClusterObject, Key
+from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import HoldKind
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.scoring import ShapeMix
+from scheduler.queues.line import Line
+from scheduler.queues.quotas import Quotas
+
+Result = TypeVar("Result")
+
+SLICE_SECONDS = 0.03
+"""A call stops between two gangs once it has taken this long, and `next_due` then says to call again at once."""
+
+
+class Engine:
+    """Call `advance` after events, and again at `next_due`; carry out what it returns, and report each result.
+
+    It starts on standby: it keeps the books and answers questions, but decides nothing until `set_deciding`.
+    """
+
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float], *, reports: bool = True, only_offered: bool = False
+    ) -> None:
+        """With `only_offered`, a pod is Berth's only once it has come through filter, whatever its schedulerName."""
+        timing = settings.timing
+        self._ledger = ledger = Ledger()
+        self._store = store = Store(settings, ledger)
+        self._cache = cache = GangCache()
+        self._mix = mix = ShapeMix()
+        self._agenda = agenda = Agenda(clock)
+        self._outbox = outbox = Outbox()
+        self._mandate = mandate = Mandate(() if only_offered else settings.scheduler_names)
+        self._sightings = Sightings(clock)
+        self._workers = workers = Workers(agenda, outbox, timing.search)
+        quotas = Quotas(settings, ledger.usage)
+        line = Line(ledger, quotas)
+        self._entitlements = entitlements = Entitlements(settings, ledger, quotas, agenda)
+        self._binder = binder = Binder(timing, store, agenda, outbox, mandate)
+        self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
+        self._evictions = evictions = Evictions(store, cache, agenda, outbox, mandate)
+        self._recovery = recovery = Recovery(timing, ledger, evictions, agenda, outbox)
+        self._snapshots = snapshots = Snapshots(settings, store, ledger, cache, mandate, evictions, agenda)
+        preemption = Preemption(settings, store, ledger, cache, entitlements, evictions, workers, agenda, outbox)
+        earmarking = Earmarking(settings, ledger, entitlements, workers, agenda, outbox)
+        self._searches = searches = Searches(
+            ledger, line, preemption, earmarking, evictions, snapshots, workers, agenda
+        )
+        self._admission = admission = Admission(
+            ledger, quotas, line, mix, entitlements, starter, searches, workers, agenda, outbox
+        )
+        interval = timing.report_interval if reports else None
+        self._reporter = reporter = Reporter(
+            interval, ledger, line, mandate, entitlements, snapshots, workers, agenda, outbox
+        )
+        self._reconciler = reconciler = Reconciler(
+            timing,
+            ledger,
+            cache,
+            line,
+            mandate,
+            entitlements,
+            starter,
+            recovery,
+            evictions,
+            admission,
+            searches,
+            reporter,
+            snapshots,
+            agenda,
+            outbox,
+        )
+        self._verbs = Verbs(settings, store, ledger, quotas, cache, mix, mandate, starter, binder, reconciler, agenda)
+        self._pass_is_owed = False
+
+    # What the watch sees.
+
+    def apply(self, value: ClusterObject) -> None:
+        if isinstance(value, Pod):
+            self._sightings.watched(value.uid)
+        self._follow(self._store.apply(value))
+
+    def remove(self, key: Key) -> None:
+        if key[0] == "Pod":
+            self._sightings.deleted(key[1])
+        self._follow(self._store.remove(key))
+
+    def keys(self, kind: str) -> list[Key]:
+        """Of all that is known of a kind, however it was learned. What a later list lacks has gone."""
+        return self._store.keys(kind)
+
+    def _follow(self, changes: Iterable[PodChange]) -> None:
+        for old, new, declaration, fault in changes:
+            pod = new or old
+            assert pod is not None
+            if fault:
+                self._outbox.add(Fault(pod.full_name, fault))
+            if old and old.live and not (new and new.live):
+                if gang := self._cache.of.get(pod.uid):
+                    self._recovery.member_stopped(gang, old)
+                self._evictions.pod_stopped(pod.uid)
+            self._agenda.touch(*(self._cache.update(new, declaration) if new else self._cache.remove(pod.uid)))
+            if old is None:
+                self._pod_came(pod)
+            elif old.pending and not (new and new.pending):
+                self._binder.pod_stopped_pending(pod)
+                self._verbs.forget(pod.uid)
+                self._mandate.forget(pod.uid)
+            elif old.occupies and not (new and new.occupies):
+                self._reconciler.clear_refusals_on(old.node)
+                self._store.budgets.refund(pod.uid)
+            if new is None:
+                self._reporter.forget_pod(pod.uid)
+            elif not declaration.name:
+                self._reporter.lone_pod_changed(new)
+
+    def _pod_came(self, pod: Pod) -> None:
+        if not pod.finished:
+            self._mix.observe(pod.shape)
+        if pod.pending:
+            gang, now = self._cache.of[pod.uid], self._agenda.now()
+            gang.arrivals = gang.arrivals[0] if gang.arrivals else now, now
+            if gang.solo and gang.roster.terms.notes and self._mandate.decides_for(gang):
+                self._outbox.add(Note(pod, "NotHonoured", "; ".join(gang.roster.terms.notes)))
+
+    # Deciding.
+
+    @property
+    def deciding(self) -> bool:
+        return self._mandate.deciding
+
+    def set_deciding(self, deciding: bool) -> None:
+        """Stopping drops every plan of which nothing is bound, and keeps the room held for those that wait."""
+        if deciding == self._mandate.deciding:
+            return
+        self._mandate.deciding = deciding
+        for part in (self._admission, self._searches, self._reporter):
+            part.pause()
+        self._reconciler.resume()
+        for gang in self._cache.gangs.values():
+            self._starter.abandon(gang, "Berth has stopped deciding")
+        self._agenda.touch(*self._cache.gangs.values())
+
+    def advance(self) -> list[Action]:
+        until = self._agenda.now() + SLICE_SECONDS
+        for uid in self._sightings.take_expired():
+            if uid in self._store.pods and self._store.pods[uid].pending:
+                self._follow(self._store.remove(("Pod", uid)))
+        self._decide(until)
+        if self._mandate.deciding and self.up_to_date:
+            self._searches.sweep(max(until, self._agenda.now() + SLICE_SECONDS / 3))
+            self._reporter.run()
+        return self.take_actions()
+
+    def _decide(self, until: float) -> None:
+        self._agenda.fire_timers()
+        self._expire_holds()
+        if not self._catch_up(until) or not self._mandate.deciding:
+            return
+        # However busy the books keep it, every other call has time for the line.
+        if self._agenda.now() > until and not self._pass_is_owed:
+            self._pass_is_owed = True
+            return
+        self._pass_is_owed = False
+        while self._admission.next_due <= self._agenda.now():
+            self._admission.run(until)
+            if not self._catch_up(until) or self._agenda.now() > until:
+                return
+
+    def _catch_up(self, until: float) -> bool:
+        """Brings every gang up to date with the events so far. False if the time ran out first."""
+        while not self.up_to_date:
+            if self._store.outdated:
+                self._follow(self._store.refresh())
+            else:
+                self._reconciler.reconcile_next()
+                if not self._agenda:
+                    self._reconciler.enqueue_contenders()
+            if self._agenda.now() > until:
+                return self.up_to_date
+        return True
+
+    def _expire_holds(self) -> None:
+        for hold in self._ledger.expire_holds(self._agenda.now()):
+            gang = self._cache.gangs[hold.owner]
+            self._agenda.touch(gang)
+            self._searches.hold_expired(gang, hold.kind)
+            if hold.kind is HoldKind.LATE:
+                self._entitlements.bar_late_members(gang.namespace)
+
+    @property
+    def up_to_date(self) -> bool:
+        return not (self._agenda or self._store.outdated)
+
+    @property
+    def next_due(self) -> float:
+        """When `advance` has something to do, if no event comes first."""
+        if self._outbox or not self.up_to_date:
+            return -math.inf
+        expiring = self._ledger.holds.next_to_expire
+        due = [self._agenda.next_due, self._sightings.next_due, expiring.expires if expiring else math.inf]
+        if self._mandate.deciding:
+            due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
+        return min(due)
+
+    def take_actions(self) -> list[Action]:
+        """After a call other than `advance`."""
+        return self._outbox.take()
+
+    # Writes and their results.
+
+    def clear_to_send(self, action: Notice | Bind | Remove) -> bool:
+        """Ask just before each write, which may have queued. A Bind or a Remove that is not sent is WITHHELD."""
+        if isinstance(action, Bind):
+            return self._binder.awaits(action)
+        if isinstance(action, Remove):
+            return self._evictions.clear_to_send(action)
+        pod, gang = self._store.pods.get(action.pod.uid), self._cache.of.get(action.pod.uid)
+        if not self._mandate.deciding or pod is None:
+            return self._mandate.deciding and isinstance(action, Note)
+        if isinstance(action, Nominate):
+            self._starter.postpone_nudges()
+            return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
+        return not isinstance(action, Report) or pod.pending == action.pod.pending or action.reason == PLACED
+
+    def write_finished(self, action: Bind | Remove, refusal: Refusal | None) -> None:
+        if isinstance(action, Bind):
+            self._follow(self._binder.finished(action, refusal))
+        else:
+            self._evictions.finished(action, refusal)
+
+    def work_finished(self, work: Work[Result], result: Result | Exception) -> None:
+        self._workers.finished(work, result)
+
+    # kube-scheduler's calls.
+
+    def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
+        self._observe(pod)
+        gang = self._cache.of.get(pod.uid)
+        if not (gang and gang.attempt):
+            self._decide(self._agenda.now() + SLICE_SECONDS)
+            gang = self._cache.of.get(pod.uid)
+            if gang and gang.solo and self._mandate.deciding and self._may_be_passing(gang):
+                self._reconciler.enqueue(gang)
+        return self._verbs.filter(pod, names)
+
+    def _may_be_passing(self, lone: Gang) -> bool:
+        """Whether the pod might take what a gang is about to be given, since the pass has not got that far."""
+        accelerated = any(pod.shape.accelerated for pod in lone.roster.pending.values())
+        return lone in self._agenda or (accelerated and (self._admission.busy or not self.up_to_date))
+
+    def _observe(self, pod: Pod) -> None:
+        known = self._store.pods.get(pod.uid)
+        if self._sightings.was_deleted(pod.uid) or (known and not known.pending):
+            return
+        adopted = not self._mandate.covers_pod(known or pod)
+        if adopted:
+            self._mandate.adopt(pod)
+        if known is None:
+            self._sightings.offered(pod.uid)
+        if self._sightings.is_unconfirmed(pod.uid):
+            self._follow(self._store.apply(pod))
+        elif known and known.gates and not pod.gates:  # Gates only ever go. In all else the watch may be the newer.
+            self._follow(self._store.apply(replace(self._store.as_decoded(pod.uid), gates=())))
+        if adopted and pod.uid in self._cache.of:
+            self._agenda.touch(self._cache.of[pod.uid])
+
+    def preview(self, pod: Pod, names: Sequence[str]) -> Filtered:
+        return self._verbs.preview(pod, names)
+
+    def prioritize(self, pod: Pod, names: Sequence[str]) -> list[int]:
+        return self._verbs.prioritize(pod, names)
+
+    def bind(self, uid: str, namespace: str, name: str, node: str) -> BindReply:
+        gang = self._cache.of.get(uid)
+        if gang and gang.solo:  # The seat of a member that has just been lost is held before a lone pod can take it.
+            self._catch_up(self._agenda.now() + SLICE_SECONDS)
+        return self._verbs.bind(uid, namespace, name, node)
+
+    def withdraw(self, uid: str) -> None:
+        """kube-scheduler has hung up on a bind call."""
+        if gang := self._cache.of.get(uid):
+            self._starter.withdraw(gang, uid)
+
+    def preempt(self, pod: Pod, victims: Mapping[str, Sequence[str]]) -> list[str]:
+        self._observe(pod)
+        return self._verbs.preempt(pod, victims)
+
+    def is_planning(self, uid: str) -> bool:
+        """The answer for this pod is being worked out, so a refusal now says nothing."""
+        gang = self._cache.of.get(uid)
+        if gang is None or gang.attempt or not self._mandate.deciding:
+            return False
+        return gang in self._agenda or self._admission.is_planning(gang)
+
+    def is_filling_up(self, uid: str) -> bool:
+        return uid in self._cache.of and self._verbs.is_filling_up(self._cache.of[uid])
+
+    def planned_with(self, uid: str) -> Iterable[str]:
+        """The UIDs of the members in the same plan as this pod."""
+        gang = self._cache.of.get(uid)
+        return gang.attempt.seats.keys() if gang and gang.attempt else ()
+
+    def postpone_nudges(self) -> None:
+        """kube-scheduler is being kept waiting, so members that have not turned up are not lost."""
+        self._starter.postpone_nudges()
+
+    # Questions.
+
+    @property
+    def node_names(self) -> Mapping[str, int]:
+        """The same object until the nodes change."""
+        return self._ledger.fleet.rows
+
+    def has_node(self, name: str) -> bool:
+        return name in self._ledger.nodes
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshots.take()

@@ -1,0 +1,196 @@
+"""The one way in which Berth removes running pods: with an owner, a deadline, and a result for each pod.
+
+Evictions are all tried dry before any is made. Once one is made, those that are refused are retried, since stopping
+halfway would cost the victims their work and gain the newcomer nothing.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.binder import FIRST_RETRY, LONGEST_RETRY
+from scheduler.engine.mandate import Mandate
+from scheduler.engine.outbox import Outbox
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import WITHHELD, Note, Refusal, Removal, Remove
+from scheduler.model.pod import Pod
+
+RETRY_SECONDS = 60.0
+EXIT_MARGIN = 60.0
+"""How long past its grace period a pod is still expected to go."""
+LONGEST_GRACE = 3600.0
+_JUDGING_SHARE = 0.1
+"""Of the time, for checking that a large eviction is still justified while its writes go out."""
+
+
+@dataclass(eq=False)
+class Eviction:
+    owner: Gang
+    """For whose sake."""
+    remaining: dict[str, Pod]
+    how: Removal
+    reason: str
+    message: str
+    """With the reason, the Event on each pod."""
+    justified: Callable[["Eviction"], bool] = lambda _: True
+    """Asked again before the writes."""
+    on_progress: Callable[["Eviction"], None] = lambda _: None
+    """Called when the dry round has passed, when a pod has gone, and at the end."""
+    removed: int = 0
+    refused: dict[str, Refusal] = field(default_factory=dict)
+    """By UID, in the latest round."""
+    ended: bool = False
+    unanswered: set[str] = field(default_factory=set)
+    give_up_at: float = math.inf
+    pause: float = FIRST_RETRY
+    judge_after: float = -math.inf
+
+
+def overdue_at(pod: Pod) -> float:
+    """From then on, the room of a terminating pod is not counted on."""
+    due = math.inf if pod.deletion_due is None else pod.deletion_due
+    return due - max(pod.grace - LONGEST_GRACE, 0) + EXIT_MARGIN
+
+
+class Evictions:
+    def __init__(self, store: Store, cache: GangCache, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
+        self._store, self._cache, self._agenda, self._outbox, self._mandate = store, cache, agenda, outbox, mandate
+        self._of_owner: dict[Gang, Eviction] = {}
+        self._of_pod: dict[str, Eviction] = {}
+        self._sent: dict[Remove, Eviction] = {}
+        self._removed: set[str] = set()
+        """Until the watch shows them terminating."""
+        self.version = 0
+
+    @property
+    def spoken_for(self) -> frozenset[str]:
+        return frozenset(self._removed).union(self._of_pod)
+
+    def speaks_for(self, uid: str) -> bool:
+        return uid in self._removed or uid in self._of_pod
+
+    def is_removing(self, uid: str) -> bool:
+        """For real, and not only dry."""
+        return uid in self._removed or (uid in self._of_pod and self._of_pod[uid].how is not Removal.DRY_EVICTION)
+
+    @property
+    def awaiting_results(self) -> bool:
+        return bool(self._sent)
+
+    def leaving(self) -> list[Pod]:
+        """The pods whose room will soon be free."""
+        now, pods = self._agenda.now(), self._store.pods
+        return [pods[uid] for uid in sorted(self._store.terminating | self._removed) if now < overdue_at(pods[uid])]
+
+    def begin(self, eviction: Eviction) -> None:
+        self.cancel(eviction.owner)
+        self._of_owner[eviction.owner] = eviction
+        self._of_pod |= dict.fromkeys(eviction.remaining, eviction)
+        self._send_round(eviction)
+
+    def kind_for(self, owner: Gang) -> Removal | None:
+        """What is under way for its sake."""
+        return self._of_owner[owner].how if owner in self._of_owner else None
+
+    def cancel(self, owner: Gang) -> None:
+        if eviction := self._of_owner.get(owner):
+            eviction.refused = {}
+            self._end(eviction)
+
+    def _send_round(self, eviction: Eviction) -> None:
+        eviction.refused, eviction.unanswered = {}, set(eviction.remaining)
+        for pod in eviction.remaining.values():
+            remove = Remove(pod, eviction.how)
+            self._sent[remove] = eviction
+            self._outbox.add(remove)
+        self._touch_victims(eviction)
+
+    def clear_to_send(self, remove: Remove) -> bool:
+        """Judged at the moment of the write, which may have queued. One that is no longer justified ends here."""
+        eviction = self._sent[remove]
+        if eviction.ended or not self._mandate.deciding:
+            return False
+        if (began := self._agenda.now()) >= eviction.judge_after:
+            if not eviction.justified(eviction):
+                self.cancel(eviction.owner)
+            eviction.judge_after = began + (self._agenda.now() - began) / _JUDGING_SHARE
+        return not eviction.ended
+
+    def finished(self, remove: Remove, refusal: Refusal | None) -> None:
+        eviction, uid = self._sent.pop(remove), remove.pod.uid
+        if refusal is None and remove.how is not Removal.DRY_EVICTION:
+            self._count_removed(eviction, remove.pod)
+        if eviction.ended:
+            return
+        eviction.unanswered.discard(uid)
+        if refusal and refusal is not WITHHELD and uid in eviction.remaining:
+            eviction.refused[uid] = refusal
+        if refusal and remove.how is Removal.DRY_EVICTION:
+            self._end(eviction)
+        elif not eviction.unanswered:
+            self._round_ended(eviction)
+
+    def _count_removed(self, eviction: Eviction, pod: Pod) -> None:
+        self._outbox.add(Note(pod, eviction.reason, eviction.message))
+        if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
+            self._removed.add(pod.uid)
+        eviction.removed += 1
+        self._drop(eviction, pod.uid)
+        if not eviction.ended:
+            eviction.on_progress(eviction)
+
+    def _round_ended(self, eviction: Eviction) -> None:
+        now = self._agenda.now()
+        if not eviction.remaining:
+            self._end(eviction)
+        elif eviction.how is Removal.DRY_EVICTION:
+            if not (self._mandate.deciding and eviction.justified(eviction)):
+                return self._end(eviction)
+            eviction.how = Removal.EVICTION
+            for pod in eviction.remaining.values():
+                self._store.budgets.spend(pod)
+            eviction.on_progress(eviction)
+            self._send_round(eviction)
+        elif now >= eviction.give_up_at:
+            self._end(eviction)
+        else:
+            eviction.give_up_at = min(eviction.give_up_at, now + RETRY_SECONDS)
+            pause = max([eviction.pause, *(refusal.retry_after for refusal in eviction.refused.values())])
+            eviction.pause = min(2 * eviction.pause, LONGEST_RETRY)
+            self._agenda.call_at(min(now + pause, eviction.give_up_at), eviction.owner, partial(self._retry, eviction))
+
+    def _retry(self, eviction: Eviction) -> None:
+        if eviction.ended:
+            return
+        if eviction.remaining and self._mandate.deciding:
+            self._send_round(eviction)
+        else:
+            self._round_ended(eviction)
+
+    def _end(self, eviction: Eviction) -> None:
+        eviction.ended = True
+        del self._of_owner[eviction.owner]
+        for uid in eviction.remaining:
+            del self._of_pod[uid]
+            self._store.budgets.refund(uid)
+        self._touch_victims(eviction)
+        eviction.on_progress(eviction)
+
+    def _drop(self, eviction: Eviction, uid: str) -> None:
+        self.version += 1
+        if eviction.remaining.pop(uid, None) and not eviction.ended:
+            del self._of_pod[uid]
+
+    def _touch_victims(self, eviction: Eviction) -> None:
+        self.version += 1
+        self._agenda.touch(*(self._cache.of[uid] for uid in eviction.remaining if uid in self._cache.of))
+
+    def pod_stopped(self, uid: str) -> None:
+        """It is terminating, has ended or has gone, whether by Berth's doing or not."""
+        self._removed.discard(uid)
+        if eviction := self._of_pod.get(uid):
+            self._drop(eviction, uid)

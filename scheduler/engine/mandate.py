@@ -1,0 +1,29 @@
+"""Whether this replica decides, and for which pods."""
+
+from collections.abc import Iterable
+
+from scheduler.gangs.gang import Gang
+from scheduler.model.pod import Pod
+
+
+class Mandate:
+    def __init__(self, scheduler_names: Iterable[str]) -> None:
+        self.deciding = False
+        self._scheduler_names = frozenset(scheduler_names)
+        self._adopted: set[str] = set()
+
+    def adopt(self, pod: Pod) -> None:
+        """A pending pod that came through filter is Berth's, whatever its schedulerName."""
+        self._adopted.add(pod.uid)
+
+    def forget(self, uid: str) -> None:
+        self._adopted.discard(uid)
+
+    def covers_pod(self, pod: Pod) -> bool:
+        return pod.scheduler in self._scheduler_names or pod.uid in self._adopted
+
+    def covers(self, gang: Gang) -> bool:
+        return gang.roster.record is not None or any(map(self.covers_pod, gang.roster.members.values()))
+
+    def decides_for(self, gang: Gang) -> bool:
+        return self.deciding and self.covers(gang)

@@ -1,0 +1,243 @@
+"""Preempts for a gang that does not fit. The search runs on a snapshot, so its result is judged again as things are."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from scheduler.analysis.allowance import Allowance
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.analysis.victims import Victims, choose_victims
+from scheduler.cluster.budgets import Budgets
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.evictions import EXIT_MARGIN, LONGEST_GRACE, RETRY_SECONDS, Eviction, Evictions, overdue_at
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.workers import Workers
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import Lane, Removal, Work
+from scheduler.model.cancellation import Cancelled
+from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+from scheduler.model.text import counted, listed
+from scheduler.placement.holds import Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+from topology.errors import InputError
+
+_LONGEST_PAUSE = 16.0
+_SPARE_SECONDS, _LONGEST_SPARED = 60.0, 3600.0
+
+
+@dataclass
+class _Track:
+    searched_version: int | None = None
+    """Of the cluster, at the last search."""
+    searches: int = 0
+    not_before: float = -math.inf
+    spared: dict[str, float] = field(default_factory=dict)
+    """Pods whose eviction was refused, with when each may be tried again."""
+    refusals: int = 0
+    note: str = ""
+
+
+@dataclass(eq=False)
+class Preemption:
+    _settings: Settings
+    _store: Store
+    _ledger: Ledger
+    _cache: GangCache
+    _entitlements: Entitlements
+    _evictions: Evictions
+    _workers: Workers
+    _agenda: Agenda
+    _outbox: Outbox
+    _tracks: dict[Gang, _Track] = field(default_factory=dict, init=False)
+
+    def note(self, gang: Gang) -> str:
+        """What preemption is doing for the gang, or why it does nothing."""
+        track = self._tracks.get(gang)
+        if not gang.demands or (track and track.note):
+            return track.note if track else ""
+        demand = gang.minimal_demand
+        doubt = self._doubt(gang, demand)
+        return f"nothing is preempted for it, as {doubt}" if doubt and self._outranks_anyone(gang, demand) else ""
+
+    def stop(self, gang: Gang) -> None:
+        """The gang has left the line, or the room held for it has expired."""
+        if self._evictions.kind_for(gang) is not Removal.DELETION:
+            self._evictions.cancel(gang)
+        self._ledger.release_all(gang.id, HoldKind.PREEMPTION)
+        if track := self._tracks.get(gang):
+            self._tracks[gang] = _Track(spared=track.spared, refusals=track.refusals)
+
+    def forget(self, gang: Gang) -> None:
+        self._tracks.pop(gang, None)
+
+    def search_again(self, gang: Gang) -> None:
+        """The last search came to nothing, for a reason that has passed."""
+        if track := self._tracks.get(gang):
+            track.searched_version = None
+
+    def is_new(self, gang: Gang) -> bool:
+        return gang not in self._tracks or not self._tracks[gang].searches
+
+    def due_at(self, gang: Gang, version: int) -> float:
+        """When the next search for it is due, if the cluster stays at this version."""
+        demand, track = gang.minimal_demand, self._tracks.get(gang) or _Track()
+        due = track.not_before
+        if track.searched_version == version:
+            due = max(due, min(track.spared.values(), default=math.inf))
+        if due == math.inf or not self._outranks_anyone(gang, demand) or self._doubt(gang, demand):
+            return math.inf
+        return math.inf if demand.absent and self._entitlements.objection(gang, demand) else due
+
+    def _outranks_anyone(self, gang: Gang, demand: Demand) -> bool:
+        if self._settings.preemption == "off" or not demand.preempts:
+            return False
+        own = self._store.priorities.get(demand.queue)
+        if own and min(own) < demand.priority:
+            return True
+        return len(self._store.priorities) > bool(own) and self._entitlements.claimant(gang, demand).guaranteed
+
+    def _doubt(self, gang: Gang, demand: Demand) -> str:
+        if gang.setbacks.evicted_in_vain(demand.request):
+            return "it did not start after the last preemption; mend that cause and submit it again"
+        doubts = demand.request.unchecked
+        if gang.setbacks.refused:
+            doubts.append("kube-scheduler's refusals")
+        return f"Berth cannot be sure it would then start: {listed(doubts)}" if doubts else ""
+
+    def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any]:
+        track, demand, now = self._tracks.setdefault(gang, _Track()), gang.minimal_demand, self._agenda.now()
+        track.searched_version, track.searches = version, track.searches + 1
+        track.not_before = now + min(track.searches, _LONGEST_PAUSE)
+        track.spared = {uid: until for uid, until in track.spared.items() if until > now and uid in self._store.pods}
+        search = partial(choose_victims, snapshot(), gang.id, demand, frozenset(track.spared))
+        return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
+
+    def _searched(self, gang: Gang, demand: Demand, found: Victims | Exception | None) -> None:
+        track = self._tracks[gang]
+        if isinstance(found, Cancelled):
+            track.not_before = self._agenda.now() + self._workers.time_limit * track.searches
+            return self._set_note(gang, f"the search for victims took over {self._workers.time_limit:g} s")
+        if isinstance(found, Exception) and not isinstance(found, InputError):  # The report names an unknown level.
+            raise found
+        if not isinstance(found, Victims):
+            return self._set_note(gang, track.note if track.spared else "")
+        victims = {pod.uid: pod for victim in found.victims for pod in victim.pods}
+        if any(map(self._evictions.speaks_for, victims)) or not self._stands(gang, demand, found):
+            self.search_again(gang)
+        elif self._settings.preemption == "report":
+            self._report(gang, found)
+        else:
+            self._hold(gang, demand, found, victims.values())
+            if victims:
+                message = f"preempted by {gang.full_name} (priority {demand.priority}, queue {demand.queue})"
+                justified = partial(self._justified, demand, found)
+                on_progress = partial(self._progressed, demand, found, _longest_exit(victims.values()))
+                self._evictions.begin(
+                    Eviction(gang, victims, Removal.DRY_EVICTION, "Preempted", message, justified, on_progress)
+                )
+
+    def _report(self, gang: Gang, found: Victims) -> None:
+        names = _names(found)
+        note = f"preemption would evict {names}, but is set to report" if names else ""
+        if names and note != self._tracks[gang].note:
+            self._outbox.decided("would preempt", gang, victims=names)
+        self._set_note(gang, note)
+
+    def _hold(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> None:
+        ledger, now = self._ledger, self._agenda.now()
+        awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
+        expires = max([now + _longest_exit(victims), *awaited])
+        ledger.release_all(gang.id, HoldKind.EARMARK)
+        ledger.release_vacancies(gang.id, found.nodes)
+        seats = tuple(seats_of(demand.request, found.nodes))
+        ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires))
+        self._agenda.touch(gang)
+
+    def _leaving_from(self, found: Victims) -> list[Pod]:
+        nodes = set(found.nodes.values())
+        return [pod for pod in self._evictions.leaving() if pod.node in nodes]
+
+    def _justified(self, demand: Demand, found: Victims, eviction: Eviction) -> bool:
+        if eviction.removed:  # The victims' work is lost by now, and all that matters is that the newcomer starts.
+            return self._would_start(eviction.owner, demand, found, eviction.remaining.values())
+        return self._stands(eviction.owner, demand, found, budgets_spent=eviction.how is Removal.EVICTION)
+
+    def _stands(self, gang: Gang, demand: Demand, found: Victims, *, budgets_spent: bool = False) -> bool:
+        """The victims are as they were found, the gang may still preempt them, and it would then start."""
+        now_running = [[self._store.pods.get(pod.uid) for pod in victim.pods] for victim in found.victims]
+        victims = [[pod for pod in pods if pod and pod.live] for pods in now_running]
+        if victims != now_running:
+            return False
+        for summary in {victim.gang for victim in found.victims if victim.gang}:
+            run = self._cache.gangs.get(summary.id)
+            if run is None or run.attempt or run.roster.live.keys() != summary.roster.live.keys():
+                return False
+        if any(victim.pods[0].uid in self._cache.of for victim in found.victims if not victim.gang):
+            return False
+        distinct = {pod.uid: pod for pods in victims for pod in pods}.values()
+        return self._allowance(gang, demand, budgets_spent).permits(victims) and self._would_start(
+            gang, demand, found, distinct
+        )
+
+    def _allowance(self, gang: Gang, demand: Demand, budgets_spent: bool = True) -> Allowance:
+        budgets = Budgets() if budgets_spent else self._store.budgets
+        held = self._ledger.holds.quota_of(gang.id)
+        return Allowance(self._settings, self._ledger.usage, budgets, self._evictions.leaving(), demand, held)
+
+    def _would_start(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> bool:
+        if not gang.still_asks(demand) or self._allowance(gang, demand).over_limit(victims):
+            return False
+        view = demand.within(self._ledger.view(self._entitlements.claimant(gang, demand)))
+        view = view.without([*victims, *self._leaving_from(found)])
+        return view.unseated([(seat.node, seat.shape) for seat in seats_of(demand.request, found.nodes)]) is None
+
+    def _progressed(self, demand: Demand, found: Victims, longest_exit: float, eviction: Eviction) -> None:
+        gang, now = eviction.owner, self._agenda.now()
+        if eviction.ended:
+            return self._given_up(eviction) if eviction.remaining else None
+        # The grace period runs from each eviction, and a large set takes a while to get through.
+        for hold in self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
+            if hold.expires < now + longest_exit:
+                self._ledger.extend(hold, now + longest_exit + RETRY_SECONDS)
+        if eviction.removed == 1:
+            names, pods = _names(found), len({pod.uid for victim in found.victims for pod in victim.pods})
+            jobs = len({victim.gang or victim.pods[0].uid for victim in found.victims})
+            gang.setbacks.note_eviction(demand.request)
+            self._outbox.decided("preempted", gang, victims=names, pods=pods, jobs=jobs)
+            self._set_note(gang, f"preempting {names} ({counted(pods, 'pod')})")
+
+    def _given_up(self, eviction: Eviction) -> None:
+        gang, track = eviction.owner, self._tracks[eviction.owner]
+        self._ledger.release_all(gang.id, HoldKind.PREEMPTION)
+        self._agenda.touch(gang)
+        self._set_note(gang, "")
+        if eviction.refused:
+            uid, refusal = next(iter(eviction.refused.items()))
+            error = f"{eviction.remaining[uid].full_name}: {refusal.message}"
+            # A pod that passed dry and was then refused would have the others evicted in vain at each try.
+            pause = min(_SPARE_SECONDS * 2 ** min(track.refusals, 10), _LONGEST_SPARED)
+            until = self._agenda.now() + pause if eviction.how is Removal.DRY_EVICTION else math.inf
+            track.spared |= dict.fromkeys(eviction.refused, until)
+            track.refusals += 1
+            self._set_note(gang, f"preemption was refused: {error}")
+            self._outbox.decided("preemption refused", gang, error=error)
+
+    def _set_note(self, gang: Gang, note: str) -> None:
+        if self._tracks[gang].note != note:
+            self._tracks[gang].note = note
+            self._agenda.touch(gang)
+
+
+def _names(found: Victims) -> str:
+    return listed({victim.name for victim in found.victims})
+
+
+def _longest_exit(victims: Collection[Pod]) -> float:
+    return min(max((pod.grace for pod in victims), default=0), LONGEST_GRACE) + EXIT_MARGIN

@@ -1,0 +1,247 @@
+"""Brings one gang up to date with its members, its attempt and the clock. Only this moves a gang's state."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from scheduler.engine.admission import Admission
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.evictions import Evictions
+from scheduler.engine.mandate import Mandate
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.recovery import Recovery
+from scheduler.engine.reporter import Reporter
+from scheduler.engine.searches import Searches
+from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.starter import Conclusion, Starter
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.life import Circumstances, status_after_start, status_before_start
+from scheduler.gangs.quorum import demands_of
+from scheduler.gangs.states import NOT_STARTED, STOPPING, State, Status
+from scheduler.model import keys
+from scheduler.model.actions import Fault, Nominate, Note
+from scheduler.model.settings import Timing
+from scheduler.model.text import timestamp
+from scheduler.placement.diagnosis import Cause, Reason
+from scheduler.placement.holds import VACANCIES, HoldKind
+from scheduler.placement.ledger import Ledger
+from scheduler.queues.line import Line
+
+_OWNER_GRACE = 2.0
+_LACKED_ROOM = {cause.condition for cause in (Cause.FULL, Cause.FRAGMENTED, Cause.HELD, Cause.TERMINATING)}
+
+
+@dataclass(eq=False)
+class Reconciler:
+    _timing: Timing
+    _ledger: Ledger
+    _cache: GangCache
+    _line: Line
+    _mandate: Mandate
+    _entitlements: Entitlements
+    _starter: Starter
+    _recovery: Recovery
+    _evictions: Evictions
+    _admission: Admission
+    _searches: Searches
+    _reporter: Reporter
+    _snapshots: Snapshots
+    _agenda: Agenda
+    _outbox: Outbox
+    _built: dict[Gang, tuple[Hashable, list[Demand] | Reason]] = field(default_factory=dict, init=False)
+    """Demands, with all that they were built from. A large gang's are costly."""
+    _nominations_cleared: dict[Gang, set[str]] = field(default_factory=dict, init=False)
+    _refused: set[Gang] = field(default_factory=set, init=False)
+    _newly_unqueued: list[Gang] = field(default_factory=list, init=False)
+
+    def reconcile_next(self) -> None:
+        gang, fault = self._agenda.pop()
+        if gang.id not in self._cache.gangs:
+            return
+        try:
+            if fault is None:
+                self._reconcile(gang)
+        except Exception as error:
+            fault = error
+        if fault:
+            self._set_aside(gang, fault)
+        if gang.attempt or (gang.roster.pending if gang.solo else gang.roster.members):
+            self._snapshots.update(gang, self._searches.note(gang))
+            if self._mandate.decides_for(gang) and gang.state is not State.UNQUEUED:
+                self._reporter.touch(gang)
+        else:
+            self._discard(gang)
+
+    def _reconcile(self, gang: Gang) -> None:
+        conclusion = self._starter.review(gang, gang.attempt) if gang.attempt else None
+        if conclusion and not conclusion.unbound:
+            gang.waiting_since = None
+            self._searches.forget(gang)
+        self._reconcile_running(gang, conclusion)
+        self._agenda.touch(*self._cache.regroup(gang))
+        self._expire_refusals(gang)
+        unqueued = gang.solo and self._stays_out_of_line(gang)
+        self._set_demands(gang, [] if unqueued else self._demands(gang))
+        if unqueued:
+            gang.move_to(Status(State.UNQUEUED))
+        elif gang.state in NOT_STARTED or gang.state is State.FINISHED:
+            to_start = gang.attempt or gang.roster.pending
+            gang.move_to(status_before_start(gang) if to_start else Status(State.FINISHED))
+        if not (gang.attempt or gang.solo) and self._mandate.decides_for(gang):
+            self._clear_stale_nominations(gang)
+
+    def _reconcile_running(self, gang: Gang, conclusion: Conclusion | None) -> None:
+        was, now = gang.state, self._agenda.now()
+        self._recovery.reconcile_vacancies(gang)
+        while (status := status_after_start(gang, self._circumstances(gang))) and status != gang.status:
+            gang.move_to(status)
+        deadline, error = gang.status.deadline, conclusion.attempt.error if conclusion else ""
+        cut_off = gang.state is State.PARTLY_BOUND and not gang.attempt and self._mandate.deciding
+        if cut_off and (error or (deadline is not None and now >= deadline)):
+            late = f"it was cut off midway and not whole after {self._timing.rollback:g} s"
+            gang.move_to(self._recovery.roll_back(gang, error or late))
+        elif conclusion and error and self._mandate.deciding:
+            gang.setbacks.back_off(error, now)
+            gang.setbacks.note_failed_start()
+            unbound = (gang.roster.pending[uid] for uid in conclusion.unbound if uid in gang.roster.pending)
+            self._outbox.extend(Note(pod, "BindFailed", error) for pod in unbound)
+        if gang.status.deadline is not None and gang.status.deadline > now:
+            self._agenda.wake(gang, gang.status.deadline)
+        if gang.state in STOPPING:
+            self._starter.abandon(gang, "the gang is being removed")
+            self._recovery.reconcile_vacancies(gang)
+        elif was in STOPPING:  # It runs on after all, and takes back the pods that went to the next run.
+            self._agenda.touch(*self._cache.other_runs(gang))
+
+    def _circumstances(self, gang: Gang) -> Circumstances:
+        holds, live = self._ledger.holds.of(gang.id, *VACANCIES), gang.roster.live
+        return Circumstances(
+            self._agenda.now(),
+            self._timing,
+            self._mandate.deciding,
+            late=sum(len(hold.seats) for hold in holds if hold.kind is HoldKind.LATE),
+            vacant=sum(len(hold.seats) for hold in holds),
+            being_removed=bool(live) and all(map(self._evictions.is_removing, live)),
+        )
+
+    def _expire_refusals(self, gang: Gang) -> None:
+        if gang.setbacks.refused:
+            self._agenda.wake(gang, gang.setbacks.expire_refusals(self._agenda.now()))
+        if gang.setbacks.refused:
+            self._refused.add(gang)
+        else:
+            self._refused.discard(gang)
+
+    def clear_refusals_on(self, node: str) -> None:
+        self._agenda.touch(*(gang for gang in self._refused if gang.setbacks.clear_refusals_on(node)))
+
+    def _stays_out_of_line(self, gang: Gang) -> bool:
+        """A lone pod is left to kube-scheduler, which saves a write, unless it has to wait."""
+        if gang.state not in (State.GATHERING, State.UNQUEUED) or gang.attempt or not gang.roster.pending:
+            return False
+        if not self._mandate.decides_for(gang):
+            return gang.state is State.UNQUEUED or not gang.blocked
+        (pod,), now = gang.roster.pending.values(), self._agenda.now()
+        if gang.roster.declarations[pod.uid].missing and pod.shape.accelerated and now < pod.created + _OWNER_GRACE:
+            gang.setbacks.postpone(now + _OWNER_GRACE)  # The controller object may yet make a gang of it.
+            return False
+        if gang.roster.terms.error or keys.GANG in pod.gates or now < gang.setbacks.retry_at:
+            return False
+        if pod.gates or not (pod.shape.accelerated or pod.refusal):
+            return True
+        demand = Demand.of_pod(pod)
+        view = self._ledger.view(self._entitlements.claimant(gang, demand))
+        if self._entitlements.over_limit(gang, demand) or not view.slots(pod.shape).any():
+            return False
+        if pod.shape.accelerated:
+            self._newly_unqueued.append(gang)
+        return True
+
+    def enqueue(self, gang: Gang) -> None:
+        """The lone pod has to wait after all."""
+        if gang.state in (State.GATHERING, State.UNQUEUED):
+            gang.move_to(Status(State.WAITING))
+            self._agenda.touch(gang)
+
+    def enqueue_contenders(self) -> None:
+        """A gang that may start in this very pass must not get ahead of a lone pod that came with it."""
+        lone, self._newly_unqueued = self._newly_unqueued, []
+        for gang in lone if self._line.due else ():
+            self.enqueue(gang)
+
+    def _demands(self, gang: Gang) -> list[Demand] | Reason:
+        if gang.attempt or gang.state in STOPPING or not (gang.roster.pending or gang.state is State.RECOVERING):
+            self._built.pop(gang, None)
+            return []
+        holds = self._ledger.holds
+        phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
+        inputs = (gang.roster.version, gang.setbacks.version, phase, *holds.of(gang.id, *VACANCIES))
+        if gang not in self._built or self._built[gang][0] != inputs:
+            self._built[gang] = inputs, demands_of(gang, holds.vacancies(gang.id))
+        found = self._built[gang][1]
+        if isinstance(found, list) and found and self._agenda.now() < gang.setbacks.retry_at:
+            return self._backing_off(gang)
+        return found
+
+    def _backing_off(self, gang: Gang) -> Reason:
+        setbacks = gang.setbacks
+        self._agenda.wake(gang, setbacks.retry_at)
+        if not setbacks.last:
+            return Reason(Cause.BACKING_OFF, "waiting for its controller object")
+        return Reason(Cause.BACKING_OFF, f"{setbacks.last}; trying again at {timestamp(setbacks.retry_at)}")
+
+    def _set_demands(self, gang: Gang, found: list[Demand] | Reason) -> None:
+        had_demands = bool(gang.demands)
+        gang.blocked, gang.demands = (found, []) if isinstance(found, Reason) else (None, found)
+        if gang.demands and self._mandate.covers(gang):
+            if gang.waiting_since is None:
+                gang.waiting_since = _waiting_since(gang, self._agenda.now())
+            self._line.enter(gang)
+        elif had_demands:
+            self._line.leave(gang)
+            self._admission.stop(gang)
+            self._searches.stop(gang)
+
+    def _clear_stale_nominations(self, gang: Gang) -> None:
+        """One left by an earlier process would keep pods of equal priority off its node."""
+        pending, cleared = gang.roster.pending, self._nominations_cleared.pop(gang, set())
+        if stale := {uid for uid, pod in pending.items() if pod.nominated}:
+            self._outbox.extend(Nominate(pending[uid], "") for uid in sorted(stale - cleared))
+            self._nominations_cleared[gang] = stale
+
+    def resume(self) -> None:
+        """Berth decides again, and writes that it asked for meanwhile were not sent."""
+        self._nominations_cleared.clear()
+
+    def _set_aside(self, gang: Gang, fault: Exception) -> None:
+        """Backs the gang off for a fault in Berth itself. The fault is logged once for each try."""
+        now = self._agenda.now()
+        if now >= gang.setbacks.retry_at:
+            gang.setbacks.back_off(f"Berth failed on it ({type(fault).__name__}); its log has the details", now)
+            self._outbox.add(Fault(gang.full_name, fault))
+        self._starter.abandon(gang, "Berth failed on it")
+        self._set_demands(gang, self._backing_off(gang))
+        if gang.state is State.UNQUEUED:
+            gang.move_to(Status(State.WAITING))
+
+    def _discard(self, gang: Gang) -> None:
+        self._set_demands(gang, [])
+        self._evictions.cancel(gang)
+        self._searches.forget(gang)
+        self._recovery.forget(gang)
+        self._reporter.forget(gang)
+        self._snapshots.forget(gang)
+        self._ledger.release_all(gang.id)
+        self._built.pop(gang, None)
+        self._nominations_cleared.pop(gang, None)
+        self._refused.discard(gang)
+        self._cache.discard(gang)
+
+
+def _waiting_since(gang: Gang, now: float) -> float:
+    """Members that all carry a report of waiting for room did so under an earlier process, and keep that time."""
+    pods = gang.roster.pending.values()
+    waited = pods and all(pod.reported and pod.reported[0] in _LACKED_ROOM for pod in pods)
+    return min(max(pod.created for pod in pods), now) if waited else now

@@ -1,0 +1,244 @@
+"""Keeps each member's condition in step with its gang, and writes only what has changed."""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.analysis.verdicts import Verdict, judge_gang, sentence
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.mandate import Mandate
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.workers import Workers
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.life import DEGRADED
+from scheduler.gangs.states import PublicState
+from scheduler.model.actions import PLACED, Fault, Lane, Report
+from scheduler.model.cancellation import Cancelled
+from scheduler.model.pod import Pod
+from scheduler.model.text import counted
+from scheduler.placement.diagnosis import Cause, Reason
+from scheduler.placement.holds import VACANCIES, HoldKind
+from scheduler.placement.ledger import Ledger
+from scheduler.queues.line import Line
+
+_FIRST_REPORT_AFTER = 1.5
+"""Most gangs start within this time, and cost no report at all."""
+_PAUSE = 0.5
+_VERDICTS_AT_ONCE, _GANGS_AT_ONCE = 8, 1000
+_AFTER_FAILURE = 600.0
+
+
+class Message(NamedTuple):
+    reason: str
+    text: str
+
+
+class _Batch(NamedTuple):
+    """Gangs to word on one snapshot: those of one class, or those whose reasons are known already."""
+
+    gangs: list[Gang]
+    known: dict[str, Reason]
+
+
+@dataclass(eq=False)
+class Reporter:
+    _interval: float | None
+    """None turns the reports off."""
+    _ledger: Ledger
+    _line: Line
+    _mandate: Mandate
+    _entitlements: Entitlements
+    _snapshots: Snapshots
+    _workers: Workers
+    _agenda: Agenda
+    _outbox: Outbox
+    _due: dict[Gang, float] = field(default_factory=dict, init=False)
+    _last: dict[Gang, tuple[float, Hashable]] = field(default_factory=dict, init=False)
+    _sent: dict[str, Message] = field(default_factory=dict, init=False)
+    _still_waiting: dict[str, Pod] = field(default_factory=dict, init=False)
+    """Lone pods that run, while their condition says that they wait."""
+    _confined: set[Gang] = field(default_factory=set, init=False)
+    """Running gangs with a required level, which a relabelled node can split."""
+    _earliest: float = field(default=math.inf, init=False)
+    _not_before: float = field(default=-math.inf, init=False)
+    _swept: tuple[int | None, object] = field(default=(None, None), init=False)
+
+    @property
+    def next_due(self) -> float:
+        if self._interval is None or self._workers.gangs_in(Lane.REPORT):
+            return math.inf
+        changed = self._swept[0] != self._ledger.version and (self._confined or any(True for _ in self._line))
+        return max(-math.inf if changed else self._earliest, self._not_before)
+
+    def touch(self, gang: Gang) -> None:
+        """A change of state is reported promptly; changing numbers no more often than the interval."""
+        if self._interval is None:
+            return
+        due = self._agenda.now() + _FIRST_REPORT_AFTER
+        if gang in self._last and self._last[gang][1] == self._headline(gang):
+            due = max(due, self._last[gang][0] + self._interval)
+        self._due[gang] = min(due, self._due.get(gang, math.inf))
+        self._earliest = min(self._earliest, due)
+        if gang.roster.record and gang.roster.terms.required:
+            self._confined.add(gang)
+
+    def _headline(self, gang: Gang) -> Hashable:
+        summary = self._snapshots.summary(gang)
+        return (
+            gang.public_state,
+            bool(gang.roster.pending),
+            gang.blocked and gang.blocked.cause,
+            bool(self._ledger.holds.of(gang.id, *VACANCIES)),
+            bool(summary and summary.preemption_note),
+            gang.setbacks.count,
+        )
+
+    def forget(self, gang: Gang) -> None:
+        self._due.pop(gang, None)
+        self._last.pop(gang, None)
+        self._confined.discard(gang)
+
+    def lone_pod_changed(self, pod: Pod) -> None:
+        """One that was told to wait, by this process or an earlier one, is not left saying so once it runs."""
+        if pod.live and pod.reported and pod.reported[0] != PLACED:
+            self._still_waiting[pod.uid], self._earliest = pod, -math.inf
+        else:
+            self._still_waiting.pop(pod.uid, None)
+
+    def forget_pod(self, uid: str) -> None:
+        self._sent.pop(uid, None)
+        self._still_waiting.pop(uid, None)
+
+    def pause(self) -> None:
+        """Berth has stopped deciding, so what was asked for may never be written."""
+        self._workers.cancel(Lane.REPORT)
+        self._sent.clear()
+        self._earliest = -math.inf
+
+    def run(self) -> None:
+        now = self._agenda.now()
+        if now < self.next_due:
+            return
+        self._not_before = now + _PAUSE
+        self._sweep()
+        for pod in self._still_waiting.values():
+            if self._mandate.covers_pod(pod) or pod.uid in self._sent:
+                self._send([pod], Message(PLACED, f"placed on {pod.node}"))
+        known, classes = _Batch([], {}), dict[Hashable, _Batch]()
+        due = sorted((gang for gang, when in self._due.items() if when <= now), key=self._due.__getitem__)
+        for gang in due[:_GANGS_AT_ONCE]:
+            if not self._members_still_coming(gang) and self._sort_into(gang, known, classes):
+                del self._due[gang]
+                self._last[gang] = now, self._headline(gang)
+                if gang.roster.live:
+                    self._report_running(gang)
+        self._earliest = min(self._due.values(), default=math.inf)
+        if batches := deque(batch for batch in (known, *classes.values()) if batch.gangs):
+            self._word_next(self._snapshots.take(), batches)
+
+    def _sweep(self) -> None:
+        """Any change can alter why a gang waits, and a change of the network whether one is split."""
+        if self._swept[0] != self._ledger.version:
+            fabric = self._ledger.fleet.fabric if self._confined else None
+            for gang in [*self._line, *(self._confined if fabric is not self._swept[1] else ())]:
+                if gang not in self._due:
+                    self.touch(gang)
+            self._swept = self._ledger.version, fabric
+
+    def _members_still_coming(self, gang: Gang) -> bool:
+        if gang.arrivals is None or self._interval is None:
+            return False
+        (first, latest), now = gang.arrivals, self._agenda.now()
+        if coming := now < latest + _FIRST_REPORT_AFTER and now < first + self._interval:
+            self._due[gang] = latest + _FIRST_REPORT_AFTER
+        return coming
+
+    def _sort_into(self, gang: Gang, known: _Batch, classes: dict[Hashable, _Batch]) -> bool:
+        """False for a gang that must wait for the next round, since each verdict costs several plans."""
+        if gang.attempt or not gang.roster.pending or self._snapshots.summary(gang) is None:
+            return True
+        if gang not in self._line:
+            if gang.blocked:
+                known.gangs.append(gang)
+                known.known[gang.id] = gang.blocked
+        elif objection := self._entitlements.objection(gang, gang.minimal_demand):
+            known.gangs.append(gang)
+            known.known[gang.id] = objection.reason
+        elif (key := self._line.class_of(gang)) in classes or len(classes) < _VERDICTS_AT_ONCE:
+            classes.setdefault(key, _Batch([], {})).gangs.append(gang)
+        else:
+            return False
+        return True
+
+    def _word_next(self, snapshot: Snapshot, batches: deque[_Batch]) -> None:
+        batch = batches[0]
+        word = partial(_word, snapshot, [gang.id for gang in batch.gangs], batch.known)
+        self._workers.start(Lane.REPORT, batch.gangs[0], word, partial(self._worded, snapshot, batches))
+
+    def _worded(self, snapshot: Snapshot, batches: deque[_Batch], messages: dict[str, Message] | Exception) -> None:
+        gangs, now = batches.popleft().gangs, self._agenda.now()
+        if isinstance(messages, Exception):
+            messages = self._failed(gangs, messages)
+        for gang in gangs:
+            was, summary = snapshot.gangs[gang.id], self._snapshots.summary(gang)
+            unchanged = summary and summary.demand is was.demand and summary.blocked == was.blocked
+            if gang.id in messages and unchanged and not gang.attempt:
+                self._send(gang.roster.pending.values(), messages[gang.id])
+            elif summary and not unchanged:
+                self._last.pop(gang, None)
+                self.touch(gang)
+        self._not_before = now + _PAUSE
+        if batches:
+            self._word_next(snapshot, batches)
+
+    def _failed(self, gangs: list[Gang], error: Exception) -> dict[str, Message]:
+        """The next try is put off, so that these do not keep the others' reports waiting."""
+        why = "working out why took too long"
+        if not isinstance(error, Cancelled):
+            why = "Berth failed to work out why; its log has the details"
+            self._outbox.add(Fault(gangs[0].full_name, error))
+        for gang in gangs:
+            if gang in self._last:
+                self._last[gang] = self._agenda.now() + _AFTER_FAILURE, self._last[gang][1]
+                self._due.pop(gang, None)
+        return {gang.id: Message(Cause.GAVE_UP.condition, f"{gang.name} waits, and {why}") for gang in gangs}
+
+    def _report_running(self, gang: Gang) -> None:
+        roster, terms = gang.roster, gang.roster.terms
+        confined = [pod.node for pod in roster.live.values() if roster.declarations[pod.uid].terms.required]
+        pods: Iterable[Pod] = roster.live.values()
+        if gang.public_state is PublicState.DEGRADED:
+            text = f"gang {gang.name} has {len(roster.live):,} of {counted(terms.minimum or 0, 'member')}"
+            kept = self._ledger.holds.of(gang.id, HoldKind.REPLACEMENT)
+            message = Message("MemberLost", f"{text}; room is held for the rest") if kept else Message(DEGRADED, text)
+        elif split := self._ledger.fleet.split(confined, terms.required):
+            message = Message("Split", f"gang {gang.name} runs on, but {split}")
+        else:
+            message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *terms.notes]))
+            pods = [pod for pod in pods if terms.notes or pod.reported or pod.uid in self._sent]
+        self._send(pods, message)
+
+    def _send(self, pods: Iterable[Pod], message: Message) -> None:
+        for pod in pods:
+            if self._sent.get(pod.uid, pod.reported) != message:
+                self._sent[pod.uid] = message
+                self._outbox.add(Report(pod, *message))
+
+
+def _word(snapshot: Snapshot, ids: list[str], known: dict[str, Reason]) -> dict[str, Message]:
+    gangs = [snapshot.gangs[gang_id] for gang_id in ids]
+    shared = None if known else judge_gang(snapshot, gangs[0], "in place")
+    messages = {}
+    for gang in gangs:
+        verdict = shared or Verdict(reason=known[gang.id])
+        if verdict.reason:
+            subject = "" if gang.solo else f"gang {gang.name}: "
+            text = subject + sentence(gang, verdict, snapshot.places_in_line.get(gang.id))
+            messages[gang.id] = Message(verdict.reason.cause.condition, text)
+    return messages

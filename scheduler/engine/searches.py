@@ -1,0 +1,129 @@
+"""Which waiting gang has a search run for it next: for victims, or else for an earmark.
+
+Searches run one after another, since each builds on the holds of the last. One that is slow loses that right.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.earmarking import Earmarking
+from scheduler.engine.evictions import Evictions
+from scheduler.engine.preemption import Preemption
+from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.workers import Workers
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import Lane, Work
+from scheduler.placement.holds import HoldKind
+from scheduler.placement.ledger import Ledger
+from scheduler.queues.line import Line
+
+_SWEEP_SECONDS = 1.0
+_EXCLUSIVE_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Searches:
+    _ledger: Ledger
+    _line: Line
+    _preemption: Preemption
+    _earmarking: Earmarking
+    _evictions: Evictions
+    _snapshots: Snapshots
+    _workers: Workers
+    _agenda: Agenda
+    _unswept: deque[Gang] = field(default_factory=deque, init=False)
+    _swept_version: int | None = field(default=None, init=False)
+    _swept_at: float = field(default=-math.inf, init=False)
+    _sweep_again_at: float = field(default=math.inf, init=False)
+    _exclusive_until: float = field(default=-math.inf, init=False)
+
+    def note(self, gang: Gang) -> str:
+        return "; ".join(filter(None, (self._preemption.note(gang), self._earmarking.note(gang))))
+
+    def stop(self, gang: Gang) -> None:
+        """The gang has left the line."""
+        self._workers.cancel(Lane.SEARCH, gang)
+        self._preemption.stop(gang)
+        self._earmarking.stop(gang)
+
+    def forget(self, gang: Gang) -> None:
+        """The gang has started, or has gone."""
+        self.stop(gang)
+        self._preemption.forget(gang)
+        self._earmarking.forget(gang)
+
+    def hold_expired(self, gang: Gang, kind: HoldKind) -> None:
+        if kind is HoldKind.PREEMPTION:
+            self._preemption.stop(gang)
+        elif kind is HoldKind.EARMARK:
+            self._workers.cancel(Lane.SEARCH, gang)
+            self._earmarking.hold_expired(gang)
+
+    def pause(self) -> None:
+        """Berth has stopped deciding. What is held stays held, or a passing break would have others evicted again."""
+        for gang in self._workers.gangs_in(Lane.SEARCH):
+            self._workers.cancel(Lane.SEARCH, gang)
+            self._preemption.search_again(gang)
+            self._earmarking.search_again(gang)
+        self._swept_version = None
+
+    @property
+    def _blocked_until(self) -> float:
+        unfinished = self._workers.gangs_in(Lane.SEARCH) or self._evictions.awaiting_results
+        return self._exclusive_until if unfinished else -math.inf
+
+    @property
+    def _sweep_due(self) -> float:
+        changed = self._snapshots.cluster_version() != self._swept_version and any(True for _ in self._line)
+        return min(self._sweep_again_at, self._swept_at + _SWEEP_SECONDS if changed else math.inf)
+
+    @property
+    def next_due(self) -> float:
+        return max(-math.inf if self._unswept else self._sweep_due, self._blocked_until)
+
+    def did_not_fit(self, gang: Gang) -> Work[Any] | None:
+        """Returns the search for victims, if this begins its first."""
+        self._earmarking.follow_freed_nodes(gang)
+        self._swept_version = None
+        if self._preemption.is_new(gang) and self._agenda.now() >= self._blocked_until:
+            return self._search_if_due(gang, self._preemption)
+        return None
+
+    def sweep(self, until: float) -> None:
+        """Goes down the line, and on from where it stopped unless it is time to start from the top again."""
+        now = self._agenda.now()
+        if now < self.next_due:
+            return
+        if now >= self._sweep_due:
+            self._unswept = deque(self._line.heads())
+            self._swept_version, self._swept_at, self._sweep_again_at = self._snapshots.cluster_version(), now, math.inf
+        while self._unswept:
+            gang = self._unswept[0]
+            try:
+                if gang in self._line and any(
+                    self._search_if_due(gang, searcher) for searcher in (self._preemption, self._earmarking)
+                ):
+                    return
+            except Exception as error:
+                self._agenda.fail(gang, error)
+            self._unswept.popleft()
+            if self._agenda.now() > until:
+                return
+
+    def _search_if_due(self, gang: Gang, searcher: Preemption | Earmarking) -> Work[Any] | None:
+        demand, now, version = gang.minimal_demand, self._agenda.now(), self._snapshots.cluster_version()
+        if not demand.essential or not demand.pods or self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
+            return None
+        due = searcher.due_at(gang, version)
+        if due <= now and self._workers.busy_for(Lane.SEARCH, gang.namespace):
+            due = now + _SWEEP_SECONDS
+        if due > now:
+            self._sweep_again_at = min(self._sweep_again_at, max(due, self._swept_at + _SWEEP_SECONDS))
+            return None
+        work = searcher.begin(gang, version, self._snapshots.take)
+        if work:
+            self._exclusive_until, self._swept_version = now + _EXCLUSIVE_SECONDS, None
+        return work

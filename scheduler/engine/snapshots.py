@@ -1,0 +1,92 @@
+"""Makes the snapshots that threads read. The loop only copies."""
+
+import math
+from dataclasses import dataclass, field
+
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.evictions import Evictions
+from scheduler.engine.mandate import Mandate
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.states import State
+from scheduler.gangs.summary import GangSummary
+from scheduler.model.request import Seat
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import Hold, HoldKind, loads_of
+from scheduler.placement.ledger import Ledger
+
+_FRESH_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Snapshots:
+    _settings: Settings
+    _store: Store
+    _ledger: Ledger
+    _cache: GangCache
+    _mandate: Mandate
+    _evictions: Evictions
+    _agenda: Agenda
+    _gangs: dict[str, GangSummary] = field(default_factory=dict, init=False)
+    _latest: tuple[int, Snapshot] | None = field(default=None, init=False)
+
+    def cluster_version(self) -> int:
+        """Goes up with any change to pods, nodes, objects, holds or evictions."""
+        return self._ledger.version + self._store.version + self._evictions.version
+
+    def update(self, gang: Gang, preemption_note: str) -> None:
+        """A lone pod counts as a gang only while it stands in line."""
+        if gang.state is State.UNQUEUED or (gang.solo and gang.attempt and gang.attempt.committed):
+            return self.forget(gang)
+        self._gangs[gang.id], self._latest = GangSummary.of(gang, preemption_note), None
+
+    def forget(self, gang: Gang) -> None:
+        if self._gangs.pop(gang.id, None):
+            self._latest = None
+
+    def summary(self, gang: Gang) -> GangSummary | None:
+        return self._gangs.get(gang.id)
+
+    def take(self) -> Snapshot:
+        """Of each gang as it was last reconciled, with any later pod and node events."""
+        version, now = self.cluster_version(), self._agenda.now()
+        if self._latest is None or self._latest[0] != version or now >= self._latest[1].now + _FRESH_SECONDS:
+            self._latest = version, self._copy(now)
+        return self._latest[1]
+
+    def _copy(self, now: float) -> Snapshot:
+        store, ledger, promised = self._store, self._ledger, self._promised_by_others()
+        return Snapshot(
+            self._settings,
+            now,
+            ledger.view().copy().plus(loads_of(promised), -1),
+            [*ledger.holds, *promised],
+            dict(store.pods),
+            dict(self._gangs),
+            dict(store.objects),
+            store.budgets.copy(),
+            dict(ledger.usage),
+            ledger.capacity(),
+            [store.pods[uid] for uid in sorted(store.terminating)],
+            self._evictions.leaving(),
+            self._evictions.spoken_for,
+        )
+
+    def _promised_by_others(self) -> list[Hold]:
+        """Where Berth only looks on, what the acting scheduler has promised shows as nominations."""
+        seats: dict[Gang, list[Seat]] = {}
+        for pod in (self._store.pods[uid] for uid in sorted(self._store.nominated)):
+            seats.setdefault(self._cache.of[pod.uid], []).append(Seat(0, pod.nominated, pod.shape))
+        return [
+            Hold(
+                gang.full_name if gang.state is State.UNQUEUED else gang.id,
+                HoldKind.RESERVATION,
+                tuple(held),
+                "",
+                math.inf,
+            )
+            for gang, held in seats.items()
+            if not self._mandate.decides_for(gang)
+        ]

@@ -1,0 +1,277 @@
+"""Carries one plan through kube-scheduler: reserve, nominate, wait at bind, bind all."""
+
+import dataclasses
+import hashlib
+import math
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.binder import Binder
+from scheduler.engine.outbox import Outbox
+from scheduler.gangs.attempt import Attempt
+from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import Answer, Bind, Nominate
+from scheduler.model.formats import VERSION, PlanRecord
+from scheduler.model.pod import Pod
+from scheduler.model.request import Seat
+from scheduler.model.settings import Timing
+from scheduler.model.text import listed
+from scheduler.placement.holds import VACANCIES, Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+
+_SAMPLE_FLOOR = 100
+"""kube-scheduler stops looking at this many feasible nodes at the least, so a shorter list is all there is."""
+_TRANSIENT = 1.0
+"""A refusal can come of an event that kube-scheduler has yet to see. It counts once it has lasted this long."""
+_FIRST_NUDGE, _LONGEST_NUDGE = 0.5, 8.0
+_BOUNCE = 0.1
+"""Long enough for kube-scheduler to write its refusal, which can erase a nomination that came meanwhile."""
+_ABOUT_NODES = re.compile(r"nodes are available: \d")
+"""kube-scheduler counts the nodes for each reason, unless the fault is the pod's own, such as an unbound claim."""
+
+
+class Conclusion(NamedTuple):
+    """How the binds of an attempt ended."""
+
+    attempt: Attempt
+    unbound: list[str]
+
+
+class Starter:
+    def __init__(self, timing: Timing, ledger: Ledger, agenda: Agenda, outbox: Outbox, binder: Binder) -> None:
+        self._timing, self._ledger, self._agenda, self._outbox, self._binder = timing, ledger, agenda, outbox, binder
+        self._last_filtered = self._no_nudges_from = -math.inf
+
+    def note_filter_call(self) -> None:
+        self._last_filtered = self._agenda.now()
+
+    def postpone_nudges(self) -> None:
+        """Nominations are still going out, or filter is lingering, so members that have not turned up are not lost."""
+        self._no_nudges_from = self._agenda.now()
+
+    def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str]) -> None:
+        ledger, now = self._ledger, self._agenda.now()
+        ledger.release_all(gang.id, HoldKind.PREEMPTION, HoldKind.EARMARK)
+        taken = ledger.release_vacancies(gang.id, demand.pods)
+        seats = seats_of(demand.request, nodes)
+        if absent := tuple(seat for seat in seats if seat.rank not in demand.pods):
+            ledger.release_vacancies(gang.id, nodes)
+            kind = HoldKind.LATE if demand.starts_gang else HoldKind.REPLACEMENT
+            lasts = self._timing.late_members if demand.starts_gang else self._timing.replacement
+            ledger.hold(Hold(gang.id, kind, absent, demand.queue, now + lasts))
+        if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
+            expires = now + self._timing.reservation
+            ledger.hold(Hold(gang.id, HoldKind.RESERVATION, tuple(present.values()), demand.queue, expires))
+            record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
+            gang.attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            self._nominate(gang, gang.attempt, present)
+        self._outbox.decided("reserved", gang, pods=len(nodes), spans=self._spans(seats))
+        self._agenda.touch(gang)
+
+    def _spans(self, seats: Collection[Seat]) -> dict[str, int]:
+        fleet = self._ledger.fleet
+        return fleet.fabric.spans(fleet.rows_of({seat.node for seat in seats}))
+
+    def _nominate(self, gang: Gang, attempt: Attempt, uids: Collection[str]) -> None:
+        self._outbox.extend(Nominate(gang.roster.pending[uid], attempt.seats[uid].node) for uid in uids)
+
+    def review(self, gang: Gang, attempt: Attempt) -> Conclusion | None:
+        """Moves the attempt on with the clock and the members."""
+        if attempt.committed:
+            return None if attempt.in_flight else self._conclude(gang, attempt)
+        if gang.over and not gang.roster.succeeded:
+            self.abandon(gang, "its running members went away")
+        elif not attempt.seats.keys() <= gang.roster.pending.keys():
+            self.abandon(gang, "a member went away")
+        elif gang.roster.terms != attempt.terms:
+            self.abandon(gang, "the gang's terms changed")
+        elif not self._ledger.holds.of(gang.id, HoldKind.RESERVATION):
+            self._time_out(gang, attempt)
+        elif len(attempt.arrived) == len(attempt.seats):
+            self._commit(gang, attempt)
+        elif unheard := [uid for uid in attempt.seats if uid not in attempt.accepted]:
+            # The others may be waiting for their volumes, and get the whole of the reservation for that.
+            self._chase(gang, attempt, unheard)
+        return None
+
+    def _chase(self, gang: Gang, attempt: Attempt, unheard: list[str]) -> None:
+        now = self._agenda.now()
+        # Members that kube-scheduler has not turned down itself may only be far back in its queue.
+        turned_down = any(_own_refusal(gang.roster.pending[uid]) for uid in unheard)
+        stalled_from = attempt.progressed if turned_down else max(attempt.progressed, self._last_filtered)
+        if now >= (deadline := stalled_from + self._timing.bind_wait):
+            return self._time_out(gang, attempt)
+        due = [uid for uid, when in attempt.bounced.items() if when <= now]
+        attempt.bounced = {uid: when for uid, when in attempt.bounced.items() if when > now}
+        self._nominate(gang, attempt, [uid for uid in due if uid not in attempt.accepted])
+        # While kube-scheduler is getting through other members, these are only queued, and a nudge is a wasted write.
+        pause = min(_FIRST_NUDGE * 2**attempt.nudges, _LONGEST_NUDGE)
+        nudge_at = min(max(attempt.nudged, self._no_nudges_from) + pause, attempt.nudged + _LONGEST_NUDGE)
+        if now >= nudge_at:
+            if problem := self._unusable_node(gang, attempt):
+                return self.abandon(gang, problem)
+            self._nominate(gang, attempt, unheard)
+            attempt.nudged, attempt.nudges, nudge_at = now, min(attempt.nudges + 1, 8), now + 2 * pause
+        self._agenda.wake(gang, min(deadline, nudge_at, *attempt.bounced.values()))
+
+    def _time_out(self, gang: Gang, attempt: Attempt) -> None:
+        now = self._agenda.now()
+        stuck = [gang.roster.pending[uid] for uid in attempt.seats if uid not in attempt.arrived]
+        why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
+        for pod in stuck:
+            if _ABOUT_NODES.search(_own_refusal(pod)) or pod.uid in attempt.accepted:
+                gang.setbacks.refuse(pod.shape, [attempt.seats[pod.uid].node], why, now)
+        said = next(filter(None, map(_own_refusal, stuck)), "")
+        gang.setbacks.back_off(f"{why}: {said[:400]}" if said else why, now)
+        gang.setbacks.note_failed_start(unheard=not said and attempt.accepted <= attempt.arrived)
+        self.abandon(gang, why)
+
+    def abandon(self, gang: Gang, why: str) -> None:
+        """Lets go of a plan of which nothing is bound."""
+        attempt, pending = gang.attempt, gang.roster.pending
+        if attempt is None or attempt.committed:
+            return
+        gang.attempt = None
+        self._outbox.extend(Answer(uid, f"berth: plan dropped: {why}") for uid in sorted(attempt.arrived))
+        self._outbox.extend(Nominate(pending[uid], "") for uid in attempt.seats if uid in pending)
+        self._ledger.release_all(gang.id, HoldKind.RESERVATION)
+        self._restore_vacancies(gang, attempt, attempt.seats)
+        self._outbox.decided("released", gang, why=why)
+        self._agenda.touch(gang)
+
+    def _restore_vacancies(self, gang: Gang, attempt: Attempt, unbound: Collection[str]) -> None:
+        if not gang.roster.live:
+            return self._ledger.release_all(gang.id, *VACANCIES)
+        ranks = {attempt.seats[uid].rank for uid in unbound}
+        for hold in attempt.vacancies_taken:
+            if seats := tuple(seat for seat in hold.seats if seat.rank in ranks):
+                self._ledger.hold(dataclasses.replace(hold, seats=seats))
+
+    def offer(self, gang: Gang, attempt: Attempt, pod: Pod, names: Collection[str]) -> str | None:
+        """The planned node, if kube-scheduler offers it. `pod` is as kube-scheduler sees it."""
+        node, now = attempt.seats[pod.uid].node, self._agenda.now()
+        if node in names:
+            self.accept(attempt, pod.uid)
+            return node
+        if attempt.committed:
+            return None
+        attempt.accepted.discard(pod.uid)
+        attempt.bounced[pod.uid] = now + (_TRANSIENT / 2 if pod.nominated == node else _BOUNCE)
+        self._agenda.touch(gang)
+        if pod.nominated == node and now >= attempt.first_refused.setdefault(pod.uid, now) + _TRANSIENT:
+            member = gang.roster.pending[pod.uid]
+            why = f"kube-scheduler turned down node {node} for {pod.name}"
+            if member.shape.unchecked:
+                why += f", for a reason among: {', '.join(member.shape.unchecked)}"
+            gang.setbacks.refuse(member.shape, [node, *self._never_offered(member, names)], why, now)
+            gang.setbacks.note_failed_start()
+            self.abandon(gang, why)
+        return None
+
+    def accept(self, attempt: Attempt, uid: str) -> None:
+        if uid not in attempt.accepted:
+            attempt.accepted.add(uid)
+            attempt.progressed = self._no_nudges_from = self._agenda.now()
+
+    def _never_offered(self, pod: Pod, names: Collection[str]) -> list[str]:
+        """Saves finding them out one plan at a time."""
+        if len(names) >= _SAMPLE_FLOOR:
+            return []
+        view = self._ledger.view()
+        roomy = (view.fleet.node(row).name for row in np.flatnonzero(view.slots(pod.shape)))
+        ruled_in = set(names).union(*(hold.nodes for hold in self._ledger.holds))
+        return [name for name in roomy if name not in ruled_in]
+
+    def arrive(self, gang: Gang, attempt: Attempt, uid: str, node: str) -> str:
+        """Why the member may not wait at bind; empty if it may."""
+        if uid not in attempt.accepted or attempt.seats[uid].node != node:
+            return f"berth: filter did not approve node {node} for this pod"
+        if attempt.committed:
+            return f"berth: {attempt.error}"
+        attempt.arrived.add(uid)
+        attempt.progressed = self._agenda.now()
+        if len(attempt.arrived) == 1:
+            self._agenda.touch(gang)
+        if len(attempt.arrived) == len(attempt.seats):
+            self.review(gang, attempt)
+        return ""
+
+    def withdraw(self, gang: Gang, uid: str) -> None:
+        if gang.attempt and not gang.attempt.committed:
+            gang.attempt.arrived.discard(uid)
+            gang.attempt.accepted.discard(uid)
+            self._agenda.touch(gang)
+
+    def _unusable_node(self, gang: Gang, attempt: Attempt) -> str:
+        """Another scheduler may have taken the room, or the node may have gone; the API server checks neither."""
+        view, roster = self._ledger.unused(), gang.roster
+        if node := view.unseated([(seat.node, roster.pending[uid].shape) for uid, seat in attempt.seats.items()]):
+            return f"node {node} can no longer take its members"
+        if not attempt.starts_gang or roster.live or not attempt.terms.required:
+            return ""
+        confined = [seat.node for uid, seat in attempt.seats.items() if roster.declarations[uid].terms.required]
+        return view.fleet.split(confined, attempt.terms.required)
+
+    def _commit(self, gang: Gang, attempt: Attempt) -> None:
+        if problem := self._unusable_node(gang, attempt):
+            return self.abandon(gang, problem)
+        for reservation in self._ledger.holds.of(gang.id, HoldKind.RESERVATION):
+            self._ledger.release(reservation, filled=True)
+        self._send_binds(gang, attempt)
+
+    def bind_alone(self, gang: Gang, pod: Pod, node: str) -> None:
+        """A lone pod goes where kube-scheduler chose, which need not be where room was reserved for it."""
+        for hold in self._ledger.holds.of(gang.id):
+            self._ledger.release(hold, filled=hold.nodes == {node})
+        now = self._agenda.now()
+        gang.attempt = Attempt({pod.uid: Seat(0, node, pod.shape)}, None, gang.roster.terms, True, now, now)
+        gang.attempt.arrived.add(pod.uid)
+        self._send_binds(gang, gang.attempt)
+        self._agenda.touch(gang)
+
+    def _send_binds(self, gang: Gang, attempt: Attempt) -> None:
+        attempt.committed = True
+        gang.setbacks.note_heard()
+        for uid, seat in attempt.seats.items():
+            record = attempt.record and replace(attempt.record, rank=seat.rank)
+            self._binder.send(gang, attempt, Bind(gang.roster.pending[uid], seat.node, record))
+
+    def _conclude(self, gang: Gang, attempt: Attempt) -> Conclusion:
+        gang.attempt, members = None, gang.roster.members
+        unbound = [uid for uid in attempt.seats if uid not in members or not members[uid].node]
+        self._restore_vacancies(gang, attempt, unbound)
+        if unbound:
+            return Conclusion(attempt, unbound)
+        pod, now = members[next(iter(attempt.seats))], self._agenda.now()
+        waited = 0 if gang.waiting_since is None else round(now - gang.waiting_since, 3)
+        if gang.solo:
+            self._outbox.decided("pod bound", gang, node=pod.node, gpus=pod.size.gpu, waited=waited)
+        else:
+            self._outbox.decided(
+                "bound" if attempt.starts_gang else "joined",
+                gang,
+                pods=len(attempt.seats),
+                queue=pod.queue,
+                priority=pod.priority,
+                waited=waited,
+                spans=self._spans(attempt.seats.values()),
+            )
+        gang.setbacks.clear()
+        return Conclusion(attempt, [])
+
+
+def _own_refusal(pod: Pod) -> str:
+    """kube-scheduler's message, where it refused the pod without asking Berth."""
+    return "" if "berth:" in pod.refusal else pod.refusal
+
+
+def _first_record(gang: Gang, demand: Demand) -> PlanRecord:
+    pods, size = demand.pods.values(), gang.roster.terms.minimum or 1
+    run = hashlib.sha256(" ".join(sorted(pod.uid for pod in pods)).encode()).hexdigest()[:12]
+    return PlanRecord(VERSION, run, 0, size, max(pod.created for pod in pods), demand.request.segment_base)

@@ -1,0 +1,260 @@
+"""The decisions behind kube-scheduler's four calls. The watch drives the plans; these only carry them out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.cluster.resolution import resolve
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.binder import Binder
+from scheduler.engine.mandate import Mandate
+from scheduler.engine.reconciler import Reconciler
+from scheduler.engine.starter import Starter
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.states import State
+from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import Claimant, HoldKind
+from scheduler.placement.jit import Flags, Ints
+from scheduler.placement.kernels.score import TOP_SCORE
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.scoring import ShapeMix, score_nodes
+from scheduler.queues.order import claimant_for
+from scheduler.queues.quotas import NOTHING, Quotas
+
+# kube-scheduler writes these onto the pod, and each change of text wakes it, so they are fixed.
+WAITING = "berth: waiting (see its events)"
+ELSEWHERE = "berth: planned for another node"
+NO_ROOM = "berth: no room"
+HELD = "berth: held for another pod"
+UNSUITABLE = "berth: unsuitable or not yet known"
+INACTIVE = "berth: not deciding (starting, on standby, or cut off from the API server)"
+
+LONGEST_LINGER = 4.0
+"""Filter calls are serial, so this is the longest that one gang may keep other pods waiting."""
+_JOINING_GAP = 0.3
+
+
+class Filtered(NamedTuple):
+    passed: Sequence[str] = ()
+    failed: Mapping[str, str] = {}
+    unresolvable: Mapping[str, str] = {}
+    """Evicting something would not help."""
+    everywhere: str = ""
+    """Fail every node of the cluster with this. Counts that vary with the sample would wake the pod for ever."""
+
+
+class BindReply(NamedTuple):
+    waits: bool = False
+    """An Answer will follow."""
+    error: str = ""
+
+
+ALREADY_BOUND, WAITS = BindReply(), BindReply(waits=True)
+
+
+class _Check(NamedTuple):
+    """For each node offered to a lone pod."""
+
+    suitable: Flags
+    room: Flags
+    held: Flags
+    """It would have room but for holds."""
+
+
+class _Approval(NamedTuple):
+    """The nodes that filter passed for a lone pod."""
+
+    row_bits: bytes
+    unknown: frozenset[str]
+
+    def covers(self, node: str, row: int) -> bool:
+        passed = 0 <= row < 8 * len(self.row_bits) and self.row_bits[row // 8] << row % 8 & 0x80
+        return bool(passed) or node in self.unknown
+
+
+@dataclass(eq=False)
+class Verbs:
+    _settings: Settings
+    _store: Store
+    _ledger: Ledger
+    _quotas: Quotas
+    _cache: GangCache
+    _mix: ShapeMix
+    _mandate: Mandate
+    _starter: Starter
+    _binder: Binder
+    _reconciler: Reconciler
+    _agenda: Agenda
+    _approved: dict[str, _Approval] = field(default_factory=dict, init=False)
+
+    def forget(self, uid: str) -> None:
+        self._approved.pop(uid, None)
+
+    def filter(self, seen: Pod, names: Sequence[str]) -> Filtered:
+        """`seen` is the pod as kube-scheduler has it."""
+        pod = self._store.pods.get(seen.uid)
+        self._starter.note_filter_call()
+        if not self._mandate.deciding:
+            return _refuse(seen, names, INACTIVE)
+        if pod and (node := pod.node or self._binder.node_of(pod.uid)):
+            return _only(node, names)  # A repeat of a call whose reply was lost.
+        if pod is None or not pod.pending:
+            return _refuse(seen, names, WAITING)
+        gang = self._cache.of[pod.uid]
+        if gang.state is State.UNQUEUED or (gang.solo and gang.attempt):
+            return self._filter_lone(gang, pod, seen, names)
+        if gang.attempt and pod.uid in gang.attempt.seats:
+            return _only(self._starter.offer(gang, gang.attempt, seen, names), names)
+        return _refuse(seen, names, WAITING)
+
+    def is_filling_up(self, gang: Gang) -> bool:
+        """Its members are coming right now, so a moment's wait in filter may spare each of them a refusal."""
+        if gang.solo or gang.attempt or gang.arrivals is None:
+            return False
+        (first, latest), now = gang.arrivals, self._agenda.now()
+        gathering = gang in self._agenda or gang.state is State.GATHERING
+        return gathering and now < latest + _JOINING_GAP and now < first + LONGEST_LINGER
+
+    def _rows(self, names: Sequence[str]) -> Ints:
+        return np.fromiter(map(self._ledger.fleet.rows.get, names, repeat(-1)), np.int64, len(names))
+
+    def _claimant(self, pod: Pod) -> Claimant:
+        gang = self._cache.of.get(pod.uid)
+        held = self._ledger.holds.quota_of(gang.id) if gang else NOTHING
+        return claimant_for(gang.id if gang else None, Demand.of_pod(pod), self._quotas, self._agenda.now(), held)
+
+    def _over_limit(self, pod: Pod) -> bool:
+        gang = self._cache.of.get(pod.uid)
+        return bool(
+            self._quotas.over_limit(pod.queue, pod.size, self._ledger.holds.quota_of(gang.id) if gang else NOTHING)
+        )
+
+    def _check(self, pod: Pod, rows: Ints) -> _Check:
+        """A pod without GPUs is refused only held room."""
+        ledger, shape, known = self._ledger, pod.shape, rows >= 0
+        view = ledger.view(self._claimant(pod)) if ledger.holds else ledger.view()
+        if not len(view.fleet):
+            return _Check(known | (not shape.accelerated), ~known, known)
+        room = view.room_for(shape)[rows] > 0
+        held = known & ~room & (ledger.unused().room_for(shape)[rows] > 0) if ledger.holds else np.zeros_like(known)
+        if shape.accelerated:
+            return _Check(known & view.fleet.eligible(shape)[rows], room, held)
+        return _Check(np.ones_like(known), ~held, held)
+
+    def _filter_lone(self, gang: Gang, pod: Pod, seen: Pod, names: Sequence[str]) -> Filtered:
+        rows = self._rows(names)
+        check = self._check(pod, rows)
+        passes = check.suitable & check.room
+        if not passes.any() or (not gang.attempt and self._over_limit(pod)):
+            if gang.attempt:
+                self._starter.offer(gang, gang.attempt, seen, names)
+            self._reconciler.enqueue(gang)
+            if seen.refusal or passes.any():
+                return _refuse(seen, names, WAITING)
+        elif gang.attempt:
+            self._starter.accept(gang.attempt, pod.uid)
+
+        by_row = np.zeros(len(self._ledger.fleet) + 1, np.bool_)
+        by_row[rows[passes]] = True
+        unknown = frozenset(compress(names, (passes & (rows < 0)).tolist())) if by_row[-1] else frozenset()
+        self._approved[pod.uid] = _Approval(np.packbits(by_row[:-1]).tobytes(), unknown)
+        return _sorted_out(names, check)
+
+    def preview(self, seen: Pod, names: Sequence[str]) -> Filtered:
+        """What filter would say, without taking the pod in or approving anything."""
+        store, gang = self._store, self._cache.of.get(seen.uid)
+        if gang and gang.attempt and seen.uid in gang.attempt.seats and not gang.solo:
+            return _only(gang.attempt.seats[seen.uid].node, names)
+        decoded = store.as_decoded(seen.uid) if seen.uid in store.pods else seen
+        pod, declaration = resolve(decoded, store.objects.get, self._settings)
+        if declaration.name or declaration.terms.error or self._over_limit(pod):
+            return Filtered(unresolvable=dict.fromkeys(names, WAITING))
+        return _sorted_out(names, self._check(pod, self._rows(names)))
+
+    def prioritize(self, seen: Pod, names: Sequence[str]) -> list[int]:
+        pod, gang = self._store.pods.get(seen.uid, seen), self._cache.of.get(seen.uid)
+        if not self._mandate.deciding:
+            return [0] * len(names)
+        if gang and not gang.solo:
+            seat = gang.attempt.seats.get(pod.uid) if gang.attempt else None
+            return [TOP_SCORE if seat and name == seat.node else 0 for name in names]
+        view = self._ledger.view(self._claimant(pod)) if self._ledger.holds else self._ledger.view()
+        rows, scores = self._rows(names), np.zeros(len(names), np.int64)
+        if len(view.fleet):
+            fitting = (rows >= 0) & (view.slots(pod.shape)[rows] > 0)
+            scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix)
+        listed: list[int] = scores.tolist()
+        return listed
+
+    def bind(self, uid: str, namespace: str, name: str, node: str) -> BindReply:
+        pod = self._store.pods.get(uid)
+        if pod is None or (pod.namespace, pod.name) != (namespace, name):
+            return BindReply(error=f"berth: pod {namespace}/{name} with that UID is gone, or never came through filter")
+        if pod.node:
+            return (
+                ALREADY_BOUND if pod.node == node else BindReply(error=f"berth: the pod is already bound to {pod.node}")
+            )
+        if sent_to := self._binder.node_of(uid):
+            return WAITS if sent_to == node else BindReply(error=f"berth: the pod is being bound to {sent_to}")
+        if not pod.pending:
+            return BindReply(error="berth: the pod has ended or is being deleted")
+        if not self._mandate.deciding:
+            return BindReply(error=INACTIVE)
+        gang = self._cache.of[uid]
+        if gang.solo:
+            error = self._bind_lone(gang, pod, node)
+        else:
+            error = (
+                self._starter.arrive(gang, gang.attempt, uid, node) if gang.attempt else "berth: the gang has no plan"
+            )
+        return BindReply(error=error) if error else WAITS
+
+    def _bind_lone(self, gang: Gang, pod: Pod, node: str) -> str:
+        """Why it is not sent to the node; empty if it is."""
+        rows = self._rows([node])
+        if pod.uid not in self._approved or not self._approved[pod.uid].covers(node, int(rows[0])):
+            return f"berth: filter did not approve node {node} for this pod"
+        check = self._check(pod, rows)
+        overfull = rows[0] >= 0 and not self._ledger.unused().has_room(node, pod.shape.requests)
+        failed = gang.blocked or (gang.attempt and gang.attempt.committed)
+        if not (check.suitable[0] and check.room[0]) or overfull or failed or self._over_limit(pod):
+            self._reconciler.enqueue(gang)
+            return f"berth: node {node} can no longer take the pod"
+        self._starter.bind_alone(gang, pod, node)
+        return ""
+
+    def preempt(self, seen: Pod, victims: Mapping[str, Sequence[str]]) -> list[str]:
+        """The nodes on which kube-scheduler's own preemption may go on: none where it acts for or against a gang."""
+        gang, holds = self._cache.of.get(seen.uid), self._ledger.holds
+        if not self._mandate.deciding or (gang and (not gang.solo or holds.of(gang.id, HoldKind.PREEMPTION))):
+            return []
+        claimant = self._claimant(self._store.pods.get(seen.uid, seen))
+        held = {node for hold in holds if not hold.yields_to(claimant) for node in hold.nodes}
+        return [node for node, uids in victims.items() if node not in held and self._cache.of.keys().isdisjoint(uids)]
+
+
+def _sorted_out(names: Sequence[str], check: _Check) -> Filtered:
+    def among(flags: Flags) -> Iterable[str]:
+        return compress(names, flags.tobytes()) if flags.any() else ()
+
+    suitable, room, held = check
+    failed = dict.fromkeys(among(suitable & ~room & ~held), NO_ROOM)
+    failed.update(dict.fromkeys(among(suitable & held), HELD))
+    return Filtered(list(among(suitable & room)), failed, dict.fromkeys(among(~suitable), UNSUITABLE))
+
+
+def _only(node: str | None, names: Sequence[str]) -> Filtered:
+    others = dict.fromkeys(names, ELSEWHERE)
+    return Filtered([node] if node and others.pop(node, None) else [], unresolvable=others)
+
+
+def _refuse(seen: Pod, names: Sequence[str], why: str) -> Filtered:
+    """The reply that names every node is large, so a first refusal is spared it."""
+    return Filtered(everywhere=why) if seen.refusal else Filtered(unresolvable=dict.fromkeys(names, why))

@@ -1,0 +1,36 @@
+"""One plan on its way through kube-scheduler."""
+
+from dataclasses import dataclass, field
+
+from scheduler.model.formats import PlanRecord
+from scheduler.model.objects import Terms
+from scheduler.model.request import Seat
+from scheduler.placement.holds import Hold
+
+
+@dataclass(eq=False)
+class Attempt:
+    """The engine's Starter changes it, and the Binder its last two fields. Maps and sets are by pod UID."""
+
+    seats: dict[str, Seat]
+    record: PlanRecord | None
+    """What each member is marked with as it binds, but for its rank. A lone pod has none."""
+    terms: Terms
+    starts_gang: bool
+    progressed: float
+    """When kube-scheduler last got further with a member."""
+    nudged: float
+    nudges: int = 0
+    vacancies_taken: list[Hold] = field(default_factory=list)
+    """Held again for the members that are not bound after all."""
+    accepted: set[str] = field(default_factory=set)
+    """Passed by filter."""
+    arrived: set[str] = field(default_factory=set)
+    """Waiting at bind."""
+    first_refused: dict[str, float] = field(default_factory=dict)
+    bounced: dict[str, float] = field(default_factory=dict)
+    """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""
+    committed: bool = False
+    """The binds have been sent, so the plan can no longer be dropped."""
+    in_flight: set[str] = field(default_factory=set)
+    error: str = ""

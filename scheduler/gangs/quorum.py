@@ -1,0 +1,205 @@
+"""Turns a gang's members into demands, or into the reason why there is nothing to plan yet."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+
+from scheduler.gangs.demand import Demand, request_for
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base, starting_base
+from scheduler.gangs.states import State
+from scheduler.model import keys
+from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.pod import Pod, Shape
+from scheduler.model.request import Seat
+from scheduler.model.selectors import matches
+from scheduler.model.text import counted, listed
+from scheduler.placement.diagnosis import Cause, Reason
+from topology.errors import InputError
+
+_TRIED_SINGLY = 8
+
+
+def demands_of(gang: Gang, vacancies: Mapping[int, Seat] | None = None) -> list[Demand] | Reason:
+    """The most first. `vacancies` are the seats held for it, by rank."""
+    roster, terms = gang.roster, gang.roster.terms
+    if terms.error:
+        return Reason(Cause.INVALID, terms.error)
+    if len(roster.pending) + len(roster.live) > MAX_GANG_SIZE:
+        return Reason(Cause.INVALID, f"a gang may have at most {MAX_GANG_SIZE:,} members")
+    if terms.minimum is None:
+        if missing := roster.declarations[next(iter(roster.pending or roster.live))].missing:
+            return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which gives the gang's size, was not found")
+        return Reason(Cause.INVALID, f"the gang's size is unknown; set the annotation {keys.GANG_SIZE}")
+    try:
+        return _Builder(gang, vacancies or {}, terms.minimum).build()
+    except InputError as error:
+        return Reason(Cause.INVALID, str(error))
+
+
+class _Builder:
+    def __init__(self, gang: Gang, vacancies: Mapping[int, Seat], minimum: int) -> None:
+        self.gang, self.roster, self.terms = gang, gang.roster, gang.roster.terms
+        self.vacancies, self.minimum = vacancies, minimum
+        self.ranked: dict[int, Pod] = {}
+        self.shapes: dict[int, Shape] = {}
+        self.base = self.roster.record.base if self.roster.record else 0
+
+    @cached_property
+    def arrangement(self) -> Arrangement:
+        """Ask only once the base is known."""
+        return Arrangement(self.roster, self.ranked, self.shapes, self.base)
+
+    def build(self) -> list[Demand] | Reason:
+        roster = self.roster
+        needs_quorum = not roster.started or self.gang.state is State.PARTLY_BOUND
+        declared = (roster.declarations[uid] for uid in chain(roster.live, roster.pending))
+        late = next((declaration.late for declaration in declared if declaration.late), ())
+        if needs_quorum and not late and len(roster.live) + len(roster.pending) < self.minimum:
+            return self.gathering(len(roster.live) + len(roster.pending))
+
+        ready = [pod for pod in roster.pending.values() if pod.gates in ((), (keys.GANG,))]
+        self.ranked = assign_ranks(roster, self.vacancies, [*roster.live.values(), *ready])
+        self.shapes = {rank: pod.shape for rank, pod in self.ranked.items()}
+        absent = {rank: template.shape for ranks, template in late for rank in ranks if rank not in self.ranked}
+        absent = dict(sorted(absent.items())[: max(self.minimum - len(self.ranked), 0)])
+        waiting = sorted(rank for rank, pod in self.ranked.items() if not pod.node)
+        if len(queues := {pod.queue for pod in ready}) > 1:
+            raise InputError(f"members disagree about the gang's queue: {listed(queues)}")
+        if self.terms.subgroups:
+            self.check_subgroups(absent)
+        return self.starting(waiting, absent) if needs_quorum else self.joining(waiting, absent)
+
+    def check_subgroups(self, absent: Mapping[int, Shape]) -> None:
+        if absent:
+            raise InputError("subgroups are chosen by pod labels, so all members must be created at once")
+        for subgroup, present in self.arrangement.present.items():
+            if subgroup.rule.confined and present > subgroup.rule.size:
+                raise InputError(
+                    f"subgroup {subgroup.name} has {present:,} pods, and subGroupSize is {subgroup.rule.size:,}; "
+                    "tell them apart with matchLabelKeys"
+                )
+
+    def gathering(self, present: int, of: str = "", minimum: int | None = None, noun: str = "member") -> Reason:
+        text = f"{present:,} of {counted(minimum or self.minimum, noun)}"
+        text += f" of {of} present" if of else " present"
+        if gates := {gate for pod in self.roster.pending.values() for gate in pod.gates} - {keys.GANG}:
+            text += f"; others wait behind the gate {listed(gates)}"
+        return Reason(Cause.WAITING_FOR_MEMBERS, text)
+
+    def starting(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
+        gated = len(waiting) < len(self.roster.pending)
+        if not waiting or len(self.ranked) + (0 if gated else len(absent)) < self.minimum:
+            return self.gathering(len(self.ranked))
+        quorum = self.quorum(waiting, absent)
+        if isinstance(quorum, Reason):
+            return quorum
+        self.shapes |= absent
+        self.base = starting_base(self.roster, self.ranked, {rank: self.shapes[rank] for rank in chain(quorum, absent)})
+        least = [rank for rank in waiting if rank in quorum]
+        demands = [self.demand(least, absent, starts_gang=True, essential=True)]
+        if not self.gang.setbacks.count and len(most := self.arrangement.complete(waiting)) > len(least):
+            demands.insert(0, self.demand(most, absent, starts_gang=True, essential=False))
+        return demands
+
+    def quorum(self, waiting: list[int], absent: Mapping[int, Shape]) -> set[int] | Reason:
+        """The fewest ranks that the gang can start with."""
+        ranked, rules = self.ranked, self.terms.subgroups
+        if not rules and not self.terms.role_minimums and len(ranked) + len(absent) == self.minimum:
+            return set(ranked)
+        usable = self.arrangement.complete(sorted(ranked)) if rules else sorted(ranked)
+        increments = self.arrangement.increments(usable) if rules else [[rank] for rank in usable]
+        increment_of = {rank: increment for increment in increments for rank in increment}
+        quorum = {member for rank, pod in ranked.items() if pod.node for member in increment_of.get(rank, [rank])}
+
+        def take(ranks: list[int], needed: int) -> bool:
+            lacking, wanted = needed - len(quorum.intersection(ranks)), set(ranks)
+            for rank in ranks:
+                if lacking > 0 and rank not in quorum:
+                    quorum.update(increment_of[rank])
+                    lacking -= len(wanted.intersection(increment_of[rank]))
+            return lacking <= 0
+
+        subgroup_of = self.arrangement.subgroup_of if rules else {}
+        for rule in rules:
+            firsts = [first for first, *_ in increments if first in subgroup_of and subgroup_of[first].rule == rule]
+            if not take(firsts, rule.least):
+                return self.gathering(len(firsts), rule.name, rule.least, "whole subgroup")
+        for role, needed in self.terms.role_minimums:
+            ranks = [rank for rank in usable if self.roster.declarations[ranked[rank].uid].role == role]
+            if not take(ranks, needed) and not absent:
+                return self.gathering(len(ranks), f"role {role}", needed)
+        # Pods in no subgroup go first, or a launcher would be left out for workers that the gang does not need.
+        candidates = sorted((rank for rank in waiting if rank in increment_of), key=lambda rank: rank in subgroup_of)
+        if not candidates or not take([*quorum, *candidates], self.minimum - len(absent)):
+            return self.gathering(len(usable), "whole subgroups" if rules else "")
+        return quorum if quorum.intersection(waiting) else quorum.union(increment_of[candidates[0]])
+
+    def joining(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
+        """Replacements and growth need no quorum: as many as fit, those with a seat waiting first."""
+        roster, demands = self.roster, []
+        self.base = running_base(roster, self.ranked, self.shapes)
+        if missing := self.missing(len(waiting), absent):
+            self.shapes |= missing
+            demands.append(self.demand(waiting, missing, essential=not waiting))
+        waiting.sort(key=lambda rank: rank not in self.vacancies)
+        if roster.shortfall or roster.succeeded:
+            increments = [[rank] for rank in waiting]
+        else:
+            increments = self.arrangement.increments(self.arrangement.complete(waiting))
+        halvings = range(len(increments).bit_length())
+        batches = [list(chain(*increments[: len(increments) >> halved])) for halved in halvings]
+        batches[-1:-1] = increments[1:_TRIED_SINGLY]
+        demands += [self.demand(ranks, {}, essential=roster.shortfall > 0) for ranks in batches]
+        if demands or not roster.pending:
+            return demands
+        return Reason(
+            Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
+        )
+
+    def missing(self, waiting: int, absent: Mapping[int, Shape]) -> dict[int, Shape]:
+        """Members that went before this process could see it, and so have neither a pod nor a seat."""
+        count = self.roster.shortfall - waiting - len(self.vacancies)
+        if self.gang.state is not State.RECOVERING or count <= 0:
+            return {}
+        usual = Counter(self.shapes.values()).most_common(1)[0][0]
+        gaps = [rank for rank in range(self.minimum) if rank not in self.ranked and rank not in self.vacancies]
+        return {rank: absent.get(rank, usual) for rank in gaps[:count]}
+
+    @cached_property
+    def running(self) -> list[Seat]:
+        traits = self.arrangement.traits
+        return [Seat(rank, pod.node, *traits(rank, pod.shape)) for rank, pod in self.ranked.items() if pod.node]
+
+    def demand(
+        self, ranks: Sequence[int], absent: Mapping[int, Shape], *, essential: bool, starts_gang: bool = False
+    ) -> Demand:
+        traits = {rank: self.arrangement.traits(rank, self.shapes[rank]) for rank in chain(ranks, absent)}
+        pods = {rank: self.ranked[rank] for rank in ranks}
+        speakers = list(pods.values() or self.roster.live.values())
+        kept = tuple(
+            seat._replace(segmented=self.arrangement.segmented(rank, seat.shape))
+            for rank, seat in self.vacancies.items()
+            if rank not in traits
+        )
+        return Demand(
+            request_for(traits, self.terms, self.base, self.gang.setbacks.refused),
+            _without_followers(pods),
+            queue=speakers[0].queue,
+            priority=min(pod.priority for pod in speakers),
+            created=min(pod.created for pod in speakers),
+            starts_gang=starts_gang,
+            essential=essential,
+            pinned=(*self.running, *kept),
+            kept=kept,
+            offered={rank: seat.node for rank, seat in self.vacancies.items() if rank in traits},
+        )
+
+
+def _without_followers(pods: dict[int, Pod]) -> dict[int, Pod]:
+    """kube-scheduler cannot place a pod beside a member that is not bound yet, so such a pod comes after."""
+    terms = {pod.follows for pod in pods.values() if pod.follows is not None}
+    leaders = [pod.labels for pod in pods.values() if pod.follows is None]
+    following = {term for term in terms if any(matches(term, labels) for labels in leaders)}
+    return {rank: pod for rank, pod in pods.items() if pod.follows not in following} if following else pods

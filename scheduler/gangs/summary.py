@@ -1,0 +1,109 @@
+"""A gang at one moment, for a thread to read. Making one only copies; the rest is worked out when it is asked for."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from scheduler.gangs.demand import Demand, request_for
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base
+from scheduler.gangs.roster import Roster
+from scheduler.gangs.states import PublicState
+from scheduler.model.objects import Terms
+from scheduler.model.pod import Pod
+from scheduler.model.request import Request, Seat
+from scheduler.placement.diagnosis import Reason
+
+
+@dataclass(frozen=True, eq=False)
+class GangSummary:
+    id: str
+    namespace: str
+    name: str
+    solo: bool
+    state: PublicState
+    roster: Roster
+    demand: Demand | None
+    """The least that it waits for."""
+    blocked: Reason | None
+    plan: Collection[Seat]
+    preemption_note: str
+    """What preemption or an earmark is doing for it."""
+    setback: str
+
+    @classmethod
+    def of(cls, gang: Gang, preemption_note: str) -> "GangSummary":
+        return cls(
+            gang.id,
+            gang.namespace,
+            gang.name,
+            gang.solo,
+            gang.public_state,
+            gang.roster.copy(),
+            gang.minimal_demand if gang.demands else None,
+            gang.blocked,
+            gang.attempt.seats.values() if gang.attempt else (),
+            preemption_note,
+            gang.setbacks.last,
+        )
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def terms(self) -> Terms:
+        return self.roster.terms
+
+    @cached_property
+    def pending(self) -> tuple[Pod, ...]:
+        return tuple(self.roster.pending.values())
+
+    @cached_property
+    def live(self) -> dict[int, Pod]:
+        """By rank."""
+        return assign_ranks(self.roster, {}, self.roster.live.values())
+
+    @cached_property
+    def _segment_base(self) -> int:
+        return running_base(self.roster, self.live, {rank: pod.shape for rank, pod in self.live.items()})
+
+    @cached_property
+    def _arrangement(self) -> Arrangement:
+        shapes = {rank: pod.shape for rank, pod in self.live.items()}
+        return Arrangement(self.roster, self.live, shapes, self._segment_base)
+
+    def seats(self, pods: dict[int, Pod]) -> list[Seat]:
+        """Of members that are running."""
+        return [Seat(rank, pod.node, *self._arrangement.traits(rank, pod.shape)) for rank, pod in pods.items()]
+
+    def request_again(self, pods: dict[int, Pod]) -> Request:
+        """For members that are running."""
+        traits = {rank: self._arrangement.traits(rank, pod.movable_shape) for rank, pod in pods.items()}
+        return request_for(traits, self.terms, self._segment_base)
+
+    @cached_property
+    def surplus(self) -> tuple[tuple[Pod, ...], ...]:
+        """The increments that an elastic gang can lose and stay at its minimum, the highest ranks first."""
+        minimum = max(self.terms.minimum or len(self.roster.live), 1)
+        return tuple(self._increments_above(minimum)) if len(self.roster.live) > minimum else ()
+
+    def _increments_above(self, minimum: int) -> Iterator[tuple[Pod, ...]]:
+        live, arrangement, terms = self.live, self._arrangement, self.terms
+
+        def tally(ranks: Collection[int]) -> Counter[Hashable]:
+            """Members, members of each role, and whole subgroups of each rule."""
+            counts = Counter[Hashable](self.roster.declarations[live[rank].uid].role for rank in ranks)
+            counts[None] = len(ranks)
+            subgroups = {arrangement.subgroup_of[rank] for rank in ranks if rank in arrangement.subgroup_of}
+            counts.update(group.rule for group in subgroups if arrangement.present[group] >= group.rule.size)
+            return counts
+
+        spare = tally(live)
+        for what, needed in ((None, minimum), *terms.role_minimums, *((rule, rule.least) for rule in terms.subgroups)):
+            spare[what] -= needed
+        for increment in arrangement.increments(sorted(live, reverse=True)):
+            if (taken := tally(increment)) <= +spare:
+                spare -= taken
+                yield tuple(live[rank] for rank in increment)

@@ -1,0 +1,40 @@
+"""Binds and evictions on their way to the API server."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from scheduler.model.actions import Bind, Remove
+
+_AT_ONCE = 16
+
+
+class Writes:
+    """Namespaces take turns, so that the thousands of binds of one gang keep no other tenant waiting."""
+
+    def __init__(self, send: Callable[[Bind | Remove], Awaitable[None]]) -> None:
+        self._send = send
+        self._waiting: dict[str, deque[Bind | Remove]] = {}
+        self._senders: set[asyncio.Task[None] | None] = set()
+
+    def put(self, action: Bind | Remove) -> None:
+        self._waiting.setdefault(action.pod.namespace, deque()).append(action)
+        if len(self._senders) < _AT_ONCE:
+            self._senders.add(asyncio.create_task(self._send_all()))
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting:
+                namespace = next(iter(self._waiting))
+                actions = self._waiting.pop(namespace)
+                action = actions.popleft()
+                if actions:
+                    self._waiting[namespace] = actions
+                await self._send(action)
+                await asyncio.sleep(0)  # A write that is withheld, or made in memory, does not wait by itself.
+        finally:
+            self._senders.discard(asyncio.current_task())
+
+    async def finish(self, timeout: float) -> None:
+        if senders := [sender for sender in self._senders if sender]:
+            await asyncio.wait(senders, timeout=timeout)
