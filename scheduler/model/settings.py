@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from scheduler.model.resources import parse_amount
 from topology.options import TopologyOptions
@@ -30,13 +30,15 @@ def _amounts(value: Any) -> Any:
 
 
 Quota = Annotated[dict[Literal["gpu", "cpu", "memory"], int], BeforeValidator(_amounts)]
+Weight = Annotated[float, Field(gt=0), AfterValidator(lambda weight: min(max(weight, 1e-9), 1e9))]
+"""A file may say `.inf`. Shares are divided by it, and must stay finite and distinct."""
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
 class Queue(Strict):
     guaranteed: Quota = Field({}, description="GPUs, or a map of `gpu`, `cpu` and `memory`. Reclaimed by preemption.")
     limit: Quota = Field({}, description="The most the queue may use, in the same form. Empty means no limit.")
-    weight: float = Field(1, gt=0, description="Its share of contended capacity, relative to other queues.")
+    weight: Weight = Field(1, description="Its share of contended capacity, relative to other queues.")
     namespaces: list[str] = Field([], description="Pods of these namespaces join it; if set, no others may.")
 
     @model_validator(mode="after")

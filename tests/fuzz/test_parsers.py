@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import yaml
 from google.protobuf.message_factory import GetMessageClass
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
@@ -178,6 +178,7 @@ def test_anything_as_a_quantity(quantity):
 SETTINGS = (STORED / "settings.yaml").read_text()
 
 
+@example(b"queues: {llm: {weight: .inf}}")
 @given(written(mutated(yaml.safe_load(SETTINGS))) | damaged(SETTINGS))
 def test_settings(file, content):
     file.write_bytes(content)
