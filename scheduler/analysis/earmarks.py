@@ -55,8 +55,10 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
             clearing = narrower
             break
     ends = [blockers[index].tier for index in clearing.chosen]
-    latest = max((known for known in ends if known < math.inf), default=snapshot.now)
-    return Earmark(clearing.nodes, None if math.inf in ends else latest, latest)
+    latest = max((known for known in ends if known < math.inf), default=-math.inf)
+    # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
+    nodes = clearing.nodes | freed_nodes(snapshot.view_for(claimant), demand.request, clearing.nodes)
+    return Earmark(nodes, None if math.inf in ends else max(latest, snapshot.now), latest)
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:

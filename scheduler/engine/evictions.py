@@ -77,6 +77,11 @@ class Evictions:
         """For real, and not only dry."""
         return uid in self._removed or (uid in self._of_pod and self._of_pod[uid].how is not Removal.DRY_EVICTION)
 
+    def is_doomed(self, uid: str) -> bool:
+        """Past calling off. Until the first pod of an eviction has gone, the newcomer may yet find other room."""
+        eviction = self._of_pod.get(uid)
+        return uid in self._removed or bool(eviction and (eviction.removed or eviction.how is Removal.DELETION))
+
     @property
     def awaiting_results(self) -> bool:
         return bool(self._sent)
@@ -139,6 +144,8 @@ class Evictions:
         if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
             self._removed.add(pod.uid)
         eviction.removed += 1
+        if eviction.removed == 1:
+            self._touch_victims(eviction)
         self._drop(eviction, pod.uid)
         if not eviction.ended:
             eviction.on_progress(eviction)

@@ -123,7 +123,7 @@ class Reconciler:
             self._mandate.deciding,
             late=sum(len(hold.seats) for hold in holds if hold.kind is HoldKind.LATE),
             vacant=sum(len(hold.seats) for hold in holds),
-            being_removed=bool(live) and all(map(self._evictions.is_removing, live)),
+            being_removed=bool(live) and all(map(self._evictions.is_doomed, live)),
         )
 
     def _expire_refusals(self, gang: Gang) -> None:
