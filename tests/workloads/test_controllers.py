@@ -154,6 +154,18 @@ def test_a_count_that_the_first_snapshots_left_out_is_one(controller, leader, wo
     assert world.where("") == ["a1", "a1"]
 
 
+SCRATCH = {"metadata": {"name": "scratch"}, "spec": {"storageClassName": "absent"}}
+WITH_CLAIMS = {
+    "StatefulSet": thing("apps/v1", "StatefulSet", "j", {"template": template(), "volumeClaimTemplates": [SCRATCH]}),
+    "LeaderWorkerSet": leader_worker_set(1, volumeClaimTemplates=[SCRATCH]),
+}
+
+
+@pytest.mark.parametrize("manifest", WITH_CLAIMS.values(), ids=WITH_CLAIMS)
+def test_the_claims_that_a_controller_adds_to_each_pod_are_not_passed_over(manifest):
+    assert "unbound volumes" in placed(node("a1"), manifest).not_checked
+
+
 RAY_WORKERS = {
     "above its maximum": ({"replicas": 4, "maxReplicas": 2}, 2),
     "below its minimum": ({"replicas": 1, "minReplicas": 3, "maxReplicas": 4}, 3),

@@ -11,6 +11,7 @@ from scheduler.model.rules import PodRules, PodTerm
 from scheduler.model.segments import SegmentRun, segment_with
 from scheduler.model.text import whole_number
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
+from scheduler.workloads.controllers.stateful_set import with_claims
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, index_of, role_of, workload_of
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
@@ -31,6 +32,7 @@ class Template(wire.Wire, frozen=True):
     leader_template: wire.Pod | None = None
     worker_template: wire.Pod = wire.Pod()
     sub_group_policy: SubGroupPolicy = SubGroupPolicy()
+    volume_claim_templates: tuple[wire.VolumeClaimTemplate, ...] = ()
 
 
 class Spec(wire.Wire, frozen=True):
@@ -50,8 +52,12 @@ def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
         added |= {_SUBGROUP_SIZE: str(subgroups.sub_group_size), _SUBGROUP_POLICY: subgroups.sub_group_policy_type}
         copied.append(_SUBGROUP_EXCLUSIVE)
     added |= {key: stated[key] for key in copied if key in stated}
-    worker = source.pod(group.worker_template, named, added)
-    leader = source.pod(group.leader_template, named, added) if group.leader_template else worker
+
+    def pod(template: wire.Pod) -> Pod:
+        return source.pod(with_claims(template, group.volume_claim_templates), named, added)
+
+    worker = pod(group.worker_template)
+    leader = pod(group.leader_template) if group.leader_template else worker
     late_from = 0 if spec.startup_policy == "LeaderReady" else None
     return source.with_roles(
         [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)]

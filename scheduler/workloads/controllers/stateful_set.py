@@ -1,5 +1,7 @@
 """StatefulSet. Under OrderedReady each pod is created only once the one before it is ready."""
 
+from msgspec.structs import replace
+
 from scheduler.model import wire
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
@@ -18,16 +20,25 @@ class Spec(wire.Wire, frozen=True):
     template: wire.Pod = wire.Pod()
     pod_management_policy: str = "OrderedReady"
     ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[wire.VolumeClaimTemplate, ...] = ()
 
 
 class StatefulSet(wire.Object, frozen=True):
     spec: Spec = Spec()
 
 
+def with_claims(template: wire.Pod, claims: tuple[wire.VolumeClaimTemplate, ...]) -> wire.Pod:
+    """Each pod gets claims of its own, in place of any volumes of the same names."""
+    added = {one.metadata.name: wire.PodVolume(one.metadata.name, ephemeral=wire.Ephemeral(one)) for one in claims}
+    volumes = {volume.name: volume for volume in template.spec.volumes or ()} | added
+    return replace(template, spec=replace(template.spec, volumes=tuple(volumes.values())))
+
+
 def _read(source: Source, stateful_set: StatefulSet) -> Workload:
     spec = stateful_set.spec
     late_from = 1 if spec.pod_management_policy == "OrderedReady" else None
-    first_pod = source.pod(spec.template, {POD_INDEX: str(max(spec.ordinals.start, 0))})
+    template = with_claims(spec.template, spec.volume_claim_templates)
+    first_pod = source.pod(template, {POD_INDEX: str(max(spec.ordinals.start, 0))})
     return source.with_roles([WorkloadRole("", spec.replicas, first_pod, late_from=late_from)])
 
 
