@@ -66,6 +66,7 @@ class ControlPlane(ExitStack):
     def __init__(self, folder, *, audit=True, controllers=True):
         super().__init__()
         self.folder, self.url, self.created = folder, f"https://127.0.0.1:{free_port()}", []
+        self._ever_defined = set()
         try:
             self._start(audit, controllers)
         except BaseException:
@@ -154,10 +155,13 @@ class ControlPlane(ExitStack):
         """Installs the definition of a kind that the API server lacks: its project's own if at hand, or a stand-in."""
         stand_in = _definition(*document["apiVersion"].split("/"), document["kind"])
         name = stand_in["metadata"]["name"]
-        earlier = f"{collection(stand_in)}/{name}"
-        eventually(lambda: "deletionTimestamp" not in self.api.get(earlier).json()["metadata"], f"the last {name} goes")
-        if self.api.get(path := collection(document)).status_code == 404:
+        path, definition = collection(document), f"{collection(stand_in)}/{name}"
+        if name in self._ever_defined and definition not in self.created:
+            # An earlier test's is being deleted, and the server goes on serving it for a moment after.
+            eventually(lambda: all(self.api.get(one).status_code == 404 for one in (definition, path)), f"{name} goes")
+        if self.api.get(path).status_code == 404:
             self.create(_real_definitions().get(name, stand_in))
+            self._ever_defined.add(name)
             eventually(lambda: self.api.get(path).is_success, f"{path} is served")
 
     def create_custom(self, *documents):
