@@ -130,7 +130,13 @@ class Remedies:
                     yield Remedy("relax", summary, required=level)
                     break
         for size in range(request.segment_size - 1, 0, -1):
-            if not request.segment_size % size and self._fits(self.view, replace(request, segment_size=size)):
+            # Where an operator has cut the segments unevenly, no other size can be asked of it.
+            if request.segment_size % size or (
+                size > 1 and any((run.end - run.first) % size for run in request.segment_runs)
+            ):
+                continue
+            runs = tuple(run._replace(size=size) for run in request.segment_runs)
+            if self._fits(self.view, replace(request, segment_size=size, segment_runs=runs)):
                 yield Remedy("relax", f"use segments of {size}" if size > 1 else "drop the segments", segment_size=size)
                 break
 

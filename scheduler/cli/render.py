@@ -67,7 +67,10 @@ def placement(answer: models.PlacementAnswer) -> None:
 
 def explanation(answer: models.Explanation) -> None:
     cause = f" ({answer.cause})" if answer.cause else ""
-    say(f"{answer.name}: {answer.state}{cause}, {answer.members} of {counted(answer.minimum, 'member')}", "bold")
+    members = f"{answer.members} of {counted(answer.minimum, 'member')}"
+    if answer.members > answer.minimum > 0:
+        members = f"{counted(answer.members, 'member')}, with a minimum of {answer.minimum:,}"
+    say(f"{answer.name}: {answer.state}{cause}, {members}", "bold")
     if answer.reason:
         say(answer.reason)
     if answer.best_spans:

@@ -85,7 +85,7 @@ class Reporter:
             due = max(due, self._last[gang][0] + self._interval)
         self._due[gang] = min(due, self._due.get(gang, math.inf))
         self._earliest = min(self._earliest, due)
-        if gang.roster.record and gang.roster.terms.required:
+        if gang.roster.record and gang.roster.confined:
             self._confined.add(gang)
 
     def _headline(self, gang: Gang) -> Hashable:
@@ -211,13 +211,12 @@ class Reporter:
 
     def _report_running(self, gang: Gang) -> None:
         roster, terms = gang.roster, gang.roster.terms
-        confined = [pod.node for pod in roster.live.values() if roster.declarations[pod.uid].terms.required]
         pods: Iterable[Pod] = roster.live.values()
         if gang.public_state is PublicState.DEGRADED:
             text = f"gang {gang.name} has {len(roster.live):,} of {counted(terms.minimum or 0, 'member')}"
             kept = self._ledger.holds.of(gang.id, HoldKind.REPLACEMENT)
             message = Message("MemberLost", f"{text}; room is held for the rest") if kept else Message(DEGRADED, text)
-        elif split := self._ledger.fleet.split(confined, terms.required):
+        elif split := roster.split(self._ledger.fleet):
             message = Message("Split", f"gang {gang.name} runs on, but {split}")
         else:
             message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *terms.notes]))

@@ -213,10 +213,9 @@ class Starter:
         view, roster = self._ledger.unused(), gang.roster
         if node := view.unseated([(seat.node, roster.pending[uid].shape) for uid, seat in attempt.seats.items()]):
             return f"node {node} can no longer take its members"
-        if not attempt.starts_gang or roster.live or not attempt.terms.required:
+        if not attempt.starts_gang or roster.live or not roster.confined:
             return ""
-        confined = [seat.node for uid, seat in attempt.seats.items() if roster.declarations[uid].terms.required]
-        return view.fleet.split(confined, attempt.terms.required)
+        return roster.split(view.fleet, {uid: seat.node for uid, seat in attempt.seats.items()})
 
     def _commit(self, gang: Gang, attempt: Attempt) -> None:
         if problem := self._unusable_node(gang, attempt):

@@ -20,6 +20,8 @@ class GangCache:
         self.of: dict[str, Gang] = {}
         """By member UID."""
         self._runs: dict[tuple[str, str], list[Gang]] = {}
+        self._by_record: dict[tuple[str, str, str], Gang] = {}
+        """A Job leaves a run behind for each of its waves, and there may be thousands."""
         self._serial = count(1)
 
     def update(self, pod: Pod, declaration: Declaration) -> list[Gang]:
@@ -49,10 +51,9 @@ class GangCache:
     def _find(self, pod: Pod, declaration: Declaration) -> Gang:
         runs = self._runs.get((pod.namespace, declaration.name), [])
         if pod.record:
-            found = [gang for gang in runs if gang.roster.record and gang.roster.record.run == pod.record.run]
-            found = found or [
-                gang for gang in runs if pod.live and not gang.roster.record and gang.accepts(declaration)
-            ]
+            if recorded := self._by_record.get((pod.namespace, declaration.name, pod.record.run)):
+                return recorded
+            found = [gang for gang in runs if not gang.roster.record and gang.accepts(declaration)] if pod.live else []
         else:
             found = [gang for gang in runs if gang.accepts(declaration) or self._same_end(gang, pod, declaration)]
         if not found:
@@ -74,6 +75,8 @@ class GangCache:
     def _join(self, gang: Gang, pod: Pod, declaration: Declaration) -> Gang:
         gang.roster.put(pod, declaration)
         self.of[pod.uid] = gang
+        if gang.roster.record and not gang.solo:
+            self._by_record[gang.namespace, gang.name, gang.roster.record.run] = gang
         return gang
 
     def remove(self, uid: str) -> list[Gang]:
@@ -91,12 +94,12 @@ class GangCache:
         may_join_another = not (gang.roster.started or gang.attempt) and any(
             run.roster.started for run in self.other_runs(gang)
         )
-        if gang.solo or not (gang.over or may_join_another):
+        if gang.solo:
             return []
         homes: dict[Gang, None] = {}
-        for pod in list(gang.roster.pending.values()):
+        for pod in list(gang.roster.pending.values()) if gang.over or may_join_another else gang.of_next_wave:
             declaration = gang.roster.declarations[pod.uid]
-            if (home := self._find(pod, declaration)) is not gang and (gang.over or home.roster.started):
+            if (home := self._find(pod, declaration)) is not gang and (gang.roster.started or home.roster.started):
                 self.remove(pod.uid)
                 homes[self._join(home, pod, declaration)] = None
         for home in homes:
@@ -108,6 +111,8 @@ class GangCache:
         for uid in list(gang.roster.members):
             self.remove(uid)
         del self.gangs[gang.id]
+        if gang.roster.record:
+            self._by_record.pop((gang.namespace, gang.name, gang.roster.record.run), None)
         if not gang.solo:
             runs = self._runs[gang.namespace, gang.name]
             runs.remove(gang)

@@ -13,6 +13,7 @@ from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import Placement, Request, Role, Seat
 from scheduler.model.resources import Size, size_of
 from scheduler.model.segments import Together
+from scheduler.placement.fleet import Fleet
 from scheduler.placement.planner import plan
 from scheduler.placement.view import View
 
@@ -41,7 +42,8 @@ def request_for(
         Role(shape, tuple(ranks), segmented, anywhere, frozenset((refused or {}).get(shape, ())), together)
         for (shape, segmented, anywhere, together), ranks in grouped.items()
     )
-    return Request(roles, terms.required, terms.segment_size or 1, terms.segment_level, segment_base)
+    size = max((run.size for run in terms.segments), default=terms.segment_size or 1)
+    return Request(roles, terms.required, size, terms.segment_level, segment_base, terms.segments)
 
 
 def request_for_one(shape: Shape) -> Request:
@@ -50,6 +52,18 @@ def request_for_one(shape: Shape) -> Request:
 
 def seats_of(request: Request, nodes: Mapping[int, str]) -> list[Seat]:
     return [Seat(rank, nodes[rank], *Traits.of(role)) for role in request.roles for rank in role.ranks if rank in nodes]
+
+
+def _parted(fleet: Fleet, request: Request, seats: Iterable[Seat]) -> bool:
+    """A seat was held before its pod came, and those it goes with may have gone elsewhere since."""
+    sharing: dict[Together, list[str]] = {}
+    for seat in seats:
+        domains = [*seat.together, *([] if seat.anywhere else [Together(request.required, "")])]
+        if seat.segmented:
+            domains.append(Together(request.segment_level, f"segment {request.segment_of(seat.rank).start}"))
+        for together in domains:
+            sharing.setdefault(together, []).append(seat.node)
+    return any(fleet.split(nodes, together.level) for together, nodes in sharing.items())
 
 
 @dataclass(frozen=True)
@@ -127,6 +141,8 @@ class Demand:
             rest_of_view = rest_of_view.taking(nodes, dict.fromkeys(nodes, role.shape))
             if len(nodes) < len(role.ranks):
                 roles.append(replace(role, ranks=tuple(rank for rank in role.ranks if rank not in nodes)))
+        if _parted(view.fleet, self.request, (*self.pinned, *seated)):
+            return plan(view, self.request, self.pinned)
         offered = {seat.rank: seat.node for seat in seated}
         if not roles:
             return Placement(offered)

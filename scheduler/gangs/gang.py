@@ -1,5 +1,6 @@
 """One run of one gang. Each field has one writer, named beside it."""
 
+import math
 from dataclasses import dataclass, field
 
 from scheduler.gangs.attempt import Attempt
@@ -7,6 +8,7 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.roster import Roster
 from scheduler.gangs.setbacks import Setbacks
 from scheduler.gangs.states import STOPPING, TRANSITIONS, PublicState, State, Status
+from scheduler.model.pod import Pod
 from scheduler.placement.diagnosis import Reason
 from scheduler.workloads.declarations import Declaration
 
@@ -85,12 +87,32 @@ class Gang:
         binding = self.attempt is not None and bool(self.attempt.in_flight)
         return self.state in STOPPING or (self.roster.started and not self.roster.live and not binding)
 
+    @property
+    def _room_in_wave(self) -> float:
+        """Pods with no index can only be counted: a wave replaces those that it lost, not those that are done."""
+        roster = self.roster
+        if not roster.succeeded:
+            return math.inf
+        size = roster.record.size if roster.record else roster.terms.minimum or 1
+        return size - len(roster.succeeded) - len(roster.live) - len(roster.pending)
+
+    @property
+    def of_next_wave(self) -> list[Pod]:
+        """Pending members that were seen before the success which made the Job create them."""
+        if self.attempt or (room := self._room_in_wave) >= 0:
+            return []
+        declared, pending = self.roster.declarations, self.roster.pending
+        pods = [pod for uid, pod in pending.items() if declared[uid].in_waves and declared[uid].rank is None]
+        return sorted(pods, key=lambda pod: (pod.created, pod.name))[int(room) :]
+
     def accepts(self, declaration: Declaration) -> bool:
         """Whether a pod that has no record belongs to this run."""
         lineage, lineages = declaration.lineage, self.roster.lineages
+        if lineage in lineages and declaration.in_waves:
+            return not self.over and (declaration.rank is not None or self._room_in_wave > 0)
         if lineage in lineages:
-            # A Job with more completions than parallelism goes on after its first pods are done.
-            return not self.over or (self.roster.succeeded and self.state not in STOPPING)
+            # Other controllers do not say how many pods are still to come, so there is no new quorum to wait for.
+            return not self.over or (bool(self.roster.succeeded) and self.state not in STOPPING)
         if self.over:
             return False
         return lineage is None or not any(

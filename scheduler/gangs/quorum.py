@@ -179,12 +179,12 @@ class _Builder:
         pods = {rank: self.ranked[rank] for rank in ranks}
         speakers = list(pods.values() or self.roster.live.values())
         kept = tuple(
-            seat._replace(segmented=self.arrangement.segmented(rank, seat.shape))
+            seat._replace(**self.arrangement.traits(rank, seat.shape)._asdict())
             for rank, seat in self.vacancies.items()
             if rank not in traits
         )
         return Demand(
-            request_for(traits, self.terms, self.base, self.gang.setbacks.refused),
+            request_for(traits, self.arrangement.terms, self.base, self.gang.setbacks.refused),
             _without_followers(pods),
             queue=speakers[0].queue,
             priority=min(pod.priority for pod in speakers),

@@ -1,15 +1,20 @@
 """Gives a gang's members their ranks, and says which ranks share a segment or come and go together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain, count
+
+from msgspec.structs import replace
 
 from scheduler.gangs.demand import Traits
 from scheduler.gangs.roster import Roster
 from scheduler.model.objects import Subgroup
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import Seat, segment_base
+from scheduler.model.segments import Together, segment_with
+from scheduler.model.text import by_number
 from scheduler.workloads.controllers import LEADING_ROLES
+from scheduler.workloads.declarations import Declaration
 from topology.errors import InputError
 
 
@@ -20,7 +25,14 @@ def assign_ranks(roster: Roster, vacancies: Mapping[int, Seat], pods: Iterable[P
         declared = roster.declarations[pod.uid]
         lineage = declared.lineage.name if declared.lineage else ""
         leading = declared.role in LEADING_ROLES
-        return pod.shape.accelerated, not leading, lineage, declared.role, declared.rank or 0, pod.name
+        return (
+            pod.shape.accelerated,
+            not leading,
+            by_number(lineage),
+            by_number(declared.role),
+            declared.rank or 0,
+            by_number(pod.name),
+        )
 
     terms = roster.terms
     ranked: dict[int, Pod] = {}
@@ -39,11 +51,16 @@ def assign_ranks(roster: Roster, vacancies: Mapping[int, Seat], pods: Iterable[P
     for rank in sorted(vacancies.keys() - ranked.keys() - reserved, reverse=True):
         vacant.setdefault(vacancies[rank].shape, []).append(rank)
     gaps = (rank for rank in count() if rank not in ranked and rank not in reserved)
+    gaps_of: dict[range, Iterator[int]] = {}
     for pod in sorted(rest, key=lambda pod: (not vacant.get(pod.shape), order(pod))):
         waiting = vacant.get(pod.shape, [])
         while waiting and waiting[-1] in ranked:
             waiting.pop()
-        ranked[waiting.pop() if waiting else next(gaps)] = pod
+        # Segments that an operator states are by rank, so a pod with no index must get one of its own pod set's.
+        own = roster.declarations[pod.uid].pod_set if terms.segments else range(0)
+        if own not in gaps_of:
+            gaps_of[own] = chain((rank for rank in own if rank not in ranked), gaps)
+        ranked[waiting.pop() if waiting else next(gaps_of[own])] = pod
     return ranked
 
 
@@ -87,7 +104,7 @@ def starting_base(roster: Roster, ranked: Mapping[int, Pod], shapes: Mapping[int
     """The rank at which segments start. Raises InputError if they do not divide the workers."""
     if roster.record:
         return roster.record.base
-    if (size := roster.terms.segment_size or 1) == 1 or roster.terms.subgroups or not shapes:
+    if (size := roster.terms.segment_size or 1) == 1 or roster.terms.subgroups or roster.terms.segments or not shapes:
         return 0
     lowest = min((rank for rank in shapes if shapes[rank].accelerated), default=min(shapes))
     leader = lowest in ranked and roster.declarations[ranked[lowest].uid].role in LEADING_ROLES
@@ -105,6 +122,25 @@ def running_base(roster: Roster, ranked: Mapping[int, Pod], shapes: Mapping[int,
 def in_segment(rank: int, shape: Shape, base: int, base_shape: Shape) -> bool:
     """Segments start at the base, and pass over pods without accelerators where the workers have them."""
     return rank >= base and (shape.accelerated or not base_shape.accelerated)
+
+
+class _Domains:
+    """The domains that each rank shares with part of the gang."""
+
+    def __init__(self, declared: Mapping[int, Declaration]) -> None:
+        late = next((one.late_together for one in declared.values() if one.late), ())
+        self._of_rank = {rank: together for ranks, together in late for rank in ranks}
+        self._of_rank |= {rank: one.together for rank, one in declared.items()}
+        self._of_pod_set: dict[range, tuple[Together, ...]] = {}
+        for pod_set, together in dict.fromkeys((one.pod_set, one.together) for one in declared.values()):
+            self._of_pod_set[pod_set] = tuple(one for one in self._of_pod_set.get(pod_set, together) if one in together)
+        self.all = set(chain.from_iterable(self._of_rank.values()))
+
+    def of(self, rank: int) -> tuple[Together, ...]:
+        """A rank that has lost its pod is taken to have what all the rest of its pod set have."""
+        if rank in self._of_rank:
+            return self._of_rank[rank]
+        return self._of_pod_set.get(next((ranks for ranks in self._of_pod_set if rank in ranks), range(0)), ())
 
 
 class Arrangement:
@@ -125,24 +161,32 @@ class Arrangement:
             if terms.confines_subgroups
             else None
         )
-        self._anywhere: set[int] = set()
-        if any(declared.per_role for declared in declarations.values()):
-            self._anywhere = {rank for rank, pod in ranked.items() if not declarations[pod.uid].terms.required}
+        self._domains = _Domains({rank: declarations[pod.uid] for rank, pod in ranked.items()})
+        self._sole = len(self._domains.all) == 1 and not terms.required
+        self.terms = replace(terms, required=min(self._domains.all).level) if self._sole else terms
+        """A lone domain is the required level, which the planner is exact for and a remedy can relax."""
 
     def segmented(self, rank: int, shape: Shape) -> bool:
         if not self._size:
             return False
         if self._confined is not None:
             return rank >= self._base and rank // self._size in self._confined
+        if self.terms.segments:
+            return segment_with(rank, self.terms.segments) is not None
         return in_segment(rank, shape, self._base, self._shapes.get(self._base, shape))
 
     def traits(self, rank: int, shape: Shape) -> Traits:
-        return Traits(shape, self.segmented(rank, shape), rank in self._anywhere)
+        together = self._domains.of(rank)
+        if self._sole:
+            return Traits(shape, self.segmented(rank, shape), anywhere=not together)
+        return Traits(shape, self.segmented(rank, shape), together=together)
 
     def _increment(self, rank: int) -> tuple[Hashable, int]:
         """What tells it from the others, and the members that make it whole."""
         if subgroup := self.subgroup_of.get(rank):
             return subgroup, subgroup.rule.size
+        if self.terms.segments and (segment := segment_with(rank, self.terms.segments)):
+            return segment, len(segment)
         if self.segmented(rank, self._shapes[rank]):
             return ("segment", (rank - self._base) // self._size), self._size
         return rank, 1

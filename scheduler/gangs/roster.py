@@ -2,12 +2,16 @@
 
 import copy
 from collections import Counter
+from collections.abc import Collection, Mapping
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from scheduler.model.formats import PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod
+from scheduler.model.segments import SegmentRun, Together
+from scheduler.placement.fleet import Fleet
 from scheduler.workloads.declarations import Declaration
 
 _SHARED_TERMS = {
@@ -32,10 +36,11 @@ class Roster:
         self.record: PlanRecord | None = None
         self.started = False
         """A member has had a node."""
-        self.succeeded = False
-        """A member has ended well, so those that go missing from now on are not lost."""
+        self.succeeded: set[str] = set()
+        """The members that have ended well. After the first, those that go missing are not lost."""
         self.version = 0
         """Goes up with every change that could alter a plan."""
+        self._in_parts = False
         self._stated: Counter[Terms] = Counter()
         self._terms: Terms | None = None
 
@@ -51,8 +56,10 @@ class Roster:
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
+        self._in_parts |= bool(declaration.together)
         # A pod that exits 0 on being deleted also ends as Succeeded, and that one is lost.
-        self.succeeded |= pod.phase == "Succeeded" and not pod.terminating
+        if pod.phase == "Succeeded" and not pod.terminating:
+            self.succeeded.add(pod.uid)
         self.record = self.record or pod.record
 
     def drop(self, uid: str) -> None:
@@ -73,6 +80,7 @@ class Roster:
         copied = copy.copy(self)
         copied.members, copied.declarations = dict(self.members), dict(self.declarations)
         copied.pending, copied.live, copied._terms = dict(self.pending), dict(self.live), self.terms
+        copied.succeeded = set(self.succeeded)
         return copied
 
     @property
@@ -88,7 +96,11 @@ class Roster:
             merged = merged.over(terms)
         for what, label in _SHARED_TERMS.items() if len(self._stated) > 1 else ():
             values = {getattr(terms, what) for terms in self._stated} - {None, ""}
-            if len(values) > 1:
+            if what == "segment_size" and (segments := _side_by_side(self._stated)):
+                merged = replace(merged, segments=segments)
+            elif what == "minimum" and len(values) > 1 and any(one.in_waves for one in self.declarations.values()):
+                merged = replace(merged, minimum=min(values))  # The Job was scaled, which cuts its waves anew.
+            elif len(values) > 1:
                 stated = " and ".join(sorted(map(str, values))[:4])
                 return merged.over(Terms(error=f"members disagree about the gang's {label}: {stated}"))
         if self._solo:
@@ -101,6 +113,26 @@ class Roster:
         if not self.live or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
+
+    @property
+    def confined(self) -> bool:
+        return bool(self.terms.required) or self._in_parts
+
+    def split(self, fleet: Fleet, nodes: Mapping[str, str] | None = None) -> str:
+        """How members' nodes, by default the live ones', break a level that is required of the gang or of a part."""
+        nodes = {uid: pod.node for uid, pod in self.live.items()} if nodes is None else nodes
+        sharing = {Together(self.terms.required, ""): list(nodes.values())}
+        for uid, node in nodes.items():
+            for together in self.declarations[uid].together:
+                sharing.setdefault(together, []).append(node)
+        return next(filter(None, (fleet.split(names, together.level) for together, names in sharing.items())), "")
+
+
+def _side_by_side(stated: Collection[Terms]) -> tuple[SegmentRun, ...]:
+    """Each pod set may state segments for its own ranks, of its own size. Empty if any is vague, or they overlap."""
+    runs = sorted({run for terms in stated for run in terms.segments})
+    vague = any(terms.segment_size and not terms.segments for terms in stated)
+    return () if vague or any(after.first < run.end for run, after in pairwise(runs)) else tuple(runs)
 
 
 def _without_status(pod: Pod) -> Pod:

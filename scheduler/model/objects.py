@@ -140,6 +140,10 @@ class Workload(Named, frozen=True):
     details: Struct | None = None
     """Whatever else its kind needs to remember."""
 
+    @property
+    def pods(self) -> int:
+        return sum(role.count for role in self.roles)
+
 
 class LabelLevels(Named, frozen=True):
     """A Topology of Kueue or KAI."""

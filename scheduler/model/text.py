@@ -1,5 +1,6 @@
 """Small helpers for messages, and for whole numbers that users type."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -14,6 +15,11 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Iterable[str], most: int = 3) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+
+
+def by_number(name: str) -> str:
+    """A sort key that puts w-2 before w-10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def timestamp(seconds: float) -> str:

@@ -46,7 +46,7 @@ def best_spans(snapshot: Snapshot, gang: GangSummary) -> dict[str, int]:
 
 def _standing(snapshot: Snapshot, gang: GangSummary) -> str:
     """What is amiss with a gang that has no pending members."""
-    split = snapshot.view.fleet.split((pod.node for pod in gang.live.values()), gang.terms.required)
+    split = gang.roster.split(snapshot.view.fleet)
     return (
         f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
         if gang.state is PublicState.DEGRADED

@@ -1,7 +1,9 @@
 """Combines what a pod, its controller and its group object say into one declaration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
@@ -13,7 +15,7 @@ from scheduler.workloads.controllers import position
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import Metadata, Reference
 from scheduler.workloads.conventions.berth import BERTH
-from scheduler.workloads.positions import Late, Lookup, Position, StatedGang
+from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, role_of
 from topology.errors import InputError
 
 
@@ -29,11 +31,14 @@ class Declaration(NamedTuple):
     missing: str = ""
     """An object that must be seen before the terms are known."""
     late: tuple[Late, ...] = ()
-    per_role: bool = False
     deadline: float | None = None
     subgroup: Subgroup | None = None
     together: tuple[Together, ...] = ()
     """The domains that it shares with part of the gang."""
+    late_together: tuple[tuple[range, tuple[Together, ...]], ...] = ()
+    """The same for the ranks of the late members."""
+    pod_set: range = range(0)
+    """The ranks of all pods that are made from the same template."""
     in_waves: bool = False
     """Its controller makes new pods as others succeed, and those start as a gang of their own."""
 
@@ -48,7 +53,8 @@ def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
 def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     place = position(pod, lookup)
     deadline = place.workload.deadline if place.workload else None
-    references = _references(Metadata(pod, place, _inherited(place.workload, lookup), settings))
+    meta = Metadata(pod, place, _inherited(place.workload, lookup), settings)
+    references = _references(meta)
     stated, missing = _stated_terms(references, lookup)
 
     name = _name(pod, place, references, stated)
@@ -66,8 +72,9 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     else:
         missing = place.missing
     terms = Terms(place.terms.minimum).over(stated).over(place.terms)
-    if own := next((one for reference in references for one in reference.together), None):
-        terms = terms.over(Terms(required=own.level))
+    with_others = place.workload is not None and (terms.minimum or 0) > max(own_size, place.workload.pods)
+    if terms.segments and (with_others or terms.confines_subgroups):
+        terms = replace(terms, segments=())  # They go by the controller's ranks, which do not stand in such a gang.
     _validate(terms)
     role = _role(place, references, terms)
     ranks = (place.rank, *(reference.rank for reference in references))
@@ -80,13 +87,11 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         whole=own_size >= (terms.minimum or 0) > 1,
         missing=missing,
         late=place.late,
-        per_role=own is not None,
         deadline=deadline,
         subgroup=next(filter(None, (rule.subgroup_of(pod) for rule in terms.subgroups)), None),
-        together=(
-            *(one for reference in references for one in reference.together),
-            *(one for of_role, one in terms.role_domains if of_role == role),
-        ),
+        together=_together(references, terms, role),
+        late_together=tuple(_late_together(meta._replace(position=place), terms)) if len(references) > 1 else (),
+        pod_set=place.pod_set,
         in_waves=place.in_waves,
     )
 
@@ -145,6 +150,23 @@ def _role(place: Position, references: Sequence[Reference], terms: Terms) -> str
     if place.terms.role_minimums and terms.role_minimums == place.terms.role_minimums:
         return place.role
     return next((reference.role for reference in references if reference.role), place.role)
+
+
+def _together(references: Sequence[Reference], terms: Terms, role: str) -> tuple[Together, ...]:
+    """The pod sets that state a level share one domain of it."""
+    return tuple(Together(one.level, "") for reference in references for one in reference.together)
+
+
+def _late_together(meta: Metadata, terms: Terms) -> Iterator[tuple[range, tuple[Together, ...]]]:
+    """Read from their templates, as it will be from the pods."""
+    place = meta.position
+    own = role_of(place.workload, place.role)
+    roles = place.workload.roles if place.workload else ()
+    pod_sets = [role.ranks for role in roles if own and role.stage == own.stage]
+    for ranks, template in place.late:
+        pod_set = next((one for one in (place.pod_set, *pod_sets) if ranks.start in one), ranks)
+        references = _references(meta._replace(pod=template, position=place._replace(pod_set=pod_set)))
+        yield ranks, _together(references, terms, _role(place, references, terms))
 
 
 def _validate(terms: Terms) -> None:

@@ -73,11 +73,11 @@ def ray_cluster(**workers):
     return thing("ray.io/v1", "RayCluster", "j", ray_spec(**workers))
 
 
-def ray(name, node_type, gpus=8, replica=None, host=0):
-    labels = {RAY + "cluster": "j", RAY + "node-type": node_type, RAY + "group": "gpu"}
+def ray(name, node_type, gpus=8, replica=None, host=0, group="gpu", **options):
+    labels = {RAY + "cluster": "j", RAY + "node-type": node_type, RAY + "group": group}
     if replica is not None:
         labels |= {RAY + "worker-group-replica-index": str(replica), RAY + "replica-host-index": str(host)}
-    return pod(name, gpus, owner="RayCluster/j", labels=labels)
+    return pod(name, gpus, owner="RayCluster/j", labels=labels, **options)
 
 
 def placed(fleet, *manifest):

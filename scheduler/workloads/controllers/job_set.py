@@ -137,7 +137,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
 
     def adapt(position: Position, stated: StatedGang) -> Position:
         in_stage = position.terms.minimum or 1
-        if in_stage < stated.minimum <= sum(role.count for role in workload.roles):
+        if in_stage < stated.minimum <= workload.pods:
             # Kubeflow Trainer counts the initializers in, though they end before the trainers are created.
             return position.with_minimum(in_stage)
         if stated.minimum >= in_stage or stated.minimum > own.count:

@@ -1,5 +1,6 @@
 """Kueue: groups of plain pods, and the topology that each pod set asks for."""
 
+from scheduler.model import keys
 from scheduler.model.objects import Terms
 from scheduler.model.segments import SegmentRun, Together
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
@@ -65,12 +66,13 @@ def _read(meta: Metadata) -> Reference:
     if not name and owner and owner.kind == "ReplicaSet":
         return Reference()  # Each pod of a Deployment is a workload of its own, admitted by itself.
     required = meta.get(_KUEUE + "podset-required-topology")
+    confined = _left_to_berth(meta, required) and not meta.get(keys.REQUIRED_TOPOLOGY)
     return Reference(
         name,
         Terms(parse_count(_COUNT, meta.get(_COUNT))).over(_slice_terms(meta)),
         rank=_rank(meta),
         asks=bool(required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
-        together=(Together(required, _pod_set(meta)),) if _left_to_berth(meta, required) else (),
+        together=(Together(required, _pod_set(meta)),) if confined else (),
     )
 
 
