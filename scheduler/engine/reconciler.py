@@ -89,7 +89,7 @@ class Reconciler:
         elif gang.state in NOT_STARTED or gang.state is State.FINISHED:
             to_start = gang.attempt or gang.roster.pending
             gang.move_to(status_before_start(gang) if to_start else Status(State.FINISHED))
-        if not (gang.attempt or gang.solo) and self._mandate.decides_for(gang):
+        if not gang.attempt and self._mandate.decides_for(gang):
             self._clear_stale_nominations(gang)
 
     def _reconcile_running(self, gang: Gang, conclusion: Conclusion | None) -> None:
@@ -205,9 +205,12 @@ class Reconciler:
             self._searches.stop(gang)
 
     def _clear_stale_nominations(self, gang: Gang) -> None:
-        """One left by an earlier process would keep pods of equal priority off its node."""
+        """One left by an earlier process would keep pods of equal priority off its node.
+
+        That of a lone pod that may preempt can be kube-scheduler's own, which clears it either way.
+        """
         pending, cleared = gang.roster.pending, self._nominations_cleared.pop(gang, set())
-        if stale := {uid for uid, pod in pending.items() if pod.nominated}:
+        if stale := {uid for uid, pod in pending.items() if pod.nominated and not (gang.solo and pod.preempts)}:
             self._outbox.extend(Nominate(pending[uid], "") for uid in sorted(stale - cleared))
             self._nominations_cleared[gang] = stale
 

@@ -103,7 +103,7 @@ class Searches:
         while self._unswept:
             gang = self._unswept[0]
             try:
-                if gang in self._line and any(
+                if self._was_tried(gang) and any(
                     self._search_if_due(gang, searcher) for searcher in (self._preemption, self._earmarking)
                 ):
                     return
@@ -112,6 +112,11 @@ class Searches:
             self._unswept.popleft()
             if self._agenda.now() > until:
                 return
+
+    def _was_tried(self, gang: Gang) -> bool:
+        """Nobody is evicted for a gang that may fit as things are, or whose planning fails."""
+        planning = self._line.is_untried(gang) or gang in self._workers.gangs_in(Lane.PLAN)
+        return gang in self._line and not planning
 
     def _search_if_due(self, gang: Gang, searcher: Preemption | Earmarking) -> Work[Any] | None:
         demand, now, version = gang.minimal_demand, self._agenda.now(), self._snapshots.cluster_version()
