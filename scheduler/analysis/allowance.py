@@ -12,6 +12,7 @@ from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.model.settings import Settings
+from scheduler.placement.holds import Hold
 from scheduler.queues.quotas import Quotas
 
 
@@ -35,12 +36,17 @@ class Allowance:
         budgets: Budgets,
         leaving: Iterable[Pod],
         demand: Demand,
-        held: Size,
+        holds: Iterable[Hold],
+        owner: str,
     ) -> None:
-        """`held` is what the gang's holds add to `usage`."""
-        self._settings, self._budgets, self._demand, self._held = settings, budgets, demand, held
+        self._settings, self._budgets, self._demand, self._held = settings, budgets, demand, Size()
         self._usage = _usage_without(usage, leaving)
-        reclaims = Quotas(settings, usage).within_guarantee(demand.queue, demand.size, held)
+        for hold in holds:
+            if hold.owner == owner:
+                self._held = self._held.plus(hold.quota)
+            elif hold.queue != demand.queue and hold.queue in usage:  # What it may never use makes no borrower of it.
+                self._usage[hold.queue] = self._usage[hold.queue].plus(hold.quota, -1)
+        reclaims = Quotas(settings, usage).within_guarantee(demand.queue, demand.size, self._held)
         quotas = Quotas(settings, self._usage)
         self._borrowers = {queue for queue in self._usage if reclaims and quotas.borrowing(queue, Size())}
 

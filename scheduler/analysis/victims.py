@@ -47,7 +47,7 @@ class _Search:
     def __init__(self, snapshot: Snapshot, owner: str, demand: Demand, spared: Collection[str]) -> None:
         self.snapshot, self.demand = snapshot, demand
         self.allowance = allowance = Allowance(
-            snapshot.settings, snapshot.usage, snapshot.budgets, snapshot.leaving, demand, snapshot.held(owner)
+            snapshot.settings, snapshot.usage, snapshot.budgets, snapshot.leaving, demand, snapshot.holds, owner
         )
         self.view = demand.within(snapshot.view_for(snapshot.claimant(owner, demand))).without(snapshot.leaving)
         self.occupants = snapshot.occupants(

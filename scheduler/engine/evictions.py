@@ -5,7 +5,7 @@ halfway would cost the victims their work and gain the newcomer nothing.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -56,14 +56,18 @@ def overdue_at(pod: Pod) -> float:
     return due - max(pod.grace - LONGEST_GRACE, 0) + EXIT_MARGIN
 
 
+def longest_exit(pods: Iterable[Pod]) -> float:
+    return min(max((pod.grace for pod in pods), default=0), LONGEST_GRACE) + EXIT_MARGIN
+
+
 class Evictions:
     def __init__(self, store: Store, cache: GangCache, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
         self._store, self._cache, self._agenda, self._outbox, self._mandate = store, cache, agenda, outbox, mandate
         self._of_owner: dict[Gang, Eviction] = {}
         self._of_pod: dict[str, Eviction] = {}
         self._sent: dict[Remove, Eviction] = {}
-        self._removed: set[str] = set()
-        """Until the watch shows them terminating."""
+        self._removed: dict[str, float] = {}
+        """Until the watch shows them terminating, with when each is overdue."""
         self.version = 0
 
     @property
@@ -89,7 +93,8 @@ class Evictions:
     def leaving(self) -> list[Pod]:
         """The pods whose room will soon be free."""
         now, pods = self._agenda.now(), self._store.pods
-        return [pods[uid] for uid in sorted(self._store.terminating | self._removed) if now < overdue_at(pods[uid])]
+        overdue = self._removed | {uid: overdue_at(pods[uid]) for uid in self._store.terminating}
+        return [pods[uid] for uid in sorted(overdue) if now < overdue[uid]]
 
     def begin(self, eviction: Eviction) -> None:
         self.cancel(eviction.owner)
@@ -142,7 +147,7 @@ class Evictions:
     def _count_removed(self, eviction: Eviction, pod: Pod) -> None:
         self._outbox.add(Note(pod, eviction.reason, eviction.message))
         if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
-            self._removed.add(pod.uid)
+            self._removed[pod.uid] = self._agenda.now() + longest_exit([pod])
         eviction.removed += 1
         if eviction.removed == 1:
             self._touch_victims(eviction)
@@ -198,6 +203,6 @@ class Evictions:
 
     def pod_stopped(self, uid: str) -> None:
         """It is terminating, has ended or has gone, whether by Berth's doing or not."""
-        self._removed.discard(uid)
+        self._removed.pop(uid, None)
         if eviction := self._of_pod.get(uid):
             self._drop(eviction, uid)

@@ -13,7 +13,7 @@ from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
-from scheduler.engine.evictions import EXIT_MARGIN, LONGEST_GRACE, RETRY_SECONDS, Eviction, Evictions, overdue_at
+from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
@@ -138,7 +138,7 @@ class Preemption:
             if victims:
                 message = f"preempted by {gang.full_name} (priority {demand.priority}, queue {demand.queue})"
                 justified = partial(self._justified, demand, found)
-                on_progress = partial(self._progressed, demand, found, _longest_exit(victims.values()))
+                on_progress = partial(self._progressed, demand, found, longest_exit(victims.values()))
                 self._evictions.begin(
                     Eviction(gang, victims, Removal.DRY_EVICTION, "Preempted", message, justified, on_progress)
                 )
@@ -153,7 +153,7 @@ class Preemption:
     def _hold(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> None:
         ledger, now = self._ledger, self._agenda.now()
         awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
-        expires = max([now + _longest_exit(victims), *awaited])
+        expires = max([now + longest_exit(victims), *awaited])
         ledger.release_all(gang.id, HoldKind.EARMARK)
         ledger.release_vacancies(gang.id, found.nodes)
         seats = tuple(seats_of(demand.request, found.nodes))
@@ -188,8 +188,8 @@ class Preemption:
 
     def _allowance(self, gang: Gang, demand: Demand, budgets_spent: bool = True) -> Allowance:
         budgets = Budgets() if budgets_spent else self._store.budgets
-        held = self._ledger.holds.quota_of(gang.id)
-        return Allowance(self._settings, self._ledger.usage, budgets, self._evictions.leaving(), demand, held)
+        ledger, leaving = self._ledger, self._evictions.leaving()
+        return Allowance(self._settings, ledger.usage, budgets, leaving, demand, ledger.holds, gang.id)
 
     def _would_start(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> bool:
         if not gang.still_asks(demand) or self._allowance(gang, demand).over_limit(victims):
@@ -198,14 +198,14 @@ class Preemption:
         view = view.without([*victims, *self._leaving_from(found)])
         return view.unseated([(seat.node, seat.shape) for seat in seats_of(demand.request, found.nodes)]) is None
 
-    def _progressed(self, demand: Demand, found: Victims, longest_exit: float, eviction: Eviction) -> None:
+    def _progressed(self, demand: Demand, found: Victims, exit_seconds: float, eviction: Eviction) -> None:
         gang, now = eviction.owner, self._agenda.now()
         if eviction.ended:
             return self._given_up(eviction) if eviction.remaining else None
         # The grace period runs from each eviction, and a large set takes a while to get through.
         for hold in self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
-            if hold.expires < now + longest_exit:
-                self._ledger.extend(hold, now + longest_exit + RETRY_SECONDS)
+            if hold.expires < now + exit_seconds:
+                self._ledger.extend(hold, now + exit_seconds + RETRY_SECONDS)
         if eviction.removed == 1:
             names, pods = _names(found), len({pod.uid for victim in found.victims for pod in victim.pods})
             jobs = len({victim.gang or victim.pods[0].uid for victim in found.victims})
@@ -237,7 +237,3 @@ class Preemption:
 
 def _names(found: Victims) -> str:
     return listed({victim.name for victim in found.victims})
-
-
-def _longest_exit(victims: Collection[Pod]) -> float:
-    return min(max((pod.grace for pod in victims), default=0), LONGEST_GRACE) + EXIT_MARGIN
