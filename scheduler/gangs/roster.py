@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import pairwise
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,6 +14,9 @@ from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun, Together
 from scheduler.placement.fleet import Fleet
 from scheduler.workloads.declarations import Declaration
+from scheduler.workloads.positions import Spent
+
+Counted = TypeVar("Counted")
 
 _SHARED_TERMS = {
     "minimum": "size",
@@ -42,6 +46,7 @@ class Roster:
         """Goes up with every change that could alter a plan."""
         self._in_parts = False
         self._stated: Counter[Terms] = Counter()
+        self._spent: Counter[Spent | None] = Counter()
         self._terms: Terms | None = None
 
     def put(self, pod: Pod, declaration: Declaration) -> None:
@@ -53,6 +58,7 @@ class Roster:
         if pod.pending or pod.live:
             (self.pending if pod.pending else self.live)[pod.uid] = pod
             self._stated[declaration.terms] += 1
+            self._spent[declaration.spent] += 1
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
@@ -70,10 +76,8 @@ class Roster:
     def _forget(self, uid: str) -> None:
         self._terms = None
         if self.pending.pop(uid, None) or self.live.pop(uid, None):
-            terms = self.declarations[uid].terms
-            self._stated[terms] -= 1
-            if not self._stated[terms]:
-                del self._stated[terms]
+            _count_down(self._stated, self.declarations[uid].terms)
+            _count_down(self._spent, self.declarations[uid].spent)
 
     def copy(self) -> "Roster":
         """For a thread to read."""
@@ -98,14 +102,21 @@ class Roster:
             values = {getattr(terms, what) for terms in self._stated} - {None, ""}
             if what == "segment_size" and (segments := _side_by_side(self._stated)):
                 merged = replace(merged, segments=segments)
-            elif what == "minimum" and len(values) > 1 and any(one.in_waves for one in self.declarations.values()):
-                merged = replace(merged, minimum=min(values))  # The Job was scaled, which cuts its waves anew.
+            elif what == "minimum" and len(values) > 1 and self._spans_waves:
+                merged = replace(merged, minimum=min(values))
             elif len(values) > 1:
                 stated = " and ".join(sorted(map(str, values))[:4])
                 return merged.over(Terms(error=f"members disagree about the gang's {label}: {stated}"))
+        if merged.minimum and (spent := sum(dict(filter(None, self._spent)).values())):
+            merged = replace(merged, minimum=max(merged.minimum - spent, 1))
         if self._solo:
             return merged.over(Terms(1))
         return merged.over(Terms(self.record.size if self.record else None))
+
+    @property
+    def _spans_waves(self) -> bool:
+        """Scaling a Job cuts its waves anew, so those of its pods that run may find themselves in different ones."""
+        return len(self.lineages) > 1 and all(declared.in_waves for declared in self.declarations.values())
 
     @property
     def shortfall(self) -> int:
@@ -126,6 +137,12 @@ class Roster:
             for together in self.declarations[uid].together:
                 sharing.setdefault(together, []).append(node)
         return next(filter(None, (fleet.split(names, together.level) for together, names in sharing.items())), "")
+
+
+def _count_down(counts: Counter[Counted], key: Counted) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]
 
 
 def _side_by_side(stated: Collection[Terms]) -> tuple[SegmentRun, ...]:

@@ -15,7 +15,7 @@ from scheduler.workloads.controllers import position
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import Metadata, Reference
 from scheduler.workloads.conventions.berth import BERTH
-from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, role_of
+from scheduler.workloads.positions import Late, Lookup, Position, Spent, StatedGang, role_of
 from topology.errors import InputError
 
 
@@ -41,6 +41,7 @@ class Declaration(NamedTuple):
     """The ranks of all pods that are made from the same template."""
     in_waves: bool = False
     """Its controller makes new pods as others succeed, and those start as a gang of their own."""
+    spent: Spent | None = None
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -93,6 +94,7 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         late_together=tuple(_late_together(meta._replace(position=place), terms)) if len(references) > 1 else (),
         pod_set=place.pod_set,
         in_waves=place.in_waves,
+        spent=place.spent,
     )
 
 

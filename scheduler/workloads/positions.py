@@ -24,6 +24,13 @@ class Late(NamedTuple):
     template: Pod
 
 
+class Spent(NamedTuple):
+    """How many fewer pods one of a gang's Jobs runs than it began with, now that it has little work left."""
+
+    job: str
+    pods: int
+
+
 class StatedGang(NamedTuple):
     """A gang as a convention declares it, which may be more or less than the controller's pods."""
 
@@ -53,6 +60,7 @@ class Position(NamedTuple):
     """It serves a gang without being a member, as a RayJob's submitter."""
     in_waves: bool = False
     """The controller counts finished pods, and makes new ones for the work that is left."""
+    spent: Spent | None = None
     subgroup_size: int | None = None
     """The size of the controller's own subgroups."""
     segments_of: Callable[[int], tuple[SegmentRun, ...]] | None = None

@@ -21,9 +21,9 @@ INDEXED = pytest.mark.parametrize("indexed", [True, False], ids=["indexed", "not
 RESTARTED = pytest.mark.parametrize("restart", [False, True], ids=["live", "after a restart"])
 
 
-def job(parallelism, completions):
+def job(parallelism, completions, name="j"):
     spec = {"parallelism": parallelism, "completions": completions, "template": template(labels=ASKS)}
-    return thing("batch/v1", "Job", "j", spec)
+    return thing("batch/v1", "Job", name, spec)
 
 
 def task(index, indexed=True, name="t"):
@@ -173,3 +173,29 @@ def test_one_job_of_a_job_set_may_restart_while_the_others_run():
     world.delete("w-1-0")
     world.add(node("b1"), in_job_set("w", 1, 0))
     assert world.where("w") == ["a1", "a2"]
+
+
+@RESTARTED
+def test_a_resumed_job_set_starts_whole_with_what_each_of_its_jobs_has_left(restart):
+    def child(job_index, **status):
+        return job(3, 3, f"w-{job_index}") | {"status": status}
+
+    members = [in_job_set("w", job_index, index, gpus=1) for job_index in range(3) for index in range(3)]
+    world = World(nodes("a1 a2"), job_set(replicated("w", 3, 3)), [child(index) for index in range(3)], members)
+    world.finish("w-0-0", "w-0-1", "w-0-2", "w-1-0")
+    world.finish("w-2-0", phase="Failed")
+    world.add(child(1, succeeded=1, completedIndexes="0"), child(2, failedIndexes="0"))
+    world.patch("j", status={"replicatedJobsStatus": [{"name": "w", "succeeded": 1}]})
+    world.delete(*running(world))
+    if restart:
+        world.restart()
+    *first, last = (in_job_set("w", job_index, index, gpus=1) for job_index in (1, 2) for index in (1, 2))
+    world.add(first)
+    assert world.said("w-1-1") == "gang j: 3 of 4 members present"
+    world.add(last)
+    assert (len(running(world)), world.explain("w-1-1").state, world.holds()) == (4, "running", [])
+
+
+def test_the_short_last_wave_of_a_job_in_a_job_set_starts():
+    last = job(2, 3, "w-0") | {"status": {"succeeded": 2}}
+    assert running(World(nodes("a1 a2"), job_set(replicated("w", 1, 2)), last, in_job_set("w", 0, 2))) == ["w-0-2"]

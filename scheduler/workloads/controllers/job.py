@@ -1,6 +1,7 @@
 """Job. With more completions than parallelism it runs in waves, and each wave is a gang."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.text import whole_number
 from scheduler.workloads.controllers.base import Controller, Source, labelled
-from scheduler.workloads.positions import Lookup, Position, StatedGang, in_role, index_of, workload_of
+from scheduler.workloads.positions import Lookup, Position, Spent, StatedGang, in_role, index_of, workload_of
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _MADE_BY_RAY = "ray.io/originated-from-crd"
@@ -46,27 +47,34 @@ class Job(JobTemplate, frozen=True):
 class Progress(Struct, frozen=True):
     completions: int
     width: int
-    succeeded: int
+    ended: int
+    """Completions that have succeeded, or failed for good."""
     ended_in_wave: dict[int, int]
     """How many indexes will not run again, for the waves that are partly done."""
 
     def wave_size(self, index: int | None) -> int:
         if index is None:
-            return max(min(self.width, self.completions - self.succeeded), 1)
+            return max(min(self.width, self.completions - self.ended), 1)
         wave = index // self.width
         return max(min(self.width, self.completions - wave * self.width) - self.ended_in_wave.get(wave, 0), 1)
+
+
+def _indexes(text: str | None) -> Iterator[range]:
+    for interval in filter(None, (text or "").split(",")):
+        bounds = [whole_number("an index in the Job's status", bound, 0, 999_999_999) for bound in interval.split("-")]
+        yield range(bounds[0], bounds[-1] + 1)
 
 
 def _progress(job: Job) -> Progress | None:
     width, status, ended = job.spec.width, job.status, Counter[int]()
     if job.spec.completions is None or not width:
         return None
-    for interval in filter(None, f"{status.completed_indexes},{status.failed_indexes or ''}".split(",")):
-        bounds = [whole_number("an index in the Job's status", text, 0, 999_999_999) for text in interval.split("-")]
-        first, end = bounds[0], bounds[-1] + 1
+    failed = list(_indexes(status.failed_indexes))
+    for interval in (*_indexes(status.completed_indexes), *failed):
+        first, end = interval.start, interval.stop
         for wave in {first // width, (end - 1) // width}:
             ended[wave] += min(end, (wave + 1) * width) - max(first, wave * width)
-    return Progress(job.spec.completions, width, status.succeeded, dict(ended))
+    return Progress(job.spec.completions, width, status.succeeded + sum(map(len, failed)), dict(ended))
 
 
 def read_job(source: Source, job: Job) -> Workload:
@@ -75,6 +83,14 @@ def read_job(source: Source, job: Job) -> Workload:
         deadline=source.deadline(job.status.start_time, job.spec.active_deadline_seconds),
         details=_progress(job),
     )
+
+
+def spent_of(pod: Pod, lookup: Lookup) -> Spent | None:
+    """For a pod whose Job is one of several in its gang."""
+    job = pod.owner and workload_of(pod, lookup, "Job", pod.owner.name, pod.owner.uid)
+    if job and isinstance(progress := job.details, Progress) and (pods := progress.width - progress.wave_size(None)):
+        return Spent(job.name, pods)
+    return None
 
 
 def _locate(pod: Pod, lookup: Lookup) -> Position:

@@ -10,7 +10,7 @@ from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
-from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate
+from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate, spent_of
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, in_role, index_of, role_of, workload_of
 
 _JOBSET = "jobset.sigs.k8s.io/"
@@ -147,10 +147,14 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         part = _in_job_set(pod, replace(workload, roles=(alone,)), alone)
         if part.late and part.rank is not None and stated.minimum <= own.pods_per_replica:
             part = part._replace(late=(Late(range(part.rank + 1, part.rank + own.pods_per_replica), own.template),))
-        return part._replace(automatic=True, lineage=position.lineage).with_minimum(stated.minimum)
+        return of_run(part)._replace(lineage=position.lineage).with_minimum(stated.minimum)
+
+    def of_run(found: Position) -> Position:
+        return found._replace(automatic=True, in_waves=found.rank is not None, spent=spent_of(pod, lookup))
 
     found = _in_job_set(pod, workload, own)
-    return found._replace(automatic=True, lineage=Owner("JobSet", name, run + found.suffix), adapt=adapt)
+    found = of_run(found).with_minimum(found.terms.minimum)
+    return found._replace(lineage=Owner("JobSet", name, run + found.suffix), adapt=adapt)
 
 
 def _make_pod(role: WorkloadRole, index: int) -> Pod:
