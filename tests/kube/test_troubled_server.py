@@ -54,9 +54,13 @@ async def answering(folder, reply):
 class Sink:
     def __init__(self):
         self.warnings, self.statuses = [], asyncio.Queue()
+        self.known = [("Pod", "ghost")]
 
     def keys(self, kind):
-        return []
+        return [key for key in self.known if key[0] == kind]
+
+    def remove(self, key):
+        self.known.remove(key)
 
     def warn(self, message):
         self.warnings.append(message)
@@ -65,9 +69,9 @@ class Sink:
         self.statuses.put_nowait(problem)
 
 
-async def follow(folder, kind, reply, statuses):
+async def follow(folder, kind, reply, statuses, sink=None):
     async with answering(folder, reply) as api:
-        sink = Sink()
+        sink = sink or Sink()
         following = asyncio.create_task(Follower(api, kind, Settings(), sink, acting=True).run())
         seen = [await asyncio.wait_for(sink.statuses.get(), 60) for _ in range(statuses)]
         following.cancel()
@@ -87,6 +91,15 @@ def test_one_broken_definition_is_a_warning_and_does_not_stop_scheduling(tmp_pat
 def test_without_pods_berth_never_calls_itself_in_step(tmp_path, pauses):
     assert asyncio.run(follow(tmp_path, PODS, failing, 12)) == (["conversion webhook is down"] * 12, [])
     assert 4 <= max(pauses) <= 8
+
+
+def test_a_list_drops_what_it_lacks_however_that_came_to_be_known(tmp_path, pauses):
+    def empty(request):
+        return web.Response() if "watch" in request.query else web.json_response({"metadata": {"resourceVersion": "1"}})
+
+    sink = Sink()
+    asyncio.run(follow(tmp_path, PODS, empty, 1, sink))
+    assert sink.known == []
 
 
 def throttled():

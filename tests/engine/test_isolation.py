@@ -1,0 +1,72 @@
+"""One tenant's gang, hold or fault does not reach another's."""
+
+import pytest
+
+from scheduler.analysis import verdicts
+from scheduler.cluster import resolution
+from scheduler.engine import admission, preemption, reconciler
+from scheduler.model.request import Seat
+from scheduler.placement.holds import Claimant, Hold, HoldKind
+from tests.builders import decode, gang, nodes, pod
+from tests.world import START, World
+
+
+def test_an_earmark_of_negative_priority_frees_no_full_node():
+    world = World(nodes("a1 a2"), gang("busy", 2), gang("meek", 2, priority=-10))
+    world.wait(601)
+    assert world.holds() == [("a1", "earmark"), ("a2", "earmark")]
+    assert not world.place(1).fits
+    world.add(gang("urgent", 2, priority=1000))
+    assert sorted(world.removed) == ["busy-0", "busy-1"]
+
+
+def test_an_earmark_that_yields_gives_away_no_other_hold_of_its_owner():
+    world, shape = World(nodes("a1 a2"), gang("owner", 3, count=1)), decode(pod("any")).shape
+    (owner,) = world.facts().snapshot.gangs
+    world.ledger.hold(Hold(owner, HoldKind.REPLACEMENT, (Seat(1, "a1", shape),), "default", START + 99))
+    earmark = Hold(owner, HoldKind.EARMARK, (Seat(2, "a2", shape),), "default", START + 99, Claimant(owner, -1, START))
+    world.ledger.hold(earmark)
+    assert (world.place(1).assignments[0].node, world.place(2).fits) == ("a2", False)
+
+
+STEPS = {
+    "reading its pods": (resolution, "declare", lambda pod, *_: pod.name),
+    "working out its demand": (reconciler, "demands_of", lambda run, *_: run.name),
+    "planning it": (admission, "_count_slots", lambda _, demand: demand.pods[0].name),
+    "searching for its victims": (preemption, "choose_victims", lambda _, owner, *__: owner),
+    "wording its reason": (verdicts, "judge", lambda _, __, owner, *___: owner),
+}
+
+
+@pytest.mark.parametrize(("module", "name", "subject"), STEPS.values(), ids=STEPS)
+def test_a_fault_in_one_gang_sets_only_it_aside(monkeypatch, module, name, subject):
+    sound = getattr(module, name)
+
+    def faulty(*arguments):
+        if "bad" in subject(*arguments):
+            raise RuntimeError("a planted fault")
+        return sound(*arguments)
+
+    monkeypatch.setattr(module, name, faulty)
+    world = World(nodes("a1 a2 a3"), pod("low", on="a3"))
+    world.expects_faults = True
+    world.add(gang("bad", 4, priority=5))
+    world.add(gang("good", 1), pod("lone"))
+    assert len(world.where("good") + world.where("lone")) == 2
+    assert "Berth failed" in world.said("bad-0")
+    world.wait(3600)
+    assert 0 < len(world.faults) < 15
+
+
+def test_a_pod_that_ends_wakes_only_the_gangs_that_it_could_start(monkeypatch):
+    queues = {f"q{index}": {} for index in range(30)}
+    world = World(nodes("a1 a2"), gang("busy", 2), pod("sidecar", 0, on="a1"), queues=queues)
+    for index, queue in enumerate(queues):
+        world.add(gang(f"w{index}x", 1, labels={"berth.dev/queue": queue}), settle=False)
+    world.settle()
+    tried, count_slots = [], admission._count_slots
+    monkeypatch.setattr(admission, "_count_slots", lambda *asked: tried.append(1) or count_slots(*asked))
+    world.finish("sidecar")
+    assert tried == []
+    world.finish("busy-0")
+    assert (len(tried), len(world.where("w"))) == (1, 1)
