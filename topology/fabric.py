@@ -187,8 +187,10 @@ class Fabric:
                 return candidate
         if name == NVLINK and not slip:
             return NODE  # Without cliques, NVLink ends at the node.
+        if level in self.label_keys:
+            return self.label_level(level)
         problem = "no node carries a label for" if name in ALL_LEVELS and not slip else "unknown"
-        valid = f"this cluster has {', '.join(reversed(self.levels))} (or the label key behind one)"
+        valid = f"this cluster has {', '.join(reversed(self.levels))}, and any node label"
         raise InputError(f"{problem} level {(asked if slip else level)[:320]!r}; {valid}{self._near(scope, level)}")
 
     def _near(self, scope: str, level: str) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 import networkx as nx
 import numpy as np
 
-from topology.fabric import Ints
+from topology.tree import Ints
 
 LINKS = ("NVLink", "PIX", "PXB", "PHB", "NODE", "SYS")
 """Link classes, fastest first. Kernels use the index."""

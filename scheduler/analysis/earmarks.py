@@ -14,6 +14,8 @@ from scheduler.model.request import Request
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.holds import Claimant
 from scheduler.placement.problem import Problem
+from scheduler.placement.rules.census import Standing
+from scheduler.placement.rules.members import told_apart
 from scheduler.placement.view import View
 from topology.errors import InputError
 from topology.fabric import CLUSTER
@@ -35,10 +37,7 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
         return max(math.inf if (known := pod.ends_by(snapshot.now)) is None else known for pod in occupant.pods)
 
     occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=claimant.owner)
-    blockers = [
-        Blocker([(pod.node, pod.footprint) for pod in occupant.pods], end(occupant), sum(map(weight, occupant.pods)))
-        for occupant in occupants
-    ]
+    blockers = [Blocker.of(occupant.pods, end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
     view = demand.within(snapshot.view_for(claimant)).without(snapshot.leaving)
     problem = Problem(view, demand.request, demand.pinned)
     clearing = clear_room(problem, blockers)
@@ -74,10 +73,10 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[
     levels += [level for level, span in spans.items() if span == 1 and level != NODE and request.pods > 1]
     domains = list(zip(*(fleet.fabric.domain_of[level].tolist() for level in (CLUSTER, *levels)), strict=True))
     moved: dict[int, str] = {}
-    for role in request.roles:
+    empty = view.emptied()
+    for role in told_apart(view.occupancy, request):
         slots, busy = view.slots(role.shape), []
         slots[fleet.rows_of(role.refused)] = 0
-        slots = np.minimum(slots, 1) if role.shape.exclusive else slots
         spare = {row: int(slots[row]) for row in np.flatnonzero(slots).tolist()}
         for rank in role.ranks:
             if spare.get(row := fleet.rows[nodes[rank]]):
@@ -94,5 +93,5 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[
                 spare[rows[-1]] -= 1
                 if not spare[rows[-1]]:
                     rows.pop()
-        view = view.taking({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}, shapes)
-    return moved
+        view = view.taking(request.seats({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}), Standing.KEPT)
+    return moved if moved and empty.waves(request.seats({**nodes, **moved})) is not None else {}

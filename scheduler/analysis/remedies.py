@@ -80,12 +80,7 @@ class Remedies:
         everyone = self.snapshot.occupants(lambda pod: True, spare=self.owner)
         occupants = [occupant for occupant in everyone if len(occupant.pods) <= _MOST_MOVES]
         blockers = [
-            Blocker(
-                [(pod.node, pod.footprint) for pod in occupant.pods],
-                0,
-                sum(1000 + weight(pod) for pod in occupant.pods),
-            )
-            for occupant in occupants
+            Blocker.of(occupant.pods, 0, sum(1000 + weight(pod) for pod in occupant.pods)) for occupant in occupants
         ]
         problem = Problem(self.view, self.request, self.pinned)
         for _ in range(_MOVE_ROUNDS):
@@ -93,7 +88,7 @@ class Remedies:
             pods = [pod for index in clearing.chosen for pod in occupants[index].pods] if clearing else []
             if clearing is None or not 0 < len(pods) <= _MOST_MOVES:
                 return None
-            view = self.view.without(pods).taking(clearing.nodes, self.request.shapes())
+            view = self.view.without(pods).taking(self.request.seats(clearing.nodes))
             moves: dict[str, str] = {}
             for index in sorted(clearing.chosen, key=lambda index: -blockers[index].cost):
                 placed = self._place_again(view, occupants[index])
@@ -110,7 +105,9 @@ class Remedies:
     @staticmethod
     def _place_again(view: View, occupant: Occupant) -> tuple[View, dict[str, str]] | None:
         pods = occupant.gang.live if occupant.gang else {0: occupant.pods[0]}
-        request = occupant.gang.request_again(pods) if occupant.gang else request_for_one(pods[0].movable_shape)
+        request = (
+            occupant.gang.request_again(pods) if occupant.gang else request_for_one(pods[0], pods[0].movable_shape)
+        )
         try:
             nodes = None if request.unchecked else plan(view, request).nodes
         except InputError:
@@ -118,12 +115,13 @@ class Remedies:
         if nodes is None:
             return None
         moves = {pods[rank].full_name: node for rank, node in nodes.items() if node != pods[rank].node}
-        return view.taking(nodes, request.shapes()), moves
+        return view.taking(request.seats(nodes)), moves
 
     def _relax(self) -> Iterator[Remedy]:
         request, fabric = self.request, self.view.fleet.fabric
         if request.required:
-            wider = fabric.levels[: fabric.levels.index(fabric.resolve(request.required))]
+            required = fabric.resolve(request.required)
+            wider = fabric.levels[: fabric.levels.index(required)] if required in fabric.levels else ()
             for level in (*reversed(wider), ""):
                 if self._fits(self.view, replace(request, required=level)):
                     summary = f"require one {domain_noun(level)} instead" if level else "drop the required level"

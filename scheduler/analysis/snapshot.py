@@ -13,7 +13,7 @@ from scheduler.model.objects import Key, Named
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.model.settings import Settings
-from scheduler.placement.holds import Claimant, Hold, loads_of
+from scheduler.placement.holds import Claimant, Hold
 from scheduler.placement.view import View
 from scheduler.queues.order import claimant_for, equivalence_class, places_in_line
 from scheduler.queues.quotas import Quotas
@@ -66,14 +66,18 @@ class Snapshot:
         return claimant_for(owner, demand, self.quotas, self.now, self.held(owner))
 
     def view_for(self, claimant: Claimant) -> View:
-        return self.view.plus(loads_of(hold for hold in self.holds if hold.yields_to(claimant)))
+        return self.view.releasing(hold for hold in self.holds if hold.yields_to(claimant))
 
     def holds_against(self, claimant: Claimant) -> list[Hold]:
         return [hold for hold in self.holds if not hold.yields_to(claimant)]
 
     def class_of(self, gang: GangSummary) -> Hashable:
         """Equal for gangs that would get the same verdict."""
-        return equivalence_class(gang.id, gang.demand, gang.id in self._held_by) if gang.demand else gang.id
+        if gang.demand is None:
+            return gang.id
+        return equivalence_class(
+            gang.id, gang.demand, gang.id in self._held_by or self.view.repels(gang.demand.request)
+        )
 
     @cached_property
     def places_in_line(self) -> dict[str, int]:

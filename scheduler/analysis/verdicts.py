@@ -12,7 +12,6 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.request import Placement
 from scheduler.placement.diagnosis import Cause, Reason, diagnose
-from scheduler.placement.holds import loads_of
 from scheduler.placement.planner import NO_ROOM
 from scheduler.placement.view import View
 from topology.errors import InputError
@@ -48,7 +47,7 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
 
 def judge_gang(snapshot: Snapshot, gang: GangSummary, remedies: Depth) -> Verdict:
     if gang.plan:
-        view = snapshot.view.plus(loads_of(hold for hold in snapshot.holds if hold.owner == gang.id))
+        view = snapshot.view.releasing(hold for hold in snapshot.holds if hold.owner == gang.id)
         return Verdict(Placement({seat.rank: seat.node for seat in gang.plan}, exact=False), view=view)
     if gang.blocked or not gang.demand:
         return Verdict(reason=gang.blocked)

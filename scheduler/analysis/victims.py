@@ -63,8 +63,10 @@ class _Search:
     def blocker(self, occupant: Occupant) -> Blocker:
         pods = self.pods_of(occupant)
         protected = self.snapshot.budgets and self.snapshot.budgets.cost(pods, {}) is None
-        loads = () if protected else [(pod.node, pod.footprint) for pod in occupant.pods]
-        return Blocker(loads, max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now), occupant.implies)
+        going = () if protected else occupant.pods
+        return Blocker.of(
+            going, max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now), occupant.implies
+        )
 
     def run(self) -> Victims | None:
         """Each round rules out what a budget or a guarantee could not spare: first just that, later all its kind."""

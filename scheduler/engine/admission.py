@@ -19,12 +19,10 @@ from scheduler.engine.outbox import Outbox
 from scheduler.engine.searches import Searches
 from scheduler.engine.starter import Starter
 from scheduler.engine.workers import Workers
-from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Planned, Work
 from scheduler.model.cancellation import Cancellation, Cancelled
-from scheduler.model.request import Role
-from scheduler.placement.holds import loads_of
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.scoring import ShapeMix, score_nodes
 from scheduler.placement.view import View
@@ -51,6 +49,7 @@ class _Option(NamedTuple):
 class _Plan(NamedTuple):
     option: _Option
     nodes: dict[int, str]
+    waves: Sequence[Sequence[int]] = ()
 
 
 class _HeadStart(NamedTuple):
@@ -60,8 +59,9 @@ class _HeadStart(NamedTuple):
 
 def _first_plan(options: Sequence[_Option]) -> _Plan | None:
     for option in options:
-        if (nodes := option.demand.plan(option.view).nodes) is not None:
-            return _Plan(option, nodes)
+        placement = option.demand.plan(option.view)
+        if placement.nodes is not None:
+            return _Plan(option, placement.nodes, placement.waves)
     return None
 
 
@@ -158,9 +158,12 @@ class Admission:
             plan = None
         if plan:
             self._line.leave(gang)
-            self._starter.reserve(gang, plan.option.demand, plan.nodes)
+            self._starter.reserve(gang, plan.option.demand, plan.nodes, plan.waves)
             return None
-        self._line.park(gang, ANY_ROOM if options else shortfall)
+        if options:
+            self._line.park_for_room(gang)
+        else:
+            self._line.park(gang, shortfall)
         return self._searches.did_not_fit(gang)
 
     def _options(self, gang: Gang) -> tuple[list[_Option], Shortfall]:
@@ -176,7 +179,7 @@ class Admission:
             yielding = self._ledger.holds.yielding(claimant)
             if (key := (self._ledger.version, *yielding)) not in self._views:
                 self._views = {other: view for other, view in self._views.items() if other[0] == key[0]}
-                self._views[key] = self._ledger.view().plus(loads_of(yielding))
+                self._views[key] = self._ledger.view().releasing(yielding)
             shortfall = _count_slots(self._views[key], demand)
             if shortfall is None:
                 options.append(_Option(demand, self._views[key]))
@@ -192,7 +195,7 @@ class Admission:
         """Raises Cancelled for one that is too large or too slow."""
         began, clock, first = self._agenda.now(), self._agenda.now, options[0]
         if gang.solo:
-            nodes = self._best_node(first.view, first.demand.request.roles[0])
+            nodes = self._best_node(first.view, first.demand)
             plan = _Plan(first, nodes) if nodes else None
         elif first.demand.request.pods * len(first.view.fleet) > LARGEST_ON_LOOP:
             raise Cancelled
@@ -201,8 +204,9 @@ class Admission:
         self._outbox.add(Planned(clock() - began))
         return plan
 
-    def _best_node(self, view: View, role: Role) -> dict[int, str] | None:
-        slots = view.slots(role.shape)
+    def _best_node(self, view: View, demand: Demand) -> dict[int, str] | None:
+        (role,), (pod,) = demand.request.roles, demand.pods.values()
+        slots = view.slots(pod.labelled_shape)
         slots[view.fleet.rows_of(role.refused)] = 0
         rows = np.flatnonzero(slots)
         if not len(rows):
@@ -246,7 +250,7 @@ class Admission:
             if self._resting_until.pop(gang, None) is None or gang not in self._line:
                 return
             if self._ledger.version == version:
-                self._line.park(gang, ANY_ROOM)
+                self._line.park_for_room(gang)
             else:
                 self._line.unpark(gang)
 
@@ -263,11 +267,12 @@ class Admission:
         was, request = plan.option.view.fleet, plan.option.demand.request
         for option in options:
             if option.demand.request == request and option.demand.pinned == plan.option.demand.pinned:
-                seats = [(seat.node, seat.shape) for seat in seats_of(request, plan.nodes)]
-                if option.demand.within(option.view).unseated(seats) is None and all(
+                view, seats = option.demand.within(option.view), request.seats(plan.nodes)
+                sited = view.unseated(seats) is None and all(
                     self._ledger.nodes[name].site == was.node(was.rows[name]).site for name in set(plan.nodes.values())
-                ):
-                    return _Plan(option, plan.nodes)
+                )
+                if sited and (waves := view.waves(seats)) is not None:
+                    return _Plan(option, plan.nodes, waves)
         return None
 
 
@@ -285,7 +290,7 @@ def _count_slots(view: View, demand: Demand) -> Shortfall | None:
     for role in demand.request.roles:
         slots = view.room_for(role.shape)
         if slots.sum() >= len(role.ranks):  # Selectors and taints cost more to work out than room does.
-            slots = view.slots(role.shape)
+            slots = view.slots_without_rules(role.shape)
         try:
             level = (
                 fabric.resolve(demand.request.required) if demand.request.required and not role.anywhere else CLUSTER

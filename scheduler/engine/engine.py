@@ -131,6 +131,8 @@ class Engine:
                     self._recovery.member_stopped(gang, old)
                 self._evictions.pod_stopped(pod.uid)
             self._agenda.touch(*(self._cache.update(new, declaration) if new else self._cache.remove(pod.uid)))
+            if new and new.occupies and not (old and old.occupies):
+                self._reconciler.clear_refusals_on(new.node)
             if old is None:
                 self._pod_came(pod)
             elif old.pending and not (new and new.pending):

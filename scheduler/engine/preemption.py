@@ -17,7 +17,7 @@ from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longe
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
-from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Removal, Work
 from scheduler.model.cancellation import Cancelled
@@ -156,7 +156,7 @@ class Preemption:
         expires = max([now + longest_exit(victims), *awaited])
         ledger.release_all(gang.id, HoldKind.EARMARK)
         ledger.release_vacancies(gang.id, found.nodes)
-        seats = tuple(seats_of(demand.request, found.nodes))
+        seats = tuple(demand.request.seats(found.nodes))
         ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires))
         self._agenda.touch(gang)
 
@@ -195,8 +195,9 @@ class Preemption:
         if not gang.still_asks(demand) or self._allowance(gang, demand).over_limit(victims):
             return False
         view = demand.within(self._ledger.view(self._entitlements.claimant(gang, demand)))
-        view = view.without([*victims, *self._leaving_from(found)])
-        return view.unseated([(seat.node, seat.shape) for seat in seats_of(demand.request, found.nodes)]) is None
+        going = {pod.uid: pod for pod in (*victims, *self._evictions.leaving())}
+        view, seats = view.without(going.values()), demand.request.seats(found.nodes)
+        return view.unseated(seats) is None and view.waves(seats) is not None
 
     def _progressed(self, demand: Demand, found: Victims, exit_seconds: float, eviction: Eviction) -> None:
         gang, now = eviction.owner, self._agenda.now()

@@ -153,7 +153,7 @@ class Reconciler:
             return True
         demand = Demand.of_pod(pod)
         view = self._ledger.view(self._entitlements.claimant(gang, demand))
-        if self._entitlements.over_limit(gang, demand) or not view.slots(pod.shape).any():
+        if self._entitlements.over_limit(gang, demand) or not view.slots(pod.labelled_shape).any():
             return False
         if pod.shape.accelerated:
             self._newly_unqueued.append(gang)

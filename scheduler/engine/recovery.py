@@ -47,7 +47,11 @@ class Recovery:
             ledger.release_vacancies(gang.id, vacancies.keys() - set(needed))
 
     def _keep_seats(self, gang: Gang, lost: list[Pod]) -> None:
-        seats = {pod.record.rank: Seat(pod.record.rank, pod.node, pod.shape) for pod in lost if pod.record}
+        seats = {
+            pod.record.rank: Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity)
+            for pod in lost
+            if pod.record
+        }
         if not self._ledger.holds.of(gang.id, *VACANCIES):
             self._outbox.decided("member lost", gang, pod=lost[0].name, node=lost[0].node)
         self._ledger.release_vacancies(gang.id, seats)

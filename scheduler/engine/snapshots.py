@@ -14,7 +14,7 @@ from scheduler.gangs.states import State
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.request import Seat
 from scheduler.model.settings import Settings
-from scheduler.placement.holds import Hold, HoldKind, loads_of
+from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 
 _FRESH_SECONDS = 1.0
@@ -61,7 +61,7 @@ class Snapshots:
         return Snapshot(
             self._settings,
             now,
-            ledger.view().copy().plus(loads_of(promised), -1),
+            ledger.view().copy().holding(promised),
             [*ledger.holds, *promised],
             dict(store.pods),
             dict(self._gangs),
@@ -78,7 +78,9 @@ class Snapshots:
         """Where Berth only looks on, what the acting scheduler has promised shows as nominations."""
         seats: dict[Gang, list[Seat]] = {}
         for pod in (self._store.pods[uid] for uid in sorted(self._store.nominated)):
-            seats.setdefault(self._cache.of[pod.uid], []).append(Seat(0, pod.nominated, pod.shape))
+            seats.setdefault(self._cache.of[pod.uid], []).append(
+                Seat(0, pod.nominated, pod.shape, identity=pod.identity)
+            )
         return [
             Hold(
                 gang.full_name if gang.state is State.UNQUEUED else gang.id,

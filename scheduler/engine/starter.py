@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.attempt import Attempt
-from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Answer, Bind, Nominate
 from scheduler.model.formats import VERSION, PlanRecord
@@ -55,11 +55,12 @@ class Starter:
         """Nominations are still going out, or filter is lingering, so members that have not turned up are not lost."""
         self._no_nudges_from = self._agenda.now()
 
-    def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str]) -> None:
+    def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str], waves: Sequence[Sequence[int]]) -> None:
+        """`waves` are as in a Placement."""
         ledger, now = self._ledger, self._agenda.now()
         ledger.release_all(gang.id, HoldKind.PREEMPTION, HoldKind.EARMARK)
         taken = ledger.release_vacancies(gang.id, demand.pods)
-        seats = seats_of(demand.request, nodes)
+        seats = demand.request.seats(nodes)
         if absent := tuple(seat for seat in seats if seat.rank not in demand.pods):
             ledger.release_vacancies(gang.id, nodes)
             kind = HoldKind.LATE if demand.starts_gang else HoldKind.REPLACEMENT
@@ -70,13 +71,21 @@ class Starter:
             ledger.hold(Hold(gang.id, HoldKind.RESERVATION, tuple(present.values()), demand.queue, expires))
             record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
             gang.attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
-            self._nominate(gang, gang.attempt, present)
+            uids = ([demand.pods[rank].uid for rank in wave if rank in demand.pods] for wave in reversed(waves))
+            gang.attempt.later_waves = [wave for wave in uids if wave] or [list(present)]
+            self._call_next_wave(gang, gang.attempt)
         self._outbox.decided("reserved", gang, pods=len(nodes), spans=self._spans(seats))
         self._agenda.touch(gang)
 
     def _spans(self, seats: Collection[Seat]) -> dict[str, int]:
         fleet = self._ledger.fleet
         return fleet.fabric.spans(fleet.rows_of({seat.node for seat in seats}))
+
+    def _call_next_wave(self, gang: Gang, attempt: Attempt) -> None:
+        wave = attempt.later_waves.pop()
+        attempt.called.update(wave)
+        attempt.nudged, attempt.nudges = self._agenda.now(), 0
+        self._nominate(gang, attempt, wave)
 
     def _nominate(self, gang: Gang, attempt: Attempt, uids: Collection[str]) -> None:
         self._outbox.extend(Nominate(gang.roster.pending[uid], attempt.seats[uid].node) for uid in uids)
@@ -95,7 +104,7 @@ class Starter:
             self._time_out(gang, attempt)
         elif len(attempt.arrived) == len(attempt.seats):
             self._commit(gang, attempt)
-        elif unheard := [uid for uid in attempt.seats if uid not in attempt.accepted]:
+        elif unheard := [uid for uid in attempt.seats if uid in attempt.called and uid not in attempt.accepted]:
             # The others may be waiting for their volumes, and get the whole of the reservation for that.
             self._chase(gang, attempt, unheard)
         return None
@@ -114,19 +123,19 @@ class Starter:
         pause = min(_FIRST_NUDGE * 2**attempt.nudges, _LONGEST_NUDGE)
         nudge_at = min(max(attempt.nudged, self._no_nudges_from) + pause, attempt.nudged + _LONGEST_NUDGE)
         if now >= nudge_at:
-            if problem := self._unusable_node(gang, attempt):
+            if problem := self._unusable_node(gang, attempt) or self._overtaken(gang, attempt, unheard[0]):
                 return self.abandon(gang, problem)
             self._nominate(gang, attempt, unheard)
             attempt.nudged, attempt.nudges, nudge_at = now, min(attempt.nudges + 1, 8), now + 2 * pause
         self._agenda.wake(gang, min(deadline, nudge_at, *attempt.bounced.values()))
 
     def _time_out(self, gang: Gang, attempt: Attempt) -> None:
-        now = self._agenda.now()
-        stuck = [gang.roster.pending[uid] for uid in attempt.seats if uid not in attempt.arrived]
+        now, missing = self._agenda.now(), attempt.called - attempt.arrived
+        stuck = [gang.roster.pending[uid] for uid in attempt.seats if uid in missing]
         why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
         for pod in stuck:
             if _ABOUT_NODES.search(_own_refusal(pod)) or pod.uid in attempt.accepted:
-                gang.setbacks.refuse(pod.shape, [attempt.seats[pod.uid].node], why, now)
+                gang.setbacks.refuse(pod.shape, {attempt.seats[pod.uid].node: _most_beside(attempt, pod.uid)}, why, now)
         said = next(filter(None, map(_own_refusal, stuck)), "")
         gang.setbacks.back_off(f"{why}: {said[:400]}" if said else why, now)
         gang.setbacks.note_failed_start(unheard=not said and attempt.accepted <= attempt.arrived)
@@ -139,7 +148,7 @@ class Starter:
             return
         gang.attempt = None
         self._outbox.extend(Answer(uid, f"berth: plan dropped: {why}") for uid in sorted(attempt.arrived))
-        self._outbox.extend(Nominate(pending[uid], "") for uid in attempt.seats if uid in pending)
+        self._outbox.extend(Nominate(pending[uid], "") for uid in sorted(attempt.called) if uid in pending)
         self._ledger.release_all(gang.id, HoldKind.RESERVATION)
         self._restore_vacancies(gang, attempt, attempt.seats)
         self._outbox.decided("released", gang, why=why)
@@ -156,8 +165,12 @@ class Starter:
     def offer(self, gang: Gang, attempt: Attempt, pod: Pod, names: Collection[str]) -> str | None:
         """The planned node, if kube-scheduler offers it. `pod` is as kube-scheduler sees it."""
         node, now = attempt.seats[pod.uid].node, self._agenda.now()
+        if pod.uid not in attempt.called:
+            return None
         if node in names:
             self.accept(attempt, pod.uid)
+            if attempt.later_waves and len(attempt.accepted) == len(attempt.called):
+                self._call_next_wave(gang, attempt)
             return node
         if attempt.committed:
             return None
@@ -165,14 +178,32 @@ class Starter:
         attempt.bounced[pod.uid] = now + (_TRANSIENT / 2 if pod.nominated == node else _BOUNCE)
         self._agenda.touch(gang)
         if pod.nominated == node and now >= attempt.first_refused.setdefault(pod.uid, now) + _TRANSIENT:
-            member = gang.roster.pending[pod.uid]
-            why = f"kube-scheduler turned down node {node} for {pod.name}"
-            if member.shape.unchecked:
-                why += f", for a reason among: {', '.join(member.shape.unchecked)}"
-            gang.setbacks.refuse(member.shape, [node, *self._never_offered(member, names)], why, now)
-            gang.setbacks.note_failed_start()
-            self.abandon(gang, why)
+            if not attempt.seats.keys() <= gang.roster.pending.keys():
+                return None  # The review drops the plan.
+            known = self._unusable_node(gang, attempt) or self._overtaken(gang, attempt, pod.uid)
+            self.abandon(gang, known or self._learn_from_refusal(gang, attempt, gang.roster.pending[pod.uid], names))
         return None
+
+    def _learn_from_refusal(self, gang: Gang, attempt: Attempt, member: Pod, names: Collection[str]) -> str:
+        """For a rule that Berth does not know. Returns what happened."""
+        node = attempt.seats[member.uid].node
+        why = f"kube-scheduler turned down node {node} for {member.name}"
+        if member.shape.unchecked:
+            why += f", for a reason among: {', '.join(member.shape.unchecked)}"
+        limits = dict.fromkeys(self._never_offered(member, names), 0) | {node: _most_beside(attempt, member.uid)}
+        gang.setbacks.refuse(member.shape, limits, why, self._agenda.now())
+        gang.setbacks.note_failed_start()
+        return why
+
+    def _overtaken(self, gang: Gang, attempt: Attempt, uid: str) -> str:
+        """Pods that came or went since the plan may have left the member against its spread or its affinity."""
+        shape, node = gang.roster.pending[uid].labelled_shape, attempt.seats[uid].node
+        if not (shape.rules.spread or shape.rules.affinity):
+            return ""
+        view = self._ledger.unused().taking(attempt.seats[other] for other in attempt.accepted)
+        if view.let_in(shape)[view.fleet.rows[node]] or not gang.setbacks.excuse():
+            return ""
+        return f"other pods have moved, and the rules between pods no longer allow node {node}"
 
     def accept(self, attempt: Attempt, uid: str) -> None:
         if uid not in attempt.accepted:
@@ -184,7 +215,7 @@ class Starter:
         if len(names) >= _SAMPLE_FLOOR:
             return []
         view = self._ledger.view()
-        roomy = (view.fleet.node(row).name for row in np.flatnonzero(view.slots(pod.shape)))
+        roomy = (view.fleet.node(row).name for row in np.flatnonzero(view.slots(pod.labelled_shape)))
         ruled_in = set(names).union(*(hold.nodes for hold in self._ledger.holds))
         return [name for name in roomy if name not in ruled_in]
 
@@ -211,7 +242,9 @@ class Starter:
     def _unusable_node(self, gang: Gang, attempt: Attempt) -> str:
         """Another scheduler may have taken the room, or the node may have gone; the API server checks neither."""
         view, roster = self._ledger.unused(), gang.roster
-        if node := view.unseated([(seat.node, roster.pending[uid].shape) for uid, seat in attempt.seats.items()]):
+        members = ((seat, roster.pending[uid]) for uid, seat in attempt.seats.items())
+        seats = [Seat(seat.rank, seat.node, pod.shape, identity=pod.identity) for seat, pod in members]
+        if node := view.unseated(seats):
             return f"node {node} can no longer take its members"
         if not attempt.starts_gang or roster.live or not roster.confined:
             return ""
@@ -263,6 +296,16 @@ class Starter:
             )
         gang.setbacks.clear()
         return Conclusion(attempt, [])
+
+
+def _most_beside(attempt: Attempt, uid: str) -> int:
+    """How many of the member's kind its node may take, now that it was refused there.
+
+    kube-scheduler counts the members that are nominated to the node, so with several even the first can be too many.
+    """
+    seat = attempt.seats[uid]
+    alike = {other for other, one in attempt.seats.items() if (one.node, one.shape) == (seat.node, seat.shape)} - {uid}
+    return max(len(alike & attempt.accepted), 1) if alike else 0
 
 
 def _own_refusal(pod: Pod) -> str:

@@ -144,6 +144,11 @@ class Verbs:
             return _Check(known | (not shape.accelerated), ~known, known)
         room = view.room_for(shape)[rows] > 0
         held = known & ~room & (ledger.unused().room_for(shape)[rows] > 0) if ledger.holds else np.zeros_like(known)
+        held_pods = view.occupancy.held if shape.rules else view.occupancy.held.repelling
+        if held_pods.holds:  # kube-scheduler applies the rules to the pods that it sees, but not to these.
+            labelled = pod.labelled_shape
+            barred = known & (view.let_in(labelled)[rows] == 0) & (ledger.unused().let_in(labelled)[rows] > 0)
+            room, held = room & ~barred, held | barred
         if shape.accelerated:
             return _Check(known & view.fleet.eligible(shape)[rows], room, held)
         return _Check(np.ones_like(known), ~held, held)
@@ -188,7 +193,7 @@ class Verbs:
         view = self._ledger.view(self._claimant(pod)) if self._ledger.holds else self._ledger.view()
         rows, scores = self._rows(names), np.zeros(len(names), np.int64)
         if len(view.fleet):
-            fitting = (rows >= 0) & (view.slots(pod.shape)[rows] > 0)
+            fitting = (rows >= 0) & (view.slots_without_rules(pod.shape)[rows] > 0)
             scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix)
         listed: list[int] = scores.tolist()
         return listed

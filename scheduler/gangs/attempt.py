@@ -23,6 +23,10 @@ class Attempt:
     nudges: int = 0
     vacancies_taken: list[Hold] = field(default_factory=list)
     """Held again for the members that are not bound after all."""
+    later_waves: list[list[str]] = field(default_factory=list)
+    """Members that the rules between pods let in only after others, the last wave first."""
+    called: set[str] = field(default_factory=set)
+    """Nominated: all but those."""
     accepted: set[str] = field(default_factory=set)
     """Passed by filter."""
     arrived: set[str] = field(default_factory=set)

@@ -10,48 +10,52 @@ from msgspec.structs import replace
 
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod, Shape
-from scheduler.model.request import Placement, Request, Role, Seat
+from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
 from scheduler.model.resources import Size, size_of
 from scheduler.model.segments import Together
 from scheduler.placement.fleet import Fleet
+from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
+from scheduler.placement.rules.census import Standing
 from scheduler.placement.view import View
 
 
 class Traits(NamedTuple):
-    """All that the planner knows of one rank. The fields are those of a Role, and the last of a Seat."""
+    """All that the planner knows of one rank. The fields are those of a Role, and of a Seat."""
 
     shape: Shape
     segmented: bool = False
     anywhere: bool = False
     together: tuple[Together, ...] = ()
 
-    @classmethod
-    def of(cls, role: Role) -> "Traits":
-        return cls(role.shape, role.segmented, role.anywhere, role.together)
-
 
 def request_for(
-    traits: Mapping[int, Traits], terms: Terms, segment_base: int, refused: Mapping[Shape, Iterable[str]] | None = None
+    traits: Mapping[int, Traits],
+    terms: Terms,
+    segment_base: int,
+    pods: Mapping[int, Pod],
+    limits: Mapping[Shape, Mapping[str, int]] | None = None,
 ) -> Request:
-    """Ranks with equal traits make one role."""
+    """Ranks with equal traits make one role. `pods` lend their labels, and `limits` are what refusals have taught."""
     grouped: dict[Traits, list[int]] = {}
     for rank in sorted(traits):
         grouped.setdefault(traits[rank], []).append(rank)
-    roles = tuple(
-        Role(shape, tuple(ranks), segmented, anywhere, frozenset((refused or {}).get(shape, ())), together)
-        for (shape, segmented, anywhere, together), ranks in grouped.items()
-    )
+    roles = []
+    for (shape, segmented, anywhere, together), ranks in grouped.items():
+        most = (limits or {}).get(shape, {}).items()
+        refused, crowded = frozenset(node for node, pods in most if not pods), frozenset(one for one in most if one[1])
+        roles.append(Role(shape, tuple(ranks), segmented, anywhere, refused, together, crowded))
     size = max((run.size for run in terms.segments), default=terms.segment_size or 1)
-    return Request(roles, terms.required, size, terms.segment_level, segment_base, terms.segments)
+    identities = tuple((rank, pods[rank].identity) for rank in sorted(traits) if rank in pods)
+    return Request(tuple(roles), terms.required, size, terms.segment_level, segment_base, terms.segments, identities)
 
 
-def request_for_one(shape: Shape) -> Request:
-    return request_for({0: Traits(shape)}, Terms(), 0)
+def request_for_one(pod: Pod, shape: Shape) -> Request:
+    return Request((Role(shape, (0,)),), identities=((0, pod.identity),))
 
 
 def seats_of(request: Request, nodes: Mapping[int, str]) -> list[Seat]:
-    return [Seat(rank, nodes[rank], *Traits.of(role)) for role in request.roles for rank in role.ranks if rank in nodes]
+    return request.seats(nodes)
 
 
 def _parted(fleet: Fleet, request: Request, seats: Iterable[Seat]) -> bool:
@@ -85,7 +89,7 @@ class Demand:
 
     @classmethod
     def of_pod(cls, pod: Pod) -> "Demand":
-        return cls(request_for_one(pod.shape), {0: pod}, pod.queue, pod.priority, pod.created, starts_gang=True)
+        return cls(request_for_one(pod, pod.shape), {0: pod}, pod.queue, pod.priority, pod.created, starts_gang=True)
 
     @property
     def repairing(self) -> bool:
@@ -120,33 +124,62 @@ class Demand:
 
     def within(self, view: View) -> View:
         """From a view in which all the gang's holds are free, the one to plan this demand on."""
-        return view.plus(((seat.node, seat.shape.requests) for seat in self.kept), -1)
+        return view.taking(self.kept, Standing.KEPT)
 
     def plan(self, view: View) -> Placement:
         """A member gets the node offered to it where it can, and the planner places the others."""
         view = self.within(view)
-        if not self.offered:
-            return plan(view, self.request, self.pinned)
-        seated, roles, rest_of_view = [], [], view
-        for role in self.request.roles:
-            slots, taken = rest_of_view.slots(role.shape), Counter[str]()
+        placement = (self.offered and self._around_offers(view)) or plan(view, self.request, self.pinned)
+        if placement.nodes is None and (sure := _without_guesses(self.request)):
+            placement = plan(view, sure, self.pinned)
+        return self._in_order_of_coming(view, placement) if self.pods and self.absent else placement
+
+    def _around_offers(self, view: View) -> Placement | None:
+        """None if it takes a plan that leaves the offers aside."""
+        request, seated, roles, rest_of_view = self.request, list[Seat](), [], view
+        for role in request.roles:
+            slots, taken, most = rest_of_view.slots_without_rules(role.shape), Counter[str](), dict(role.crowded)
             nodes = {}
             for rank in role.ranks:
                 node = self.offered.get(rank, "")
                 row = view.fleet.rows.get(node)
-                if row is not None and node not in role.refused and taken[node] < slots[row]:
+                if row is not None and node not in role.refused and taken[node] < min(slots[row], most.get(node, MANY)):
                     nodes[rank] = node
                     taken[node] += 1
-            seated += [Seat(rank, node, *Traits.of(role)) for rank, node in nodes.items()]
-            rest_of_view = rest_of_view.taking(nodes, dict.fromkeys(nodes, role.shape))
+            seated += (seats := request.seats(nodes))
+            rest_of_view = rest_of_view.taking(seats)
             if len(nodes) < len(role.ranks):
                 roles.append(replace(role, ranks=tuple(rank for rank in role.ranks if rank not in nodes)))
-        if _parted(view.fleet, self.request, (*self.pinned, *seated)):
-            return plan(view, self.request, self.pinned)
-        offered = {seat.rank: seat.node for seat in seated}
-        if not roles:
-            return Placement(offered)
-        rest = plan(rest_of_view, replace(self.request, roles=tuple(roles)), (*self.pinned, *seated))
-        if rest.nodes is not None:
-            return Placement(rest.nodes | offered, rest.exact)
-        return plan(view, self.request, self.pinned) if seated else rest
+        if not seated or _parted(view.fleet, request, (*self.pinned, *seated)):
+            return None
+        rest = Placement({})
+        if roles:
+            rest = plan(rest_of_view, replace(request, roles=tuple(roles)), (*self.pinned, *seated))
+        if rest.nodes is None:
+            return None
+        nodes = rest.nodes | {seat.rank: seat.node for seat in seated}
+        waves = view.waves(request.seats(nodes))
+        return None if waves is None else Placement(nodes, rest.exact, waves)
+
+    def _in_order_of_coming(self, view: View, placement: Placement) -> Placement:
+        """Where the order of admission matters, the first seats go to the pods that are here, then by rank."""
+        if not (placement.nodes and placement.waves):
+            return placement
+        wave_of = {rank: at for at, wave in enumerate(placement.waves) for rank in wave}
+        nodes = dict(placement.nodes)
+        for role in self.request.roles:
+            if not role.segmented:
+                coming = sorted(role.ranks, key=lambda rank: rank not in self.pods)
+                admitted = sorted(role.ranks, key=wave_of.__getitem__)
+                nodes.update(zip(coming, (placement.nodes[rank] for rank in admitted), strict=True))
+        waves = view.waves(self.request.seats(nodes))
+        return placement if waves is None else Placement(nodes, placement.exact, waves)
+
+
+def _without_guesses(request: Request) -> Request | None:
+    """A limit for every node is only inferred from a few, so it must not keep a gang from trying the others."""
+    roles = tuple(
+        replace(role, crowded=frozenset(limit for limit in role.crowded if limit[0] != EVERY_NODE))
+        for role in request.roles
+    )
+    return None if roles == request.roles else replace(request, roles=roles)

@@ -44,6 +44,8 @@ class _Builder:
         self.vacancies, self.minimum = vacancies, minimum
         self.ranked: dict[int, Pod] = {}
         self.shapes: dict[int, Shape] = {}
+        self.models: dict[int, Pod] = {}
+        """By rank: the pod, or else one that has the labels which it is expected to."""
         self.base = self.roster.record.base if self.roster.record else 0
 
     @cached_property
@@ -62,7 +64,8 @@ class _Builder:
         ready = [pod for pod in roster.pending.values() if pod.gates in ((), (keys.GANG,))]
         self.ranked = assign_ranks(roster, self.vacancies, [*roster.live.values(), *ready])
         self.shapes = {rank: pod.shape for rank, pod in self.ranked.items()}
-        absent = {rank: template.shape for ranks, template in late for rank in ranks if rank not in self.ranked}
+        self.models = {rank: template for ranks, template in late for rank in ranks} | self.ranked
+        absent = {rank: template.shape for rank, template in self.models.items() if rank not in self.ranked}
         absent = dict(sorted(absent.items())[: max(self.minimum - len(self.ranked), 0)])
         waiting = sorted(rank for rank, pod in self.ranked.items() if not pod.node)
         if len(queues := {pod.queue for pod in ready}) > 1:
@@ -165,6 +168,8 @@ class _Builder:
             return {}
         usual = Counter(self.shapes.values()).most_common(1)[0][0]
         gaps = [rank for rank in range(self.minimum) if rank not in self.ranked and rank not in self.vacancies]
+        like = next(pod for pod in self.ranked.values() if pod.shape == usual)
+        self.models |= {rank: like for rank in gaps[:count] if rank not in absent}
         return {rank: absent.get(rank, usual) for rank in gaps[:count]}
 
     @cached_property
@@ -184,7 +189,7 @@ class _Builder:
             if rank not in traits
         )
         return Demand(
-            request_for(traits, self.arrangement.terms, self.base, self.gang.setbacks.refused),
+            request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
             queue=speakers[0].queue,
             priority=min(pod.priority for pod in speakers),
@@ -199,7 +204,21 @@ class _Builder:
 
 def _without_followers(pods: dict[int, Pod]) -> dict[int, Pod]:
     """kube-scheduler cannot place a pod beside a member that is not bound yet, so such a pod comes after."""
-    terms = {pod.follows for pod in pods.values() if pod.follows is not None}
-    leaders = [pod.labels for pod in pods.values() if pod.follows is None]
-    following = {term for term in terms if any(matches(term, labels) for labels in leaders)}
-    return {rank: pod for rank, pod in pods.items() if pod.follows not in following} if following else pods
+    terms = {pod.shape.rules.affinity for pod in pods.values()} - {()}
+    if not terms:
+        return pods
+    selected = {
+        affinity: {rank for rank, pod in pods.items() if all(matches(term.selector, pod.labels) for term in affinity)}
+        for affinity in terms
+    }
+    # Members that are all drawn to each other need no leader, as kube-scheduler lets the first go anywhere.
+    following = {
+        affinity: any(pods[rank].shape.rules.affinity != affinity for rank in ranks)
+        for affinity, ranks in selected.items()
+    }
+    leaders = {
+        rank: pod
+        for rank, pod in pods.items()
+        if not following.get(pod.shape.rules.affinity) or rank in selected[pod.shape.rules.affinity]
+    }
+    return leaders or pods

@@ -1,13 +1,20 @@
 """What has gone wrong for a gang, and what it may not try again yet."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from scheduler.model.pod import Shape
-from scheduler.model.request import Request
+from scheduler.model.request import EVERY_NODE, Request
 
 _LONGEST_BACK_OFF = 3600
 _REFUSAL_SECONDS = 120
+_MOST_EXCUSED = 8
+
+
+class _Refusal(NamedTuple):
+    most: int
+    until: float
 
 
 class Setbacks:
@@ -21,8 +28,9 @@ class Setbacks:
         self.count = 0
         self.retry_at = -math.inf
         self.last = ""
-        self.refused: dict[Shape, dict[str, float]] = {}
-        """Nodes that kube-scheduler turned down, with when each is tried again."""
+        self.refused: dict[Shape, dict[str, _Refusal]] = {}
+        """By node that kube-scheduler turned down."""
+        self._overtaken = 0
         self._evicted_for: frozenset[Shape] | None = None
         self._failed_since_evicting = self._unheard = False
 
@@ -43,16 +51,31 @@ class Setbacks:
         """A wait that is no fault of the gang's, and does not lengthen the next."""
         self.retry_at = until
 
-    def refuse(self, shape: Shape, nodes: Iterable[str], why: str, now: float) -> None:
+    def refuse(self, shape: Shape, limits: Mapping[str, int], why: str, now: float) -> None:
+        """`limits` are the most such pods that each of the nodes will be asked to take."""
         until = now + _REFUSAL_SECONDS * 2 ** min(self.count, 5)
-        self.refused.setdefault(shape, {}).update(dict.fromkeys(nodes, until))
+        self.refused.setdefault(shape, {}).update({node: _Refusal(most, until) for node, most in limits.items()})
         self.last = why
         self.version += 1
+
+    @property
+    def limits(self) -> dict[Shape, dict[str, int]]:
+        """Once several nodes have each had too many, so would the rest, and trying each would cost a plan."""
+        limits = {shape: {node: one.most for node, one in nodes.items()} for shape, nodes in self.refused.items()}
+        for by_node in limits.values():
+            if len(some := [most for most in by_node.values() if most]) > 1:
+                by_node[EVERY_NODE] = max(some)
+        return limits
+
+    def excuse(self) -> bool:
+        """Whether one more plan that the cluster has overtaken may be made again at no cost to the gang."""
+        self._overtaken += 1
+        return self._overtaken <= _MOST_EXCUSED
 
     def expire_refusals(self, now: float) -> float:
         """Returns when the next one expires."""
         current = {
-            shape: {node: until for node, until in nodes.items() if until > now}
+            shape: {node: one for node, one in nodes.items() if one.until > now}
             for shape, nodes in self.refused.items()
         }
         if current != self.refused:
@@ -60,10 +83,10 @@ class Setbacks:
             if not any(current.values()):
                 self.count += 1  # So that the next refusals last longer, and a still cluster goes quiet.
         self.refused = {shape: nodes for shape, nodes in current.items() if nodes}
-        return min((until for nodes in self.refused.values() for until in nodes.values()), default=math.inf)
+        return min((one.until for nodes in self.refused.values() for one in nodes.values()), default=math.inf)
 
     def clear_refusals_on(self, node: str) -> bool:
-        """What kube-scheduler held against the node may have left with a pod. True if there was any."""
+        """What kube-scheduler held against the node may be a pod that has left, or is only now seen. True if any."""
         cleared = [nodes.pop(node) for nodes in self.refused.values() if node in nodes]
         self.version += len(cleared)
         return bool(cleared)

@@ -81,7 +81,7 @@ class GangSummary:
     def request_again(self, pods: dict[int, Pod]) -> Request:
         """For members that are running."""
         traits = {rank: self._arrangement.traits(rank, pod.movable_shape) for rank, pod in pods.items()}
-        return request_for(traits, self._arrangement.terms, self._segment_base)
+        return request_for(traits, self._arrangement.terms, self._segment_base, pods)
 
     @cached_property
     def surplus(self) -> tuple[tuple[Pod, ...], ...]:

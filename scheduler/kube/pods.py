@@ -9,17 +9,16 @@ import msgspec
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from scheduler.kube.common import interned, label_term, namespace_of, node_terms, owner_of, read_annotations, seconds
+from scheduler.kube.common import interned, namespace_of, node_terms, owner_of, read_annotations, seconds
 from scheduler.kube.requests import granted, pod_requests
 from scheduler.kube.rules import decode_rules
 from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
 from scheduler.model.resources import PODS, PORT_PREFIX, resources
-from scheduler.model.selectors import Term, equalities, matches
+from scheduler.model.selectors import equalities
 from topology.errors import InputError
 
-_HOSTNAME = "kubernetes.io/hostname"
 _PHASES = {phase: phase for phase in get_args(Phase)}
 _shapes: LRUCache[bytes, Shape] = LRUCache(8192)
 _shapes_lock = Lock()
@@ -32,9 +31,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         raise InputError("the pod has no metadata.name")
     namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
     annotations.pop(keys.NUDGE, None)
-    shape, follows = _shape(spec, status), None
-    if spec.affinity:
-        shape, follows = _with_pod_affinity(shape, spec.affinity, labels)
+    shape = _shape(spec, status)
     if (spec.affinity or spec.topology_spread_constraints) and (rules := decode_rules(spec, namespace, labels)):
         shape = shared(replace(shape, rules=rules))
     if spec.unknown_fields:
@@ -66,7 +63,6 @@ def decode_pod(pod: wire.Pod) -> Pod:
         checkpoint=_checkpoint(annotations.get(keys.LAST_CHECKPOINT)),
         time_limit=spec.active_deadline_seconds,
         group=_group(spec),
-        follows=follows,
         device_claims=tuple(
             (claim.resource_claim_name or generated.get(claim.name) or "", claim.resource_claim_template_name or "")
             for claim in spec.resource_claims
@@ -108,9 +104,8 @@ def _group(spec: wire.PodSpec) -> tuple[str, ...]:
 def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
     resized = granted(status)
     node_affinity = spec.affinity.node_affinity if spec.affinity else wire.NodeAffinity()
-    hard_spread = any(spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
     sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
-    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations, hard_spread))
+    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations))
     with _shapes_lock:
         if shape := _shapes.get(key):
             return shape
@@ -125,7 +120,7 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
     )
     ports = _host_ports(spec)
     requests = resources({**pod_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
-    shape = shared(Shape(requests, constraints, unchecked=("topology spread",) if hard_spread else ()))
+    shape = shared(Shape(requests, constraints))
     with _shapes_lock:
         _shapes[key] = shape
     return shape
@@ -139,18 +134,3 @@ def _host_ports(spec: wire.PodSpec) -> list[str]:
         for port in container.ports or ()
         if (port.host_port or spec.host_network) and port.address in ("", "0.0.0.0")
     ]
-
-
-def _with_pod_affinity(shape: Shape, affinity: wire.Affinity, labels: dict[str, str]) -> tuple[Shape, Term | None]:
-    unchecked, exclusive, follows = set(shape.unchecked), "", None
-    for rule in affinity.pod_anti_affinity.required:
-        unchecked.add("pod anti-affinity")
-        term = label_term(rule.label_selector)
-        if rule.topology_key == _HOSTNAME and term is not None and matches(term, labels):
-            exclusive = repr(term)
-    for rule in affinity.pod_affinity.required:
-        unchecked.add("pod affinity")
-        term = label_term(rule.label_selector)
-        if term is not None and not matches(term, labels):
-            follows = term
-    return shared(replace(shape, exclusive=exclusive, unchecked=tuple(sorted(unchecked)))), follows

@@ -31,8 +31,6 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
 
     requests: Resources
     constraints: Constraints = Constraints()
-    exclusive: str = ""
-    """Members with the same value repel each other, and go one to a node."""
     unchecked: tuple[str, ...] = ()
     """What the pod asks that only kube-scheduler evaluates."""
     unknown_fields: tuple[str, ...] = ()
@@ -112,8 +110,6 @@ class Pod(Struct, frozen=True, gc=False):
     job_deadline: float | None = None
     group: tuple[str, ...] = ()
     """Kubernetes' own reference: (PodGroup,) or (Workload, its group, replica key)."""
-    follows: Term | None = None
-    """Required affinity to pods unlike itself."""
     device_claims: tuple[tuple[str, str], ...] = ()
     """(ResourceClaim, ResourceClaimTemplate) names; either may be empty."""
     volume_claims: tuple[str, ...] = ()

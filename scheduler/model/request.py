@@ -1,6 +1,5 @@
 """What the planner is asked, and what it answers."""
 
-from bisect import bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,8 +7,11 @@ from msgspec import Struct
 
 from scheduler.model.pod import Shape
 from scheduler.model.resources import Size, size_of
-from scheduler.model.segments import SegmentRun, Together
+from scheduler.model.rules import Identity
+from scheduler.model.segments import SegmentRun, Together, segment_with
 from topology.errors import InputError
+
+EVERY_NODE = ""
 
 
 class Role(Struct, frozen=True, cache_hash=True):
@@ -23,6 +25,8 @@ class Role(Struct, frozen=True, cache_hash=True):
     refused: frozenset[str] = frozenset()
     """Nodes that kube-scheduler turned down."""
     together: tuple[Together, ...] = ()
+    crowded: frozenset[tuple[str, int]] = frozenset()
+    """Nodes, or EVERY_NODE, with the most of these pods that kube-scheduler lets onto one."""
 
 
 class Request(Struct, frozen=True, cache_hash=True):
@@ -34,6 +38,8 @@ class Request(Struct, frozen=True, cache_hash=True):
     """The rank at which the first segment starts."""
     segment_runs: tuple[SegmentRun, ...] = ()
     """Where segments are uneven, these give them, in order, and `segment_size` is the largest."""
+    identities: tuple[tuple[int, Identity], ...] = ()
+    """By rank. Members of one role differ in these, which matters only where a rule looks at them."""
 
     @property
     def pods(self) -> int:
@@ -47,22 +53,32 @@ class Request(Struct, frozen=True, cache_hash=True):
         return size
 
     @property
+    def has_rules(self) -> bool:
+        return any(role.shape.rules for role in self.roles)
+
+    @property
     def unchecked(self) -> list[str]:
         return sorted({what for role in self.roles for what in role.shape.unchecked})
 
     def shapes(self) -> dict[int, Shape]:
         return {rank: role.shape for role in self.roles for rank in role.ranks}
 
+    def seats(self, nodes: Mapping[int, str]) -> list["Seat"]:
+        """For those of the ranks that have a node."""
+        identities = dict(self.identities)
+        return [
+            Seat(rank, nodes[rank], role.shape, role.segmented, role.anywhere, role.together, identities.get(rank))
+            for role in self.roles
+            for rank in role.ranks
+            if rank in nodes
+        ]
+
     def segment_of(self, rank: int) -> range:
         """The ranks in this one's segment."""
         if not self.segment_runs:
             first = rank - (rank - self.segment_base) % self.segment_size
             return range(first, first + self.segment_size)
-        run = self.segment_runs[bisect_right(self.segment_runs, rank, key=lambda run: run.first) - 1]
-        if not run.first <= rank < run.end:
-            return range(rank, rank + 1)
-        first = rank - (rank - run.first) % run.size
-        return range(first, min(first + run.size, run.end))
+        return segment_with(rank, self.segment_runs) or range(rank, rank + 1)
 
 
 class Seat(NamedTuple):
@@ -74,6 +90,11 @@ class Seat(NamedTuple):
     segmented: bool = False
     anywhere: bool = False
     together: tuple[Together, ...] = ()
+    identity: Identity | None = None
+
+    @property
+    def labelled_shape(self) -> Shape:
+        return self.shape.labelled(self.identity) if self.identity else self.shape
 
 
 class Placement(Struct, frozen=True):
@@ -81,6 +102,8 @@ class Placement(Struct, frozen=True):
     """Rank to node, or None if no placement was found."""
     exact: bool = True
     """The placement is proved the best; or, with no nodes, there is proved to be none."""
+    waves: list[list[int]] = []
+    """Ranks, where kube-scheduler lets them in only one wave after another. Empty if any order will do."""
 
 
 def segment_base(shapes: Mapping[int, Shape], segment_size: int, has_leader: bool) -> int:

@@ -6,11 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.model.cancellation import checkpoint
+from scheduler.model.pod import Pod
 from scheduler.model.resources import Resources
 from scheduler.placement.jit import Flags, Floats, Ints
 from scheduler.placement.kernels.clearing import EXHAUSTIVE, clear_domains
 from scheduler.placement.planner import fits, solve
 from scheduler.placement.problem import Problem
+from scheduler.placement.rules.census import Occupant, Roll
+from scheduler.placement.rules.tallies import Attraction
 from scheduler.placement.view import Load
 from topology.schemes import NODE
 
@@ -27,6 +31,12 @@ class Blocker(NamedTuple):
     cost: float
     implies: Sequence[int] = ()
     """Indices of blockers that cannot stay if this one goes."""
+    pods: Sequence[Pod] = ()
+    """Whose loads they are, for the rules between pods. A blocker without loads never goes."""
+
+    @staticmethod
+    def of(pods: Sequence[Pod], tier: float, cost: float, implies: Sequence[int] = ()) -> "Blocker":
+        return Blocker([(pod.node, pod.footprint) for pod in pods], tier, cost, implies, pods)
 
 
 class Clearing(NamedTuple):
@@ -46,23 +56,54 @@ class _Search:
         self.tier = np.array([blocker.tier for blocker in blockers], np.float64)
         # Whole numbers add up exactly in any order, so that equal costs tie.
         self.cost = np.ceil(np.array([blocker.cost for blocker in blockers], np.float64))
+        self.tallied = self._tally()
         row_of = problem.view.fleet.rows
+        needed = self._meeting_an_affinity()
+        self.tallied = [(owners[~needed[owners]], rows[~needed[owners]]) for owners, rows in self.tallied]
+        """For each rule, the blocker and the row of each pod that counts toward it."""
         kinds: dict[Resources, int] = {}
         entries = [
             (index, row_of[node], kinds.setdefault(requests, len(kinds)))
             for index, blocker in enumerate(blockers)
+            if not needed[index]
             for node, requests in blocker.loads
             if node in row_of
         ]
         self.owner, self.row, kind = np.array(entries, np.int64).reshape(-1, 3).T
         vectors = np.array([problem.vector(requests) for requests in kinds], np.int64)
-        self.loads = vectors.reshape(-1, len(problem.resources))[kind]
+        self.first_resource = len(problem.rules.all)
+        self.loads = vectors.reshape(len(kinds), len(problem.free) - self.first_resource)[kind]
+
+    def _tally(self) -> list[tuple[Ints, Ints]]:
+        rules, row_of = self.problem.rules.all, self.problem.view.fleet.rows
+        if not rules:
+            return []
+        pods = [
+            (index, pod)
+            for index, blocker in enumerate(self.blockers)
+            if blocker.loads
+            for pod in blocker.pods
+            if pod.node in row_of
+        ]
+        roll = Roll.of((row_of[pod.node], Occupant.of_pod(pod)) for _, pod in pods)
+        owner = np.array([index for index, _ in pods], np.int64)
+        return [(owner[entries], roll.rows[entries]) for entries in (rule.tallied(roll) for rule in rules)]
+
+    def _meeting_an_affinity(self) -> Flags:
+        """These are spared, so that no eviction can make the gang fit less."""
+        needed = np.zeros(len(self.blockers), np.bool_)
+        for rule, (owners, _) in zip(self.problem.rules.all, self.tallied, strict=True):
+            needed[owners] |= isinstance(rule, Attraction)
+        return needed
 
     def freed(self, going: Flags) -> Ints:
+        checkpoint()
         free, gone = self.problem.free.copy(), going[self.owner]
         rows = self.row[gone]
-        for resource in range(len(free)):
-            np.add.at(free[resource], rows, self.loads[gone, resource])
+        for resource, amounts in enumerate(free[self.first_resource :]):
+            np.add.at(amounts, rows, self.loads[gone, resource])
+        for tally, (owners, rows) in zip(free, self.tallied, strict=False):
+            np.add.at(tally, rows[going[owners]], 1)
         return free
 
     def enough(self, going: Flags) -> bool:
@@ -82,7 +123,7 @@ class _Search:
     def choose(self, top_tier: float) -> Flags:
         allowed = self.tier <= top_tier
         going = self.cheapest_for_largest_part(allowed, top_tier)
-        irreducible = self.problem.alike
+        irreducible = self.problem.alike and not self.problem.rules.all
         if not self.enough(going):
             going, irreducible = self.extended(going, allowed), False
         implied = self.implied(going)
@@ -108,9 +149,11 @@ class _Search:
         place = np.argsort(np.lexsort((self.cost, self.tier, ~near, ~going, ~allowed)))
         count = bisect_left(range(int(allowed.sum())), True, key=lambda count: self.enough(place < count))
         placement = solve(self.problem, self.freed(place < count), polish=False)
-        in_the_way = np.zeros(len(going), np.bool_)
         taken = self.problem.view.fleet.rows_of((placement.nodes or {}).values())
+        in_the_way = np.zeros(len(going), np.bool_)
         in_the_way[self.owner[np.isin(self.row, taken)]] = True
+        for rule, (owners, rows) in zip(self.problem.rules.all, self.tallied, strict=True):
+            in_the_way[owners[np.isin(rule.domains.of_node[rows], rule.domains.of_node[taken])]] = True
         trimmed = (place < count) & in_the_way
         return trimmed if self.enough(trimmed) else place < count
 
@@ -118,7 +161,10 @@ class _Search:
         """Tries each level that could hold the part, and several orders. Of equal costs the narrowest level wins."""
         problem, part = self.problem, self.problem.parts[0]
         entries = np.flatnonzero(allowed[self.owner] & part.eligible[self.row])
-        slots, cleared = part.slots(problem.free), part.slots(self.freed(allowed))
+        emptied = self.freed(allowed)
+        # The kernel counts resources alone, so it sees the rules as they are once all that may go has gone.
+        slots = part.slots(np.vstack([emptied[: self.first_resource], problem.free[self.first_resource :]]))
+        cleared = part.slots(emptied)
         entries = entries[(cleared > slots)[self.row[entries]]]
         cost = np.stack([self.cost * (self.tier == top_tier), self.cost * (self.tier < top_tier)], axis=1)
         orders = list(self.orders(entries, cleared - slots))
@@ -126,10 +172,10 @@ class _Search:
         for level in self.levels():
             domain_of = problem.fabric.domain_of[level]
             shortfall = len(part.ranks) - problem.capacity(part, slots, level)
-            hopeful = problem.roomy_domains(self.freed(allowed), level) & (shortfall > 0)
+            hopeful = problem.roomy_domains(emptied, level) & (shortfall > 0)
             inside = entries[hopeful[domain_of[self.row[entries]]]]
             for place in orders if len(inside) else ():
-                total, chosen = self.clear_level(level, inside, place, cost, slots, shortfall)
+                total, chosen = self.clear_level(level, inside, place, cost, slots, cleared, shortfall)
                 if total < best:
                     best, going = total, np.isin(np.arange(len(allowed)), chosen)
         return going
@@ -159,7 +205,7 @@ class _Search:
             yield np.argsort(np.lexsort((self.cost, self.tier, first_node)))
 
     def clear_level(
-        self, level: str, entries: Ints, place: Ints, cost: Floats, slots: Ints, shortfall: Ints
+        self, level: str, entries: Ints, place: Ints, cost: Floats, slots: Ints, cleared: Ints, shortfall: Ints
     ) -> tuple[tuple[float, float], Ints]:
         problem, part = self.problem, self.problem.parts[0]
         domain = problem.fabric.domain_of[level][self.row[entries]]
@@ -176,9 +222,9 @@ class _Search:
             np.append(starts, len(entries)),
             cost[owners],
             self.row[entries],
-            self.loads[entries],
-            problem.free.copy(),
-            part.need,
+            np.pad(self.loads[entries], ((0, 0), (0, 1))),
+            np.vstack([problem.free[self.first_resource :], cleared]),
+            np.append(part.need[self.first_resource :], 1),
             np.stack([slots, cell_of]),
             np.bincount(cell_of, slots, len(cell_domains)).astype(np.int64),
             part.step,

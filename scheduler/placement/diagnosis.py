@@ -1,6 +1,6 @@
 """Says why a request does not fit: the fact, and the numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,12 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.model.pod import Pod
-from scheduler.model.request import Request, Seat
+from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import counted, listed
 from scheduler.placement.holds import Hold
+from scheduler.placement.parts import Part, mates
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
+from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
+from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
 from topology.schemes import NODE, NVLINK
@@ -49,19 +52,19 @@ def diagnose(
     """`holds` are those of others that are taken out of the view, and `leaving` the terminating pods."""
     if dead_ends := {mask.text for role in request.roles for mask in role.shape.constraints.masks if not mask.nodes}:
         return Reason(Cause.EXCLUDED, listed(dead_ends))
-    if not plan(view, request, pinned).exact:
-        return Reason(Cause.GAVE_UP, "the search for a placement of these unlike pods gave up; there may be room")
+    if (placement := plan(view, request, pinned)).nodes is None and not placement.exact:
+        return Reason(Cause.GAVE_UP, "the search for a placement of these pods gave up; there may be room")
     problem = Problem(view, request, pinned)
     facts = _shortage(problem)
 
-    unheld = view.plus(load for hold in holds for load in hold.loads)
-    if holds and (nodes := plan(unheld, request, pinned).nodes):
+    # A hold or a pod on another node can stand in the way too, through a rule. `facts` then names it.
+    if holds and (nodes := plan(view.releasing(holds), request, pinned).nodes):
         wanted = set(nodes.values())
         holders = {f"{hold.owner.partition('#')[0]} ({hold.kind})" for hold in holds if hold.nodes & wanted}
-        return Reason(Cause.HELD, f"{facts}; the room it needs is held for {listed(holders)}")
+        return Reason(Cause.HELD, f"{facts}; the room it needs is held for {listed(holders)}" if holders else facts)
     if leaving and (nodes := plan(view.without(leaving), request, pinned).nodes):
         wanted = set(nodes.values())
-        names = listed(pod.full_name for pod in leaving if pod.node in wanted)
+        names = listed(pod.full_name for pod in leaving if pod.node in wanted) or "what bars it"
         return Reason(Cause.TERMINATING, f"{facts}; it fits once {names} finishes terminating")
 
     empty = Problem(view.emptied().plus(((seat.node, seat.shape.requests) for seat in pinned), -1), request, pinned)
@@ -69,6 +72,10 @@ def diagnose(
         if _fits_on_any_node(empty):
             return Reason(Cause.EXCLUDED, facts)
         return Reason(Cause.NEVER_FITS, f"it exceeds even the empty cluster: {_shortage(empty, idle=True)}")
+    if problem.rules.all:
+        unbarred = Problem(replace(view, occupancy=empty.view.occupancy), request, pinned)
+        if fits(unbarred, unbarred.free):
+            return Reason(Cause.EXCLUDED, facts)
     part = problem.parts[0]
     device = device_of(part.shape.requests)
     free_devices = int(np.maximum(view.free_of(device[0]), 0)[part.eligible].sum()) if device else 0
@@ -80,9 +87,16 @@ def diagnose(
 
 
 def _fits_on_any_node(problem: Problem) -> bool:
+    """Were it not for its selectors, the taints, and affinities to pods that are not there."""
     fleet, parts = problem.view.fleet, problem.parts
-    barred = [~fleet.eligible(part.shape) & fleet.present for part in parts]
-    problem.parts = [replace(part, eligible=part.eligible | more) for part, more in zip(parts, barred, strict=True)]
+    problem.parts = [
+        replace(
+            part,
+            eligible=part.eligible | (fleet.present & ~fleet.eligible(part.shape)),
+            rules=tuple(rule for rule in part.rules if not isinstance(rule, Attraction)),
+        )
+        for part in parts
+    ]
     try:
         return fits(problem, problem.free)
     finally:
@@ -95,46 +109,80 @@ def domain_noun(level: str) -> str:
 
 def _shortage(problem: Problem, idle: bool = False) -> str:
     """What the tightest part needs against what there is, then the nodes that are ruled out."""
+    part, text = _need(problem, idle)
+    ruled_out = ", ".join(f"{counted(count, 'node')} {cause}" for cause, count in _ruled_out(problem, part) if count)
+    return f"{text} ({ruled_out})" if ruled_out else text
+
+
+def _need(problem: Problem, idle: bool) -> tuple[Part, str]:
     view, required = problem.view, problem.required
     where = "" if required == CLUSTER else f" in one {domain_noun(required)}"
     best = "the cluster" if required == CLUSTER else f"the best {domain_noun(required)}"
     best = f"its {domain_noun(required)}" if problem.pinned.any() and required != CLUSTER else best
     for part in problem.parts:
-        wanted = len(part.ranks)
-        has = int(
-            problem.capacity(part, part.slots(problem.free), CLUSTER if part.anywhere else required).max(initial=0)
-        )
+        wanted, slots = len(part.ranks), part.slots(problem.free)
+        has = int(problem.capacity(part, slots, CLUSTER if part.anywhere else required).max(initial=0))
         if has >= wanted:
             continue
         if part.step > 1:
             level = domain_noun(problem.segment_level)
             need = f"{counted(wanted // part.step, 'segment')} of {part.step} pods, each in one {level}"
-            text = f"needs {need}{where and ', all' + where}; {best} has room for {has // part.step:,}"
-        elif required != NODE and view.emptied().room_for(part.shape).max(initial=0) == 1:
-            text = f"needs {counted(wanted, 'node')}{where}; {best} has {has:,}{'' if idle else ' free'}"
-        else:
-            device = device_of(part.shape.requests)
-            each = f" of {device[1]} {device[0]}" if device else ""
-            text = f"needs room for {counted(wanted, 'pod')}{each}{where}; {best} has room for {has:,}"
-        break
-    else:
-        part = problem.parts[0]
-        text = f"each kind of pod has room by itself, but the {problem.request.pods:,} do not fit together{where}"
+            return part, f"needs {need}{where and ', all' + where}; {best} has room for {has // part.step:,}"
+        free = f"{best} has {has:,}{'' if idle else ' free'}"
+        if required != NODE and view.emptied().room_for(part.shape).max(initial=0) == 1:
+            return part, f"needs {counted(wanted, 'node')}{where}; {free}"
+        for rule in part.rules if wanted > 1 else ():
+            if isinstance(rule, Repulsion) and rule.own and rule.domains.single_nodes:
+                return part, f"needs {counted(wanted, 'node')}{where}, {why_apart(part.shape, rule)}; {free}"
+        device = device_of(part.shape.requests)
+        each = f" of {device[1]} {device[0]}" if device else ""
+        return part, f"needs room for {counted(wanted, 'pod')}{each}{where}; {best} has room for {has:,}"
 
-    device = device_of(part.shape.requests)
+    for rule, wanted, room in problem.bounds(problem.free, required):
+        if (has := int(room.max(initial=0))) >= wanted:
+            continue
+        part = next(part for part in problem.parts if rule in part.rules)
+        if isinstance(rule, Skew):
+            spare = rule.room(part.slots(problem.free))
+            spread = why_skewed(view, rule, rule.counts(problem.free), spare)
+            return part, f"needs room for {counted(wanted, 'pod')}{where}; {best} has room for {has:,} under {spread}"
+        need = counted(wanted, "node" if rule.domains.single_nodes else f"{rule.domains.key} domain")
+        return part, f"needs {need}{where}, {why_apart(part.shape, rule)}; {best} has {has:,} with room"
+
+    for together, sharing in mates(problem.parts).items():
+        if not problem.roomy_for(sharing, problem.free, together.level).any():
+            pods, level = sum(len(part.ranks) for part in sharing), domain_noun(together.level)
+            return sharing[0], f"needs room for {pods:,} of its pods together in one {level}; no {level} has it"
+    rules = " under the rules between them" if problem.rules.all else ""
+    return problem.parts[0], (
+        f"each kind of pod has room by itself, but the {problem.request.pods:,} do not fit together{where}{rules}"
+    )
+
+
+def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
+    """Each cause, with the number of nodes for which it is the first."""
+    view, device = problem.view, device_of(part.shape.requests)
     relevant = view.fleet.present & (view.emptied().free_of(device[0]) > 0 if device else True)
-    causes: dict[str, int] = {} if relevant.any() or not device else {f"without {device[0]}": len(view.fleet.rows)}
-    for cause, nodes in view.fleet.exclusions(part.shape).items():
-        causes[cause], relevant = int((nodes & relevant).sum()), relevant & ~nodes
-    refused = {node for role in problem.request.roles if role.shape == part.shape for node in role.refused}
-    causes["refused by kube-scheduler"] = len(refused)
+    if device and not relevant.any():
+        yield f"without {device[0]}", len(view.fleet.rows)
+    unlabelled = {f"without the label {key}": nodes for key, nodes in problem.rules.unlabelled(part.shape).items()}
+    for cause, nodes in (view.fleet.exclusions(part.shape) | unlabelled).items():
+        yield cause, int((nodes & relevant).sum())
+        relevant = relevant & ~nodes
+    for rule in part.rules:
+        if (limit := rule.may_admit(problem.free)) is not None and (nodes := relevant & (limit == 0)).any():
+            yield why_barred(view, part.shape, rule, nodes), int(nodes.sum())
+            relevant = relevant & ~nodes
+    roles = [role for role in problem.request.roles if part.ranks[0] in role.ranks]
+    yield "refused by kube-scheduler", len({node for role in roles for node in role.refused})
+    limited = {node for role in roles for node, _ in role.crowded}
+    yield "limited by kube-scheduler's refusals", int(relevant.sum()) if EVERY_NODE in limited else len(limited)
     if device:
         relevant = relevant & (view.free_of(device[0]) >= device[1])
     for name, amount in view.tracked(part.shape.requests):
         short = relevant & (view.free_of(name) < amount)
-        causes[f"short of {name}"], relevant = int(short.sum()), relevant & ~short
-    for level in {required, problem.segment_level} - {CLUSTER, NODE}:
-        unlabelled = relevant & ~problem.fabric.labelled(level)
-        causes[f"without the label {' or '.join(problem.fabric.keys[level])}"] = int(unlabelled.sum())
-    ruled_out = ", ".join(f"{counted(count, 'node')} {cause}" for cause, count in causes.items() if count)
-    return f"{text} ({ruled_out})" if ruled_out else text
+        yield f"short of {name}", int(short.sum())
+        relevant = relevant & ~short
+    for level in sorted({problem.required, problem.segment_level} - {CLUSTER, NODE}):
+        if keys := problem.fabric.keys.get(level):
+            yield f"without the label {' or '.join(keys)}", int((relevant & ~problem.fabric.labelled(level)).sum())

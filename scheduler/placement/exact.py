@@ -1,14 +1,23 @@
 """Places one part of a gang exactly, through the kernels."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from scheduler.model.cancellation import checkpoint
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.cover import cheapest_cover, price_vertices
+from scheduler.placement.parts import Part
 from scheduler.placement.penalties import node_penalties
-from scheduler.placement.problem import Part, Problem
-from topology.fabric import CLUSTER
+from scheduler.placement.problem import Problem
 from topology.schemes import NVLINK, ZONE
+
+
+class Placed(NamedTuple):
+    rows: list[int]
+    """One for each pod, in the order of the tree."""
+    best: bool
 
 
 def span_order(levels: tuple[str, ...]) -> list[str]:
@@ -16,31 +25,58 @@ def span_order(levels: tuple[str, ...]) -> list[str]:
     return sorted(levels, key=lambda level: (level != ZONE, level != NVLINK))
 
 
-def place_part(problem: Problem, part: Part, slots: Ints, pinned: Flags, within: str) -> list[int] | None:
-    """A row for each of the part's ranks, all in one domain of the level `within`. Ranks follow the tree."""
+def place_exactly(
+    problem: Problem, part: Part, pods: int, slots: Ints, caps: Mapping[str, Ints], pinned: Flags, within: str
+) -> Placed | None:
+    """So many of the part's pods, all in one domain of the level `within`. `caps` limit each domain of some levels."""
     checkpoint()
-    fabric, tree, pods = problem.fabric, problem.tree, len(part.ranks)
-    order = span_order(fabric.levels)
-    span_term = np.array([order.index(level) for level in fabric.levels], np.int64)
+    fabric = problem.fabric
+    tree, index_of = problem.tree(part, within, list(caps))
+    levels, order = max(index_of.values()) + 1, span_order(fabric.levels)
+    span_term = np.full(levels, -1)
+    span_term[: len(order)] = [order.index(level) for level in fabric.levels]
     if NVLINK in fabric.levels and not fabric.labelled(NVLINK)[(slots > 0) | pinned].any():
         span_term[fabric.levels.index(NVLINK)] = -1
-    levels = (*fabric.levels, CLUSTER)
-    steps = np.array([part.step if level == problem.segment_level else 1 for level in levels], np.int64)
+    steps = np.ones(levels, np.int64)
+    if part.step > 1:
+        steps[index_of[problem.segment_level]] = part.step
     penalties = node_penalties(problem.view, part.shape, problem.networked)
 
     room, cost = price_vertices(tree.parent, tree.level, tree.row, slots, penalties, pinned, span_term)
-    chosen = cheapest_cover(
-        tree.parent, tree.depth, tree.level, tree.row, room, cost, pods, steps, levels.index(within)
-    )
+    if levels > len(order) + 1:
+        cost[tree.level > len(order)] = 0
+    for level, most in caps.items():
+        capped = np.flatnonzero(tree.level == index_of[level])
+        room[capped] = np.minimum(room[capped], most[tree.domain[capped]])
+    chosen = cheapest_cover(tree.parent, tree.depth, tree.level, tree.row, room, cost, pods, steps, index_of[within])
     rows = tree.row[chosen]
-    if not len(rows):
-        return None
-    seats = np.repeat(rows, np.minimum(slots[rows], pods))
-    if part.step > 1:
-        # Each domain keeps a whole number of segments.
-        domains = fabric.domain_of[problem.segment_level][seats]
-        _, first = np.unique(domains, return_index=True)
-        groups = [seats[domains == domains[at]] for at in np.sort(first)]
-        seats = np.concatenate([group[: len(group) - len(group) % part.step] for group in groups])
-    placed: list[int] = seats[:pods].tolist()
-    return placed
+    seats = _seats(problem, part.step, np.repeat(rows, np.minimum(slots[rows], pods)), caps)
+    # Caps on levels that cross cannot all be whole in one tree, and may leave too few.
+    return Placed(seats[:pods].tolist(), tree.nested) if len(seats) >= pods else None
+
+
+def _seats(problem: Problem, step: int, seats: Ints, caps: Mapping[str, Ints]) -> Ints:
+    """Those that the caps leave, narrowest first, with a whole number of segments in each domain."""
+    fabric = problem.fabric
+    narrowest_first = sorted(caps, key=lambda level: -len(caps[level]))
+    of_segments = [level for level in narrowest_first if step > 1 and fabric.nests(problem.segment_level, level)]
+    for level in narrowest_first:
+        if level not in of_segments:
+            seats = _first(seats, fabric.domain_of[level], caps[level])
+    if step > 1:
+        domain_of = fabric.domain_of[problem.segment_level]
+        _, first, which = np.unique(domain_of[seats], return_index=True, return_inverse=True)
+        seats = seats[np.argsort(first[which], kind="stable")]
+        seats = _first(seats, domain_of, np.bincount(domain_of[seats]) // step * step)
+    for level in of_segments:
+        seats = _first(seats, fabric.domain_of[level], caps[level] // step * step)
+    return seats
+
+
+def _first(seats: Ints, domain_of: Ints, most: Ints) -> Ints:
+    """The first so many in each domain."""
+    domains = domain_of[seats]
+    by_domain = np.argsort(domains, kind="stable")
+    place = np.empty_like(seats)
+    place[by_domain] = np.arange(len(seats)) - np.searchsorted(domains[by_domain], domains[by_domain])
+    return seats[place < most[domains]]

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from scheduler.model.node import Node
 from scheduler.model.request import Request, Seat
 from scheduler.placement.jit import Ints
+from scheduler.placement.parts import Part
 from scheduler.placement.planner import plan
-from scheduler.placement.problem import Part, Problem
+from scheduler.placement.problem import Problem
+from scheduler.placement.rules.tallies import Attraction, Skew
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
 from topology.schemes import NODE, NVLINK
@@ -61,7 +63,12 @@ def _for_one_part(problem: Problem) -> Copies:
 def _fill(problem: Problem, part: Part, lacking: Ints) -> Copies:
     fabric, view = problem.fabric, problem.view
     level = problem.segment_level if part.step > 1 else CLUSTER
-    each = np.minimum(view.emptied().slots(part.shape), 1 if part.shape.exclusive else len(part.ranks)) * part.eligible
+    each = np.minimum(view.emptied().room_for(part.shape), len(part.ranks)) * part.eligible
+    for rule in part.rules:
+        if not rule.domains.single_nodes:
+            each = np.minimum(each, limit) if (limit := rule.may_admit(problem.free)) is not None else each
+        elif rule.own and not isinstance(rule, Attraction):
+            each = np.minimum(each, rule.spread.max_skew if isinstance(rule, Skew) else 1)
     for confined in {problem.required, level} - {CLUSTER}:
         each *= fabric.labelled(confined) & (confined != NODE)
     if not each.any():

@@ -74,6 +74,10 @@ class Hold:
         return [(seat.node, seat.shape.requests) for seat in self.seats]
 
     @cached_property
+    def repels(self) -> bool:
+        return any(seat.shape.rules.anti_affinity for seat in self.seats)
+
+    @cached_property
     def quota(self) -> Size:
         """What it adds to its queue's usage: nothing, where others may use the room."""
         size = Size()

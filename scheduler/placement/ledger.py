@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from scheduler.model.node import Node
 from scheduler.model.resources import PORT_PREFIX, Resources, Size, size_of
 from scheduler.placement.fleet import Fleet
-from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind, loads_of
+from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
+from scheduler.placement.rules.census import Census, Occupant
+from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
 
@@ -29,6 +31,8 @@ class Gains:
     """Those whose usage fell."""
     everything: bool = False
     """A change that can let a gang onto nodes where nothing came free."""
+    pods: bool = False
+    """What selectors see has changed. That concerns only gangs under rules between pods, so it is no gain by itself."""
 
     def __bool__(self) -> bool:
         return bool(self.rows or self.queues or self.everything)
@@ -55,6 +59,9 @@ class Ledger:
         """Unused, and not held."""
         self._free_masks = np.zeros(0, np.int64)
         self._charges: dict[Hashable, tuple[str, Resources, str]] = {}
+        self._census = Census()
+        self._namespaces: dict[str, Mapping[str, str]] = {}
+        self._occupancy: tuple[int, Occupancy] | None = None
         self._fleet: Fleet | None = None
         self._fabric: Fabric | None = None
 
@@ -143,19 +150,39 @@ class Ledger:
             self._book(name, node.allocatable, -1, size=True)
             self.gains.everything = True  # A member on it no longer ties its gang to that domain.
 
-    def charge(self, key: Hashable, node: str, requests: Resources, queue: str) -> None:
+    def charge(
+        self, key: Hashable, node: str, requests: Resources, queue: str, occupant: Occupant | None = None
+    ) -> None:
+        """`occupant` is how the rules between pods see it, if it is a pod."""
         if self._charges.get(key) != (node, requests, queue):
-            self.discharge(key)
+            self._refund(key)
             self._charges[key] = node, requests, queue
             self._book(node, requests, -1, use=True)
             self._count(queue, size_of(requests), 1)
+        if occupant and self._census.enter(key, self._rows[node], occupant):
+            self._pods_changed()
 
     def discharge(self, key: Hashable) -> None:
+        self._refund(key)
+        self._census.remove(key)
+
+    def _refund(self, key: Hashable) -> None:
         if key in self._charges:
             node, requests, queue = self._charges.pop(key)
             self.gains.rows.add(self._book(node, requests, 1, use=True))
             self.gains.queues.add(queue)
             self._count(queue, size_of(requests), -1)
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        if labels is None:
+            self._namespaces.pop(name, None)
+        else:
+            self._namespaces[name] = labels
+        self._pods_changed()
+
+    def _pods_changed(self) -> None:
+        self.version += 1
+        self.gains.pods = True
 
     def hold(self, hold: Hold) -> None:
         self.holds.add(hold)
@@ -191,6 +218,7 @@ class Ledger:
     def extend(self, hold: Hold, expires: float) -> None:
         self.holds.discard(hold)
         self.holds.add(dataclasses.replace(hold, expires=expires))
+        self._occupancy = None
 
     def expire_holds(self, now: float) -> list[Hold]:
         expired = []
@@ -211,12 +239,16 @@ class Ledger:
 
         It shares the ledger's arrays where it can: copy it before the next event, or before handing it to a thread.
         """
-        view = View(self.fleet, self._columns, self._allocatable, self._free, self._free_masks)
-        return view.plus(loads_of(self.holds.yielding(claimant))) if claimant else view
+        if self._occupancy is None or self._occupancy[0] != self.version:
+            running = Occupancy(self._census.roll, self._namespaces)
+            self._occupancy = self.version, running.holding(self.holds, self.fleet.rows)
+        view = View(self.fleet, self._columns, self._allocatable, self._free, self._free_masks, self._occupancy[1])
+        return view.releasing(self.holds.yielding(claimant)) if claimant else view
 
     def unused(self) -> View:
         """As if nothing were held."""
-        return View(self.fleet, self._columns, self._allocatable, self._unused, self._free_masks)
+        running = Occupancy(self._census.roll, self._namespaces)
+        return View(self.fleet, self._columns, self._allocatable, self._unused, self._free_masks, running)
 
     def capacity(self) -> Size:
         view = self.unused()

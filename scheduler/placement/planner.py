@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from scheduler.model.request import Placement, Request, Seat
-from scheduler.placement.exact import place_part
+from scheduler.placement.capped import place_part
 from scheduler.placement.jit import Ints
 from scheduler.placement.problem import Problem
-from scheduler.placement.unlike import GaveUp, place_unlike
+from scheduler.placement.unlike import GaveUp, Rows, place_unlike
 from scheduler.placement.view import View
 
 NO_ROOM = Placement(None)
@@ -23,21 +23,23 @@ def solve(problem: Problem, free: Ints, polish: bool = True) -> Placement:
         return NO_ROOM
     if problem.alike:
         part = problem.parts[0]
-        placed = place_part(problem, part, part.slots(free), problem.pinned, problem.required)
-        rows = dict(zip(part.ranks, placed, strict=True)) if placed else None
-    else:
-        try:
-            rows = place_unlike(problem, free, polish)
-        except GaveUp:
-            return Placement(None, exact=False)
-    if rows is None:
-        return NO_ROOM
-    node = problem.view.fleet.node
-    return Placement({rank: node(rows[rank]).name for rank in sorted(rows)}, problem.alike and problem.tree.nested)
+        placed = place_part(problem, part, free, problem.view.fleet.present, problem.pinned, problem.required)
+        if placed and (found := _admitted(problem, free, dict(zip(part.ranks, placed.rows, strict=True)), placed.best)):
+            return found
+    try:
+        rows = place_unlike(problem, free, polish)
+    except GaveUp:
+        return Placement(None, exact=False)
+    return (rows and _admitted(problem, free, rows, exact=False)) or NO_ROOM
+
+
+def _admitted(problem: Problem, free: Ints, rows: Rows, exact: bool) -> Placement | None:
+    waves, node = problem.waves(free, rows), problem.view.fleet.node
+    return None if waves is None else Placement({rank: node(rows[rank]).name for rank in sorted(rows)}, exact, waves)
 
 
 def fits(problem: Problem, free: Ints) -> bool:
-    """Whether `solve` would find a placement. For like pods, counting is enough."""
-    if problem.alike and problem.view.fleet.rows:
+    """Whether `solve` would find a placement."""
+    if problem.countable and problem.view.fleet.rows:
         return bool(problem.roomy_domains(free, problem.required).any())
     return solve(problem, free, polish=False).nodes is not None

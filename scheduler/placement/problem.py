@@ -1,45 +1,33 @@
-"""A request laid over a view: only the resources it names, and its pods in interchangeable parts."""
+"""A request laid over a view: only the resources and rules that it names, and its pods in interchangeable parts."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from scheduler.model.cancellation import checkpoint
-from scheduler.model.pod import Shape
-from scheduler.model.request import Request, Role, Seat
+from scheduler.model.request import EVERY_NODE, Request, Role, Seat
 from scheduler.model.resources import PORT_PREFIX, Resources
+from scheduler.model.segments import Together
+from scheduler.placement.bounds import Bound, cap_bounds, rival_bounds
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.kernels.slots import count_slots
+from scheduler.placement.kernels.slots import MANY
+from scheduler.placement.parts import Part, mates
+from scheduler.placement.rules.members import MemberRules, told_apart
+from scheduler.placement.rules.order import Seated, admission_waves
+from scheduler.placement.rules.tallies import Attraction, Repulsion
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
-from topology.schemes import NVLINK
+from topology.schemes import NODE, NVLINK
 from topology.tree import Tree
 
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    shape: Shape
-    ranks: Sequence[int]
-    need: Ints
-    """[resources]"""
-    eligible: Flags
-    anywhere: bool
-    step: int = 1
-    """Above 1, the part is whole segments of this size."""
-    tie: int | None = None
-    """The segment that this part shares with other parts or with pinned members."""
-
-    def slots(self, free: Ints, within: Flags | None = None) -> Ints:
-        checkpoint()
-        asked = np.flatnonzero(self.need)
-        return count_slots(free, asked, self.need[asked], self.eligible if within is None else self.eligible & within)
+_SEGMENT = "segment "
 
 
 class Problem:
+    """`free` is [rows, nodes]: a row for each rule, then one for each resource."""
+
     def __init__(self, view: View, request: Request, pinned: Sequence[Seat] = ()) -> None:
         self.view, self.request = view, request
         self.fabric = fabric = view.fleet.fabric
@@ -50,80 +38,173 @@ class Problem:
         self.pinned[[row for _, row in seats]] = True
         self.networked = request.pods + len(pinned) > 1
 
-        self.resources = sorted({name for role in request.roles for name, _ in _asks(role.shape)})
-        self.free = np.ones((len(self.resources), len(view.fleet)), np.int64)
-        for index, name in enumerate(self.resources):
-            if name in view.columns or not name.startswith((PORT_PREFIX, _EXCLUSIVE)):
-                self.free[index] = view.free_of(name)
-        for seat, row in seats:
-            if seat.shape.exclusive and _EXCLUSIVE + seat.shape.exclusive in self.resources:
-                self.free[self.resources.index(_EXCLUSIVE + seat.shape.exclusive), row] = 0
+        roles = told_apart(view.occupancy, request)
+        self.rules = MemberRules(view.fleet, view.occupancy, (role.shape for role in roles))
+        self.resources = sorted({name for role in roles for name, _ in role.shape.requests})
+        self._crowded = list(dict.fromkeys(role.crowded for role in roles if role.crowded))
+        self.free = np.vstack(
+            [self.rules.free, *map(self._free_of, self.resources), *map(self._room_in, self._crowded)]
+        )
 
         self._home = self._domains_of(self.required, [row for seat, row in seats if not seat.anywhere])
-        self._segment_rows: dict[int, list[int]] = {}
+        self._pinned_rows: dict[Together, list[int]] = {}
         for seat, row in seats:
+            for together in self._resolved(seat.together):
+                self._pinned_rows.setdefault(together, []).append(row)
             if seat.segmented and self.segment_level != CLUSTER:
-                self._segment_rows.setdefault(request.segment_of(seat.rank).start, []).append(row)
-        parts = [
-            part for role, need, eligible in self._distinct(request.roles) for part in self._parts(role, need, eligible)
-        ]
-        self.parts = sorted(parts, key=lambda part: (-part.shape.gpus * len(part.ranks), -len(part.ranks)))
+                self._pinned_rows.setdefault(self.segment_of(seat.rank), []).append(row)
+        parts = [part for whole, segmented in self._distinct(roles) for part in self._split(whole, segmented)]
+        self.parts = sorted(
+            self._simplified(self._attracted(parts)),
+            key=lambda part: (-part.shape.gpus * len(part.ranks), -len(part.ranks)),
+        )
         """The largest first."""
+
+    def _free_of(self, resource: str) -> Ints:
+        if resource in self.view.columns or not resource.startswith(PORT_PREFIX):
+            return self.view.free_of(resource)
+        return np.ones(len(self.view.fleet), np.int64)
+
+    def _room_in(self, crowded: frozenset[tuple[str, int]]) -> Ints:
+        """What refusals have taught is one more resource, of which each of the role's pods takes one."""
+        most, rows = dict(crowded), self.view.fleet.rows
+        room = np.full(len(self.view.fleet), most.get(EVERY_NODE, MANY))
+        for node in most.keys() & rows.keys():
+            room[rows[node]] = most[node]
+        return room
+
+    def vector(self, requests: Resources) -> list[int]:
+        """For the rows of `free` after the rules'."""
+        amounts = dict(requests)
+        return [amounts.get(name, 0) for name in self.resources] + [0] * len(self._crowded)
 
     def _domains_of(self, level: str, rows: list[int]) -> Flags | None:
         domain_of = self.fabric.domain_of[level]
         return np.isin(domain_of, domain_of[rows]) if rows and level != CLUSTER else None
 
-    def vector(self, requests: Resources) -> list[int]:
-        amounts = dict(requests)
-        return [amounts.get(name, 0) for name in self.resources]
+    def _resolved(self, together: Iterable[Together]) -> tuple[Together, ...]:
+        return tuple(Together(self.fabric.resolve(level), f"set {name}") for level, name in together)
 
-    def _distinct(self, roles: Sequence[Role]) -> Iterable[tuple[Role, Ints, Flags]]:
+    def segment_of(self, rank: int) -> Together:
+        return Together(self.segment_level, f"{_SEGMENT}{self.request.segment_of(rank).start}")
+
+    def _joined(self, part: Part, together: Together) -> Part:
+        beside = self._domains_of(together.level, self._pinned_rows.get(together, []))
+        eligible = part.eligible if beside is None else part.eligible & beside
+        return dataclasses.replace(part, eligible=eligible, together=(*part.together, together))
+
+    def _distinct(self, roles: Sequence[Role]) -> Iterable[tuple[Part, bool]]:
         """Roles that are written differently but come to the same on this cluster are one, so the plan stays exact."""
-        fleet, found = self.view.fleet, dict[Hashable, tuple[Role, Ints, Flags]]()
+        found: dict[Hashable, tuple[Role, Ints, Ints, Flags, list[int]]] = {}
         for role in roles:
-            need, eligible = self.vector(_asks(role.shape)), fleet.eligible(role.shape)
-            if role.refused:
-                eligible = eligible.copy()
-                eligible[fleet.rows_of(role.refused)] = False
-            if self._home is not None and not role.anywhere:
-                eligible = eligible & self._home
-            key = (*need, eligible.tobytes(), role.segmented, role.anywhere, role.shape.constraints.preferred)
-            merged = replace(role, ranks=found[key][0].ranks + role.ranks) if key in found else role
-            found[key] = merged, np.array(need, np.int64), eligible
-        return found.values()
+            checkpoint()
+            shape, (need, load), eligible = role.shape, self._need_and_load(role), self._eligible(role)
+            traits = (role.segmented, role.anywhere, role.together, shape.constraints.preferred)
+            key = (load.tobytes(), eligible.tobytes(), self.rules.obeyed[shape], traits)
+            found.setdefault(key, (role, need, load, eligible, []))[-1].extend(role.ranks)
+        for role, need, load, eligible, ranks in found.values():
+            part = Part(role.shape, sorted(ranks), need, load, eligible, role.anywhere, self.rules.obeyed[role.shape])
+            for together in self._resolved(role.together):
+                part = self._joined(part, together)
+            yield part, role.segmented
 
-    def _parts(self, role: Role, need: Ints, eligible: Flags) -> list[Part]:
-        if not role.segmented or self.segment_level == CLUSTER:
-            return [Part(role.shape, sorted(role.ranks), need, eligible, role.anywhere)]
+    def _need_and_load(self, role: Role) -> tuple[Ints, Ints]:
+        adds = self.rules.adds(role.shape)
+        need = np.array([0] * len(adds) + self.vector(role.shape.requests), np.int64)
+        if role.crowded:
+            need[len(adds) + len(self.resources) + self._crowded.index(role.crowded)] = 1
+        load = need.copy()
+        load[: len(adds)] = adds
+        return need, load
 
+    def _eligible(self, role: Role) -> Flags:
+        eligible = self.view.fleet.eligible(role.shape)
+        if role.shape.rules:
+            eligible = eligible & self.rules.labelled(role.shape)
+        if role.refused:
+            eligible = eligible.copy()
+            eligible[self.view.fleet.rows_of(role.refused)] = False
+        return eligible if self._home is None or role.anywhere else eligible & self._home
+
+    def _split(self, part: Part, segmented: bool) -> list[Part]:
+        if not segmented or self.segment_level == CLUSTER:
+            return [part]
         segments: dict[range, list[int]] = {}
-        for rank in sorted(role.ranks):
+        for rank in part.ranks:
             segments.setdefault(self.request.segment_of(rank), []).append(rank)
-        parts, whole = [], dict[int, list[int]]()
+        shared, whole = [], dict[int, list[int]]()
         for segment, ranks in segments.items():
             if len(ranks) == len(segment):
                 whole.setdefault(len(segment), []).extend(ranks)
             else:
-                beside = self._domains_of(self.segment_level, self._segment_rows.get(segment.start, []))
-                allowed = eligible if beside is None else eligible & beside
-                parts.append(Part(role.shape, ranks, need, allowed, role.anywhere, tie=segment.start))
-        return [Part(role.shape, ranks, need, eligible, role.anywhere, size) for size, ranks in whole.items()] + parts
+                shared.append(self._joined(dataclasses.replace(part, ranks=ranks), self.segment_of(segment.start)))
+        return [dataclasses.replace(part, ranks=ranks, step=size) for size, ranks in whole.items()] + shared
+
+    def _attracted(self, parts: list[Part]) -> list[Part]:
+        """Where an affinity can be met only by one member, or by the first of those that have it, they go together."""
+        for rule in self.rules.all:
+            if isinstance(rule, Attraction) and rule.first(self.free):
+                checkpoint()
+                counted = sum(len(part.ranks) for part in parts if part.load[rule.row])
+                if not rule.supplied or counted == 1:
+                    level = self.fabric.intersection(*(domains.level for domains in rule.keys))
+                    together = Together(level, f"affinity {rule.row}")
+                    parts = [
+                        self._joined(part, together) if rule in part.rules or part.load[rule.row] else part
+                        for part in parts
+                    ]
+        return parts
+
+    def _simplified(self, parts: list[Part]) -> list[Part]:
+        """One pod is always in one domain, and a domain for all the parts is a required level."""
+        needless, confined = set(), not any(part.anywhere for part in parts)
+        for together, sharing in mates(parts).items():
+            if sum(len(part.ranks) for part in sharing) == 1:
+                needless.add(together)
+            elif confined and len(sharing) == len(parts) and not together.name.startswith(_SEGMENT):
+                self.required = self.fabric.intersection(self.required, together.level)
+                needless.add(together)
+        return [
+            dataclasses.replace(part, together=tuple(one for one in part.together if one not in needless))
+            for part in parts
+        ]
 
     @property
     def alike(self) -> bool:
-        """Counting slots then decides whether it fits, and the planner is exact."""
-        return len(self.parts) == 1 and self.parts[0].tie is None and not self.parts[0].anywhere
+        """One run of the kernels can then place it."""
+        return len(self.parts) == 1 and not self.parts[0].together and not self.parts[0].anywhere
 
-    @cached_property
-    def tree(self) -> Tree:
+    @property
+    def countable(self) -> bool:
+        """Whether counting decides if it fits."""
+        if not self.alike:
+            return False
+        part, caps = self.parts[0], self.parts[0].caps
+        if len(caps) == 1 and part.step == 1:
+            return self.required == CLUSTER or isinstance(caps[0], Repulsion)
+        return not caps
+
+    def tree(self, part: Part, within: str, capped: Sequence[str] = ()) -> tuple[Tree, Mapping[str, int]]:
+        """One in which these levels are whole, as far as they can be, and the index of each level in it."""
+        fabric = self.fabric
+        asked = (self.required, self.segment_level)
+        whole = {CLUSTER, NODE, *asked} if {CLUSTER, *fabric.levels}.issuperset(asked) else {CLUSTER, NODE}
+        needed = [self.segment_level, within] if part.step > 1 else [within]
+        fences: tuple[str, ...] = ()
+        if capped or not whole.issuperset(needed):
+            levels = [level for level in (*capped, *needed) if level not in (CLUSTER, NODE)]
+            fences = tuple(dict.fromkeys(reversed(levels)))[::-1]
+        indices = {level: index for index, level in enumerate((*fabric.levels, CLUSTER, *fences))}
+        return fabric.tree(self._cut(), fences), indices
+
+    def _cut(self) -> str:
         """Cliques are cut only as far as the levels asked for demand."""
         switches = [level for level in (self.required, self.segment_level) if level in self.fabric.levels[:-2]]
         if self.required == NVLINK or not switches:
-            return self.fabric.tree()
+            return CLUSTER
         if self.segment_level == NVLINK:
-            return self.fabric.tree(self.required)
-        return self.fabric.tree(max(switches, key=self.fabric.levels.index))
+            return self.required
+        return max(switches, key=self.fabric.levels.index)
 
     def cells(self, part: Part, level: str) -> tuple[Ints, Ints]:
         return self.fabric.cells(level, self.segment_level if part.step > 1 else level)
@@ -135,27 +216,53 @@ class Problem:
         domains = len(self.fabric.domains[level])
         return np.bincount(domain_of_cell, in_cell - in_cell % part.step, domains).astype(np.int64)
 
-    def roomy_domains(self, free: Ints, level: str, parts: Sequence[Part] | None = None) -> Flags:
-        """The domains that pass every count. For unlike parts that is needed, but not enough."""
-        parts = self.parts if parts is None else parts
+    def roomy_domains(self, free: Ints, level: str) -> Flags:
+        """The domains that pass every count. Unless the problem is countable, that is needed but not enough."""
+        roomy = self.roomy_for([part for part in self.parts if not part.anywhere], free, level)
+        roomy &= all(self.roomy_for([part], free, CLUSTER)[0] for part in self.parts if part.anywhere)
+        if roomy.any():
+            for bound in self.bounds(free, level):
+                roomy &= bound.has >= bound.wanted
+        return roomy
+
+    def roomy_for(self, parts: Sequence[Part], free: Ints, level: str) -> Flags:
+        """The domains with the slots and resources for these parts."""
         domain_of, domains = self.fabric.domain_of[level], len(self.fabric.domains[level])
         roomy = np.ones(max(domains, 1), np.bool_)
         usable = np.zeros(len(domain_of), np.bool_)
         wanted: Counter[int] = Counter()
         for part in parts:
             slots = part.slots(free)
-            roomy &= self.capacity(part, slots, CLUSTER if part.anywhere else level) >= len(part.ranks)
-            if not part.anywhere and len(parts) > 1:
+            roomy &= self.capacity(part, slots, level) >= len(part.ranks)
+            if len(parts) > 1:
                 usable |= slots > 0
-                wanted.update({index: int(amount) * len(part.ranks) for index, amount in enumerate(part.need)})
-        for index, amount in wanted.items():
-            supply = np.bincount(domain_of, np.maximum(free[index], 0) * usable, len(roomy))
+                wanted.update(
+                    {row: int(part.need[row]) * len(part.ranks) for row in np.flatnonzero(part.need).tolist()}
+                )
+        for row, amount in wanted.items():
+            supply = np.bincount(domain_of, np.maximum(free[row], 0) * usable, len(roomy))
             roomy &= supply >= amount * (1 - 1e-12)
         return roomy
 
+    def bounds(self, free: Ints, level: str) -> Iterator[Bound]:
+        if not self.rules.all:
+            return
+        sharing = mates(self.parts)
 
-_EXCLUSIVE = "one-per-node/"
+        def options(part: Part) -> Flags:
+            nodes = part.slots(free) > 0
+            for together in part.together:
+                nodes &= self.roomy_for(sharing[together], free, together.level)[self.fabric.domain_of[together.level]]
+            return nodes
 
+        yield from cap_bounds(self.fabric, self.parts, free, level)
+        yield from rival_bounds(self.fabric, self.parts, level, options)
 
-def _asks(shape: Shape) -> Resources:
-    return (*shape.requests, (_EXCLUSIVE + shape.exclusive, 1)) if shape.exclusive else shape.requests
+    def waves(self, free: Ints, rows: Mapping[int, int]) -> list[list[int]] | None:
+        """As `admission_waves`, for a placement of all the parts."""
+        if all(isinstance(rule, Repulsion) for rule in self.rules.all):
+            return []
+        members = [
+            Seated(part.ranks, [rows[rank] for rank in part.ranks], part.rules, part.load) for part in self.parts
+        ]
+        return admission_waves(self.rules.all, free, members)

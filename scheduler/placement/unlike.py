@@ -5,9 +5,15 @@ from itertools import islice
 
 import numpy as np
 
-from scheduler.placement.exact import place_part, span_order
+from scheduler.model.cancellation import checkpoint
+from scheduler.model.segments import Together
+from scheduler.placement.bounds import highest_floor
+from scheduler.placement.capped import place_part
+from scheduler.placement.exact import span_order
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.problem import Part, Problem
+from scheduler.placement.parts import Part, mates
+from scheduler.placement.problem import Problem
+from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from topology.fabric import CLUSTER
 
 Rows = dict[int, int]
@@ -44,12 +50,30 @@ def place_unlike(problem: Problem, free: Ints, polish: bool = True) -> Rows | No
     for candidate in np.flatnonzero(roomy):
         if found := search.run(domain_of == candidate):
             return found
+    if not _search_is_complete(problem):
+        raise GaveUp
     return None
+
+
+def _search_is_complete(problem: Problem) -> bool:
+    """Only one order of admission is tried for each placement. With two rules to order by, another might pass."""
+    ordering = [
+        rule
+        for rule in problem.rules.all
+        if (isinstance(rule, Attraction) and rule.supplied)
+        or (isinstance(rule, Skew) and any(part.load[rule.row] for part in problem.parts))
+    ]
+    if len(ordering) != 1:
+        return not ordering
+    counted = [part for part in problem.parts if part.load[ordering[0].row]]
+    if isinstance(ordering[0], Skew):
+        return all(ordering[0] in part.rules for part in counted)
+    return not ordering[0].own and not any(part.shape.rules.affinity for part in counted)
 
 
 def _tightest(problem: Problem, free: Ints, found: Rows) -> Rows:
     """The largest part alone takes the tightest domain, which may leave the rest outside it. Tries roomier ones."""
-    if problem.pinned.any() or len(problem.parts) > _FEW_PARTS:
+    if problem.pinned.any() or not 1 < len(problem.parts) <= _FEW_PARTS:
         return found
     fabric, options = problem.fabric, [found]
     for level, span in reversed(fabric.spans(found.values()).items()):
@@ -66,35 +90,44 @@ def _tightest(problem: Problem, free: Ints, found: Rows) -> Rows:
     return min(options, key=lambda rows: [fabric.spans(rows.values())[level] for level in order])
 
 
+def _in_turn(parts: Sequence[Part]) -> list[Part]:
+    """Those that go together come first and next to each other, and an affinity comes after what meets it."""
+    first_seen = {together: index for index, together in enumerate(mates(parts))}
+
+    def turn(part: Part) -> tuple[bool, list[int], bool]:
+        follows = any(isinstance(rule, Attraction) and rule.supplied and not rule.own for rule in part.rules)
+        return not part.together, sorted(first_seen[together] for together in part.together)[:1], follows
+
+    return sorted(parts, key=turn)
+
+
 def _greedy(problem: Problem, free: Ints, parts: Sequence[Part], within: Flags) -> tuple[Rows | None, int | None]:
     """Each part exactly, near those before it. Also returns the required domain that the first part chose."""
-    free, touched, rows = free.copy(), problem.pinned.copy(), Rows()
-    required_of = problem.fabric.domain_of[problem.required]
-    segment_of = problem.fabric.domain_of[problem.segment_level]
+    left, touched, rows = free.copy(), problem.pinned.copy(), Rows()
+    domain_of, sharing = problem.fabric.domain_of, mates(parts)
     home: int | None = None
-    ties: dict[int, Flags] = {}
-    for part in sorted(parts, key=lambda part: part.tie is None):
+    domains: dict[Together, Flags] = {}
+    for part in _in_turn(parts):
         allowed = problem.view.fleet.present if part.anywhere else within
-        level = CLUSTER if part.anywhere else problem.required
-        if part.tie is not None:
-            if part.tie not in ties:
-                mates = [mate for mate in parts if mate.tie == part.tie]
-                ties[part.tie] = problem.roomy_domains(free, problem.segment_level, mates)[segment_of]
-            allowed, level = allowed & ties[part.tie], problem.segment_level
-        placed = place_part(problem, part, part.slots(free, allowed), touched, level)
+        for together in part.together:
+            if together not in domains:
+                domains[together] = problem.roomy_for(sharing[together], left, together.level)[
+                    domain_of[together.level]
+                ]
+            allowed = allowed & domains[together]
+        levels = (CLUSTER if part.anywhere else problem.required, *(together.level for together in part.together))
+        placed = place_part(problem, part, left, allowed, touched, problem.fabric.intersection(*levels))
         if placed is None:
             return None, home
         if not part.anywhere:
-            home = int(required_of[placed[0]])
-            if (required_of[placed] != home).any():
-                return None, home
-            within = within & (required_of == home)
-        if part.tie is not None:
-            ties[part.tie] = segment_of == segment_of[placed[0]]
-        np.subtract.at(free.T, placed, part.need)
-        touched[placed] = True
-        rows.update(zip(part.ranks, placed, strict=True))
-    return rows, home
+            home = int(domain_of[problem.required][placed.rows[0]])
+            within = within & (domain_of[problem.required] == home)
+        for together in part.together:
+            domains[together] = domain_of[together.level] == domain_of[together.level][placed.rows[0]]
+        np.subtract.at(left.T, placed.rows, part.load)
+        touched[placed.rows] = True
+        rows.update(zip(part.ranks, placed.rows, strict=True))
+    return None if problem.waves(free, rows) is None else rows, home
 
 
 class _Search:
@@ -104,30 +137,40 @@ class _Search:
     """
 
     def __init__(self, problem: Problem, free: Ints) -> None:
-        self._problem, self._free = problem, free.copy()
+        self._problem, self._before, self._free = problem, free, free.copy()
         self._steps = SEARCH_STEPS * 500 // max(500, len(problem.view.fleet) * len(problem.parts) // 4)
-        untied = [part for part in problem.parts if part.tie is None]
-        self._last = max(untied, key=lambda part: len(part.ranks), default=None)
+        rules = problem.rules.all
+        unordered = all(isinstance(rule, Repulsion) for rule in rules)
+        countable = [part for part in problem.parts if unordered and not part.together and not part.caps]
+        self._last = max(countable, key=lambda part: len(part.ranks), default=None)
         self._pods = [
-            (part, rank, problem.request.segment_of(rank).start if part.step > 1 else part.tie)
+            (part, rank, (*part.together, problem.segment_of(rank)) if part.step > 1 else part.together)
             for part in sorted(problem.parts, key=lambda part: -part.shape.gpus)
             if part is not self._last
             for rank in part.ranks
         ]
-        self._segment_of = problem.fabric.domain_of[problem.segment_level]
+        slots = {part: part.slots(free) for part in problem.parts}
+        self._floors = {rule: highest_floor(rule, slots, free) for rule in rules if isinstance(rule, Skew)}
+        levels = {problem.segment_level, *(together.level for together in mates(problem.parts))}
+        traits = [
+            *(problem.fabric.domain_of[level] for level in sorted(levels)),
+            *(part.eligible for part in problem.parts),
+            *(trait for rule in rules for trait in rule.traits),
+        ]
         random = np.random.default_rng(0)
         self._weights = random.integers(1, 1 << 62, len(free))
-        self._identity = self._segment_of * random.integers(1, 1 << 62)
-        for part in problem.parts:
-            self._identity += part.eligible * random.integers(1, 1 << 62)
+        self._identity = np.zeros(len(problem.view.fleet), np.int64)
+        for trait in traits:
+            self._identity += trait * random.integers(1, 1 << 62)
 
     def run(self, within: Flags) -> Rows | None:
         chosen: list[int] = []
         stack = [self._options(chosen, within)]
         while stack:
-            if len(chosen) == len(self._pods):
-                return self._finish(chosen, within)
-            row = next(stack[-1], None)
+            checkpoint()
+            if len(chosen) == len(self._pods) and (found := self._finish(chosen, within)):
+                return found
+            row = next(stack[-1], None) if len(chosen) < len(self._pods) else None
             if row is None:
                 stack.pop()
                 if chosen:
@@ -136,7 +179,7 @@ class _Search:
             self._steps -= 1
             if self._steps < 0:
                 raise GaveUp
-            self._free[:, row] -= self._pods[len(chosen)][0].need
+            self._free[:, row] -= self._pods[len(chosen)][0].load
             chosen.append(row)
             if self._still_possible(len(chosen), within):
                 stack.append(self._options(chosen, within))
@@ -146,20 +189,27 @@ class _Search:
 
     def _undo(self, chosen: list[int]) -> None:
         row = chosen.pop()
-        self._free[:, row] += self._pods[len(chosen)][0].need
+        self._free[:, row] += self._pods[len(chosen)][0].load
 
     def _slots(self, part: Part, within: Flags) -> Ints:
-        return part.slots(self._free, None if part.anywhere else within)
+        slots = part.slots(self._free, None if part.anywhere else within)
+        for rule in part.rules:
+            if isinstance(rule, Skew):
+                caps = rule.caps_at(rule.counts(self._free), self._floors[rule])
+                slots = np.minimum(slots, caps[rule.domains.of_node])
+        return slots
 
     def _options(self, chosen: list[int], within: Flags) -> Iterator[int]:
-        part, _, tie = self._pods[len(chosen)]
+        part, _, shares = self._pods[len(chosen)]
         usable = self._slots(part, within) > 0
-        if chosen and self._pods[len(chosen) - 1][::2] == (part, tie):
+        if chosen and self._pods[len(chosen) - 1][::2] == (part, shares):
             usable[: chosen[-1]] = False
-        if tie is not None:
-            mate = next((row for (_, _, other), row in zip(self._pods, chosen, strict=False) if other == tie), None)
+        for together in shares:
+            seated = zip(self._pods, chosen, strict=False)
+            mate = next((row for (_, _, others), row in seated if together in others), None)
             if mate is not None:
-                usable &= self._segment_of == self._segment_of[mate]
+                domain_of = self._problem.fabric.domain_of[together.level]
+                usable &= domain_of == domain_of[mate]
         rows = np.flatnonzero(usable)
         states = self._weights @ self._free[:, rows] + self._identity[rows] + within[rows]
         yield from np.sort(rows[np.unique(states, return_index=True)[1]]).tolist()
@@ -179,8 +229,9 @@ class _Search:
             touched = self._problem.pinned.copy()
             touched[chosen] = True
             level = CLUSTER if last.anywhere else self._problem.required
-            placed = place_part(self._problem, last, self._slots(last, within), touched, level)
+            allowed = self._problem.view.fleet.present if last.anywhere else within
+            placed = place_part(self._problem, last, self._free, allowed, touched, level)
             if placed is None:
                 return None
-            rows.update(zip(last.ranks, placed, strict=True))
-        return rows
+            rows.update(zip(last.ranks, placed.rows, strict=True))
+        return None if self._problem.waves(self._before, rows) is None else rows

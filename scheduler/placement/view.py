@@ -1,16 +1,22 @@
 """Free capacity as one claimant sees it. What-if questions edit a copy."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod, Shape
+from scheduler.model.request import Request, Seat
 from scheduler.model.resources import CPU, MEMORY, PODS, PORT_PREFIX, Resources
 from scheduler.placement.fleet import Fleet
+from scheduler.placement.holds import Hold, loads_of
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import count_slots
+from scheduler.placement.rules.census import Occupant, Standing
+from scheduler.placement.rules.members import MemberRules, told_apart
+from scheduler.placement.rules.occupancy import Occupancy
+from scheduler.placement.rules.seating import Seating
 
 NOWHERE = ""
 FIRST_COLUMNS = {NOWHERE: 0, CPU: 1, MEMORY: 2, PODS: 3}
@@ -29,6 +35,7 @@ class View:
     """[resources, nodes]. Negative where allocatable fell below usage, or room is held before it is vacated."""
     free_masks: Ints
     """Per node, the GPUs that the agent reports free, as bits; -1 without a report."""
+    occupancy: Occupancy = field(default_factory=Occupancy)
 
     def tracked(self, requests: Resources) -> Resources:
         """Drops host ports that the ledger has no column for: as far as it knows, they are free."""
@@ -43,7 +50,23 @@ class View:
         return self._slots(shape, self.fleet.present)
 
     def slots(self, shape: Shape) -> Ints:
+        """Above 0 exactly where kube-scheduler would let in one such pod now. The shape is a labelled one."""
+        slots = self.slots_without_rules(shape)
+        if shape.rules or self.occupancy.bars(shape.seen):
+            np.minimum(slots, self.let_in(shape), out=slots)
+        return slots
+
+    def slots_without_rules(self, shape: Shape) -> Ints:
         return self._slots(shape, self.fleet.eligible(shape))
+
+    def repels(self, request: Request) -> bool:
+        """Some other pod's anti-affinity selects one of these."""
+        occupancy = self.occupancy
+        return occupancy.repels and any(occupancy.bars(role.shape.seen) for role in told_apart(occupancy, request))
+
+    def let_in(self, shape: Shape) -> Ints:
+        """Slots by the rules between pods alone."""
+        return MemberRules(self.fleet, self.occupancy, [shape]).admits(shape)
 
     def _slots(self, shape: Shape, eligible: Flags) -> Ints:
         asked = self.tracked(shape.requests)
@@ -56,16 +79,24 @@ class View:
             self.free[self.columns.get(name, 0), row] >= amount for name, amount in self.tracked(requests)
         )
 
-    def admits(self, node: str, shape: Shape) -> bool:
+    def suits(self, node: str, shape: Shape) -> bool:
+        """By all but the rules between pods."""
         return self.has_room(node, shape.requests) and bool(self.fleet.eligible(shape)[self.fleet.rows[node]])
 
-    def unseated(self, seats: Sequence[tuple[str, Shape]]) -> str | None:
+    def unseated(self, seats: Sequence[Seat]) -> str | None:
         """The first node that cannot take all that is meant for it."""
-        after = self.plus(((node, shape.requests) for node, shape in seats), -1)
-        for node, shape in dict.fromkeys(seats):
-            if not self.admits(node, shape) or not after.has_room(node, tuple((name, 0) for name, _ in shape.requests)):
+        after = self.plus(((seat.node, seat.shape.requests) for seat in seats), -1)
+        for node, shape in dict.fromkeys((seat.node, seat.shape) for seat in seats):
+            if not self.suits(node, shape) or not after.has_room(node, tuple((name, 0) for name, _ in shape.requests)):
                 return node
-        return None
+        return Seating(self.fleet, self.occupancy, seats).barred() if self._has_rules_for_any(seats) else None
+
+    def waves(self, seats: Sequence[Seat]) -> list[list[int]] | None:
+        """As in a Placement, or None if the rules between pods do not allow these seats."""
+        return Seating(self.fleet, self.occupancy, seats).waves() if self._has_rules_for_any(seats) else []
+
+    def _has_rules_for_any(self, seats: Sequence[Seat]) -> bool:
+        return self.occupancy.repels or any(seat.shape.rules for seat in seats)
 
     def whole_gpus(self, amounts: Ints) -> Ints:
         """Per node, the whole accelerators in a [resources, nodes] array."""
@@ -74,13 +105,14 @@ class View:
         return np.maximum(amounts[columns[codes], np.arange(len(codes))], 0)
 
     def copy(self) -> "View":
-        return View(self.fleet, dict(self.columns), self.allocatable.copy(), self.free.copy(), self.free_masks.copy())
+        arrays = self.allocatable.copy(), self.free.copy(), self.free_masks.copy()
+        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy())
 
     def emptied(self) -> "View":
-        return replace(self, free=self.allocatable)
+        return replace(self, free=self.allocatable, occupancy=replace(self.occupancy, out_of_the_way=True))
 
     def plus(self, loads: Iterable[Load], sign: int = 1) -> "View":
-        """With these loads given back (or, with sign -1, taken)."""
+        """With these loads given back (or, with sign -1, taken). The rules between pods see no change."""
         rows_by_load: dict[Resources, list[int]] = {}
         for node, requests in loads:
             if node in self.fleet.rows:
@@ -95,10 +127,34 @@ class View:
         return replace(self, free=free)
 
     def without(self, pods: Iterable[Pod]) -> "View":
-        return self.plus((pod.node, pod.footprint) for pod in pods)
+        rows = self.fleet.rows
+        going = [pod for pod in pods if pod.node in rows]
+        if not going:
+            return self
+        occupancy = self.occupancy.changed(((rows[pod.node], Occupant.of_pod(pod)) for pod in going), -1)
+        return replace(self.plus((pod.node, pod.footprint) for pod in going), occupancy=occupancy)
 
-    def taking(self, nodes: Mapping[int, str], shapes: Mapping[int, Shape]) -> "View":
-        return self.plus(((node, shapes[rank].requests) for rank, node in nodes.items()), -1)
+    def taking(self, seats: Iterable[Seat], standing: Standing = Standing.RUNNING) -> "View":
+        rows = self.fleet.rows
+        coming = [seat for seat in seats if seat.node in rows]
+        if not coming:
+            return self
+        placed = ((rows[seat.node], Occupant.of_shape(seat.labelled_shape, standing)) for seat in coming)
+        taken = self.plus(((seat.node, seat.shape.requests) for seat in coming), -1)
+        return replace(taken, occupancy=self.occupancy.changed(placed, 1))
+
+    def releasing(self, holds: Iterable[Hold]) -> "View":
+        """With the room of these holds given back."""
+        going = set(holds)
+        if not going:
+            return self
+        staying = (hold for hold in self.occupancy.held.holds if hold not in going)
+        return replace(self.plus(loads_of(going)), occupancy=self.occupancy.holding(staying, self.fleet.rows))
+
+    def holding(self, holds: Sequence[Hold]) -> "View":
+        """With the room of these holds taken too."""
+        occupancy = self.occupancy.holding((*self.occupancy.held.holds, *holds), self.fleet.rows)
+        return replace(self.plus(loads_of(holds), -1), occupancy=occupancy)
 
     def with_changed(self, changed: Iterable[Node]) -> "View":
         """With nodes replaced by others of the same name, site and size."""
@@ -116,4 +172,5 @@ class View:
             np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
             np.ascontiguousarray(np.hstack([self.free, sizes])),
             np.append(self.free_masks, np.full(len(added), -1)),
+            self.occupancy,
         )

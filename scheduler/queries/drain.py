@@ -22,8 +22,8 @@ _EVERY_SLOT = ((PODS, 1 << 30),)
 def drain(facts: Facts, query: DrainQuery) -> DrainAnswer:
     snapshot = facts.snapshot
     nodes = _nodes(snapshot.view.fleet, query)
-    view = snapshot.view.plus(((node, _EVERY_SLOT) for node in nodes), -1)
     evicted = [pod for pod in snapshot.pods.values() if pod.node in nodes and pod.live and not pod.belongs_to_node]
+    view = snapshot.view.without(evicted).plus(((node, _EVERY_SLOT) for node in nodes), -1)
     # In the order they would be placed again: priority first, and the large before the small.
     evicted.sort(key=lambda pod: (-pod.priority, pod.uid not in snapshot.gang_of, -pod.size.gpu, pod.full_name))
     gangs: dict[str, BrokenGang] = {}
@@ -36,9 +36,9 @@ def drain(facts: Facts, query: DrainQuery) -> DrainAnswer:
         elif not gang and len(lone) >= _MOST_PLANNED:
             unplanned += 1
         elif not gang:
-            request = request_for_one(pod.movable_shape)
+            request = request_for_one(pod, pod.movable_shape)
             placed = plan(view, request).nodes or {}
-            view = view.taking(placed, request.shapes())
+            view = view.taking(request.seats(placed))
             lone.append(DrainedPod(name=pod.full_name, gpus=pod.size.gpu, to=placed.get(0, "")))
     by_namespace: dict[str, list[Pod]] = {}
     for pod in evicted:
@@ -108,5 +108,5 @@ def _after_drain(view: View, gang: GangSummary, nodes: set[str]) -> tuple[Broken
         if placed:
             result.outcome = "members replaced" if seats else "restarts elsewhere"
             result.moves = {pods[rank].full_name: node for rank, node in placed.items()}
-            return result, before.taking(placed, request.shapes())
+            return result, before.taking(request.seats(placed))
     return result, view

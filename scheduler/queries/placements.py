@@ -23,7 +23,7 @@ from topology.fabric import CLUSTER
 from topology.layout import LINKS, SLOWEST
 from topology.schemes import NODE, NVLINK
 
-ALWAYS_UNCHECKED = "admission, ResourceQuotas, and other pods' anti-affinity"
+ALWAYS_UNCHECKED = "admission and ResourceQuotas"
 
 
 def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
@@ -31,7 +31,10 @@ def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
     if query.queue and query.queue not in (known := [*snapshot.settings.queues, DEFAULT_QUEUE]):
         raise InputError(f"unknown queue {query.queue!r}; the queues are {', '.join(known)}")
     demand = Demand(request_of(query, snapshot.view.fleet.main_device), {}, query.queue, 0, snapshot.now)
-    return answer(facts, judge(snapshot, demand), demand.request.shapes())
+    found = answer(facts, judge(snapshot, demand), demand.request.shapes())
+    if snapshot.view.occupancy.repels:
+        found.not_checked.append("other pods' anti-affinity, which needs a manifest's namespace and labels")
+    return found
 
 
 def request_of(query: PlacementQuery, main_device: str) -> Request:
@@ -53,7 +56,7 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
         rank: Traits(shape, size > 1 and in_segment(rank, shape, base, shapes[base])) for rank, shape in shapes.items()
     }
     terms = Terms(required=query.required or "", segment_size=size, segment_level=query.segment_level or "")
-    return request_for(traits, terms, base)
+    return request_for(traits, terms, base, {})
 
 
 def answer(

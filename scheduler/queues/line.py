@@ -14,7 +14,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.order import Standing, Turn, equivalence_class, standing, turn
 from scheduler.queues.quotas import Quotas
-from scheduler.queues.shortfalls import FreedRoom, Shortfall, Shortfalls
+from scheduler.queues.shortfalls import ANY_ROOM, FreedRoom, Shortfall, Shortfalls
 
 
 class _Entry(NamedTuple):
@@ -31,6 +31,7 @@ class Line:
         self._classes: dict[Hashable, list[_Entry]] = {}
         self._shortfalls = Shortfalls()
         self._untried: set[Hashable] = set()
+        self._repelled: set[Gang] = set()
         self._freed_rows: set[int] = set()
         """Since every class was last tried."""
 
@@ -52,20 +53,25 @@ class Line:
 
     @property
     def due(self) -> bool:
-        return bool(self._untried or (self._classes and self._ledger.gains))
+        gains = self._ledger.gains
+        return bool(self._untried or (self._classes and gains) or (gains.pods and self._shortfalls.watching_pods))
 
     def enter(self, gang: Gang) -> None:
         demand, old = gang.minimal_demand, self._entries.get(gang)
-        key = equivalence_class(gang.id, demand, bool(self._ledger.holds.of(gang.id)))
+        key = equivalence_class(gang.id, demand, gang in self._repelled or bool(self._ledger.holds.of(gang.id)))
         if old and old.demands is gang.demands and old.key == key:
             return
-        self.leave(gang)
+        self._leave_class(gang)
         entry = self._entries[gang] = _Entry(standing(gang.id, demand), key, gang, gang.demands)
         insort(self._classes.setdefault(key, []), entry)
         if self._classes[key][0] is entry:
             self._try_again(key)
 
     def leave(self, gang: Gang) -> None:
+        self._repelled.discard(gang)
+        self._leave_class(gang)
+
+    def _leave_class(self, gang: Gang) -> None:
         entry = self._entries.pop(gang, None)
         if entry is None:
             return
@@ -83,6 +89,17 @@ class Line:
         key = self._entries[gang].key
         self._untried.discard(key)
         self._shortfalls.note(key, shortfall, gang.minimal_demand.queue)
+
+    def park_for_room(self, gang: Gang) -> None:
+        """It has the slots by count, and still no placement.
+
+        A class does not look at labels. So one that another pod's anti-affinity selects leaves it, to hold nobody up.
+        """
+        request = gang.minimal_demand.request
+        if repelled := self._ledger.view().repels(request):
+            self._repelled.add(gang)
+            self.enter(gang)
+        self.park(gang, ANY_ROOM._replace(watches_pods=repelled or request.has_rules))
 
     def unpark(self, gang: Gang) -> None:
         if gang in self._entries:
@@ -102,6 +119,8 @@ class Line:
         gains = self._ledger.take_gains()
         self._freed_rows = self._freed_rows | gains.rows if self._untried else gains.rows
         for key in self._classes if gains.everything else self._shortfalls.watching(gains.queues):
+            self._try_again(key)
+        for key in list(self._shortfalls.watching_pods) if gains.pods else ():
             self._try_again(key)
         if gains.rows and len(self._untried) < len(self._classes):
             self._untried.update(self._shortfalls.covered_by(FreedRoom(self._ledger, gains.rows)))

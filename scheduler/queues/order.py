@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.gangs.demand import Demand
 from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant
@@ -42,11 +44,15 @@ def places_in_line(waiting: Mapping[str, Demand]) -> dict[str, int]:
     return places
 
 
-def equivalence_class(gang_id: str, demand: Demand, holds_room: bool) -> Hashable:
-    """Equal for gangs that ask for the same on the same footing. If the oldest of them cannot start, none can."""
-    if demand.pinned or demand.absent or holds_room:
+def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
+    """Equal for gangs that ask for the same on the same footing. If the oldest of them cannot start, none can.
+
+    `apart` is for one that holds room, or that another pod's anti-affinity selects.
+    """
+    if demand.pinned or demand.absent or apart:
         return gang_id
-    return demand.request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts
+    request = demand.request if demand.request.has_rules else replace(demand.request, identities=())
+    return request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts
 
 
 def claimant_for(owner: str | None, demand: Demand, quotas: Quotas, now: float, held: Size = NOTHING) -> Claimant:

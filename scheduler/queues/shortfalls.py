@@ -21,6 +21,8 @@ class Shortfall(NamedTuple):
     """For telling which earmarks it may use. None stands for one that may use them all."""
     watches_usage: bool = False
     """It may also start once its queue uses less."""
+    watches_pods: bool = False
+    """Or once any pod comes or changes, through a rule between pods."""
 
     def either(self, other: "Shortfall") -> "Shortfall":
         """One that is covered whenever either of these is."""
@@ -67,6 +69,7 @@ class Shortfalls:
         self._of: dict[Hashable, tuple[Shortfall, str]] = {}
         self._by_device: dict[Resources, set[Hashable]] = {}
         self._by_queue: dict[str, set[Hashable]] = {}
+        self.watching_pods: set[Hashable] = set()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._of
@@ -76,12 +79,15 @@ class Shortfalls:
         self._of[key] = shortfall, queue
         if shortfall.requests is not None:
             self._by_device.setdefault(_device(shortfall.requests), set()).add(key)
+        if shortfall.watches_pods:
+            self.watching_pods.add(key)
         if shortfall.watches_usage:
             self._by_queue.setdefault(queue, set()).add(key)
 
     def forget(self, key: Hashable) -> None:
         if key in self._of:
             shortfall, queue = self._of.pop(key)
+            self.watching_pods.discard(key)
             self._by_queue.get(queue, set()).discard(key)
             if group := self._by_device.get(device := _device(shortfall.requests or ())):
                 group.discard(key)

@@ -27,11 +27,10 @@ def job_pods(count, **annotations):
     return [job, *(pod(f"p-{index}", owner="Job/j", notes=annotations) for index in range(count))]
 
 
-def test_a_kueue_job_starts_once_its_topology_is_known():
+def test_a_kueue_job_starts_by_its_label_and_a_topology_makes_that_a_level():
     world = World(racked("a1 b1 b2 c1"), job_pods(2, **{"kueue.x-k8s.io/podset-required-topology": RACK}))
-    assert f"unknown level '{RACK}'" in world.said("p-0")
-    world.add(topology("t", "topology.kubernetes.io/zone", ROW, RACK, HOST))
     assert world.where("p") == ["b1", "b2"]
+    world.add(topology("t", "topology.kubernetes.io/zone", ROW, RACK, HOST))
     assert places(world)["a1"] == {"leaf": "a", "spine": "north"}
     world.delete("t")
     assert places(world)["a1"] == {}

@@ -54,7 +54,7 @@ def test_one_namespace_cannot_hold_room_for_any_number_of_absent_pods():
 def test_a_member_with_affinity_to_the_leader_is_bound_after_it():
     rule = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"role": "leader"}}}
     follow = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [rule]}}
-    world = World(nodes("a1 a2"))
+    world = World(nodes("a1 a2", labels={"zone": "north"}))
     world.forbids = lambda pod, node: pod == "g-1" and not world.where("g-0")
     world.add(gang("g", 2, labels={"role": "leader"})[0], gang("g", 2, affinity=follow)[1])
     assert world.where("g") == ["a1", "a2"]

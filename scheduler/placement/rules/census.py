@@ -32,6 +32,8 @@ class Standing(IntEnum):
     TERMINATING = 1
     PLANNED = 2
     """Only room is held for it, so kube-scheduler does not see it yet."""
+    KEPT = 3
+    """The same, for a member of the gang being planned. It comes after, so it must not hold up the rest's spread."""
 
 
 class Occupant(NamedTuple):
@@ -70,7 +72,7 @@ class _Page:
 
     def __init__(self) -> None:
         self.occupants: list[Occupant] = []
-        self.standing = np.zeros(PAGE, np.int8)
+        self.standing = np.zeros(PAGE, np.int64)
         self.label_keys = {_NAMESPACE}
         self.terms: dict[Anchor, list[tuple[PodTerm, int]]] = {}
         self.mentioned: set[Anchor] = set()

@@ -1,0 +1,104 @@
+"""Who is on each node in one view: the ledger's pods, those that room is held for, and a question's changes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from scheduler.model.rules import Identity, NamespaceLabels, PodTerm
+from scheduler.placement.holds import Hold
+from scheduler.placement.jit import Flags, Ints
+from scheduler.placement.rules.census import Occupant, Roll, Standing
+
+
+@dataclass(frozen=True)
+class Held:
+    """Read only once a rule needs it, and then kept for as long as the holds stay the same."""
+
+    holds: tuple[Hold, ...] = ()
+    rows: Mapping[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def roll(self) -> Roll:
+        return Roll.of(
+            (self.rows[seat.node], Occupant.of_shape(seat.labelled_shape, Standing.PLANNED, hold.owner))
+            for hold in self.holds
+            for seat in hold.seats
+            if seat.node in self.rows
+        )
+
+    @cached_property
+    def repelling(self) -> "Held":
+        return Held(tuple(hold for hold in self.holds if hold.repels), self.rows)
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    roll: Roll = field(default_factory=lambda: Roll.of(()))
+    namespaces: NamespaceLabels = field(default_factory=dict)
+    held: Held = field(default_factory=Held)
+    changes: tuple[tuple[int, Occupant, int], ...] = ()
+    """A row, a pod, and 1 if it is added or -1 if it is taken away."""
+    out_of_the_way: bool = False
+    """No pod bars another or counts toward a spread. They still meet an affinity."""
+
+    def copy(self) -> "Occupancy":
+        return replace(self, roll=self.roll.copy(), namespaces=dict(self.namespaces))
+
+    def changed(self, placed: Iterable[tuple[int, Occupant]], sign: int) -> "Occupancy":
+        return replace(self, changes=(*self.changes, *((row, occupant, sign) for row, occupant in placed)))
+
+    def holding(self, holds: Iterable[Hold], rows: Mapping[str, int]) -> "Occupancy":
+        return replace(self, held=Held(tuple(holds), rows))
+
+    @cached_property
+    def repelling(self) -> "Occupancy":
+        """Enough of it for pods that have no rules of their own, which only others' anti-affinity concerns."""
+        changes = tuple(change for change in self.changes if change[1].repels)
+        return replace(self, held=self.held.repelling, changes=changes)
+
+    @cached_property
+    def repels(self) -> bool:
+        """Some pod has an anti-affinity, or lately had."""
+        return bool(self.repelling.held.holds or self.repelling.changes) or self.roll.repels
+
+    def bars(self, pod: Identity) -> bool:
+        """Some pod's anti-affinity selects this one."""
+        return self.repels and any(any(roll.repelling(pod, self.namespaces)) for roll in self.repelling.rolls)
+
+    @cached_property
+    def rolls(self) -> tuple[Roll, Roll, Roll]:
+        return self.roll, self.held.roll, Roll.of((row, occupant) for row, occupant, _ in self.changes)
+
+    @cached_property
+    def _signs(self) -> Ints:
+        return np.array([sign for _, _, sign in self.changes], np.int64)
+
+    def count(self, entries: Sequence[Ints], nodes: int) -> Ints:
+        """Per node, how many of these are there. `entries` has one array for each of the rolls."""
+        running, held, changed = (roll.rows[found] for roll, found in zip(self.rolls, entries, strict=True))
+        counts = np.bincount(np.append(running, held), minlength=nodes)
+        np.add.at(counts, changed, self._signs[entries[-1]])
+        return counts
+
+    def entries(self, roll: Roll, terms: Sequence[PodTerm], *standings: Standing) -> Ints:
+        entries = roll.selected(terms, self.namespaces)
+        return entries[np.isin(roll.standing(entries), standings)]
+
+    def selected(self, terms: Sequence[PodTerm], nodes: int, *standings: Standing) -> Ints:
+        """Per node, the pods of these standings that all the terms select."""
+        return self.count([self.entries(roll, terms, *standings) for roll in self.rolls], nodes)
+
+    def behind(self, find: Callable[[Roll], Ints], nodes: Flags) -> Iterator[Occupant]:
+        """The pods that make up a count on these nodes, for messages."""
+        found: dict[tuple[int, str, str], Occupant] = {}
+        present = Counter[tuple[int, str, str]]()
+        for roll in self.rolls:
+            entries = find(roll)
+            for entry in entries[nodes[roll.rows[entries]]].tolist():
+                occupant = roll.occupant(entry)
+                found[key := (int(roll.rows[entry]), occupant.namespace, occupant.name)] = occupant
+                present[key] += self._signs[entry] if roll is self.rolls[-1] else 1
+        return (occupant for key, occupant in found.items() if present[key] > 0)
