@@ -144,7 +144,7 @@ def _need(problem: Problem, idle: bool) -> tuple[Part, str]:
         part = next(part for part in problem.parts if rule in part.rules)
         if isinstance(rule, Skew):
             spare = rule.room(part.slots(problem.free))
-            spread = why_skewed(view, rule, rule.counts(problem.free), spare)
+            spread = why_skewed(problem.fabric, rule, rule.counts(problem.free), spare)
             return part, f"needs room for {counted(wanted, 'pod')}{where}; {best} has room for {has:,} under {spread}"
         need = counted(wanted, "node" if rule.domains.single_nodes else f"{rule.domains.key} domain")
         return part, f"needs {need}{where}, {why_apart(part.shape, rule)}; {best} has {has:,} with room"
@@ -171,7 +171,7 @@ def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
         relevant = relevant & ~nodes
     for rule in part.rules:
         if (limit := rule.may_admit(problem.free)) is not None and (nodes := relevant & (limit == 0)).any():
-            yield why_barred(view, part.shape, rule, nodes), int(nodes.sum())
+            yield why_barred(view.occupancy, part.shape, rule, nodes), int(nodes.sum())
             relevant = relevant & ~nodes
     roles = [role for role in problem.request.roles if part.ranks[0] in role.ranks]
     yield "refused by kube-scheduler", len({node for role in roles for node in role.refused})

@@ -8,23 +8,24 @@ from scheduler.model.selectors import Requirement, Term
 from scheduler.model.text import listed
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.rules.census import Occupant, Standing
+from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Rule, Skew
-from scheduler.placement.view import View
+from topology.fabric import Fabric
 
 
-def why_barred(view: View, shape: Shape, rule: Rule, nodes: Flags) -> str:
+def why_barred(occupancy: Occupancy, shape: Shape, rule: Rule, nodes: Flags) -> str:
     """Follows "3 nodes", for those that an affinity or an anti-affinity rules out."""
     if isinstance(rule, Attraction):
         wanted = " and ".join(_selector(term.selector) for term in rule.terms)
         keys = " and ".join(domains.key for domains in rule.keys)
         return rule.terms[0].text or f"with no pod matching {wanted} in the same {keys}, which its affinity needs"
     domains = rule.domains
-    pods = list(view.occupancy.behind(rule.tallied, np.isin(domains.of_node, domains.of_node[nodes])))
+    pods = list(occupancy.behind(rule.tallied, np.isin(domains.of_node, domains.of_node[nodes])))
     names = listed({_name(pod) for pod in pods})
     where = "with" if domains.single_nodes else f"in the same {domains.key} as"
     for term in shape.rules.anti_affinity:
         seen = (Identity(pod.namespace, pod.labels) for pod in pods)
-        if term.topology_key == domains.key and any(term.selects(pod, view.occupancy.namespaces) for pod in seen):
+        if term.topology_key == domains.key and any(term.selects(pod, occupancy.namespaces) for pod in seen):
             return f"{term.text} by {names}" if term.text else f"{where} {names}, which its anti-affinity avoids"
     return f"{where} {names}, whose anti-affinity bars it"
 
@@ -37,13 +38,13 @@ def why_apart(shape: Shape, rule: Repulsion) -> str:
     return "as anti-affinity keeps its pods apart"
 
 
-def why_skewed(view: View, rule: Skew, counts: Ints, room: Ints) -> str:
+def why_skewed(fabric: Fabric, rule: Skew, counts: Ints, room: Ints) -> str:
     """What holds a spread's floor down. `room` is each domain's, for more pods."""
     spread = f"its spread over {rule.domains.key}, with maxSkew {rule.spread.max_skew}"
     if not rule.counted.any():
         return f"{spread} and fewer domains than its minDomains of {rule.spread.min_domains}"
     lowest = int(np.where(rule.counted, counts + room, np.iinfo(np.int64).max).argmin())
-    name = view.fleet.fabric.domains[rule.domains.level][lowest].name
+    name = fabric.domains[rule.domains.level][lowest].name
     return f"{spread} and {name} able to reach only {counts[lowest] + room[lowest]:,}"
 
 
