@@ -1,6 +1,7 @@
 """Objects of the size that real clusters have: a pod is about 6 KB of JSON."""
 
 import json
+from itertools import chain
 
 from scheduler.kube import samples
 
@@ -49,24 +50,20 @@ def realistic(pod):
     return pod
 
 
+def services(pods, nodes):
+    """Pods without GPUs, spread over the generated fleet."""
+    for index in range(pods):
+        owner = f"service{index // 20}"
+        pod = samples.pod(f"{owner}-{index}", 0, on=f"gpu-{index % nodes:05}", namespace=f"team-{index % 50}")
+        pod["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}]
+        yield pod
+
+
 def write_dump(file, nodes, filled=0.5, small_pods=0):
-    """The generated fleet, with so many more pods without GPUs spread over it."""
-
-    def documents():
-        yield from samples.fleet(nodes, filled)
-        for index in range(small_pods):
-            pod = samples.pod(
-                f"service{index // 20}-{index}", 0, on=f"gpu-{index % nodes:05}", namespace=f"team-{index % 50}"
-            )
-            owner = f"service{index // 20}"
-            pod["metadata"]["ownerReferences"] = [
-                {"kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}
-            ]
-            yield pod
-
     with file.open("w") as stream:
         stream.write('{"apiVersion": "v1", "kind": "List", "items": [')
-        for index, document in enumerate(documents()):
-            stream.write("," * bool(index) + json.dumps(realistic(document) if document["kind"] == "Pod" else document))
+        for index, document in enumerate(chain(samples.fleet(nodes, filled), services(small_pods, nodes))):
+            text = json.dumps(realistic(document) if document["kind"] == "Pod" else document)
+            stream.write(f",{text}" if index else text)
         stream.write("]}")
     return file
