@@ -13,7 +13,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.workers import Workers
-from scheduler.gangs.demand import Demand, seats_of
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Work
 from scheduler.model.cancellation import Cancelled
@@ -111,7 +111,7 @@ class Earmarking:
             raise earmark
         if not isinstance(earmark, Earmark) or not self._eligible(gang, demand):
             return self._release(gang)
-        track, seats = self._tracks[gang], tuple(seats_of(demand.request, earmark.nodes))
+        track, seats = self._tracks[gang], tuple(demand.request.seats(earmark.nodes))
         if not gang.still_asks(demand) or not set(earmark.nodes.values()) <= self._ledger.nodes.keys():
             return self.search_again(gang)
         if track.expires is None:

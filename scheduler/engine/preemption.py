@@ -67,12 +67,19 @@ class Preemption:
         return f"nothing is preempted for it, as {doubt}" if doubt and self._outranks_anyone(gang, demand) else ""
 
     def stop(self, gang: Gang) -> None:
-        """The gang has left the line, or the room held for it has expired."""
+        """The gang has left the line."""
         if self._evictions.kind_for(gang) is not Removal.DELETION:
             self._evictions.cancel(gang)
         self._ledger.release_all(gang.id, HoldKind.PREEMPTION)
         if track := self._tracks.get(gang):
             self._tracks[gang] = _Track(spared=track.spared, refusals=track.refusals)
+
+    def hold_expired(self, gang: Gang) -> None:
+        """If its evictions were never answered, holding the room again at once would hold it for ever."""
+        unanswered = self._evictions.kind_for(gang) is not None
+        self.stop(gang)
+        if unanswered:
+            self._tracks[gang].not_before = self._agenda.now() + _SPARE_SECONDS
 
     def forget(self, gang: Gang) -> None:
         self._tracks.pop(gang, None)

@@ -57,7 +57,7 @@ class Searches:
 
     def hold_expired(self, gang: Gang, kind: HoldKind) -> None:
         if kind is HoldKind.PREEMPTION:
-            self._preemption.stop(gang)
+            self._preemption.hold_expired(gang)
         elif kind is HoldKind.EARMARK:
             self._workers.cancel(Lane.SEARCH, gang)
             self._earmarking.hold_expired(gang)

@@ -54,10 +54,6 @@ def request_for_one(pod: Pod, shape: Shape) -> Request:
     return Request((Role(shape, (0,)),), identities=((0, pod.identity),))
 
 
-def seats_of(request: Request, nodes: Mapping[int, str]) -> list[Seat]:
-    return request.seats(nodes)
-
-
 def _parted(fleet: Fleet, request: Request, seats: Iterable[Seat]) -> bool:
     """A seat was held before its pod came, and those it goes with may have gone elsewhere since."""
     sharing: dict[Together, list[str]] = {}
