@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from scheduler.model import keys
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
+from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
 from scheduler.workloads.attachments import with_attachments
 from scheduler.workloads.controllers import Late, Lookup
@@ -12,6 +13,9 @@ from scheduler.workloads.declarations import Declaration, declare
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
+    if pod.shape.rules and pod.pending and _lacks_namespaces(pod, lookup):
+        unchecked = tuple(sorted({*pod.shape.unchecked, "its namespaceSelector, as no Namespaces were read"}))
+        pod = replace(pod, shape=replace(pod.shape, unchecked=unchecked))
     declaration = declare(pod, lookup, settings)
     queue, remark = queue_of(pod, declaration.terms.queue, settings)
     if remark:
@@ -20,6 +24,14 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
         late = tuple(Late(ranks, with_attachments(template, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)
     return replace(with_attachments(pod, lookup), queue=queue, job_deadline=declaration.deadline), declaration
+
+
+def _lacks_namespaces(pod: Pod, lookup: Lookup) -> bool:
+    """A selector on the name alone needs none. A manifest's own namespace may not exist yet."""
+    asked = {requirement.key for term in pod.shape.rules.terms for requirement in term.namespace_selector or ()}
+    return bool(asked - {NAMESPACE_NAME}) and not any(
+        lookup(("Namespace", "", name)) for name in ("default", pod.namespace)
+    )
 
 
 def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:

@@ -13,7 +13,16 @@ from scheduler.cluster.resolution import resolve
 from scheduler.model import keys
 from scheduler.model.formats import PlanRecord
 from scheduler.model.node import Node
-from scheduler.model.objects import ClusterObject, DeviceClaim, DeviceSlice, DisruptionBudget, Key, Named, Terms
+from scheduler.model.objects import (
+    ClusterObject,
+    DeviceClaim,
+    DeviceSlice,
+    DisruptionBudget,
+    Key,
+    Named,
+    Namespace,
+    Terms,
+)
 from scheduler.model.pod import Pod
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
 from scheduler.placement.ledger import Ledger
@@ -137,6 +146,8 @@ class Store:
                     self._charge_claim(claim)
         if isinstance(old or value, DeviceClaim):
             self._charge_claim(key)
+        if isinstance(old or value, Namespace):
+            self._ledger.set_namespace(key[-1], value.labels if isinstance(value, Namespace) else None)
         if isinstance(value, DisruptionBudget):
             self.budgets.publish(value)
         elif isinstance(old, DisruptionBudget):

@@ -17,7 +17,18 @@ from scheduler.kube.common import (
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
 from scheduler.model import wire
-from scheduler.model.objects import ClusterObject, DisruptionBudget, Group, Key, Terms, Volume, VolumeClaim, Workload
+from scheduler.model.objects import (
+    ClusterObject,
+    DisruptionBudget,
+    Group,
+    Key,
+    Namespace,
+    Terms,
+    Volume,
+    VolumeClaim,
+    Workload,
+)
+from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
 from scheduler.workloads.controllers import CONTROLLERS
 from scheduler.workloads.controllers.base import Controller, Source
@@ -59,6 +70,11 @@ def _volume_claim(kind: str, claim: _Storage, _: Settings) -> VolumeClaim:
 def _volume(kind: str, volume: _Storage, _: Settings) -> Volume:
     required = volume.spec.node_affinity.required
     return Volume(kind, "", volume.metadata.name, node_terms(required) if required else None)
+
+
+def _namespace(kind: str, namespace: wire.Object, _: Settings) -> Namespace:
+    meta = namespace.metadata
+    return Namespace(kind, "", meta.name, {**(meta.labels or {}), NAMESPACE_NAME: meta.name})
 
 
 def _budget(kind: str, budget: _Budget, _: Settings) -> DisruptionBudget:
@@ -166,6 +182,7 @@ KINDS = (
         namespaced=False,
     ),
     BUDGETS,
+    Kind("Namespace", "", "namespaces", wire.Object, _namespace, namespaced=False),
     Kind("PersistentVolume", "", "persistentvolumes", _Storage, _volume, namespaced=False),
     Kind("PersistentVolumeClaim", "", "persistentvolumeclaims", _Storage, _volume_claim),
     Kind(

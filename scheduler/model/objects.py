@@ -192,6 +192,10 @@ class Volume(Named, frozen=True):
     reach: AnyOf | None
 
 
+class Namespace(Named, frozen=True):
+    labels: dict[str, str]
+
+
 class DisruptionBudget(Named, frozen=True):
     selector: Term | None
     allowed: int

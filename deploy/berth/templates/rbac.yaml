@@ -11,7 +11,7 @@ kind: ClusterRole
 metadata:
   name: {{ $role }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, pods, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io, kai.scheduler], resources: [topologies], verbs: [list, watch]}
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
