@@ -7,6 +7,7 @@ from scheduler.kube.dump import to_model, to_wire
 from scheduler.kube.samples import CLIQUE, LEAF, SPINE
 from scheduler.model.settings import Settings
 
+ZONE = "topology.kubernetes.io/zone"
 _uids = count()
 
 
@@ -57,6 +58,21 @@ def gang(name, size, gpus=8, *, count=None, required="", on=(), labels=None, not
 
 def segments(size, level):
     return {"berth.dev/segment-size": str(size), "berth.dev/segment-topology": level}
+
+
+def prefers(kind, labels, key="kubernetes.io/hostname", weight=100):
+    wish = {"weight": weight, "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": labels}}}
+    return {kind: {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+
+
+def spread_anyway(labels, key=ZONE):
+    selector = {"matchLabels": labels}
+    return {"whenUnsatisfiable": "ScheduleAnyway", "maxSkew": 1, "topologyKey": key, "labelSelector": selector}
+
+
+def apart(labels):
+    """For a pod's spec: it would rather not share a node, and would have its like spread over zones."""
+    return {"affinity": prefers("podAntiAffinity", labels), "topologySpreadConstraints": [spread_anyway(labels)]}
 
 
 def thing(api_version, kind, name, spec, **meta):

@@ -22,6 +22,7 @@ from scheduler.model.actions import PLACED, Fault, Lane, Report
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.text import counted
+from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import VACANCIES, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -219,8 +220,9 @@ class Reporter:
         elif split := roster.split(self._ledger.fleet):
             message = Message("Split", f"gang {gang.name} runs on, but {split}")
         else:
-            message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *terms.notes]))
-            pods = [pod for pod in pods if terms.notes or pod.reported or pod.uid in self._sent]
+            notes = [*terms.notes, *compromises(self._ledger.fleet, seats_of_running(pods))]
+            message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *notes]))
+            pods = [pod for pod in pods if notes or pod.reported or pod.uid in self._sent]
         self._send(pods, message)
 
     def _send(self, pods: Iterable[Pod], message: Message) -> None:

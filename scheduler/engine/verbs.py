@@ -19,11 +19,13 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.model.pod import Pod
+from scheduler.model.request import Seat
 from scheduler.model.settings import Settings
 from scheduler.placement.holds import Claimant, HoldKind
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.score import TOP_SCORE
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.rules.census import Standing
 from scheduler.placement.scoring import ShapeMix, score_nodes
 from scheduler.queues.order import claimant_for
 from scheduler.queues.quotas import NOTHING, Quotas
@@ -93,13 +95,17 @@ class Verbs:
     _reconciler: Reconciler
     _agenda: Agenda
     _approved: dict[str, _Approval] = field(default_factory=dict, init=False)
+    _headed_for: dict[str, str] = field(default_factory=dict, init=False)
+    """The node that each lone pod is about to be given. kube-scheduler scores the next pod before it binds this one."""
 
     def forget(self, uid: str) -> None:
         self._approved.pop(uid, None)
+        self._headed_for.pop(uid, None)
 
     def filter(self, seen: Pod, names: Sequence[str]) -> Filtered:
         """`seen` is the pod as kube-scheduler has it."""
         pod = self._store.pods.get(seen.uid)
+        self._headed_for.pop(seen.uid, None)
         self._starter.note_filter_call()
         if not self._mandate.deciding:
             return _refuse(seen, names, INACTIVE)
@@ -170,7 +176,10 @@ class Verbs:
         by_row[rows[passes]] = True
         unknown = frozenset(compress(names, (passes & (rows < 0)).tolist())) if by_row[-1] else frozenset()
         self._approved[pod.uid] = _Approval(np.packbits(by_row[:-1]).tobytes(), unknown)
-        return _sorted_out(names, check)
+        filtered = _sorted_out(names, check)
+        if len(filtered.passed) == 1:  # Prioritize is then not called.
+            self._headed_for[pod.uid] = filtered.passed[0]
+        return filtered
 
     def preview(self, seen: Pod, names: Sequence[str]) -> Filtered:
         """What filter would say, without taking the pod in or approving anything."""
@@ -194,9 +203,19 @@ class Verbs:
         rows, scores = self._rows(names), np.zeros(len(names), np.int64)
         if len(view.fleet):
             fitting = (rows >= 0) & (view.slots_without_rules(pod.shape)[rows] > 0)
+            if pod.shape.preferences:
+                view = view.taking(self._seats_on_their_way(pod), Standing.PLANNED)
             scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix)
+        if pod.uid in self._approved and scores.any():
+            self._headed_for[pod.uid] = names[int(scores.argmax())]
         listed: list[int] = scores.tolist()
         return listed
+
+    def _seats_on_their_way(self, newcomer: Pod) -> Iterable[Seat]:
+        """Of the other lone pods. One that has an attempt is in the ledger already."""
+        for uid, node in self._headed_for.items():
+            if uid != newcomer.uid and (gang := self._cache.of.get(uid)) and not gang.attempt:
+                yield Seat(0, node, self._store.pods[uid].labelled_shape)
 
     def bind(self, uid: str, namespace: str, name: str, node: str) -> BindReply:
         pod = self._store.pods.get(uid)

@@ -175,7 +175,7 @@ class _Builder:
     @cached_property
     def running(self) -> list[Seat]:
         traits = self.arrangement.traits
-        return [Seat(rank, pod.node, *traits(rank, pod.shape)) for rank, pod in self.ranked.items() if pod.node]
+        return [Seat(rank, pod.node, *traits(rank, pod.movable_shape)) for rank, pod in self.ranked.items() if pod.node]
 
     def demand(
         self, ranks: Sequence[int], absent: Mapping[int, Shape], *, essential: bool, starts_gang: bool = False

@@ -76,7 +76,7 @@ class GangSummary:
 
     def seats(self, pods: dict[int, Pod]) -> list[Seat]:
         """Of members that are running."""
-        return [Seat(rank, pod.node, *self._arrangement.traits(rank, pod.shape)) for rank, pod in pods.items()]
+        return [Seat(rank, pod.node, *self._arrangement.traits(rank, pod.movable_shape)) for rank, pod in pods.items()]
 
     def request_again(self, pods: dict[int, Pod]) -> Request:
         """For members that are running."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from scheduler.kube.common import interned, namespace_of, node_terms, owner_of, read_annotations, seconds
 from scheduler.kube.requests import granted, pod_requests
-from scheduler.kube.rules import decode_rules
+from scheduler.kube.rules import decode_preferences, decode_rules
 from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
@@ -32,8 +32,9 @@ def decode_pod(pod: wire.Pod) -> Pod:
     namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
     annotations.pop(keys.NUDGE, None)
     shape = _shape(spec, status)
-    if (spec.affinity or spec.topology_spread_constraints) and (rules := decode_rules(spec, namespace, labels)):
-        shape = shared(replace(shape, rules=rules))
+    if spec.affinity or spec.topology_spread_constraints:
+        rules, preferences = decode_rules(spec, namespace, labels), decode_preferences(spec, namespace, labels)
+        shape = shared(replace(shape, rules=rules, preferences=preferences))
     if spec.unknown_fields:
         shape = shared(replace(shape, unknown_fields=spec.unknown_fields))
     conditions = {condition.type: condition for condition in status.conditions or ()}

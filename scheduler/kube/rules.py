@@ -5,6 +5,8 @@ from functools import lru_cache
 
 from scheduler.kube.common import label_term
 from scheduler.model import wire
+from scheduler.model.limits import MAX_PREFERENCES
+from scheduler.model.preferences import PodPreferences
 from scheduler.model.rules import NO_POD, PodRules, PodTerm, Spread
 from topology.errors import InputError
 
@@ -23,6 +25,20 @@ def decode_rules(spec: wire.PodSpec, namespace: str, labels: Mapping[str, str]) 
 @lru_cache(maxsize=4096)
 def _shared(rules: PodRules) -> PodRules:
     return rules
+
+
+def decode_preferences(spec: wire.PodSpec, namespace: str, labels: Mapping[str, str]) -> PodPreferences:
+    affinity = spec.affinity or wire.Affinity()
+    weighted = [
+        (sign * min(max(wish.weight, 0), 100), decode_term(wish.pod_affinity_term, namespace))
+        for sign, wishes in ((1, affinity.pod_affinity.preferred), (-1, affinity.pod_anti_affinity.preferred))
+        for wish in wishes
+    ]
+    soft = [spread for spread in spec.topology_spread_constraints if spread.when_unsatisfiable == "ScheduleAnyway"]
+    return PodPreferences(
+        tuple(sorted(weighted, key=lambda wish: -abs(wish[0]))[:MAX_PREFERENCES]),
+        tuple(decode_spread(spread, namespace) for spread in soft[:MAX_PREFERENCES] if spread.topology_key),
+    ).expanded(labels)
 
 
 def decode_term(term: wire.PodAffinityTerm, namespace: str) -> PodTerm:

@@ -27,7 +27,6 @@ _HARMLESS: dict[type, str] = {
         volumeMounts workingDir""",
     wire.Requirements: "claims",
     wire.Port: "name",
-    wire.PodAffinity: "preferredDuringSchedulingIgnoredDuringExecution",
     Toleration: "tolerationSeconds",
     wire.PodVolume: """
         cephfs configMap csi downwardAPI emptyDir fc flexVolume flocker gitRepo glusterfs hostPath image nfs

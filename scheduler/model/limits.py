@@ -12,3 +12,5 @@ MAX_NESTING = 200
 MAX_AMOUNT = 1 << 53
 """Of any one resource, in its smallest unit. Sums of a thousand of these still fit an int64."""
 MAX_TRACE_BYTES = 256 << 20
+MAX_PREFERENCES = 16
+"""Of a pod's preferred terms about other pods, and of its soft spreads. Each costs a count, and no more are weighed."""

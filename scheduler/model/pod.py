@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.model.formats import PlanRecord
+from scheduler.model.preferences import PodPreferences
 from scheduler.model.resources import Resources, Size, device_of, size_of, total
 from scheduler.model.rules import Identity, NodeMask, PodRules
 from scheduler.model.selectors import AnyOf, Term, Toleration, on_node
@@ -36,13 +37,15 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
     unknown_fields: tuple[str, ...] = ()
     """Of the pod's spec. Most new fields are harmless, so unlike `unchecked` these do not stop preemption."""
     rules: PodRules = PodRules()
+    preferences: PodPreferences = PodPreferences()
     marks: tuple[str, ...] = ()
     """What it has that other pods may not share, such as a host port. Terms see each as a label with no value."""
     identity: Identity = Identity("", {})
     """Left blank in a pod's own shape, which its siblings share. `labelled` fills it in."""
 
     def labelled(self, identity: Identity) -> "Shape":
-        return replace(self, identity=identity, rules=self.rules.expanded(identity.labels))
+        rules, preferences = self.rules.expanded(identity.labels), self.preferences.expanded(identity.labels)
+        return replace(self, identity=identity, rules=rules, preferences=preferences)
 
     def marked(self, labels: Mapping[str, str]) -> Mapping[str, str]:
         return {**labels, **dict.fromkeys(self.marks, "")} if self.marks else labels

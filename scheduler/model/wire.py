@@ -131,8 +131,14 @@ class PodAffinityTerm(Wire, frozen=True):
     mismatch_label_keys: tuple[str, ...] | None = None
 
 
+class WeightedTerm(Wire, frozen=True):
+    weight: Int32
+    pod_affinity_term: PodAffinityTerm
+
+
 class PodAffinity(Wire, frozen=True, rename=_AFFINITY):
     required: tuple[PodAffinityTerm, ...] = ()
+    preferred: tuple[WeightedTerm, ...] = ()
 
 
 class Affinity(Wire, frozen=True):

@@ -101,12 +101,12 @@ class Fleet:
     @cached_property
     def devices(self) -> tuple[list[str | None], Ints]:
         """The resources that count whole accelerators, and which of them each node has."""
-        return self._column(lambda node: node.whole_devices[0])
+        return self.column(lambda node: node.whole_devices[0])
 
     @cached_property
     def layouts(self) -> tuple[list[Layout | None], Ints]:
         by_identity = {id(node.layout): node.layout for node in self.nodes if node}
-        identities, codes = self._column(lambda node: id(node.layout))
+        identities, codes = self.column(lambda node: id(node.layout))
         return [by_identity.get(identity or 0) for identity in identities], codes
 
     @cached_property
@@ -118,12 +118,12 @@ class Fleet:
 
     @cached_property
     def _taints(self) -> tuple[list[tuple[Taint, ...] | None], Ints]:
-        return self._column(lambda node: node.taints)
+        return self.column(lambda node: node.taints)
 
     def _flags(self, test: Callable[[Node], bool]) -> Flags:
         return np.fromiter((node is not None and test(node) for node in self.nodes), np.bool_, len(self))
 
-    def _column(self, read: Callable[[Node], Value]) -> tuple[list[Value | None], Ints]:
+    def column(self, read: Callable[[Node], Value]) -> tuple[list[Value | None], Ints]:
         """The distinct values, and each row's index among them."""
         codes: dict[Value | None, int] = {}
         column = (codes.setdefault(read(node) if node else None, len(codes)) for node in self.nodes)
@@ -150,7 +150,7 @@ class Fleet:
 
     def _label_column(self, key: str) -> tuple[dict[str | None, int], Ints]:
         def read() -> tuple[dict[str | None, int], Ints]:
-            values, codes = self._column(lambda node: node.name if key == NODE_NAME else node.labels.get(key))
+            values, codes = self.column(lambda node: node.name if key == NODE_NAME else node.labels.get(key))
             return {value: code for code, value in enumerate(values)}, codes
 
         return self._label_columns.get(key, read)

@@ -8,6 +8,7 @@ from scheduler.model.pod import Shape
 from scheduler.model.resources import device_of
 from scheduler.placement.jit import Ints
 from scheduler.placement.kernels.links import LINK_WEIGHT, grade_free_sets, grade_nodes
+from scheduler.placement.preferences import Preferences
 from scheduler.placement.view import View
 from topology.layout import SLOWEST, Layout
 
@@ -45,6 +46,15 @@ def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
     return grade_nodes(*grades, view.free_of(device[0]), view.free_masks, unknown)
 
 
-def node_penalties(view: View, shape: Shape, networked: bool) -> Ints:
-    penalties = link_grades(view, shape, networked) + _PREFERENCE * view.fleet.dislike(shape)
+def dislike_of(view: View, shape: Shape, among: Ints | None = None) -> Ints:
+    """How far each node is from the pod's soft rules. `among` has the rows to choose from, if they are known."""
+    if not shape.preferences:
+        return view.fleet.dislike(shape)
+    choices = view.fleet.eligible(shape) if among is None else np.bincount(among, minlength=len(view.fleet)) > 0
+    return Preferences(view, shape).dislike(choices)
+
+
+def node_penalties(view: View, shape: Shape, networked: bool, dislike: Ints | None = None) -> Ints:
+    dislike = dislike_of(view, shape) if dislike is None else dislike
+    penalties = link_grades(view, shape, networked) + _PREFERENCE * dislike
     return penalties + _DEGRADED * view.fleet.degraded if shape.accelerated else penalties

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scheduler.model.request import Placement, Request, Seat
 from scheduler.placement.capped import place_part
+from scheduler.placement.hardware import solve_on_like_hardware
 from scheduler.placement.jit import Ints
 from scheduler.placement.problem import Problem
 from scheduler.placement.unlike import GaveUp, Rows, place_unlike
@@ -19,6 +20,11 @@ def plan(view: View, request: Request, pinned: Sequence[Seat] = ()) -> Placement
 
 
 def solve(problem: Problem, free: Ints, polish: bool = True) -> Placement:
+    """Without `polish`, any placement will do."""
+    return solve_on_like_hardware(problem, free, _closest) if polish else _closest(problem, free, polish=False)
+
+
+def _closest(problem: Problem, free: Ints, polish: bool = True) -> Placement:
     if not problem.view.fleet.rows or not problem.roomy_domains(free, problem.required).any():
         return NO_ROOM
     if problem.alike:

@@ -34,6 +34,7 @@ class Problem:
         self.required = fabric.resolve(request.required) if request.required else CLUSTER
         self.segment_level = fabric.resolve(request.segment_level) if request.segment_size > 1 else CLUSTER
         seats = [(seat, view.fleet.rows[seat.node]) for seat in pinned if seat.node in view.fleet.rows]
+        self.seats = [seat for seat, _ in seats]
         self.pinned = np.zeros(len(view.fleet), np.bool_)
         self.pinned[[row for _, row in seats]] = True
         self.networked = request.pods + len(pinned) > 1
@@ -99,7 +100,7 @@ class Problem:
         for role in roles:
             checkpoint()
             shape, (need, load), eligible = role.shape, self._need_and_load(role), self._eligible(role)
-            traits = (role.segmented, role.anywhere, role.together, shape.constraints.preferred)
+            traits = (role.segmented, role.anywhere, role.together, shape.constraints.preferred, shape.preferences)
             key = (load.tobytes(), eligible.tobytes(), self.rules.obeyed[shape], traits)
             found.setdefault(key, (role, need, load, eligible, []))[-1].extend(role.ranks)
         for role, need, load, eligible, ranks in found.values():

@@ -1,4 +1,4 @@
-"""Orders nodes for a lone pod: health and links, then least fragmentation, then the tightest domains."""
+"""Orders nodes for a lone pod: health, soft rules and links, then least fragmentation, then the tightest domains."""
 
 from collections import Counter, deque
 
@@ -9,7 +9,7 @@ from scheduler.model.resources import CPU, MEMORY, device_of
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags, Floats, Ints
 from scheduler.placement.kernels.score import fragmentation_rise, rank_scores, usable_gpus
-from scheduler.placement.penalties import node_penalties
+from scheduler.placement.penalties import dislike_of, node_penalties
 from scheduler.placement.view import View
 
 _REMEMBERED = 4096
@@ -75,7 +75,7 @@ def score_nodes(view: View, shape: Shape, rows: Ints, mix: ShapeMix) -> Ints:
     rise = fragmentation_rise(state.take(rows, 1), kind[rows], np.array(shape.size, np.int64), sizes, weights, accepts)
 
     terms = np.empty((len(rows), len(fabric.levels) + 3), np.int64)
-    terms[:, 0] = node_penalties(view, shape, networked=False)[rows]
+    terms[:, 0] = node_penalties(view, shape, False, dislike_of(view, shape, rows))[rows]
     terms[:, 1] = np.rint(rise * _PRECISION)
     device = device_of(shape.requests)
     # Packing the device asked for also packs slices, so that whole devices stay free.

@@ -11,6 +11,7 @@ from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
 from scheduler.model.request import Placement
 from scheduler.model.text import counted
+from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.planner import plan
 from scheduler.queries.facts import Facts, NotFound
@@ -61,15 +62,17 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
         planned = {seat.rank: seat.shape for seat in gang.plan}
         shapes = gang.demand.request.shapes() if gang.demand else planned or {0: gang.pending[0].shape}
         reason = sentence(gang, Verdict(reason=verdict.reason), place) or _others_word(gang.pending[0], bool(gang.plan))
+        coming = list(gang.plan) or (gang.demand.request.seats(verdict.placement.nodes or {}) if gang.demand else [])
     else:
         nodes, shapes = (
             {rank: pod.node for rank, pod in gang.live.items()},
             {rank: pod.shape for rank, pod in gang.live.items()},
         )
         verdict = Verdict(Placement(nodes, exact=False), view=snapshot.view.without(gang.live.values()))
-        reason = _standing(snapshot, gang)
+        reason, coming = _standing(snapshot, gang), []
+    notes = [*gang.terms.notes, *compromises(snapshot.view.fleet, [*seats_of_running(gang.live.values()), *coming])]
     return Explanation(
-        **dict(answer(facts, verdict, shapes, gang.terms.notes), reason=reason),
+        **dict(answer(facts, verdict, shapes, notes), reason=reason),
         name=gang.full_name,
         state=gang.state,
         members=len(gang.live) + len(gang.pending),

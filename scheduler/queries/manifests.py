@@ -1,5 +1,6 @@
 """Answers for a manifest, by making the pods its controller would and reading them as the scheduler does."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -16,7 +17,9 @@ from scheduler.model.pod import Owner, Pod
 from scheduler.model.resources import device_of
 from scheduler.model.selectors import Toleration
 from scheduler.model.text import listed
+from scheduler.placement.compromises import compromises
 from scheduler.placement.diagnosis import Cause, Reason
+from scheduler.placement.replicas import place_in_turn
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import PlacementAnswer
 from scheduler.queries.placements import answer
@@ -40,7 +43,8 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
     objects = known | {workload.key: workload for workload in workloads}
     fresh = [_as_admitted(pod) for pod in pods]
     resolved = [resolve(pod, objects.get, snapshot.settings) for pod in fresh]
-    if not any(declared.name or declared.terms.error for _, declared in resolved):
+    one_by_one = not any(declared.name or declared.terms.error for _, declared in resolved)
+    if one_by_one:
         if len(pods) > 1:
             notes.append(f"these pods are not a gang and would start one by one; add the label {keys.GANG}")
         whole = {keys.GANG_SIZE: str(len(pods))}
@@ -74,6 +78,12 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
             break
     if demand is not demands[0] and not verdict.reason:
         notes.append(f"it would start at its minimum of {demand.request.pods} pods")
+    if one_by_one and verdict.view and any(role.shape.preferences for role in demand.request.roles):
+        verdict = dataclasses.replace(
+            verdict, placement=place_in_turn(verdict.view, demand.request) or verdict.placement
+        )
+    else:
+        notes += compromises(snapshot.view.fleet, demand.request.seats(verdict.placement.nodes or {}))
     return answer(facts, verdict, demand.request.shapes(), notes)
 
 

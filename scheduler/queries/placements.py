@@ -13,6 +13,7 @@ from scheduler.model.request import Request, segment_base
 from scheduler.model.resources import PODS, device_of, parse_amounts, resources
 from scheduler.model.selectors import Toleration, equalities
 from scheduler.model.settings import DEFAULT_QUEUE
+from scheduler.placement.compromises import compromises
 from scheduler.placement.kernels.links import LINK_WEIGHT
 from scheduler.placement.penalties import link_grades
 from scheduler.placement.view import View
@@ -31,7 +32,9 @@ def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
     if query.queue and query.queue not in (known := [*snapshot.settings.queues, DEFAULT_QUEUE]):
         raise InputError(f"unknown queue {query.queue!r}; the queues are {', '.join(known)}")
     demand = Demand(request_of(query, snapshot.view.fleet.main_device), {}, query.queue, 0, snapshot.now)
-    found = answer(facts, judge(snapshot, demand), demand.request.shapes())
+    verdict = judge(snapshot, demand)
+    warnings = compromises(snapshot.view.fleet, demand.request.seats(verdict.placement.nodes or {}))
+    found = answer(facts, verdict, demand.request.shapes(), warnings)
     if snapshot.view.occupancy.repels:
         found.not_checked.append("other pods' anti-affinity, which needs a manifest's namespace and labels")
     return found
