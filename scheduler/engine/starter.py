@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ from scheduler.model.text import listed
 from scheduler.placement.holds import VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 
+BINDS_AT_ONCE = 1024
+"""Booking this many takes about 20 ms. A larger gang's reservation is turned into binds over several passes."""
 _SAMPLE_FLOOR = 100
 """kube-scheduler stops looking at this many feasible nodes at the least, so a shorter list is all there is."""
 _TRANSIENT = 1.0
@@ -67,15 +69,22 @@ class Starter:
             lasts = self._timing.late_members if demand.starts_gang else self._timing.replacement
             ledger.hold(Hold(gang.id, kind, absent, demand.queue, now + lasts))
         if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
-            expires = now + self._timing.reservation
-            ledger.hold(Hold(gang.id, HoldKind.RESERVATION, tuple(present.values()), demand.queue, expires))
             record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
             gang.attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            self._hold_in_batches(gang, gang.attempt, demand.queue)
             uids = ([demand.pods[rank].uid for rank in wave if rank in demand.pods] for wave in reversed(waves))
             gang.attempt.later_waves = [wave for wave in uids if wave] or [list(present)]
             self._call_next_wave(gang, gang.attempt)
         self._outbox.decided("reserved", gang, pods=len(nodes), spans=self._spans(seats))
         self._agenda.touch(gang)
+
+    def _hold_in_batches(self, gang: Gang, attempt: Attempt, queue: str) -> None:
+        uids, expires = list(attempt.seats), self._agenda.now() + self._timing.reservation
+        for first in range(0, len(uids), BINDS_AT_ONCE):
+            batch = uids[first : first + BINDS_AT_ONCE]
+            hold = Hold(gang.id, HoldKind.RESERVATION, tuple(attempt.seats[uid] for uid in batch), queue, expires)
+            self._ledger.hold(hold)
+            attempt.unsent.append((hold, batch))
 
     def _spans(self, seats: Collection[Seat]) -> dict[str, int]:
         fleet = self._ledger.fleet
@@ -93,7 +102,9 @@ class Starter:
     def review(self, gang: Gang, attempt: Attempt) -> Conclusion | None:
         """Moves the attempt on with the clock and the members."""
         if attempt.committed:
-            return None if attempt.in_flight else self._conclude(gang, attempt)
+            if attempt.unsent:
+                self._send_next_batch(gang, attempt)
+            return None if attempt.in_flight or attempt.unsent else self._conclude(gang, attempt)
         if gang.over and not gang.roster.succeeded:
             self.abandon(gang, "its running members went away")
         elif not attempt.seats.keys() <= gang.roster.pending.keys():
@@ -253,9 +264,19 @@ class Starter:
     def _commit(self, gang: Gang, attempt: Attempt) -> None:
         if problem := self._unusable_node(gang, attempt):
             return self.abandon(gang, problem)
-        for reservation in self._ledger.holds.of(gang.id, HoldKind.RESERVATION):
-            self._ledger.release(reservation, filled=True)
-        self._send_binds(gang, attempt)
+        self._send_next_batch(gang, attempt)
+
+    def _send_next_batch(self, gang: Gang, attempt: Attempt) -> None:
+        reservation, uids = attempt.unsent.pop(0)
+        if held := reservation in self._ledger.holds:
+            self._ledger.release(reservation, filled=gang.roster.pending.keys() >= set(uids))
+        else:
+            attempt.error = "its reservation ran out while its binds were being sent"
+        ready = {uid: None for uid in uids if held and uid in gang.roster.pending}
+        self._outbox.extend(Answer(uid, "berth: the pod can no longer be bound") for uid in uids if uid not in ready)
+        self._send_binds(gang, attempt, ready)
+        if attempt.unsent:
+            self._agenda.touch(gang)
 
     def bind_alone(self, gang: Gang, pod: Pod, node: str) -> None:
         """A lone pod goes where kube-scheduler chose, which need not be where room was reserved for it."""
@@ -264,13 +285,14 @@ class Starter:
         now = self._agenda.now()
         gang.attempt = Attempt({pod.uid: Seat(0, node, pod.shape)}, None, gang.roster.terms, True, now, now)
         gang.attempt.arrived.add(pod.uid)
-        self._send_binds(gang, gang.attempt)
+        self._send_binds(gang, gang.attempt, [pod.uid])
         self._agenda.touch(gang)
 
-    def _send_binds(self, gang: Gang, attempt: Attempt) -> None:
+    def _send_binds(self, gang: Gang, attempt: Attempt, uids: Iterable[str]) -> None:
         attempt.committed = True
         gang.setbacks.note_heard()
-        for uid, seat in attempt.seats.items():
+        for uid in uids:
+            seat = attempt.seats[uid]
             record = attempt.record and replace(attempt.record, rank=seat.rank)
             self._binder.send(gang, attempt, Bind(gang.roster.pending[uid], seat.node, record))
 

@@ -34,7 +34,9 @@ class Attempt:
     first_refused: dict[str, float] = field(default_factory=dict)
     bounced: dict[str, float] = field(default_factory=dict)
     """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""
+    unsent: list[tuple[Hold, list[str]]] = field(default_factory=list)
+    """The reservation, in batches of members whose binds go out together."""
     committed: bool = False
-    """The binds have been sent, so the plan can no longer be dropped."""
+    """The first binds have been sent, so the plan can no longer be dropped."""
     in_flight: set[str] = field(default_factory=set)
     error: str = ""

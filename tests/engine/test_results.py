@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.engine import admission
+from scheduler.engine import admission, starter
 from scheduler.model.actions import Bind, Lane, Removal, Remove, Work
 from tests.builders import budget, decode, gang, node, nodes, pod
 from tests.world import World
@@ -142,6 +142,19 @@ def test_a_bind_that_queued_for_long_is_still_retried():
     resume_for_good(world)
     world.wait(1)
     assert (world.where("g"), world.removed, errors) == (["a1", "a2"], [], [])
+
+
+def test_a_gang_of_several_batches_keeps_its_room_between_them(monkeypatch):
+    monkeypatch.setattr(starter, "BINDS_AT_ONCE", 2)
+    world, members = World(nodes("a1 a2 a3")), [decode(member) for member in gang("g", 3)]
+    for member in members:
+        world.engine.apply(member)
+    passed = [world.engine.filter(member, ["a1", "a2", "a3"]).passed[0] for member in members]
+    for member, name in zip(members, passed, strict=True):
+        world.engine.bind(member.uid, "default", member.name, name)
+    sent = [action.node for action in world.engine.take_actions() if isinstance(action, Bind)]
+    assert (sent, world.holds(), world.place(1).fits) == (["a1", "a2"], [("a3", "reservation")], False)
+    assert [action.node for action in world.engine.advance() if isinstance(action, Bind)] == ["a3"]
 
 
 def test_a_pod_that_only_filter_showed_is_freed_by_a_relist():

@@ -1,0 +1,202 @@
+"""A world that checks each decision and each write as it is made.
+
+The checks do their own arithmetic on the world's objects, and ask the engine only what it holds and for whom.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from scheduler.model.actions import Decision, Removal
+from scheduler.model.settings import Timing
+from tests.world import World
+
+NODES = ("a1", "a2", "a3", "b1", "b2")
+GPU, GPUS_EACH = "nvidia.com/gpu", 8
+QUEUES = {"red": {"limit": 24, "guaranteed": 8}, "blue": {"guaranteed": 16}}
+TIMING = Timing(earmark_limit=2000)
+OVERDUE = 60
+"""How long past its grace period a terminating pod may be counted on to go."""
+LONGEST_HOLD = {
+    "reservation": TIMING.reservation,
+    "replacement": TIMING.replacement,
+    "late member": TIMING.late_members,
+    "earmark": TIMING.earmark_limit,
+    "preemption": 30 + OVERDUE + 2 * 60,
+}
+
+
+class Job(NamedTuple):
+    name: str
+    size: int
+    gpus: int
+    priority: int
+    queue: str
+    required: str
+    volume_leaf: str
+    flaw: str
+    """`cursed`: kube-scheduler refuses it every node. `crashes`: Berth's planner raises on it. `invalid`. `undying`:
+    its pods terminate for ever."""
+
+    @property
+    def volume(self):
+        return f"data-{self.name}"
+
+
+def job_name(name):
+    """Of a pod, a gang or a hold's owner."""
+    return name.removeprefix("default/").partition("x")[0] + "x"
+
+
+class Harsh(World):
+    def __init__(self, *documents):
+        self.jobs, self.cursing = {}, True
+        super().__init__(*documents, queues=QUEUES, timing=TIMING)
+        self.forbids, self.expects_faults = self._forbids, True
+
+    def _boot(self):
+        super()._boot()
+        self.held_since, self.evicted_for, self.failed_after_evicting = {}, set(), set()
+        starter = self.engine._starter
+        reserve, bind_alone = starter.reserve, starter.bind_alone
+
+        def checked_reserve(gang, demand, nodes, waves):
+            self._note(self._check_claim, gang, {rank: nodes[rank] for rank in demand.pods})
+            reserve(gang, demand, nodes, waves)
+
+        def checked_bind_alone(gang, pod, node):
+            if not (gang.attempt and gang.attempt.seats[pod.uid].node == node):
+                self._note(self._check_claim, gang, {0: node})
+            bind_alone(gang, pod, node)
+
+        starter.reserve, starter.bind_alone, self.violations = checked_reserve, checked_bind_alone, []
+
+    def _note(self, check, *arguments):
+        """The engine would take a failed check for a fault of its own, and carry on."""
+        try:
+            check(*arguments)
+        except AssertionError as violation:
+            self.violations.append(violation)
+
+    def _forbids(self, pod, node):
+        job = self.jobs[job_name(pod)]
+        out_of_reach = job.volume_leaf and not (self.has_volume(job) and node.startswith(job.volume_leaf))
+        return bool(out_of_reach) or (job.flaw == "cursed" and self.cursing)
+
+    def has_volume(self, job):
+        return {("PersistentVolumeClaim", "default", job.volume), ("PersistentVolume", "", job.volume)} <= set(
+            self.store
+        )
+
+    def members(self, job):
+        return self.pods(job.name)
+
+    def usage(self, queue, counted=lambda pod: pod.occupies):
+        return sum(pod.size.gpu for pod in self.pods() if counted(pod) and self.jobs[job_name(pod.name)].queue == queue)
+
+    def expected_to_go(self, pod):
+        return pod.terminating and self.now < pod.deletion_due + OVERDUE
+
+    def _may_use_earmark(self, job, hold):
+        """Generous: it leaves out age and the guarantee's size, which tests of their own cover."""
+        owner = self.jobs[job_name(hold.owner)]
+        repairs = any(pod.live for pod in self.members(job))
+        older = int(job.name[1:-1]) < int(owner.name[1:-1]) or self.pods(owner.name)[-1:] != []
+        return repairs or job.queue in QUEUES or (job.priority, older) > (owner.priority, False)
+
+    def _check_claim(self, gang, nodes):
+        if not self.watching:
+            return
+        job = self.jobs[job_name(gang.name)]
+        for node, pods in Counter(nodes.values()).items():
+            held = sum(
+                seat.shape.gpus
+                for hold in self.ledger.holds
+                for seat in hold.seats
+                if seat.node == node
+                and hold.owner != gang.id
+                and not (hold.kind == "earmark" and self._may_use_earmark(job, hold))
+            )
+            assert self.used(node)[GPU] + pods * job.gpus <= GPUS_EACH, f"{job.name} is planned past what {node} has"
+            assert self.used(node)[GPU] + pods * job.gpus + held <= GPUS_EACH, f"{job.name} takes room held on {node}"
+
+    def _bind(self, action):
+        pod, job = self.models.get(action.pod.key), self.jobs[job_name(action.pod.name)]
+        if pod and pod.pending:
+            assert self.used(action.node)[GPU] + job.gpus <= GPUS_EACH, "bound past allocatable"
+            assert self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
+            assert action.node.startswith(job.volume_leaf), "bound out of its volume's reach"
+            assert job.flaw not in ("invalid", "crashes")
+            run = self.engine._cache.of[pod.uid]
+            if action.record and not run.roster.started:
+                assert len(run.attempt.arrived) >= job.size, "bound before the gang was whole"
+            if job.required and self.watching:
+                peers = {peer.node for peer in run.roster.live.values()} & self.ledger.nodes.keys()
+                assert {node[0] for node in peers} <= {action.node[0]} or self.nodes_flapped, "left its leaf"
+        self._renew(job)
+        super()._bind(action)
+
+    nodes_flapped = False
+
+    def _renew(self, job):
+        self.held_since = {key: since for key, since in self.held_since.items() if job_name(key[0]) != job.name}
+
+    def _remove(self, action):
+        assert self.active, "removed by a replica that does not lead"
+        if action.how is Removal.EVICTION and self.watching:
+            self._check_eviction(self.engine._evictions._sent[action], self.jobs[job_name(action.pod.name)])
+        super()._remove(action)
+
+    def _check_eviction(self, eviction, victim):
+        newcomer = self.jobs[job_name(eviction.owner.name)]
+        assert eviction.owner.id not in self.failed_after_evicting, "evicts again, after failing to start"
+        assert newcomer.flaw not in ("invalid", "crashes"), "evicts for a gang that cannot start"
+        assert not newcomer.volume_leaf or self.has_volume(newcomer), "evicts for a gang that has no volume"
+        assert any(pod.pending for pod in self.members(newcomer)), "evicts for a gang that has gone"
+        if victim.queue == newcomer.queue:
+            assert victim.priority < newcomer.priority, "evicts its equal or its better"
+        elif not eviction.removed:
+            owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
+            assert self.usage(victim.queue) > owed, "evicts from a queue within its guarantee"
+            assert self.usage(newcomer.queue) < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
+        (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")
+        for node, seats in Counter(seat.node for seat in hold.seats).items():
+            staying = sum(
+                pod.size.gpu
+                for pod in self.pods()
+                if pod.occupies and pod.node == node and not (pod.uid in eviction.remaining or self.expected_to_go(pod))
+            )
+            fits = ("Node", node) in self.store and staying + seats * newcomer.gpus <= GPUS_EACH
+            assert fits, "evicts for a gang that would still not fit"
+        self.evicted_for.add(eviction.owner.id)
+        self._renew(newcomer)
+        self._renew(victim)
+
+    def _carry_out(self, actions, resumed=False):
+        for action in actions:
+            if isinstance(action, Decision) and "kube-scheduler" in action.details.get("why", ""):
+                failed = {owner for owner in self.evicted_for if owner.startswith(f"{action.gang}#")}
+                self.failed_after_evicting |= failed if self.jobs[job_name(action.gang)].flaw == "cursed" else set()
+        super()._carry_out(actions, resumed)
+        for fault in self.faults:
+            if str(fault.error) != "a planted fault":
+                raise fault.error
+        if self.violations:
+            raise self.violations[0]
+
+    def settle(self):
+        super().settle()
+        held = {(hold.owner, hold.kind, seat.rank) for hold in self.ledger.holds for seat in hold.seats}
+        self.held_since = {key: self.held_since.get(key, self.now) for key in held}
+        for (owner, kind, _), since in self.held_since.items():
+            assert self.now - since <= LONGEST_HOLD[kind] + 1, f"the {kind} of {owner} lasts for ever"
+            assert self.jobs[job_name(owner)].flaw not in ("invalid", "crashes"), f"{owner} is broken, and holds room"
+
+    def could_start(self, job):
+        """Going by the pods that run, whatever is held."""
+        if self.usage(job.queue) + job.size * job.gpus > QUEUES.get(job.queue, {}).get("limit", 999):
+            return False
+        slots = Counter()
+        for node in NODES:
+            if ("Node", node) in self.store and not self._forbids(job.name, node):
+                slots[node[0] if job.required else ""] += (GPUS_EACH - self.used(node)[GPU]) // job.gpus
+        return max(slots.values(), default=0) >= job.size

@@ -1,0 +1,77 @@
+"""The state machine holds, and it notices when a mended fault is put back."""
+
+import math
+import os
+import time
+
+import pytest
+from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from scheduler.engine import evictions, preemption
+from scheduler.gangs.setbacks import Setbacks
+from scheduler.model.actions import Work
+from scheduler.placement.holds import Hold, HoldBook
+from tests.engine.harsh import Job
+from tests.engine.machine import Cluster, plant_faults
+
+
+@pytest.fixture(autouse=True)
+def _planted(monkeypatch):
+    plant_faults(monkeypatch)
+
+
+def test_the_invariants_hold():
+    """With BERTH_SOAK_SECONDS, it goes on with fresh seeds for that long."""
+    run_state_machine_as_test(Cluster, settings=settings(max_examples=150, stateful_step_count=30))
+    end = time.monotonic() + float(os.environ.get("BERTH_SOAK_SECONDS", 0))
+    while time.monotonic() < end:
+        run_state_machine_as_test(Cluster, settings=settings(derandomize=False, max_examples=100, print_blob=True))
+
+
+def submit(size, priority=0, flaw=""):
+    return "submit", Job("", size, 8, priority, "default", "", "", flaw), False, 0
+
+
+FAULTS = {
+    "the result of a search is acted on unchecked": (
+        {(preemption.Preemption, name): lambda *_, **__: True for name in ("_stands", "_justified")},
+        [submit(4), ("delay", (Work,)), submit(5, 1000), ("node_comes_or_goes", "a1"), ("resume", 0, True)],
+        "evicts for a gang that would still not fit",
+    ),
+    "a hold that is not an earmark is given away": (
+        {
+            (HoldBook, "yielding"): lambda book, claimant: [hold for hold in book if hold.yields_to(claimant)],
+            (Hold, "yields_to"): lambda hold, claimant: claimant.owner == hold.owner or hold.kind != "reservation",
+        },
+        [submit(5), ("delete", 0, False, False), submit(1), ("wait", 5)],
+        "takes room held",
+    ),
+    "a terminating pod is taken to end soon": (
+        {(module, "overdue_at"): lambda pod: math.inf for module in (evictions, preemption)},
+        [submit(4, flaw="undying"), submit(2, 1000), ("wait", 700)],
+        "lasts for ever",
+    ),
+    "a gang that failed to start evicts again": (
+        {(Setbacks, "evicted_in_vain"): lambda *_: False},
+        [submit(5), submit(2, 1000, "cursed"), ("terminating_pods_go", False), ("wait", 40), submit(5), ("wait", 700)],
+        "evicts again",
+    ),
+}
+"""What each puts back, the steps of the machine that show it, and the complaint."""
+
+
+def play(steps):
+    machine = Cluster()
+    for name, *arguments in steps:
+        getattr(machine, name)(*arguments)
+    machine.teardown()
+
+
+@pytest.mark.parametrize(("patches", "steps", "complaint"), FAULTS.values(), ids=FAULTS)
+def test_the_world_notices_a_fault_that_is_put_back(monkeypatch, patches, steps, complaint):
+    play(steps)
+    for (where, name), faulty in patches.items():
+        monkeypatch.setattr(where, name, faulty)
+    with pytest.raises(AssertionError, match=complaint):
+        play(steps)
