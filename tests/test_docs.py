@@ -7,6 +7,7 @@ import typing
 import yaml
 from pydantic import BaseModel
 
+from scheduler.gangs.states import TRANSITIONS, State
 from scheduler.model import keys
 from scheduler.model.settings import Queue, Settings
 from scheduler.placement.diagnosis import Cause
@@ -50,6 +51,13 @@ def test_every_metric_cause_and_key_is_documented():
     assert [
         name for page, names in pages.items() for name in names if f"`{name}" not in (DOCS / page).read_text()
     ] == []
+
+
+def test_the_diagram_has_every_state_and_only_real_moves():
+    arrows = re.findall(r"(\w+) --> (\w+)", (DOCS / "architecture.md").read_text())
+    moves = [(State[before.upper()], State[after.upper()]) for before, after in arrows]
+    assert [(before, after) for before, after in moves if after not in TRANSITIONS[before]] == []
+    assert {state for move in moves for state in move} == set(State)
 
 
 def test_settings_in_the_docs_are_valid():
