@@ -8,7 +8,8 @@ import math
 from collections import Counter
 
 from scheduler.engine import Engine
-from scheduler.kube.kinds import WATCHED
+from scheduler.kube.dump import to_model
+from scheduler.kube.kinds import WATCHED, listings
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     WITHHELD,
@@ -58,6 +59,8 @@ class World:
     def _boot(self):
         self.engine = Engine(self.settings, lambda: self.now)
         self.at_bind, self.awake, self.backlog, self.delayed = {}, set(), [], []
+        for listing in to_model(listings(WATCHED), self.settings, print):
+            self.engine.apply(listing)
         for key, model in self.models.items():
             self.engine.apply(model)
             self.awake.add(key)
@@ -111,7 +114,7 @@ class World:
     def add(self, *documents, settle=True):
         for document in copy.deepcopy(flatten(documents)):
             document["metadata"].setdefault("creationTimestamp", timestamp(self.now))
-            if document["spec"].get("nodeName"):
+            if document["kind"] == "Pod" and document["spec"].get("nodeName"):
                 document.setdefault("status", {}).setdefault("startTime", timestamp(self.now))
             self._save(document)
         self._wake_all()
@@ -174,7 +177,7 @@ class World:
             for other, where in assumed:
                 used.update(dict(other.shape.requests) if where == node.name and not other.node else {})
             size = dict(node.allocatable)
-            asked = [name for name, _ in pod.shape.requests if not name.startswith(("dra/", "host-port/"))]
+            asked = [name for name, _ in pod.shape.requests if not name.startswith("dra/")]
             allowed = (pod.shape.constraints.tolerations or not node.taints) and not self.forbids(pod.name, node.name)
             if allowed and all(used[name] <= size.get(name, 0) for name in asked):
                 names.append(node.name)

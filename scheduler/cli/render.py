@@ -20,9 +20,10 @@ def _spans(spans: Mapping[str, int]) -> str:
 def provenance(answer: models.Answer) -> None:
     age = answer.age_seconds
     old = f"{age:.0f} s" if age < 120 else f"{age / 60:.0f} min" if age < 7200 else f"{age / 3600:.0f} h"
-    say(
-        f"Data is {old} old." + (f" Not checked: {'; '.join(answer.not_checked)}." if answer.not_checked else ""), "dim"
-    )
+    checked = f" Not checked: {'; '.join(answer.not_checked)}." if answer.not_checked else ""
+    if not checked and isinstance(answer, models.Explanation) and answer.state == "waiting":
+        checked = " Every scheduling rule that applies was checked."
+    say(f"Data is {old} old.{checked}", "dim")
     for warning in answer.warnings:
         warn(warning)
 

@@ -1,62 +1,202 @@
 """DRA devices: what ResourceSlices add to each node, and what allocated claims take."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from scheduler.cluster.effects import Buckets, Effects
+from scheduler.model.devices import (
+    EXTENDED_NAMES,
+    FIRST_SHARER,
+    MOST_SHARERS,
+    OVERSUBSCRIBED,
+    UNCOUNTABLE_SLICES,
+    Device,
+    DeviceClaim,
+    DeviceClass,
+    DeviceSlice,
+)
 from scheduler.model.node import Node
-from scheduler.model.objects import DeviceClaim, DeviceSlice, Key, Named
-from scheduler.model.resources import Resources, resources, total
+from scheduler.model.objects import ClusterObject, Key
+from scheduler.model.pod import Pod
+from scheduler.model.resources import resources, total
+from scheduler.placement.view import Load
 from topology.catalogue import catalogue_layout
 
 Pool = tuple[str, str]
+"""Driver and name."""
+_CROWDED_OUT = "devices crowded out"
+"""The kind of a node's charge for the devices that are free, but whose shared counters are spent."""
 
 
 class DeviceInventory:
     def __init__(self) -> None:
-        self._by_node: dict[str, dict[Key, DeviceSlice]] = {}
-        self._by_pool: dict[Pool, dict[Key, DeviceSlice]] = {}
-        self._claims: dict[Pool, set[Key]] = {}
+        self._by_node = Buckets[str, Key]()
+        self._by_pool = Buckets[Pool, Key]()
+        self._uncountable = Buckets[str, str]()
+        self._claims_on = Buckets[Pool, Key]()
+        self._sharers = Buckets[Key, tuple[float, str]]()
+        self._slices: dict[Key, DeviceSlice] = {}
+        self._claims: dict[Key, DeviceClaim] = {}
+        self._classes: dict[str, DeviceClass] = {}
+        self._extended: dict[str, set[str]] = {}
+        """Device resource to its extended resources."""
 
-    def add(self, value: Named) -> None:
-        if isinstance(value, DeviceSlice):
-            self._by_node.setdefault(value.node, {})[value.key] = value
-            self._by_pool.setdefault((value.driver, value.pool), {})[value.key] = value
-        elif isinstance(value, DeviceClaim):
-            for driver, pool, _ in value.allocated or ():
-                self._claims.setdefault((driver, pool), set()).add(value.key)
+    def record(self, value: ClusterObject, present: bool, effects: Effects) -> None:
+        if isinstance(value, Pod):
+            self._record_pod(value, present, effects)
+        elif isinstance(value, DeviceSlice):
+            self._record_slice(value, present, effects)
+        elif isinstance(value, DeviceClaim) and value.allocated:
+            self._record_claim(value, present, effects)
+        elif isinstance(value, DeviceClass):
+            self._record_class(value, present, effects)
 
-    def discard(self, value: Named) -> None:
-        if isinstance(value, DeviceSlice):
-            del self._by_node[value.node][value.key], self._by_pool[value.driver, value.pool][value.key]
-        elif isinstance(value, DeviceClaim):
-            for driver, pool, _ in value.allocated or ():
-                self._claims[driver, pool].discard(value.key)
+    def _record_pod(self, pod: Pod, present: bool, effects: Effects) -> None:
+        for name, template in pod.device_claims:
+            if not template and not pod.finished:
+                key = FIRST_SHARER.key(name, pod.namespace)
+                sharers = self._sharers.set(key, (pod.created, pod.uid), present)
+                effects.entries[key] = {min(sharers)[1]} if len(sharers) > 1 else ()
+                effects.entries[OVERSUBSCRIBED.key(name, pod.namespace)] = [name] * (len(sharers) > MOST_SHARERS)
 
-    def claims_on(self, published: DeviceSlice) -> list[Key]:
-        return list(self._claims.get((published.driver, published.pool), ()))
+    def _record_slice(self, published: DeviceSlice, present: bool, effects: Effects) -> None:
+        pool = published.driver, published.pool
+        if present:
+            self._slices[published.key] = published
+        else:
+            del self._slices[published.key]
+        self._by_node.set(published.node, published.key, present)
+        self._by_pool.set(pool, published.key, present)
+        if not published.countable:
+            names = self._uncountable.set(published.driver, published.name, present)
+            effects.entries[UNCOUNTABLE_SLICES.key(published.driver)] = names
+        self._recount({published.node, *self._nodes_of(pool)}, effects)
+        effects.charges.update(self._claims_on[pool])
+
+    def _record_claim(self, claim: DeviceClaim, present: bool, effects: Effects) -> None:
+        if present:
+            self._claims[claim.key] = claim
+        else:
+            del self._claims[claim.key]
+        effects.charges.add(claim.key)
+        for pool in {(driver, pool) for driver, pool, _ in claim.allocated or ()}:
+            self._claims_on.set(pool, claim.key, present)
+            effects.charges.update((_CROWDED_OUT, node) for node in self._nodes_of(pool))
+
+    def _record_class(self, device_class: DeviceClass, present: bool, effects: Effects) -> None:
+        if present:
+            self._classes[device_class.name] = device_class
+        else:
+            del self._classes[device_class.name]
+        # Of classes that answer for one extended resource, the newest counts, and then the first by name.
+        by_age = sorted(self._classes.values(), key=lambda one: (-one.created, one.name), reverse=True)
+        answering = {one.extended_resource: one for one in by_age if one.extended_resource}
+        effects.entries |= {EXTENDED_NAMES.key(resource): () for resource in self._extended}
+        self._extended = {}
+        for extended, one in answering.items():
+            if one.resources:
+                self._extended.setdefault(one.resources[0], set()).add(extended)
+        effects.entries |= {EXTENDED_NAMES.key(resource): names for resource, names in self._extended.items()}
+        self._recount(self._by_node, effects)
+        effects.charges.update(self._claims)
+
+    def _recount(self, nodes: Iterable[str], effects: Effects) -> None:
+        for node in filter(None, nodes):
+            effects.nodes.add(node)
+            effects.charges.add((_CROWDED_OUT, node))
+
+    def _nodes_of(self, pool: Pool) -> set[str]:
+        return {self._slices[key].node for key in self._by_pool[pool]}
 
     def _current(self, pool: Pool) -> list[DeviceSlice]:
         """While a driver republishes a pool, only the newest generation counts."""
-        slices = self._by_pool.get(pool, {}).values()
+        slices = [self._slices[key] for key in sorted(self._by_pool[pool])]
         newest = max((published.generation for published in slices), default=0)
         return [published for published in slices if published.generation == newest]
 
-    def with_devices(self, node: Node) -> Node:
-        pools = {(published.driver, published.pool) for published in self._by_node.get(node.name, {}).values()}
-        slices = [published for pool in pools for published in self._current(pool) if published.node == node.name]
-        if not slices:
+    def _pools_on(self, node: str) -> dict[Pool, list[DeviceSlice]]:
+        pools = {(self._slices[key].driver, self._slices[key].pool) for key in self._by_node[node]}
+        return {pool: [published for published in self._current(pool) if published.node == node] for pool in pools}
+
+    def _counted_as(self, driver: str, device: Device) -> list[str]:
+        if device.tainted:
+            return []
+        names = [
+            one.resource
+            for one in self._classes.values()
+            if one.resource and one.driver == driver and one.tests <= device.attributes
+        ]
+        return [*names, device.accelerator] if device.accelerator else names
+
+    def _with_extended(self, counts: Counter[str]) -> Counter[str]:
+        return counts + Counter({name: count for own, count in counts.items() for name in self._extended.get(own, ())})
+
+    def _allocatable(self, slices: Sequence[DeviceSlice], taken: frozenset[str] = frozenset()) -> Counter[str]:
+        """Per resource, how many more devices of one pool could be allocated."""
+        left = Counter(dict(total(published.counters for published in slices)))
+        free: dict[str, list[Device]] = {}
+        for published in slices:
+            for name, device in published.devices.items():
+                if name in taken:
+                    left.subtract(dict(device.counters))
+                    continue
+                for resource in self._counted_as(published.driver, device):
+                    free.setdefault(resource, []).append(device)
+        return Counter({resource: _most_together(devices, left) for resource, devices in free.items()})
+
+    def equipped(self, node: Node) -> Node:
+        pools = self._pools_on(node.name).values()
+        if not pools:
             return node
-        counts = Counter(resource for published in slices for resource in published.devices.values())
-        product = node.product or max(published.product for published in slices)
-        node = replace(node, allocatable=total((node.allocatable, resources(counts))), product=product)
+        counts = self._with_extended(sum(map(self._allocatable, pools), Counter()))
+        product = node.product or max((published.product for slices in pools for published in slices), default="")
+        # Where a device plugin offers an extended resource itself, kube-scheduler goes by that.
+        node = replace(node, allocatable=resources(dict(counts) | dict(node.allocatable)), product=product)
         return replace(node, layout=node.layout or catalogue_layout(product, node.whole_devices[1]))
 
-    def taken_by(self, claim: DeviceClaim) -> tuple[str, Resources] | None:
+    def taken(self, key: Key) -> Load | None:
+        if key[0] == _CROWDED_OUT:
+            return self._crowded_out(key[1])
+        claim = self._claims.get(key)
+        if claim is None:
+            return None
         node, counts = "", Counter[str]()
-        for driver, pool, device in claim.allocated or ():
+        for driver, pool, name in claim.allocated or ():
             for published in self._current((driver, pool)):
-                if device in published.devices:
+                if name in published.devices:
                     node = published.node
-                    counts[published.devices[device]] += 1
-        return (node, resources(counts)) if node else None
+                    counts.update(self._counted_as(driver, published.devices[name]))
+        for request in claim.requests if claim.implicit else ():
+            # Its pod is charged for the class that it asked for.
+            if (asked := self._classes.get(request.device_class)) and asked.resources:
+                del counts[asked.resources[0]]
+        return (node, resources(self._with_extended(counts))) if node and counts else None
+
+    def _crowded_out(self, node: str) -> Load | None:
+        """A GPU that is published whole and in parts is no longer free once one of its parts is taken."""
+        lost = Counter[str]()
+        for pool, slices in self._pools_on(node).items():
+            if not any(published.counters for published in slices):
+                continue
+            results = (result for key in self._claims_on[pool] for result in self._claims[key].allocated or ())
+            taken = frozenset(name for driver, pool_name, name in results if (driver, pool_name) == pool)
+            charged = Counter(
+                resource
+                for published in slices
+                for name in taken & published.devices.keys()
+                for resource in self._counted_as(published.driver, published.devices[name])
+            )
+            lost += self._allocatable(slices) - charged - self._allocatable(slices, taken)
+        return (node, resources(self._with_extended(lost))) if lost else None
+
+
+def _most_together(devices: Sequence[Device], counters: Counter[str]) -> int:
+    """The smallest are taken first. That is the most for a GPU's partitions, and never too many."""
+    left, count = counters.copy(), 0
+    for device in sorted(devices, key=lambda device: sum(amount for _, amount in device.counters)):
+        if all(amount <= left[name] for name, amount in device.counters):
+            left.subtract(dict(device.counters))
+            count += 1
+    return count

@@ -7,7 +7,7 @@ from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
 from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
-from scheduler.workloads.attachments import with_attachments
+from scheduler.workloads.attachments import late_with_attachments, with_attachments
 from scheduler.workloads.controllers import Late, Lookup
 from scheduler.workloads.declarations import Declaration, declare
 
@@ -21,7 +21,7 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
     if remark:
         declaration = declaration._replace(terms=declaration.terms.over(remark))
     if declaration.late and not pod.finished:
-        late = tuple(Late(ranks, with_attachments(template, lookup)) for ranks, template in declaration.late)
+        late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)
     return replace(with_attachments(pod, lookup), queue=queue, job_deadline=declaration.deadline), declaration
 

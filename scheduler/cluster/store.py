@@ -1,28 +1,22 @@
 """Everything known about the cluster. Objects go in, in any order; the ledger follows, and pod changes come out."""
 
 from collections import Counter
+from collections.abc import Collection
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from scheduler.cluster.budgets import Budgets
-from scheduler.cluster.devices import DeviceInventory
+from scheduler.cluster.effects import Effects
+from scheduler.cluster.inventory import Inventory
 from scheduler.cluster.network import DeclaredNetwork
 from scheduler.cluster.resolution import resolve
 from scheduler.model import keys
 from scheduler.model.formats import PlanRecord
+from scheduler.model.indexes import Entry
 from scheduler.model.node import Node
-from scheduler.model.objects import (
-    ClusterObject,
-    DeviceClaim,
-    DeviceSlice,
-    DisruptionBudget,
-    Key,
-    Named,
-    Namespace,
-    Terms,
-)
+from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
 from scheduler.placement.ledger import Ledger
@@ -30,6 +24,8 @@ from scheduler.placement.rules.census import Occupant
 from scheduler.workloads.declarations import Declaration
 
 _REFRESHED_AT_ONCE = 200
+_LARGE_ENTRY = 64
+"""A larger index entry is copied once for a run of events, or listing its members would take quadratic time."""
 
 
 class PodChange(NamedTuple):
@@ -54,11 +50,12 @@ class Store:
         self.nominated: set[str] = set()
         self.version = 0
         self._nodes: dict[str, Node] = {}
-        self._devices = DeviceInventory()
+        self._inventory = Inventory()
+        self._large_entries: dict[Key, Collection[Any]] = {}
         self._network = DeclaredNetwork(settings, self._nodes)
         self._assumed: dict[str, str] = {}
         self._decoded: dict[str, Pod] = {}
-        """Pods as they came, where claims have since been folded into the shape."""
+        """Pods as they came, where other objects have since changed the shape."""
         self._reads: dict[str, tuple[Key, ...]] = {}
         self._readers: dict[Key, set[str]] = {}
         self._outdated: dict[str, None] = {}
@@ -70,18 +67,18 @@ class Store:
             self._set_node(value)
         elif self.objects.get(value.key) != value:
             self._set_object(value.key, value)
-        return self.refresh()
+        return self._resolve_outdated()
 
     def remove(self, key: Key) -> list[PodChange]:
         if key[0] == "Pod":
             return self._remove_pod(key[1])
         if key[0] == "Node":
-            self._nodes.pop(key[1], None)
+            self._inventory.change(self._nodes.pop(key[1], None), None)
             self._network.node_changed(key[1])
             self._ledger.remove_node(key[1])
         elif key in self.objects:
             self._set_object(key, None)
-        return self.refresh()
+        return self._resolve_outdated()
 
     def keys(self, kind: str) -> list[Key]:
         if kind in ("Pod", "Node"):
@@ -91,9 +88,14 @@ class Store:
     @property
     def outdated(self) -> bool:
         """An object has changed that more pods depend on than one call resolves. `refresh` goes on with them."""
-        return bool(self._outdated)
+        return bool(self._outdated or self._large_entries)
 
     def refresh(self) -> list[PodChange]:
+        while self._large_entries:
+            self._set_entry(*self._large_entries.popitem())
+        return self._resolve_outdated()
+
+    def _resolve_outdated(self) -> list[PodChange]:
         uids = list(islice(self._outdated, _REFRESHED_AT_ONCE))
         return [change for uid in uids for change in self._set_pod(self.as_decoded(uid))]
 
@@ -122,30 +124,22 @@ class Store:
         old, self._nodes[node.name] = self._nodes.get(node.name), node
         if old is None or old.labels != node.labels:
             self._network.node_changed(node.name)
+            self._inventory.change(old, node)
         if old != node:
             self._publish_node(node.name)
 
     def _publish_node(self, name: str) -> None:
         if name in self._nodes:
-            self._ledger.set_node(self._devices.with_devices(self._network.with_site(self._nodes[name])))
+            self._ledger.set_node(self._inventory.equipped(self._network.with_site(self._nodes[name])))
 
     def _set_object(self, key: Key, value: Named | None) -> None:
         self.version += 1
         old = self.objects.pop(key, None)
-        if old:
-            self._devices.discard(old)
         if value:
             self.objects[key] = value
-            self._devices.add(value)
         for name in self._network.change(old, value):
             self._publish_node(name)
-        for changed in (old, value):
-            if isinstance(changed, DeviceSlice):
-                self._publish_node(changed.node)
-                for claim in self._devices.claims_on(changed):
-                    self._charge_claim(claim)
-        if isinstance(old or value, DeviceClaim):
-            self._charge_claim(key)
+        self._follow(self._inventory.change(old, value))
         if isinstance(old or value, Namespace):
             self._ledger.set_namespace(key[-1], value.labels if isinstance(value, Namespace) else None)
         if isinstance(value, DisruptionBudget):
@@ -154,10 +148,28 @@ class Store:
             self.budgets.withdraw(old)
         self._outdated |= dict.fromkeys(sorted(self._readers.get(key, ())))
 
-    def _charge_claim(self, key: Key) -> None:
-        """kube-scheduler allocates a claim before its pod is bound, and may leave it after, so it is charged itself."""
-        claim = self.objects.get(key)
-        if isinstance(claim, DeviceClaim) and (taken := self._devices.taken_by(claim)):
+    def _follow(self, effects: Effects) -> None:
+        for name in sorted(effects.nodes):
+            self._publish_node(name)
+        for key in effects.charges:
+            self._charge_inventory(key)
+        for key, members in effects.entries.items():
+            if len(members) > _LARGE_ENTRY:
+                self._large_entries[key] = members
+            else:
+                self._large_entries.pop(key, None)
+                self._set_entry(key, members)
+
+    def _set_entry(self, key: Key, members: Collection[Any]) -> None:
+        kind, namespace, name = key
+        entry = Entry(kind, namespace, name, frozenset(members)) if members else None
+        if self.objects.get(key) != entry:
+            self._set_object(key, entry)
+
+    def _charge_inventory(self, key: Key) -> None:
+        """A claim is allocated before its pod is bound, and a volume detached after it has gone, so they are charged
+        themselves. A claim counts against the queue of its users."""
+        if taken := self._inventory.taken(key):
             queue = min((self.pods[uid].queue for uid in self._readers.get(key, ())), default="")
             self._ledger.charge(key, *taken, queue=queue)
         else:
@@ -189,7 +201,7 @@ class Store:
         pod, was_outdated = change.new, uid in self._outdated
         assert pod is not None
         self._outdated.pop(uid, None)
-        if decoded.device_claims or decoded.volume_claims:
+        if decoded.has_claims or decoded.shape is not pod.shape:
             self._decoded[uid] = decoded
         else:
             self._decoded.pop(uid, None)
@@ -214,6 +226,8 @@ class Store:
 
     def _index(self, old: Pod | None, new: Pod | None) -> None:
         self.version += 1
+        if (old and old.has_claims) or (new and new.has_claims):
+            self._follow(self._inventory.change(old, new))
         if old:
             self.terminating.discard(old.uid)
             self.nominated.discard(old.uid)
@@ -242,5 +256,5 @@ class Store:
         for key in reads:
             self._readers.setdefault(key, set()).add(uid)
         for key in {*before, *reads}:
-            if key[0] == "ResourceClaim":  # It counts against the queue of its users.
-                self._charge_claim(key)
+            if key[0] == "ResourceClaim":
+                self._charge_inventory(key)

@@ -13,12 +13,16 @@ from scheduler.workloads.conventions import is_convention_key
 from topology.errors import InputError
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+IMPLICIT_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+_OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)
 
 
 @lru_cache(maxsize=4096)
 def is_read(annotation: str) -> bool:
     """The rest can be large, and `last-applied-configuration` holds whole environments."""
-    return is_convention_key(annotation) or annotation.startswith((*CONTROLLER_PREFIXES, SELECTED_NODE))
+    return is_convention_key(annotation) or annotation.startswith((*CONTROLLER_PREFIXES, *_OF_CLAIMS))
 
 
 def read_annotations(meta: wire.Meta) -> dict[str, str]:

@@ -1,34 +1,51 @@
 """Decodes Dynamic Resource Allocation objects. kube-scheduler does the allocating; Berth only counts."""
 
-from collections import Counter
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
-from scheduler.kube import wire
-from scheduler.kube.common import namespace_of, node_terms
-from scheduler.model.objects import DeviceClaim, DeviceSlice
-from scheduler.model.resources import DRA_MIG, DRA_PREFIX, WHOLE_DEVICES, resources
+from scheduler.kube.common import IMPLICIT_CLAIM, namespace_of, node_terms, seconds
+from scheduler.model import devices, wire
+from scheduler.model.resources import DRA_MIG, DRA_PREFIX, WHOLE_DEVICES, Resources, parse_amount, resources
 from scheduler.model.settings import Settings
 
+_IDENTIFIER = re.compile(r"uuid|busid|pcieroot|serial", re.IGNORECASE)
+"""Attributes that tell one device from the next are not kept, so that like devices share one value."""
+_STRING = r"""(?:'[^'\\]*'|"[^"\\]*")"""
+_DRIVER_TEST = re.compile(rf"device\.driver\s*==\s*({_STRING})")
+_ATTRIBUTE_TEST = re.compile(rf"device\.attributes\[({_STRING})\]\.(\w+)\s*==\s*({_STRING}|0|-?[1-9]\d*|true|false)")
+_CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+_WHOLE_TYPES = ("'gpu'", "'amdgpu'")
 
-class Attribute(wire.Wire, frozen=True):
+
+class Attribute(wire.Wire, frozen=True, rename={"number": "int", "flag": "bool"}):
     string: str | None = None
-
-
-class Attributes(wire.Wire, frozen=True):
-    type: Attribute = Attribute()
-    product_name: Attribute = Attribute()
+    number: wire.Int64 | None = None
+    flag: bool | None = None
 
 
 class DeviceTaint(wire.Wire, frozen=True):
     effect: str = ""
 
 
+class Amount(wire.Wire, frozen=True):
+    value: str | float = 0
+
+
+class CounterSet(wire.Name, frozen=True):
+    counter_set: str = ""
+    counters: dict[str, Amount] | None = None
+
+
 class Device(wire.Name, frozen=True):
-    attributes: Attributes = Attributes()
+    attributes: dict[str, Attribute] | None = None
     taints: tuple[DeviceTaint, ...] = ()
+    consumes_counters: tuple[CounterSet, ...] = ()
+    allow_multiple_allocations: bool | None = None
 
 
 class Pool(wire.Name, frozen=True):
-    generation: int = 0
+    generation: wire.Int64 = 0
 
 
 class SliceSpec(wire.Wire, frozen=True):
@@ -36,20 +53,40 @@ class SliceSpec(wire.Wire, frozen=True):
     node_name: str = ""
     pool: Pool = Pool()
     devices: tuple[Device, ...] | None = None
+    shared_counters: tuple[CounterSet, ...] = ()
 
 
 class Slice(wire.Object, frozen=True):
     spec: SliceSpec = SliceSpec()
 
 
-class DeviceRequest(wire.Wire, frozen=True):
+class Cel(wire.Wire, frozen=True):
+    expression: str = ""
+
+
+class Selector(wire.Wire, frozen=True):
+    cel: Cel = Cel()
+
+
+class ClassSpec(wire.Wire, frozen=True):
+    selectors: tuple[Selector, ...] = ()
+    extended_resource_name: str | None = None
+
+
+class Class(wire.Object, frozen=True):
+    spec: ClassSpec = ClassSpec()
+
+
+class Request(wire.Wire, frozen=True):
     device_class_name: str = ""
-    count: int = 1
+    count: wire.Int64 = 1
     allocation_mode: str = "ExactCount"
     admin_access: bool = False
     selectors: tuple[wire.Wire, ...] = ()
-    exactly: "DeviceRequest | None" = None
-    first_available: "tuple[DeviceRequest, ...]" = ()
+    tolerations: tuple[wire.Wire, ...] = ()
+    capacity: wire.Wire | None = None
+    exactly: "Request | None" = None
+    first_available: "tuple[Request, ...]" = ()
 
 
 class Result(wire.Wire, frozen=True):
@@ -60,7 +97,7 @@ class Result(wire.Wire, frozen=True):
 
 
 class Devices(wire.Wire, frozen=True):
-    requests: tuple[DeviceRequest, ...] | None = None
+    requests: tuple[Request, ...] | None = None
     constraints: tuple[wire.Wire, ...] = ()
     results: tuple[Result, ...] = ()
 
@@ -84,47 +121,157 @@ class Claim(wire.Object, frozen=True):
     status: ClaimStatus = ClaimStatus()
 
 
-def decode_slice(kind: str, published: Slice) -> DeviceSlice:
-    spec, resource = published.spec, DRA_PREFIX + published.spec.driver
-    devices, product = {}, ""
-    for device in spec.devices or () if resource in WHOLE_DEVICES else ():
-        device_type = device.attributes.type.string or "gpu"
-        if any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints):
-            continue
-        if device_type in ("gpu", "amdgpu", "mig"):
-            devices[device.name] = DRA_MIG if device_type == "mig" else resource
-            product = (device.attributes.product_name.string or product).replace(" ", "-")
-    name = published.metadata.name
-    return DeviceSlice(
-        kind, "", name, spec.node_name, spec.driver, spec.pool.name, spec.pool.generation, devices, product
-    )
+class Channel(wire.Wire, frozen=True):
+    resource_claim_template: wire.Name = wire.Name()
 
 
-def decode_claim(kind: str, claim: Claim, settings: Settings) -> DeviceClaim:
-    devices = (claim.spec.spec or claim.spec).devices
-    counts, unchecked = Counter[str](), {"device constraints"} if devices.constraints else set()
-    for outer in devices.requests or ():
-        request = outer.exactly or next(iter(outer.first_available), outer)
-        resource = DRA_PREFIX + settings.device_classes.get(request.device_class_name, request.device_class_name)
-        if resource not in (*WHOLE_DEVICES, DRA_MIG):
-            unchecked.add(f"device class {request.device_class_name}")
-        elif not request.admin_access:
-            counts[resource] += max(request.count, 1)
-        doubts = {
-            "CEL device selectors": request.selectors,
-            "firstAvailable alternatives": len(outer.first_available) > 1,
-            "allocationMode All, counted as one device": request.allocation_mode == "All",
-        }
-        unchecked |= {what for what, present in doubts.items() if present}
-    allocation = claim.status.allocation
-    return DeviceClaim(
+class DomainSpec(wire.Wire, frozen=True):
+    channel: Channel = Channel()
+
+
+class ComputeDomain(wire.Object, frozen=True):
+    spec: DomainSpec = DomainSpec()
+
+
+def decode_slice(kind: str, published: Slice, _: Settings) -> devices.DeviceSlice:
+    spec, listed = published.spec, published.spec.devices or ()
+    decoded = {device.name: _device(spec.driver, device) for device in listed}
+    products = [(device.attributes or {}).get("productName") for device in listed if decoded[device.name].accelerator]
+    return devices.DeviceSlice(
         kind,
-        namespace_of(claim.metadata),
-        claim.metadata.name,
-        resources(counts),
-        tuple(sorted(unchecked)),
-        tuple((r.driver, r.pool, r.device) for r in allocation.devices.results if not r.admin_access)
-        if allocation
-        else None,
-        node_terms(allocation.node_selector) if allocation and allocation.node_selector else None,
+        "",
+        published.metadata.name,
+        spec.node_name,
+        spec.driver,
+        spec.pool.name,
+        spec.pool.generation,
+        decoded,
+        _counters(spec.shared_counters),
+        next((product.string.replace(" ", "-") for product in products if product and product.string), ""),
+        countable=bool(spec.node_name) and not any(device.allow_multiple_allocations for device in listed),
     )
+
+
+def _device(driver: str, device: Device) -> devices.Device:
+    attributes = {
+        name if "/" in name else f"{driver}/{name}": _literal(attribute)
+        for name, attribute in (device.attributes or {}).items()
+        if not _IDENTIFIER.search(name)
+    }
+    return _shared(
+        devices.Device(
+            frozenset(attributes.items()),
+            _accelerator(driver, attributes.get(f"{driver}/type")),
+            _counters(device.consumes_counters),
+            any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints),
+        )
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared(device: devices.Device) -> devices.Device:
+    return device
+
+
+def _literal(attribute: Attribute) -> str:
+    if attribute.string is not None:
+        return f"'{attribute.string}'"
+    return str(attribute.flag if attribute.number is None else attribute.number).lower()
+
+
+def _counters(sets: Iterable[CounterSet]) -> Resources:
+    return resources(
+        {
+            f"{entry.counter_set or entry.name}/{name}": parse_amount(name, amount.value)
+            for entry in sets
+            for name, amount in (entry.counters or {}).items()
+        }
+    )
+
+
+def _accelerator(driver: str, device_type: str | None) -> str:
+    if DRA_PREFIX + driver not in WHOLE_DEVICES:
+        return ""
+    if device_type is None or device_type in _WHOLE_TYPES:
+        return DRA_PREFIX + driver
+    return DRA_MIG if device_type == "'mig'" else ""
+
+
+def _accelerator_by_name(device_class: str, settings: Settings) -> str:
+    resource = DRA_PREFIX + settings.device_classes.get(device_class, device_class)
+    return resource if resource in (*WHOLE_DEVICES, DRA_MIG) else ""
+
+
+def decode_class(kind: str, device_class: Class, settings: Settings) -> devices.DeviceClass:
+    """Berth has no CEL. It reads the selectors that drivers ship: equalities joined by &&."""
+    meta, drivers, tests, understood = device_class.metadata, set[str](), set[tuple[str, str]](), True
+    for selector in device_class.spec.selectors:
+        for clause in map(str.strip, selector.cel.expression.split("&&")):
+            if found := _DRIVER_TEST.fullmatch(clause):
+                drivers.add(found[1][1:-1])
+            elif (found := _ATTRIBUTE_TEST.fullmatch(clause)) and not _IDENTIFIER.search(found[2]):
+                literal = f"'{found[3][1:-1]}'" if found[3][0] in "'\"" else found[3]
+                tests.add((f"{found[1][1:-1]}/{found[2]}", literal))
+            else:
+                understood = False
+    if not understood or len(drivers) != 1:  # Beside an || or a bracket, even a plain clause need not hold.
+        drivers, tests, understood = {""}, set(), False
+    (driver,) = drivers
+    accelerator = _accelerator_by_name(meta.name, settings) or _accelerator(driver, dict(tests).get(f"{driver}/type"))
+    narrower = not accelerator or any(name != f"{driver}/type" for name, _ in tests)
+    return devices.DeviceClass(
+        kind,
+        "",
+        meta.name,
+        driver,
+        accelerator,
+        f"devices/{meta.name}" if understood and narrower else "",
+        frozenset(tests),
+        understood,
+        device_class.spec.extended_resource_name or "",
+        seconds(meta.creation_timestamp) or 0,
+    )
+
+
+def decode_claim(kind: str, claim: Claim, settings: Settings) -> devices.DeviceClaim:
+    meta, asked, allocation = claim.metadata, (claim.spec.spec or claim.spec).devices, claim.status.allocation
+    requests, unchecked = [], {"device constraints"} if asked.constraints else set()
+    for outer in asked.requests or ():
+        request = outer.exactly or next(iter(outer.first_available), outer)
+        name, count = request.device_class_name, 0 if request.admin_access else max(request.count, 1)
+        requests.append(devices.DeviceRequest(name, count, _accelerator_by_name(name, settings)))
+        unchecked.update(_unchecked(outer, request))
+    results = allocation.devices.results if allocation else ()
+    taken = tuple((result.driver, result.pool, result.device) for result in results if not result.admin_access)
+    return devices.DeviceClaim(
+        kind,
+        namespace_of(meta),
+        meta.name,
+        tuple(requests),
+        tuple(sorted(unchecked)),
+        taken if allocation else None,
+        node_terms(allocation.node_selector) if allocation and allocation.node_selector else None,
+        deleting=bool(meta.deletion_timestamp),
+        implicit=(meta.annotations or {}).get(IMPLICIT_CLAIM) == "true",
+    )
+
+
+def decode_compute_domain(_: str, domain: ComputeDomain, __: Settings) -> devices.DeviceClaim:
+    """As the template that NVIDIA's controller will make for it, which the job in the same manifest names."""
+    name, request = domain.spec.channel.resource_claim_template.name, devices.DeviceRequest(_CHANNEL_CLASS, 1, "")
+    return devices.DeviceClaim("ResourceClaimTemplate", namespace_of(domain.metadata), name, (request,))
+
+
+def _unchecked(outer: Request, request: Request) -> Iterator[str]:
+    if request.selectors:
+        yield "CEL device selectors"
+    if len(outer.first_available) > 1:
+        yield "firstAvailable alternatives"
+    if request.allocation_mode == "All":
+        yield "allocationMode All, counted as one device"
+    if request.admin_access:
+        yield "devices with admin access"
+    if request.tolerations:
+        yield "tolerations of device taints"
+    if request.capacity is not None:
+        yield "requests for a device's capacity"

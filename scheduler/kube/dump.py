@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from scheduler.kube.common import is_read, seconds
 from scheduler.kube.files import Documents, text_documents
-from scheduler.kube.kinds import NODES, PODS, Kind, find_kind
+from scheduler.kube.kinds import LISTINGS, NODES, PODS, Kind, find_kind, listings
 from scheduler.kube.unknown import note_unknown_fields
 from scheduler.model import keys, wire
 from scheduler.model.formats import SNAPSHOT_VERSION
@@ -101,6 +101,7 @@ class Dump:
                     unread.add(name[:80])
         if NODES not in seen:
             raise InputError(f"found no nodes in {', '.join(map(str, self.files))}; make a dump with `{DUMP_COMMAND}`")
+        yield from listings(seen)
         if unread:
             warn(f"ignored objects of kinds that Berth does not read: {listed(unread, 10)}")
         if PODS not in seen:
@@ -174,10 +175,19 @@ def snapshot_chunks(raws: Iterable[Raw], taken: float) -> Iterator[bytes]:
         msgspec.json.encode({"apiVersion": "v1", "kind": "List", "metadata": {"annotations": notes}})[:-1]
         + b',"items":['
     )
-    for count, (kind, value) in enumerate(raws):
+    for count, (kind, value) in enumerate(_without_implied_listings(raws)):
         document = {"apiVersion": kind.api_version(), "kind": kind.name, **_pruned(msgspec.to_builtins(value))}
         yield (b",\n" if count else b"\n") + msgspec.json.encode(document)
     yield b"\n]}\n"
+
+
+def _without_implied_listings(raws: Iterable[Raw]) -> Iterator[Raw]:
+    """A dump with any object of a kind is taken to have them all, so only the kinds with none need saying."""
+    present = set[str]()
+    for kind, value in raws:
+        if kind is not LISTINGS or value.metadata.name not in present:
+            present.add(kind.name)
+            yield kind, value
 
 
 def _pruned(value: Any) -> Any:

@@ -1,33 +1,16 @@
 """Every kind of object that Berth reads. Watches, dumps, snapshots and the permission check all go by this table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
-from scheduler.kube import dra, network
-from scheduler.kube.common import (
-    SELECTED_NODE,
-    label_term,
-    namespace_of,
-    node_terms,
-    owner_of,
-    read_annotations,
-    seconds,
-)
+from scheduler.kube import dra, network, storage
+from scheduler.kube.common import label_term, namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
 from scheduler.model import wire
-from scheduler.model.objects import (
-    ClusterObject,
-    DisruptionBudget,
-    Group,
-    Key,
-    Namespace,
-    Terms,
-    Volume,
-    VolumeClaim,
-    Workload,
-)
+from scheduler.model.indexes import LISTED
+from scheduler.model.objects import ClusterObject, DisruptionBudget, Group, Key, Named, Namespace, Terms, Workload
 from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
 from scheduler.workloads.controllers import CONTROLLERS
@@ -35,19 +18,6 @@ from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import GroupKind
 from topology.errors import InputError
-
-
-class _VolumeAffinity(wire.Wire, frozen=True):
-    required: wire.NodeSelector | None = None
-
-
-class _StorageSpec(wire.Wire, frozen=True):
-    volume_name: str = ""
-    node_affinity: _VolumeAffinity = _VolumeAffinity()
-
-
-class _Storage(wire.Object, frozen=True):
-    spec: _StorageSpec = _StorageSpec()
 
 
 class _BudgetPart(wire.Wire, frozen=True):
@@ -58,18 +28,6 @@ class _BudgetPart(wire.Wire, frozen=True):
 class _Budget(wire.Object, frozen=True):
     spec: _BudgetPart = _BudgetPart()
     status: _BudgetPart = _BudgetPart()
-
-
-def _volume_claim(kind: str, claim: _Storage, _: Settings) -> VolumeClaim:
-    meta = claim.metadata
-    return VolumeClaim(
-        kind, namespace_of(meta), meta.name, claim.spec.volume_name, (meta.annotations or {}).get(SELECTED_NODE, "")
-    )
-
-
-def _volume(kind: str, volume: _Storage, _: Settings) -> Volume:
-    required = volume.spec.node_affinity.required
-    return Volume(kind, "", volume.metadata.name, node_terms(required) if required else None)
 
 
 def _namespace(kind: str, namespace: wire.Object, _: Settings) -> Namespace:
@@ -166,7 +124,37 @@ def _topology(group: str, *versions: str) -> Kind:
 NODES = Kind("Node", "", "nodes", wire.Node, lambda _, node, settings: decode_node(node, settings), namespaced=False)
 PODS = Kind("Pod", "", "pods", wire.Pod, lambda _, pod, __: decode_pod(pod))
 BUDGETS = Kind("PodDisruptionBudget", "policy", "poddisruptionbudgets", _Budget, _budget)
-_DRA = "resource.k8s.io"
+_DRA, _STORAGE = "resource.k8s.io", "storage.k8s.io"
+CLAIMABLE = (
+    Kind("StorageClass", _STORAGE, "storageclasses", storage.Class, storage.decode_class, namespaced=False),
+    Kind("CSIDriver", _STORAGE, "csidrivers", storage.Driver, storage.decode_driver, namespaced=False),
+    Kind("CSINode", _STORAGE, "csinodes", storage.CsiNode, storage.decode_limits, namespaced=False),
+    Kind("CSIStorageCapacity", _STORAGE, "csistoragecapacities", storage.Capacity, storage.decode_capacity),
+    Kind(
+        "VolumeAttachment",
+        _STORAGE,
+        "volumeattachments",
+        storage.Attachment,
+        storage.decode_attachment,
+        namespaced=False,
+    ),
+    Kind("PersistentVolume", "", "persistentvolumes", storage.Volume, storage.decode_volume, namespaced=False),
+    Kind("PersistentVolumeClaim", "", "persistentvolumeclaims", storage.Claim, storage.decode_claim),
+    Kind("DeviceClass", _DRA, "deviceclasses", dra.Class, dra.decode_class, namespaced=False),
+    Kind("ResourceSlice", _DRA, "resourceslices", dra.Slice, dra.decode_slice, namespaced=False),
+    Kind("ResourceClaim", _DRA, "resourceclaims", dra.Claim, dra.decode_claim),
+    Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", dra.Claim, dra.decode_claim),
+)
+"""The kinds behind volumes and devices. An object of one is missing only if Berth is known to have all of its kind."""
+LISTINGS = Kind(
+    LISTED,
+    "berth.dev",
+    "listed",
+    wire.Object,
+    lambda kind, value, _: Named(kind, "", value.metadata.name),
+    namespaced=False,
+    watched=False,
+)
 
 KINDS = (
     NODES,
@@ -183,18 +171,17 @@ KINDS = (
     ),
     BUDGETS,
     Kind("Namespace", "", "namespaces", wire.Object, _namespace, namespaced=False),
-    Kind("PersistentVolume", "", "persistentvolumes", _Storage, _volume, namespaced=False),
-    Kind("PersistentVolumeClaim", "", "persistentvolumeclaims", _Storage, _volume_claim),
+    *CLAIMABLE,
+    LISTINGS,
     Kind(
-        "ResourceSlice",
-        _DRA,
-        "resourceslices",
-        dra.Slice,
-        lambda kind, value, _: dra.decode_slice(kind, value),
-        namespaced=False,
+        "ComputeDomain",
+        "resource.nvidia.com",
+        "computedomains",
+        dra.ComputeDomain,
+        dra.decode_compute_domain,
+        ("v1beta1",),
+        watched=False,
     ),
-    Kind("ResourceClaim", _DRA, "resourceclaims", dra.Claim, dra.decode_claim),
-    Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", dra.Claim, dra.decode_claim),
     *map(_controller, CONTROLLERS.values()),
     *(_group(group) for convention in CONVENTIONS for group in convention.groups),
     PODS,
@@ -202,6 +189,11 @@ KINDS = (
 WATCHED = tuple(kind for kind in KINDS if kind.watched)
 _BY_NAME = {(kind.name.lower(), kind.group): kind for kind in KINDS}
 _BY_NAME_ALONE = {kind.name.lower(): kind for kind in reversed(KINDS)}
+
+
+def listings(kinds: Container[Kind]) -> list[tuple[Kind, wire.Object]]:
+    """What a source adds to say that it has given every object of these kinds."""
+    return [(LISTINGS, wire.Object(wire.Meta(kind.name))) for kind in CLAIMABLE if kind in kinds]
 
 
 def find_kind(name: str, api_version: str) -> Kind | None:

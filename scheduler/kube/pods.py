@@ -10,12 +10,14 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from scheduler.kube.common import interned, namespace_of, node_terms, owner_of, read_annotations, seconds
+from scheduler.kube.exclusive import host_ports, with_inline_disks
 from scheduler.kube.requests import granted, pod_requests
 from scheduler.kube.rules import decode_preferences, decode_rules
+from scheduler.kube.storage import scratch_request
 from scheduler.model import formats, keys, wire
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
-from scheduler.model.resources import PODS, PORT_PREFIX, resources
+from scheduler.model.resources import PODS, resources
 from scheduler.model.selectors import equalities
 from topology.errors import InputError
 
@@ -31,15 +33,16 @@ def decode_pod(pod: wire.Pod) -> Pod:
         raise InputError("the pod has no metadata.name")
     namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
     annotations.pop(keys.NUDGE, None)
-    shape = _shape(spec, status)
+    shape = with_inline_disks(_shape(spec, status), spec)
     if spec.affinity or spec.topology_spread_constraints:
         rules, preferences = decode_rules(spec, namespace, labels), decode_preferences(spec, namespace, labels)
-        shape = shared(replace(shape, rules=rules, preferences=preferences))
+        shape = shared(replace(shape, rules=rules | shape.rules, preferences=preferences))
     if spec.unknown_fields:
         shape = shared(replace(shape, unknown_fields=spec.unknown_fields))
     conditions = {condition.type: condition for condition in status.conditions or ()}
     scheduled, reported = conditions.get("PodScheduled"), conditions.get(keys.PLACED)
     generated = {claim.name: claim.resource_claim_name for claim in status.resource_claim_statuses}
+    volumes = spec.volumes or ()
     return Pod(
         uid=meta.uid or f"{namespace}/{meta.name}",
         namespace=namespace,
@@ -68,12 +71,9 @@ def decode_pod(pod: wire.Pod) -> Pod:
             (claim.resource_claim_name or generated.get(claim.name) or "", claim.resource_claim_template_name or "")
             for claim in spec.resource_claims
         ),
-        volume_claims=tuple(
-            volume.persistent_volume_claim.claim_name
-            if volume.persistent_volume_claim
-            else f"{meta.name}-{volume.name}"
-            for volume in spec.volumes or ()
-            if not spec.node_name and (volume.persistent_volume_claim or volume.ephemeral is not None)
+        volume_claims=tuple(source.claim_name for volume in volumes if (source := volume.persistent_volume_claim)),
+        scratch_volumes=tuple(
+            (volume.name, scratch_request(volume.ephemeral)) for volume in volumes if volume.ephemeral is not None
         ),
         nominated="" if spec.node_name else status.nominated_node_name,
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
@@ -119,19 +119,9 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
         ),
         spec.tolerations or (),
     )
-    ports = _host_ports(spec)
-    requests = resources({**pod_requests(spec, resized), PODS: 1, **dict.fromkeys(ports, 1)})
-    shape = shared(Shape(requests, constraints))
+    requests = resources({**pod_requests(spec, resized), PODS: 1})
+    unchecked = {f"the toleration operator {one.operator}" for one in spec.tolerations or () if not one.understood}
+    shape = shared(Shape(requests, constraints, unchecked=tuple(sorted(unchecked))).using(host_ports(spec)))
     with _shapes_lock:
         _shapes[key] = shape
     return shape
-
-
-def _host_ports(spec: wire.PodSpec) -> list[str]:
-    sidecars = [container for container in spec.init_containers or () if container.restart_policy == "Always"]
-    return [
-        f"{PORT_PREFIX}{port.protocol}/{port.host_port or port.container_port}"
-        for container in (*(spec.containers or ()), *sidecars)
-        for port in container.ports or ()
-        if (port.host_port or spec.host_network) and port.address in ("", "0.0.0.0")
-    ]

@@ -11,7 +11,8 @@ import msgspec
 
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.dump import Raw, Warn, to_model
-from scheduler.kube.kinds import BUDGETS, NODES, PODS, WATCHED, Kind
+from scheduler.kube.kinds import BUDGETS, NODES, PODS, WATCHED, Kind, listings
+from scheduler.kube.unknown import with_unknown_fields
 from scheduler.model import wire
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
@@ -121,6 +122,7 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
             if path := await served_path(api, kind):
                 async for items, _ in pages(api, path):
                     found += [(kind, value) for item in items if (value := _to_wire(kind, item, warn))]
+                found += listings([kind])
         except ApiError as error:
             if kind in (NODES, PODS) or error.status != 403:
                 raise InputError(f"cannot list {kind.resource}: {error}") from error
@@ -132,7 +134,8 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
 
 def _to_wire(kind: Kind, raw: msgspec.Raw, warn: Warn) -> wire.Object | None:
     try:
-        return msgspec.json.decode(raw, type=kind.struct)
+        value = msgspec.json.decode(raw, type=kind.struct)
+        return with_unknown_fields(value, raw) if isinstance(value, wire.Pod) else value
     except (msgspec.DecodeError, RecursionError) as error:
         warn(f"skipped {kind.name} {_meta(raw).name}: {error}")
         return None
@@ -169,6 +172,8 @@ class Follower:
                     problem = "not allowed" if error.status == 403 else "unable"
                     self._sink.warn(f"{problem} to watch {name}, so changes to them are not taken into account")
                     self._sink.status(name, "")
+                    self._say_listed(False)
+                    self._version = ""
                     await asyncio.sleep(_ABSENT_SECONDS)
                 delay = min(0.1 * 2 ** min(failures, 10), _LONGEST_BACK_OFF) * random.uniform(0.5, 1)
                 failures += 1
@@ -205,6 +210,14 @@ class Follower:
         async for key in _sharing_the_loop(gone):
             self._sink.remove(key)
         self._version = version
+        self._say_listed(bool(self._path))
+
+    def _say_listed(self, listed: bool) -> None:
+        for listing in to_model(listings([self._kind]), self._settings, self._sink.warn):
+            if listed:
+                self._sink.apply(listing)
+            else:
+                self._sink.remove(listing.key)
 
     def _apply(self, raw: msgspec.Raw) -> wire.Meta:
         value = _to_wire(self._kind, raw, self._sink.warn)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.resources import Resources
 from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.selectors import AnyOf, Term, matches
 
@@ -160,36 +159,6 @@ class HyperNode(Named, frozen=True):
     nodes: frozenset[str]
     patterns: tuple[str, ...]
     selectors: AnyOf
-
-
-class DeviceSlice(Named, frozen=True):
-    node: str
-    driver: str
-    pool: str
-    generation: int
-    devices: dict[str, str]
-    """Device name to the resource that it counts as."""
-    product: str = ""
-
-
-class DeviceClaim(Named, frozen=True):
-    """A ResourceClaim, or a ResourceClaimTemplate."""
-
-    requests: Resources
-    unchecked: tuple[str, ...] = ()
-    allocated: tuple[tuple[str, str, str], ...] | None = None
-    """(driver, pool, device)."""
-    reach: AnyOf | None = None
-    """The nodes that can use the allocation."""
-
-
-class VolumeClaim(Named, frozen=True):
-    volume: str
-    selected_node: str
-
-
-class Volume(Named, frozen=True):
-    reach: AnyOf | None
 
 
 class Namespace(Named, frozen=True):

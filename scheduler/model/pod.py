@@ -1,6 +1,6 @@
 """A pod, reduced to what placement reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from scheduler.model.formats import PlanRecord
 from scheduler.model.preferences import PodPreferences
-from scheduler.model.resources import Resources, Size, device_of, size_of, total
+from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, size_of, total
 from scheduler.model.rules import Identity, NodeMask, PodRules
-from scheduler.model.selectors import AnyOf, Term, Toleration, on_node
+from scheduler.model.selectors import AnyOf, Term, Toleration
+from scheduler.model.uses import Use
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
 
@@ -43,6 +44,13 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
     identity: Identity = Identity("", {})
     """Left blank in a pod's own shape, which its siblings share. `labelled` fills it in."""
 
+    def using(self, uses: Iterable[Use]) -> "Shape":
+        marks, rules = set(self.marks), self.rules
+        for use in sorted(uses):
+            marks.add(use.mark)
+            rules |= use.rules
+        return replace(self, marks=tuple(sorted(marks)), rules=rules)
+
     def labelled(self, identity: Identity) -> "Shape":
         rules, preferences = self.rules.expanded(identity.labels), self.preferences.expanded(identity.labels)
         return replace(self, identity=identity, rules=rules, preferences=preferences)
@@ -65,6 +73,10 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
         return size_of(self.requests)
 
     @cached_property
+    def by_class_name(self) -> Resources:
+        return tuple(entry for entry in self.requests if entry[0].startswith(CLASS_PREFIX))
+
+    @cached_property
     def gpus(self) -> int:
         return self.size.gpu
 
@@ -77,6 +89,15 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
 def shared(shape: Shape) -> Shape:
     """One copy of each shape, so that 100,000 pods do not hold 100,000."""
     return shape
+
+
+class VolumeRequest(Struct, frozen=True, cache_hash=True):
+    storage_class: str
+    size: int
+    modes: frozenset[str]
+    format: tuple[str, str]
+    """The volume mode and the attributes class, which a volume must have exactly."""
+    selector: Term = ()
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -116,8 +137,15 @@ class Pod(Struct, frozen=True, gc=False):
     device_claims: tuple[tuple[str, str], ...] = ()
     """(ResourceClaim, ResourceClaimTemplate) names; either may be empty."""
     volume_claims: tuple[str, ...] = ()
+    """One that is named twice is here twice, since kube-scheduler looks for two free volumes for it."""
+    scratch_volumes: tuple[tuple[str, VolumeRequest], ...] = ()
+    """Ephemeral volumes by name. Each gets a claim named after the pod."""
+    draft: bool = False
+    """From a template or a manifest, so the claims that would be made for it do not exist."""
     claimed: Resources = ()
-    """Devices of its allocated claims. The ledger charges those to the claim."""
+    """Allocated devices and attached volumes, which the ledger charges to the claim or the node."""
+    mounts: tuple[tuple[str, str], ...] = ()
+    """(driver, volume), of those that count against its node's attach limits."""
     queue: str = ""
     record: PlanRecord | None = None
     nominated: str = ""
@@ -141,6 +169,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def labelled_shape(self) -> Shape:
         return self.shape.labelled(self.identity)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self.device_claims or self.volume_claims or self.scratch_volumes or self.shape.by_class_name)
 
     @property
     def finished(self) -> bool:
@@ -171,12 +203,7 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def movable_shape(self) -> Shape:
         """What a copy of the pod would ask for, with its claims allocated afresh."""
-        if not self.claimed:
-            return self.shape
-        required = tuple(choices for choices in self.shape.constraints.required if choices != on_node(self.node))
-        return replace(
-            self.shape, requests=self.footprint, constraints=replace(self.shape.constraints, required=required)
-        )
+        return replace(self.shape, requests=self.footprint) if self.claimed else self.shape
 
     @property
     def size(self) -> Size:

@@ -18,9 +18,9 @@ CPU, MEMORY, PODS = "cpu", "memory", "pods"
 NVIDIA_GPU = "nvidia.com/gpu"
 DRA_PREFIX = "dra/"
 """Devices that a DRA driver publishes are counted as the resource dra/DRIVER."""
+CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
+"""With a DeviceClass's name, it is an extended resource for that class's devices."""
 DRA_MIG = DRA_PREFIX + "mig.nvidia.com"
-PORT_PREFIX = "host-port/"
-"""A host port is counted as a resource of which every node has one."""
 
 WHOLE_DEVICES = (
     NVIDIA_GPU,
@@ -84,7 +84,10 @@ class Size(NamedTuple):
 @lru_cache(maxsize=8192)
 def size_of(requests: Resources) -> Size:
     amounts = dict(requests)
-    return Size(sum(amounts.get(name, 0) for name in WHOLE_DEVICES), amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+    # Where a DeviceClass answers for an extended resource, a claim asks for each GPU under both names.
+    claimed = sum(amounts.get(name, 0) for name in WHOLE_DEVICES if name.startswith(DRA_PREFIX))
+    extended = sum(amounts.get(name, 0) for name in WHOLE_DEVICES) - claimed
+    return Size(max(claimed, extended), amounts.get(CPU, 0), amounts.get(MEMORY, 0))
 
 
 @lru_cache(maxsize=8192)

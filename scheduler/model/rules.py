@@ -104,6 +104,11 @@ class PodRules(Struct, frozen=True, cache_hash=True):
         )
 
     @property
+    def repelling(self) -> tuple[PodTerm, ...]:
+        """The terms that can bar a pod which has none of its own. One that stands for a port or a disk cannot."""
+        return tuple(term for term in self.anti_affinity if not term.text) if self.anti_affinity else ()
+
+    @property
     def terms(self) -> Iterable[PodTerm]:
         return (*self.affinity, *self.anti_affinity, *(spread.term for spread in self.spread))
 

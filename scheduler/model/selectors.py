@@ -6,6 +6,7 @@ from msgspec import Struct
 
 NODE_NAME = "metadata.name"
 """Stands for the node's name in a requirement, as in matchFields."""
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Requirement(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +62,10 @@ class Toleration(Struct, frozen=True, omit_defaults=True):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
+
+    @property
+    def understood(self) -> bool:
+        return self.operator in ("", "Equal", "Exists")
 
     def tolerates(self, taint: Taint) -> bool:
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):

@@ -16,7 +16,7 @@ from scheduler.placement.parts import Part, mates
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
-from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed
+from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed, why_tied
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
 from topology.schemes import NODE, NVLINK
@@ -110,6 +110,8 @@ def domain_noun(level: str) -> str:
 def _shortage(problem: Problem, idle: bool = False) -> str:
     """What the tightest part needs against what there is, then the nodes that are ruled out."""
     part, text = _need(problem, idle)
+    if len(part.ranks) > 1:
+        text += why_tied(part.shape)
     ruled_out = ", ".join(f"{counted(count, 'node')} {cause}" for cause, count in _ruled_out(problem, part) if count)
     return f"{text} ({ruled_out})" if ruled_out else text
 
@@ -179,7 +181,7 @@ def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
     yield "limited by kube-scheduler's refusals", int(relevant.sum()) if EVERY_NODE in limited else len(limited)
     if device:
         relevant = relevant & (view.free_of(device[0]) >= device[1])
-    for name, amount in view.tracked(part.shape.requests):
+    for name, amount in part.shape.requests:
         short = relevant & (view.free_of(name) < amount)
         yield f"short of {name}", int(short.sum())
         relevant = relevant & ~short

@@ -75,7 +75,7 @@ class Hold:
 
     @cached_property
     def repels(self) -> bool:
-        return any(seat.shape.rules.anti_affinity for seat in self.seats)
+        return any(seat.shape.rules.repelling for seat in self.seats)
 
     @cached_property
     def quota(self) -> Size:

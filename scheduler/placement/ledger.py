@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.node import Node
-from scheduler.model.resources import PORT_PREFIX, Resources, Size, size_of
+from scheduler.model.resources import Resources, Size, size_of
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
@@ -17,9 +17,6 @@ from scheduler.placement.rules.census import Census, Occupant
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
-
-_MAX_PORTS = 64
-"""Further host ports are left to kube-scheduler, so that tenants cannot widen the arrays at will."""
 
 
 @dataclass
@@ -77,12 +74,6 @@ class Ledger:
         self._by_row += [None] * rows
         if rows:
             self._fleet = self._fabric = None
-        self._give_ports(slice(len(self._by_row) - rows, None))
-
-    def _give_ports(self, rows: slice) -> None:
-        ports = [column for name, column in self._columns.items() if name.startswith(PORT_PREFIX)]
-        for array in (self._allocatable, self._unused, self._free):
-            array[ports, rows] = 1
 
     def _row(self, name: str) -> int:
         if name not in self._rows:
@@ -91,15 +82,10 @@ class Ledger:
             self._rows[name] = self._spare_rows.pop()
         return self._rows[name]
 
-    def _column(self, resource: str) -> int | None:
+    def _column(self, resource: str) -> int:
         if resource not in self._columns:
-            port = resource.startswith(PORT_PREFIX)
-            if port and sum(name.startswith(PORT_PREFIX) for name in self._columns) >= _MAX_PORTS:
-                return None
             self._grow(1, 0)
             self._columns[resource] = len(self._columns)
-            for array in (self._allocatable, self._unused, self._free):
-                array[-1] = port
         return self._columns[resource]
 
     def _book(self, node: str, requests: Resources, times: int, *, use: bool = False, size: bool = False) -> int:
@@ -107,12 +93,11 @@ class Ledger:
         row = self._row(node)
         for resource, amount in requests:
             column = self._column(resource)
-            if column is not None:
-                self._free[column, row] += times * amount
-                if use or size:
-                    self._unused[column, row] += times * amount
-                if size:
-                    self._allocatable[column, row] += times * amount
+            self._free[column, row] += times * amount
+            if use or size:
+                self._unused[column, row] += times * amount
+            if size:
+                self._allocatable[column, row] += times * amount
         self._bookings[node] += times if size else -times
         if not self._bookings[node]:
             del self._bookings[node]

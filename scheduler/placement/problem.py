@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.request import EVERY_NODE, Request, Role, Seat
-from scheduler.model.resources import PORT_PREFIX, Resources
+from scheduler.model.resources import Resources
 from scheduler.model.segments import Together
 from scheduler.placement.bounds import Bound, cap_bounds, rival_bounds
 from scheduler.placement.jit import Flags, Ints
@@ -44,7 +44,7 @@ class Problem:
         self.resources = sorted({name for role in roles for name, _ in role.shape.requests})
         self._crowded = list(dict.fromkeys(role.crowded for role in roles if role.crowded))
         self.free = np.vstack(
-            [self.rules.free, *map(self._free_of, self.resources), *map(self._room_in, self._crowded)]
+            [self.rules.free, *map(self.view.free_of, self.resources), *map(self._room_in, self._crowded)]
         )
 
         self._home = self._domains_of(self.required, [row for seat, row in seats if not seat.anywhere])
@@ -60,11 +60,6 @@ class Problem:
             key=lambda part: (-part.shape.gpus * len(part.ranks), -len(part.ranks)),
         )
         """The largest first."""
-
-    def _free_of(self, resource: str) -> Ints:
-        if resource in self.view.columns or not resource.startswith(PORT_PREFIX):
-            return self.view.free_of(resource)
-        return np.ones(len(self.view.fleet), np.int64)
 
     def _room_in(self, crowded: frozenset[tuple[str, int]]) -> Ints:
         """What refusals have taught is one more resource, of which each of the role's pods takes one."""

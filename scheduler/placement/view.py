@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import Request, Seat
-from scheduler.model.resources import CPU, MEMORY, PODS, PORT_PREFIX, Resources
+from scheduler.model.resources import CPU, MEMORY, PODS, Resources
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import Hold, loads_of
 from scheduler.placement.jit import Flags, Ints
@@ -36,10 +36,6 @@ class View:
     free_masks: Ints
     """Per node, the GPUs that the agent reports free, as bits; -1 without a report."""
     occupancy: Occupancy = field(default_factory=Occupancy)
-
-    def tracked(self, requests: Resources) -> Resources:
-        """Drops host ports that the ledger has no column for: as far as it knows, they are free."""
-        return tuple(entry for entry in requests if entry[0] in self.columns or not entry[0].startswith(PORT_PREFIX))
 
     def free_of(self, resource: str) -> Ints:
         column: Ints = self.free[self.columns.get(resource, 0)]
@@ -69,15 +65,13 @@ class View:
         return MemberRules(self.fleet, self.occupancy, [shape]).admits(shape)
 
     def _slots(self, shape: Shape, eligible: Flags) -> Ints:
-        asked = self.tracked(shape.requests)
+        asked = shape.requests
         columns = np.array([self.columns.get(name, 0) for name, _ in asked], np.int64)
         return count_slots(self.free, columns, np.array([amount for _, amount in asked], np.int64), eligible)
 
     def has_room(self, node: str, requests: Resources) -> bool:
         row = self.fleet.rows.get(node)
-        return row is not None and all(
-            self.free[self.columns.get(name, 0), row] >= amount for name, amount in self.tracked(requests)
-        )
+        return row is not None and all(self.free[self.columns.get(name, 0), row] >= amount for name, amount in requests)
 
     def suits(self, node: str, shape: Shape) -> bool:
         """By all but the rules between pods."""

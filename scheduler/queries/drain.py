@@ -4,6 +4,7 @@ import numpy as np
 
 from scheduler.gangs.demand import request_for_one
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.indexes import is_listed
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
 from scheduler.model.text import listed
@@ -12,7 +13,7 @@ from scheduler.placement.planner import plan
 from scheduler.placement.view import View
 from scheduler.queries.facts import Facts, NotFound
 from scheduler.queries.models import BrokenGang, DrainAnswer, DrainedPod, DrainQuery
-from scheduler.queries.placements import ALWAYS_UNCHECKED
+from scheduler.queries.placements import ADMISSION
 from topology.errors import InputError
 
 _MOST_PLANNED = 2000
@@ -44,7 +45,10 @@ def drain(facts: Facts, query: DrainQuery) -> DrainAnswer:
     for pod in evicted:
         by_namespace.setdefault(pod.namespace, []).append(pod)
     not_checked = sorted({what for pod in evicted for what in pod.shape.unchecked})
-    not_checked += ["volumes of running pods", ALWAYS_UNCHECKED]
+    sees_volumes = all(is_listed(snapshot.objects.get, kind) for kind in ("PersistentVolumeClaim", "PersistentVolume"))
+    if not sees_volumes and any(pod.volume_claims for pod in evicted):
+        not_checked.append("volumes of running pods")
+    not_checked.append(ADMISSION)
     if unplanned:
         not_checked.append(f"{unplanned:,} smaller pods")
     return DrainAnswer(

@@ -60,7 +60,8 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
     if gang.pending:
         verdict = judge_gang(snapshot, gang, "all")
         planned = {seat.rank: seat.shape for seat in gang.plan}
-        shapes = gang.demand.request.shapes() if gang.demand else planned or {0: gang.pending[0].shape}
+        waiting = dict(enumerate(pod.shape for pod in gang.pending))
+        shapes = gang.demand.request.shapes() if gang.demand else planned or waiting
         reason = sentence(gang, Verdict(reason=verdict.reason), place) or _others_word(gang.pending[0], bool(gang.plan))
         coming = list(gang.plan) or (gang.demand.request.seats(verdict.placement.nodes or {}) if gang.demand else [])
     else:
@@ -72,7 +73,7 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
         reason, coming = _standing(snapshot, gang), []
     notes = [*gang.terms.notes, *compromises(snapshot.view.fleet, [*seats_of_running(gang.live.values()), *coming])]
     return Explanation(
-        **dict(answer(facts, verdict, shapes, notes), reason=reason),
+        **dict(answer(facts, verdict, shapes, notes, admitted=True), reason=reason),
         name=gang.full_name,
         state=gang.state,
         members=len(gang.live) + len(gang.pending),
@@ -99,7 +100,7 @@ def _explain_pod(facts: Facts, pod: Pod) -> Explanation:
         error = resolve(pod, snapshot.objects.get, snapshot.settings)[1].terms.error
         demand = Demand.of_pod(pod)
         verdict = Verdict(reason=Reason(Cause.INVALID, error)) if error else judge(snapshot, demand, pod.full_name)
-    found = answer(facts, verdict, {0: pod.shape})
+    found = answer(facts, verdict, {0: pod.shape}, admitted=True)
     return Explanation(
         **dict(found, reason=found.reason or (_others_word(pod) if pod.pending else "")),
         name=pod.full_name,

@@ -98,7 +98,7 @@ def _as_admitted(pod: Pod) -> Pod:
     if device := device_of(shape.requests):
         tolerations = (*constraints.tolerations, Toleration(device[0], "Exists", effect="NoSchedule"))
         shape = replace(shape, constraints=replace(constraints, tolerations=tolerations))
-    return replace(pod, shape=shape, node="", phase="Pending", terminating=False, gates=(), record=None)
+    return replace(pod, shape=shape, node="", phase="Pending", terminating=False, gates=(), record=None, draft=True)
 
 
 def _pods(workload: Workload) -> Iterator[Pod]:

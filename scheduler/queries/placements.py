@@ -24,7 +24,8 @@ from topology.fabric import CLUSTER
 from topology.layout import LINKS, SLOWEST
 from topology.schemes import NODE, NVLINK
 
-ALWAYS_UNCHECKED = "admission and ResourceQuotas"
+ADMISSION = "admission and ResourceQuotas"
+"""What a pod that does not exist yet has still to pass."""
 
 
 def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
@@ -63,10 +64,10 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
 
 
 def answer(
-    facts: Facts, verdict: Verdict, shapes: Mapping[int, Shape], warnings: Iterable[str] = ()
+    facts: Facts, verdict: Verdict, shapes: Mapping[int, Shape], warnings: Iterable[str] = (), *, admitted: bool = False
 ) -> PlacementAnswer:
     nodes, fleet = verdict.placement.nodes or {}, facts.snapshot.view.fleet
-    unchecked = sorted({what for shape in set(shapes.values()) for what in shape.unchecked})
+    unchecked = sorted({what for shape in set(shapes.values()) for what in shape.not_checked})
     return PlacementAnswer(
         fits=bool(nodes),
         exact=verdict.placement.exact,
@@ -76,7 +77,7 @@ def answer(
         cause=verdict.reason.cause if verdict.reason else "",
         remedies=[RemedyAnswer(**asdict(remedy)) for remedy in verdict.remedies],
         bottleneck=bottleneck(verdict.view, nodes, shapes) if verdict.view and nodes else None,
-        **facts.provenance([*unchecked, ALWAYS_UNCHECKED], warnings),
+        **facts.provenance(unchecked if admitted else [*unchecked, ADMISSION], warnings),
     )
 
 

@@ -28,8 +28,9 @@ _AUDIT = {
 }
 _CLUSTER_SCOPED = {"Node", "Namespace", "PriorityClass", "PersistentVolume", "ResourceSlice", "DeviceClass"}
 _CLUSTER_SCOPED |= {"CustomResourceDefinition", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
-_CLUSTER_SCOPED |= {"Topology", "HyperNode"}
+_CLUSTER_SCOPED |= {"Topology", "HyperNode", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment"}
 _CONTROLLERS = "job,statefulset,disruption,garbagecollector,persistentvolume-binder,resource-claim-controller"
+_CONTROLLERS += ",ephemeral-volume"
 _CONTROLLERS += ",deployment,replicaset"
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -63,17 +64,17 @@ def _real_definitions():
 
 
 class ControlPlane(ExitStack):
-    def __init__(self, folder, *, audit=True, controllers=True):
+    def __init__(self, folder, *, audit=True, controllers=True, flags=()):
         super().__init__()
         self.folder, self.url, self.created = folder, f"https://127.0.0.1:{free_port()}", []
         self._ever_defined = set()
         try:
-            self._start(audit, controllers)
+            self._start(audit, controllers, flags)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, audit, controllers):
+    def _start(self, audit, controllers, server_flags):
         folder, token = self.folder, secrets.token_hex(16)
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         urls = [f"--listen-client-urls={client}", f"--advertise-client-urls={client}", f"--listen-peer-urls={peer}"]
@@ -97,6 +98,7 @@ class ControlPlane(ExitStack):
             f"--service-account-signing-key-file={folder}/sa.key",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
             *([f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log"] if audit else []),
+            *server_flags,
         )
         self.headers = {"Authorization": f"Bearer {token}"}
         self.api = self.enter_context(httpx.Client(base_url=self.url, verify=False, headers=self.headers, timeout=120))

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.builders import claim_template, device_slice, gang, node, thing
-from tests.tools import K8S_VERSION
+from tests import claims
+from tests.builders import claim_template, device_slice, gang, node, nodes, thing
+from tests.tools import K8S_VERSION, eventually
 
 pytestmark = pytest.mark.skipif(K8S_VERSION < "1.34", reason="resource.k8s.io/v1 came with 1.34")
 CLAIMS = [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
@@ -21,3 +22,17 @@ def test_a_gang_that_asks_through_claims(cluster, replica):
     assert (devices["total"], devices["free"], cluster.where("second")) == (32, 16, [])
     cluster.delete("first-0", "first-1")
     cluster.bound("second", 3)
+
+
+def test_members_that_each_claim_a_channel_start_on_the_first_plan(cluster, replica):
+    names = ["a1", "a2", "a3", "a4"]
+    cluster.create(claims.nvidia_classes(), claims.device_template("channel", claims.CHANNEL))
+    cluster.with_nodes([claims.channel_slice(name) for name in names], nodes(" ".join(names)))
+    cluster.create(gang("imex", 4, 1, resourceClaims=[{"name": "channel", "resourceClaimTemplateName": "channel"}]))
+    assert sorted(cluster.bound("imex", 4)) == names
+
+    def decisions():
+        return [line for line in replica.berth.log.splitlines() if "default/imex" in line]
+
+    eventually(lambda: any('"bound"' in line for line in decisions()))
+    assert sum('"reserved"' in line for line in decisions()) == 1

@@ -5,6 +5,7 @@ from scheduler.model import formats
 from scheduler.queries.capacity import capacity
 from scheduler.queries.models import CapacityQuery
 from tests.builders import claim_template, device_slice, gang, node, nodes, pod, thing
+from tests.claims import nvidia_classes
 from tests.topology.matrices import PAIRS, matrix
 from tests.world import World, chosen, still
 
@@ -195,5 +196,5 @@ def test_allocated_claims_count_once_and_only_the_newest_pool_generation():
 def test_cel_selectors_are_listed_as_not_checked():
     picky = claim_template("t", 8, selectors=[{"cel": {"expression": "true"}}])
     members = gang("g", 1, 0, resourceClaims=[{"name": "g", "resourceClaimTemplateName": "t"}])
-    answer = still(node("a1", 0), node("b1", 0), device_slice("b1", 8), members, picky).explain("g")
+    answer = still(node("a1", 0), node("b1", 0), device_slice("b1", 8), members, picky, nvidia_classes()).explain("g")
     assert (chosen(answer), answer.not_checked[0]) == (["b1"], "CEL device selectors")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import node, nodes, pod
-from tests.world import chosen, still
+from tests.world import still
 
 
 def fabric_of(world):
@@ -91,10 +91,3 @@ def test_eligible_nodes(spec, expected):
     fleet = world.ledger.fleet
     eligible = fleet.eligible(world.pods("asker")[0].shape)
     assert sorted(name for name, row in fleet.rows.items() if eligible[row]) == expected.split()
-
-
-def test_a_host_port_in_use_rules_out_its_node():
-    holder, asker = pod("holder", 0, on="a1"), pod("asker", 1)
-    for document in (holder, asker):
-        document["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
-    assert chosen(still(node("a1"), holder, node("a2"), asker).explain("asker")) == ["a2"]

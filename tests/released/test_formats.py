@@ -5,14 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from scheduler.cli.options import Source
+from scheduler.cli.sources import facts_of
 from scheduler.kube.dump import Dump
+from scheduler.kube.kinds import LISTINGS
 from scheduler.model import keys
 from scheduler.model.formats import PlanRecord
+from scheduler.queries.explain import explain
+from scheduler.queries.models import ExplainQuery
 from scheduler.runtime.config import load_settings
 from tests.builders import decode, node, pod
 from tests.tools import BERTH, run
 from tests.topology.matrices import PAIRS
-from tests.world import chosen, still
+from tests.world import chosen
 from topology.smi import parse_matrix
 
 STORED = Path(__file__).with_name("format-1")
@@ -34,21 +39,23 @@ def test_a_device_report():
 
 def test_a_snapshot_is_read_whole_with_its_time():
     saved = Dump([STORED / "snapshot.json"])
-    assert (len(list(saved.objects(pytest.fail))), saved.taken) == (28, 1772323200)
+    assert (sum(kind is not LISTINGS for kind, _ in saved.objects(pytest.fail)), saved.taken) == (28, 1772323200)
 
 
 def test_a_snapshot_gives_the_answers_that_it_gave():
-    stored = json.loads((STORED / "snapshot.json").read_text())["items"]
-    world = still([{"spec": {}} | document for document in stored])
-    answers = {name: world.explain(name) for name in ("train", "pair", "claimer", "reader", "spread", "scratch")}
+    facts = facts_of(Source([STORED / "snapshot.json"], demo=False, kubeconfig=None, context=None, config=None))
+    names = "train", "pair", "claimer", "reader", "spread", "scratch"
+    answers = {name: explain(facts, ExplainQuery(namespace="default", name=name)) for name in names}
     assert {name: (answer.state, chosen(answer)) for name, answer in answers.items()} == {
         "train": ("running", ["a1", "a2", "b1", "b2"]),
         "pair": ("gathering", []),
         "claimer": ("waiting", ["e1"]),
         "reader": ("waiting", ["c2"]),
         "spread": ("waiting", ["d1"]),
-        "scratch": ("waiting", ["d1"]),
+        "scratch": ("waiting", []),
     }
+    # The one answer that was wrong: kube-scheduler does not place a pod before its claim exists.
+    assert answers["scratch"].reason == 'persistentvolumeclaim "scratch-tmp" not found'
     capacity = json.loads(run(BERTH, "capacity", "--snapshot", STORED / "snapshot.json", "--json").stdout)
     assert [(entry["total"], entry["free"]) for entry in capacity["devices"]] == [(2, 2), (52, 19)]
 

@@ -163,7 +163,7 @@ WITH_CLAIMS = {
 
 @pytest.mark.parametrize("manifest", WITH_CLAIMS.values(), ids=WITH_CLAIMS)
 def test_the_claims_that_a_controller_adds_to_each_pod_are_not_passed_over(manifest):
-    assert "unbound volumes" in placed(node("a1"), manifest).not_checked
+    assert "volumes that are yet to be made" in placed(node("a1"), manifest).not_checked
 
 
 RAY_WORKERS = {

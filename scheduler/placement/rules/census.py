@@ -46,11 +46,11 @@ class Occupant(NamedTuple):
     @staticmethod
     def of_pod(pod: Pod) -> "Occupant":
         standing = Standing.TERMINATING if pod.terminating else Standing.RUNNING
-        return Occupant(pod.name, pod.namespace, pod.shape.marked(pod.labels), pod.shape.rules.anti_affinity, standing)
+        return Occupant(pod.name, pod.namespace, pod.shape.marked(pod.labels), pod.shape.rules.repelling, standing)
 
     @staticmethod
     def of_shape(shape: Shape, standing: Standing, name: str = "") -> "Occupant":
-        return Occupant(name, shape.seen.namespace, shape.seen.labels, shape.rules.anti_affinity, standing)
+        return Occupant(name, shape.seen.namespace, shape.seen.labels, shape.rules.repelling, standing)
 
 
 def mentions(term: PodTerm) -> Iterator[Anchor]:

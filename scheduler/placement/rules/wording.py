@@ -6,6 +6,7 @@ from scheduler.model.pod import Shape
 from scheduler.model.rules import Identity
 from scheduler.model.selectors import Requirement, Term
 from scheduler.model.text import listed
+from scheduler.model.uses import Sharing, things
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.rules.census import Occupant, Standing
 from scheduler.placement.rules.occupancy import Occupancy
@@ -34,8 +35,16 @@ def why_apart(shape: Shape, rule: Repulsion) -> str:
     """Follows "needs 3 nodes", where members may not share a domain."""
     terms = [term for term in shape.rules.anti_affinity if term.topology_key == rule.domains.key]
     if terms and all(term.text for term in terms):
-        return f"as each pod has {listed(shape.marks)} to itself"
+        return f"as each pod has {listed(things(shape.marks, Sharing.ONE_PER_NODE) or shape.marks)} to itself"
     return "as anti-affinity keeps its pods apart"
+
+
+def why_tied(shape: Shape) -> str:
+    """Follows what several such pods need, where something that they share is behind it."""
+    if sole := things(shape.marks, Sharing.ONE_PER_CLUSTER):
+        return f"; only one pod may use {listed(sole)}"
+    shared = things(shape.marks, Sharing.SAME_NODE)
+    return f"; they share {listed(shared)}, and so a node" if shared else ""
 
 
 def why_skewed(fabric: Fabric, rule: Skew, counts: Ints, room: Ints) -> str:

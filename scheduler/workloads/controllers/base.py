@@ -34,7 +34,7 @@ class Source(NamedTuple):
             labels={**(template.metadata.labels or {}), **(labels or {})},
             annotations={**(template.metadata.annotations or {}), **(annotations or {})},
         )
-        return self.decode_pod(replace(template, metadata=meta))
+        return replace(self.decode_pod(replace(template, metadata=meta)), draft=True)
 
     def with_roles(self, roles: Iterable[WorkloadRole], **fields: Any) -> Workload:
         """The roles take their ranks in this order."""

@@ -1,0 +1,81 @@
+"""Dynamic Resource Allocation: devices, their classes and the claims on them."""
+
+from msgspec import Struct
+
+from scheduler.model.indexes import Index
+from scheduler.model.objects import Named
+from scheduler.model.resources import Resources
+from scheduler.model.selectors import AnyOf
+
+Attributes = frozenset[tuple[str, str]]
+"""(domain/name, value as a CEL literal)."""
+
+
+class Device(Struct, frozen=True, cache_hash=True):
+    attributes: Attributes
+    accelerator: str
+    """The resource that it counts as whatever the classes say; empty if it is no GPU or slice of one."""
+    counters: Resources = ()
+    """What it takes of its pool's shared counters, each named SET/COUNTER."""
+    tainted: bool = False
+
+
+class DeviceSlice(Named, frozen=True):
+    node: str
+    driver: str
+    pool: str
+    generation: int
+    devices: dict[str, Device]
+    counters: Resources = ()
+    product: str = ""
+    countable: bool = True
+    """Each of its devices is on one node, and serves one claim at a time."""
+
+
+class DeviceClass(Named, frozen=True):
+    driver: str
+    accelerator: str
+    """The resource of the GPUs or slices among which it selects, if it does."""
+    resource: str = ""
+    """Counts the devices that it selects, unless those are simply all of `accelerator`."""
+    tests: Attributes = frozenset()
+    understood: bool = True
+    """Otherwise its selectors are more than equalities, and `tests` are only some of them."""
+    extended_resource: str = ""
+    created: float = 0
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        """What a request for one of its devices takes, the narrowest first."""
+        return tuple(name for name in (self.resource, self.accelerator) if name)
+
+
+class DeviceRequest(Struct, frozen=True):
+    device_class: str
+    count: int
+    accelerator: str
+    """What the class's name alone says that it selects."""
+
+
+class DeviceClaim(Named, frozen=True):
+    """A ResourceClaim, or a ResourceClaimTemplate."""
+
+    requests: tuple[DeviceRequest, ...]
+    unchecked: tuple[str, ...] = ()
+    allocated: tuple[tuple[str, str, str], ...] | None = None
+    """(driver, pool, device)."""
+    reach: AnyOf | None = None
+    """The nodes that can use the allocation."""
+    deleting: bool = False
+    implicit: bool = False
+    """kube-scheduler made it for a pod that asks for an extended resource."""
+
+
+EXTENDED_NAMES = Index[str]("extended resources by device resource")
+"""The names under which pods may ask for the same devices without a claim."""
+UNCOUNTABLE_SLICES = Index[str]("uncountable slices by driver")
+FIRST_SHARER = Index[str]("first pod by shared ResourceClaim")
+"""The UID of the oldest pod, where several name the claim."""
+OVERSUBSCRIBED = Index[str]("ResourceClaims that too many pods name")
+MOST_SHARERS = 256
+"""A claim can be reserved for no more pods."""

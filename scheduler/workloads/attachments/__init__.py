@@ -1,0 +1,43 @@
+"""Folds a pod's volumes and DRA claims into its shape, so that the planner sees one kind of request."""
+
+from msgspec.structs import replace
+
+from scheduler.model.indexes import Lookup
+from scheduler.model.pod import Pod, shared
+from scheduler.model.resources import resources, total
+from scheduler.model.volumes import VolumeClaim
+from scheduler.workloads.attachments.devices import add_devices
+from scheduler.workloads.attachments.needs import Needs
+from scheduler.workloads.attachments.volumes import CLAIM, add_volumes
+
+
+def with_attachments(pod: Pod, lookup: Lookup) -> Pod:
+    if not pod.has_claims or pod.finished:
+        return pod
+    needs, shape = Needs(lookup), pod.shape
+    add_devices(pod, needs)
+    add_volumes(pod, needs)
+    shape = replace(
+        shape,
+        requests=total((shape.requests, resources(needs.asked))),
+        constraints=replace(shape.constraints, masks=tuple(sorted(needs.masks, key=lambda mask: mask.text))),
+        unchecked=tuple(sorted({*shape.unchecked, *needs.unchecked})),
+    )
+    return replace(
+        pod,
+        shape=shared(shape.using(needs.uses)),
+        claimed=resources(needs.claimed),
+        mounts=tuple(sorted(needs.mounts)),
+    )
+
+
+def late_with_attachments(template: Pod, member: Pod, lookup: Lookup) -> Pod:
+    """A StatefulSet's claims outlive its pods. Where this member has found its own bound, the late ones need none."""
+
+    def is_kept(volume: str) -> bool:
+        name = f"{volume}-{member.name}"
+        claim = lookup((CLAIM, member.namespace, name)) if name in member.volume_claims else None
+        return isinstance(claim, VolumeClaim) and claim.bound
+
+    new = tuple((volume, request) for volume, request in template.scratch_volumes if not is_kept(volume))
+    return with_attachments(replace(template, scratch_volumes=new), lookup)
