@@ -155,8 +155,8 @@ def _role(place: Position, references: Sequence[Reference], terms: Terms) -> str
 
 
 def _together(references: Sequence[Reference], terms: Terms, role: str) -> tuple[Together, ...]:
-    """The pod sets that state a level share one domain of it."""
-    return tuple(Together(one.level, "") for reference in references for one in reference.together)
+    of_subgroups = (one for of_role, one in terms.role_domains if of_role == role)
+    return *(one for reference in references for one in reference.together), *of_subgroups
 
 
 def _late_together(meta: Metadata, terms: Terms) -> Iterator[tuple[range, tuple[Together, ...]]]:

@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.builders import LEAF, gang, node, nodes, pod, segments, template, thing
+from tests.builders import LEAF, SPINE, gang, node, nodes, pod, segments, template, thing
 from tests.workloads.operators import (
     KAI,
     KUEUE,
     LWS,
+    group,
     in_job_set,
     in_leader_worker_set,
     job_set,
@@ -114,6 +115,19 @@ def two_pod_sets(notes, other_notes=None):
     return jobs, [in_job_set(role, 0, index, notes=of[role]) for role in "pq" for index in range(2)]
 
 
+def test_kueues_required_level_holds_for_each_pod_set_alone():
+    world = World(nodes("a1 a2 a3 b1"), *two_pod_sets(IN_A_LEAF))
+    assert world.where("") == []
+    world.add(node("b2"))
+    assert {leaves(world.where("p")), leaves(world.where("q"))} == {"aa", "bb"}
+
+
+def test_pod_sets_may_require_different_levels():
+    fleet = nodes("a1 a2", spine="x") + nodes("b1 c1", spine="y")
+    world = World(fleet, *two_pod_sets({KUEUE + "podset-required-topology": SPINE}, IN_A_LEAF))
+    assert (sorted(world.where("p")), world.where("q")) == (["b1", "c1"], ["a1", "a2"])
+
+
 def test_pod_sets_with_one_group_name_share_their_domain():
     world = World(nodes("a1 a2 a3 b1 b2"), *two_pod_sets(IN_A_LEAF | {KUEUE + "podset-group-name": "all"}))
     assert "needs 4 nodes in one leaf" in world.said("p-0-0")
@@ -126,6 +140,32 @@ def test_berths_own_required_level_wins_over_kueues():
     assert placed(nodes("a1 b1 c1 d1", spine="x"), jobs).fits
 
 
+def test_a_replacement_stays_in_its_pod_sets_domain():
+    world = World(nodes("a1 a2 b1 b2"), *two_pod_sets(IN_A_LEAF))
+    home, lost = world.where("p")
+    world.delete("p-0-1", lost)
+    world.add(node("c1"), in_job_set("p", 0, 1, notes=IN_A_LEAF))
+    assert world.where("p") == [home]
+    world.add(node(f"{home[0]}3"))
+    assert world.where("p") == [home, f"{home[0]}3"]
+
+
+def test_a_held_seat_is_given_up_once_its_pod_set_has_gone_elsewhere():
+    world = World(nodes("a1 a2 b1 b2"), *two_pod_sets(IN_A_LEAF))
+    gone, _ = world.where("p")
+    world.delete("p-0-0", "p-0-1", gone)
+    world.add(nodes("c1 c2"), [in_job_set("p", 0, index, notes=IN_A_LEAF) for index in range(2)])
+    assert sorted(world.where("p")) == ["c1", "c2"]
+
+
+def test_a_pod_set_that_is_split_by_a_new_label_is_reported():
+    world = World(nodes("a1 a2 b1 b2"), *two_pod_sets(IN_A_LEAF))
+    assert world.explain("j").reason == ""
+    world.patch("a1", metadata={"labels": {LEAF: "C"}})
+    assert "split across 2 leaf domains" in world.said("p-0-0")
+    assert "split across 2 leaf domains" in world.explain("j").reason
+
+
 def test_room_for_a_pod_set_that_comes_late_is_held_in_one_domain():
     after = [{"name": "lead", "status": "Ready"}]
     jobs = job_set(replicated("lead", 1, 1), replicated("w", 1, 2, IN_A_LEAF, dependsOn=after))
@@ -135,3 +175,23 @@ def test_room_for_a_pod_set_that_comes_late_is_held_in_one_domain():
     assert [name for name, _ in world.holds()] == ["c1", "c2"]
     world.add([in_job_set("w", 0, index, notes=IN_A_LEAF) for index in range(2)])
     assert sorted(world.where("w")) == ["c1", "c2"]
+
+
+def test_kai_subgroups_keep_to_their_own_levels_and_their_parents():
+    def confined(name, level, **more):
+        return {"name": name, "topologyConstraint": {"requiredTopologyLevel": level}, **more}
+
+    subgroups = [
+        confined("serve", SPINE),
+        *(confined(name, LEAF, parent="serve", minMember=2) for name in "pq"),
+        {"name": "r", "minMember": 1},
+    ]
+    pods = [
+        pod(name, labels={KAI + "subgroup-name": name[0]}, notes={"pod-group-name": "g"})
+        for name in ("p0", "p1", "q0", "q1", "r0")
+    ]
+    fleet = nodes("a1 a2 b1 c1", spine="x") + nodes("d1 d2", spine="y")
+    world = World(fleet, group("scheduling.run.ai/v2alpha2", subGroups=subgroups), pods)
+    assert world.where("") == []
+    world.add(node("b2", spine="x"))
+    assert ({leaves(world.where("p")), leaves(world.where("q"))}, len(world.where("r"))) == ({"aa", "bb"}, 1)
