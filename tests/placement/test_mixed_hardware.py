@@ -114,4 +114,4 @@ def test_the_warning_reaches_the_command_line_http_and_grpc(tmp_path):
         (warning,) = berth.ready().http.post("/v1/placements", json=question).json()["warnings"]
         assert rpc(berth.grpc_port, "Place", question).warnings == [warning]
     assert warning.startswith("one role is on different GPU models: NVIDIA-A10 (1)")
-    assert warning in " ".join(run(BERTH, "place", "--snapshot", dump, "--pods", "2", "--gpus", "8").stdout.split())
+    assert warning in " ".join(run(BERTH, "place", "--snapshot", dump, "--pods", "2", "--gpus", "8").stderr.split())
