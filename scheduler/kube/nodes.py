@@ -65,6 +65,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         _fault(product, labels, conditions, settings),
         _degraded(labels, allocatable, capacity),
         tuple(warnings),
+        tuple(sorted(taints.difference(node.spec.taints or ()), key=repr)),
     )
 
 

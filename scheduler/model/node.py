@@ -30,6 +30,8 @@ class Node(Struct, frozen=True):
     degraded: bool = False
     """It has fewer GPUs than it should."""
     warnings: tuple[str, ...] = ()
+    implied_taints: tuple[Taint, ...] = ()
+    """Those of `taints` that the node controller has not yet put on it."""
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -120,6 +120,13 @@ class Fleet:
     def _taints(self) -> tuple[list[tuple[Taint, ...] | None], Ints]:
         return self.column(lambda node: node.taints)
 
+    @cached_property
+    def _implied(self) -> dict[Taint, Flags]:
+        sets, codes = self.column(lambda node: node.implied_taints)
+        return {
+            taint: np.array([taint in (one or ()) for one in sets], np.bool_)[codes] for taint in (CORDON, NOT_READY)
+        }
+
     def _flags(self, test: Callable[[Node], bool]) -> Flags:
         return np.fromiter((node is not None and test(node) for node in self.nodes), np.bool_, len(self))
 
@@ -163,9 +170,10 @@ class Fleet:
         return selected
 
     def tolerated(self, constraints: Constraints) -> Flags:
+        """As a spread's nodeTaintsPolicy sees it, to which a cordon counts only once it has become a taint."""
         tolerated = self.present.copy()
-        for nodes in self._untolerated(constraints.tolerations, _BARRING).values():
-            tolerated &= ~nodes
+        for taint, nodes in self._untolerated(constraints.tolerations, _BARRING).items():
+            tolerated &= ~nodes | self._implied.get(taint, False)
         return tolerated
 
     def _untolerated(self, tolerations: Sequence[Toleration], effects: tuple[str, ...]) -> dict[Taint, Flags]:

@@ -11,6 +11,7 @@ from scheduler.kube.dump import snapshot_chunks, to_wire
 from scheduler.kube.kinds import WATCHED, listings
 from tests import claims
 from tests.builders import flatten, gang, node, nodes, pod, template, thing
+from tests.pod_rules import apart
 from tests.world import World, still
 
 NEW = {"gpuAffinity": {"secret": "hunter2"}}
@@ -39,6 +40,18 @@ def test_an_unknown_field_is_named_at_any_depth(spec, path):
 def test_a_toleration_that_compares_numbers_is_not_checked():
     answer = still(node("a1"), pod("p", tolerations=[{"key": "sla", "operator": "Gt", "value": "9"}])).explain("p")
     assert answer.not_checked == ["the toleration operator Gt"]
+
+
+def test_a_namespace_selector_is_checked_once_namespaces_have_come():
+    world = still(node("a1"), pod("p", **apart({"app": "db"}, namespaceSelector={"matchLabels": {"team": "a"}})))
+    assert "namespaceSelector" in world.explain("p").not_checked[0]
+    world.add(thing("v1", "Namespace", "default", {}))
+    assert world.explain("p").not_checked == []
+
+
+def test_a_disk_that_kubernetes_translates_to_csi_is_not_checked():
+    disk = {"name": "disk", "awsElasticBlockStore": {"volumeID": "vol-1"}}
+    assert "in-tree volumes" in still(node("a1"), pod("p", volumes=[disk])).explain("p").not_checked[0]
 
 
 def test_a_gang_with_an_unknown_field_starts_and_preempts_as_any_other():

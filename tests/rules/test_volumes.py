@@ -148,6 +148,12 @@ def test_a_stateful_sets_late_members_need_free_volumes_unless_its_claims_were_k
     assert world.where("db") == started
 
 
+def test_a_claim_that_a_pod_names_twice_needs_two_free_volumes_as_it_does_for_kube_scheduler():
+    world = still(ZONED, storage_class("local"), local("a1", 1), local("b1", 1, 1), claim("data", "local"))
+    world.add(pod("p", volumes=[mount("data"), mount("data", "again")]))
+    assert chosen(world.explain("p")) == ["b1"]
+
+
 def test_many_free_volumes_that_come_after_their_pod_are_followed():
     world = still(ZONED, storage_class("local"), claim("data", "local", 2), pod("p", volumes=[mount("data")]))
     world.add(local("a1", *[1] * 100), local("b2", 2))
