@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from scheduler.gangs.states import TRANSITIONS, State
 from scheduler.model import keys
+from scheduler.model.reasons import Cause
 from scheduler.model.settings import Queue, Settings
-from scheduler.placement.diagnosis import Cause
 from scheduler.runtime.metrics import Metrics
 from tests.tools import ROOT
 

@@ -14,7 +14,7 @@ from scheduler.model.request import Request
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.holds import Claimant
 from scheduler.placement.problem import Problem
-from scheduler.placement.rules.census import Standing
+from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.members import told_apart
 from scheduler.placement.view import View
 from topology.errors import InputError
@@ -93,5 +93,5 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[
                 spare[rows[-1]] -= 1
                 if not spare[rows[-1]]:
                     rows.pop()
-        view = view.taking(request.seats({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}), Standing.KEPT)
+        view = view.taking(request.seats({rank: moved.get(rank, nodes[rank]) for rank in role.ranks}), Presence.KEPT)
     return moved if moved and empty.waves(request.seats({**nodes, **moved})) is not None else {}

@@ -1,6 +1,6 @@
 """Why a gang or a request waits. Reports on pods and queries both use this.
 
-A reason that is about room is worded by placement.diagnosis, which also lists every cause.
+A reason that is about room is worded by placement.diagnosis.
 """
 
 from dataclasses import dataclass, field
@@ -10,8 +10,9 @@ from scheduler.analysis.remedies import Remedies, Remedy
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
-from scheduler.placement.diagnosis import Cause, Reason, diagnose
+from scheduler.placement.diagnosis import diagnose
 from scheduler.placement.planner import NO_ROOM
 from scheduler.placement.view import View
 from topology.errors import InputError

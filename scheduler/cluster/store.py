@@ -20,7 +20,7 @@ from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named,
 from scheduler.model.pod import Pod
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
 from scheduler.placement.ledger import Ledger
-from scheduler.placement.rules.census import Occupant
+from scheduler.placement.rules.census import Resident
 from scheduler.workloads.declarations import Declaration
 
 _REFRESHED_AT_ONCE = 200
@@ -179,7 +179,7 @@ class Store:
         if not pod.pending:
             self._assumed.pop(pod.uid, None)
         if node := pod.node if pod.occupies else self._assumed.get(pod.uid):
-            self._ledger.charge(pod.uid, node, pod.shape.requests, pod.queue, Occupant.of_pod(pod))
+            self._ledger.charge(pod.uid, node, pod.shape.requests, pod.queue, Resident.of_pod(pod))
         else:
             self._ledger.discharge(pod.uid)
 

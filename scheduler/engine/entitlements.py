@@ -6,9 +6,9 @@ from typing import NamedTuple
 from scheduler.engine.agenda import Agenda
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import Claimant, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.order import claimant_for

@@ -22,9 +22,9 @@ from scheduler.gangs.quorum import demands_of
 from scheduler.gangs.states import NOT_STARTED, STOPPING, State, Status
 from scheduler.model import keys
 from scheduler.model.actions import Fault, Nominate, Note
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.settings import Timing
 from scheduler.model.text import timestamp
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import VACANCIES, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.line import Line

@@ -21,9 +21,9 @@ from scheduler.gangs.states import PublicState
 from scheduler.model.actions import PLACED, Fault, Lane, Report
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import counted
 from scheduler.placement.compromises import compromises, seats_of_running
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.holds import VACANCIES, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.line import Line

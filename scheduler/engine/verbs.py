@@ -25,7 +25,7 @@ from scheduler.placement.holds import Claimant, HoldKind
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.score import TOP_SCORE
 from scheduler.placement.ledger import Ledger
-from scheduler.placement.rules.census import Standing
+from scheduler.placement.rules.census import Presence
 from scheduler.placement.scoring import ShapeMix, score_nodes
 from scheduler.queues.order import claimant_for
 from scheduler.queues.quotas import NOTHING, Quotas
@@ -204,7 +204,7 @@ class Verbs:
         if len(view.fleet):
             fitting = (rows >= 0) & (view.slots_without_rules(pod.shape)[rows] > 0)
             if pod.shape.preferences:
-                view = view.taking(self._seats_on_their_way(pod), Standing.PLANNED)
+                view = view.taking(self._seats_on_their_way(pod), Presence.PLANNED)
             scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix)
         if pod.uid in self._approved and scores.any():
             self._headed_for[pod.uid] = names[int(scores.argmax())]

@@ -16,7 +16,7 @@ from scheduler.model.segments import Together
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
-from scheduler.placement.rules.census import Standing
+from scheduler.placement.rules.census import Presence
 from scheduler.placement.view import View
 
 
@@ -120,7 +120,7 @@ class Demand:
 
     def within(self, view: View) -> View:
         """From a view in which all the gang's holds are free, the one to plan this demand on."""
-        return view.taking(self.kept, Standing.KEPT)
+        return view.taking(self.kept, Presence.KEPT)
 
     def plan(self, view: View) -> Placement:
         """A member gets the node offered to it where it can, and the planner places the others."""

@@ -9,7 +9,7 @@ from scheduler.gangs.roster import Roster
 from scheduler.gangs.setbacks import Setbacks
 from scheduler.gangs.states import STOPPING, TRANSITIONS, PublicState, State, Status
 from scheduler.model.pod import Pod
-from scheduler.placement.diagnosis import Reason
+from scheduler.model.reasons import Reason
 from scheduler.workloads.declarations import Declaration
 
 _SHOWN_AS = {

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import NOT_STARTED, STOPPING, State, Status
+from scheduler.model.reasons import Cause
 from scheduler.model.settings import Timing
-from scheduler.placement.diagnosis import Cause
 
 DEGRADED = "Degraded"
 """The reason reported on the members of a gang that is short of some, and has no room held for them."""

@@ -12,10 +12,10 @@ from scheduler.gangs.states import State
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Pod, Shape
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Seat
 from scheduler.model.selectors import matches
 from scheduler.model.text import counted, listed
-from scheduler.placement.diagnosis import Cause, Reason
 from topology.errors import InputError
 
 _TRIED_SINGLY = 8

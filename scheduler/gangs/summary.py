@@ -12,8 +12,8 @@ from scheduler.gangs.roster import Roster
 from scheduler.gangs.states import PublicState
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
+from scheduler.model.reasons import Reason
 from scheduler.model.request import Request, Seat
-from scheduler.placement.diagnosis import Reason
 
 
 @dataclass(frozen=True, eq=False)

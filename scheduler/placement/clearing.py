@@ -13,7 +13,7 @@ from scheduler.placement.jit import Flags, Floats, Ints
 from scheduler.placement.kernels.clearing import EXHAUSTIVE, clear_domains
 from scheduler.placement.planner import fits, solve
 from scheduler.placement.problem import Problem
-from scheduler.placement.rules.census import Occupant, Roll
+from scheduler.placement.rules.census import Resident, Roll
 from scheduler.placement.rules.tallies import Attraction
 from scheduler.placement.view import Load
 from topology.schemes import NODE
@@ -85,7 +85,7 @@ class _Search:
             for pod in blocker.pods
             if pod.node in row_of
         ]
-        roll = Roll.of((row_of[pod.node], Occupant.of_pod(pod)) for _, pod in pods)
+        roll = Roll.of((row_of[pod.node], Resident.of_pod(pod)) for _, pod in pods)
         owner = np.array([index for index, _ in pods], np.int64)
         return [(owner[entries], roll.rows[entries]) for entries in (rule.tallied(roll) for rule in rules)]
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import StrEnum
-from typing import NamedTuple
 
 import numpy as np
 
 from scheduler.model.pod import Pod
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import counted, listed
@@ -20,30 +19,6 @@ from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed,
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
 from topology.schemes import NODE, NVLINK
-
-
-class Cause(StrEnum):
-    NEVER_FITS = "never-fits"
-    EXCLUDED = "excluded"
-    FRAGMENTED = "fragmented"
-    FULL = "full"
-    TERMINATING = "terminating"
-    HELD = "held"
-    GAVE_UP = "gave-up"
-    OVER_QUOTA = "over-quota"
-    WAITING_FOR_MEMBERS = "waiting-for-members"
-    INVALID = "invalid"
-    BACKING_OFF = "backing-off"
-
-    @property
-    def condition(self) -> str:
-        """As the reason of a pod condition or an Event."""
-        return self.title().replace("-", "")
-
-
-class Reason(NamedTuple):
-    cause: Cause
-    text: str
 
 
 def diagnose(

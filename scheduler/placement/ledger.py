@@ -13,7 +13,7 @@ from scheduler.model.resources import Resources, Size, size_of
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
-from scheduler.placement.rules.census import Census, Occupant
+from scheduler.placement.rules.census import Census, Resident
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
@@ -136,15 +136,15 @@ class Ledger:
             self.gains.everything = True  # A member on it no longer ties its gang to that domain.
 
     def charge(
-        self, key: Hashable, node: str, requests: Resources, queue: str, occupant: Occupant | None = None
+        self, key: Hashable, node: str, requests: Resources, queue: str, resident: Resident | None = None
     ) -> None:
-        """`occupant` is how the rules between pods see it, if it is a pod."""
+        """`resident` is how the rules between pods see it, if it is a pod."""
         if self._charges.get(key) != (node, requests, queue):
             self._refund(key)
             self._charges[key] = node, requests, queue
             self._book(node, requests, -1, use=True)
             self._count(queue, size_of(requests), 1)
-        if occupant and self._census.enter(key, self._rows[node], occupant):
+        if resident and self._census.enter(key, self._rows[node], resident):
             self._pods_changed()
 
     def discharge(self, key: Hashable) -> None:

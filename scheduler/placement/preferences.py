@@ -14,7 +14,7 @@ from scheduler.model.request import Seat
 from scheduler.model.rules import NO_POD, Identity, PodTerm, Spread
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags, Floats, Ints
-from scheduler.placement.rules.census import Standing
+from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.tallies import Domains
 from scheduler.placement.view import View
 
@@ -25,11 +25,11 @@ _SCALE = 100
 class _Count:
     """The pods that a term selects, in each domain of its key."""
 
-    def __init__(self, view: View, term: PodTerm, included: Flags, *standings: Standing) -> None:
+    def __init__(self, view: View, term: PodTerm, included: Flags, *presences: Presence) -> None:
         self.domains = Domains.of(view.fleet, term.topology_key)
         self._term, self._included = term, included & self.domains.labelled
         self._namespaces = view.occupancy.namespaces
-        self._counts = self.domains.total(view.occupancy.selected([term], len(view.fleet), *standings) * self._included)
+        self._counts = self.domains.total(view.occupancy.selected([term], len(view.fleet), *presences) * self._included)
 
     def add(self, row: int, pod: Identity) -> None:
         if self._included[row] and self._term.selects(pod, self._namespaces):
@@ -46,7 +46,7 @@ class Preferences:
         self._taints = fleet.dislike(replace(shape, constraints=replace(constraints, preferred=())))
         missed = fleet.dislike(shape) - self._taints
         self._matched = sum(weight for weight, _ in constraints.preferred) - missed
-        self._affinity = [(weight, _Count(view, term, fleet.present, *Standing)) for weight, term in wanted.affinity]
+        self._affinity = [(weight, _Count(view, term, fleet.present, *Presence)) for weight, term in wanted.affinity]
         self._spreadable = fleet.present.copy()
         for spread in wanted.spread:
             self._spreadable &= Domains.of(fleet, spread.term.topology_key).labelled
@@ -55,7 +55,7 @@ class Preferences:
     def _spread_count(self, view: View, shape: Shape, spread: Spread) -> _Count:
         included = self._spreadable & _included(view.fleet, shape, spread)
         term = spread.term if spread.term.selector else replace(spread.term, selector=NO_POD)
-        return _Count(view, term, included, Standing.RUNNING, Standing.PLANNED)
+        return _Count(view, term, included, Presence.RUNNING, Presence.PLANNED)
 
     def add(self, row: int, pod: Identity) -> None:
         """Counts one more pod."""

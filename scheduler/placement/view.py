@@ -13,7 +13,7 @@ from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import Hold, loads_of
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import count_slots
-from scheduler.placement.rules.census import Occupant, Standing
+from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.seating import Seating
@@ -125,15 +125,15 @@ class View:
         going = [pod for pod in pods if pod.node in rows]
         if not going:
             return self
-        occupancy = self.occupancy.changed(((rows[pod.node], Occupant.of_pod(pod)) for pod in going), -1)
+        occupancy = self.occupancy.changed(((rows[pod.node], Resident.of_pod(pod)) for pod in going), -1)
         return replace(self.plus((pod.node, pod.footprint) for pod in going), occupancy=occupancy)
 
-    def taking(self, seats: Iterable[Seat], standing: Standing = Standing.RUNNING) -> "View":
+    def taking(self, seats: Iterable[Seat], presence: Presence = Presence.RUNNING) -> "View":
         rows = self.fleet.rows
         coming = [seat for seat in seats if seat.node in rows]
         if not coming:
             return self
-        placed = ((rows[seat.node], Occupant.of_shape(seat.labelled_shape, standing)) for seat in coming)
+        placed = ((rows[seat.node], Resident.of_shape(seat.labelled_shape, presence)) for seat in coming)
         taken = self.plus(((seat.node, seat.shape.requests) for seat in coming), -1)
         return replace(taken, occupancy=self.occupancy.changed(placed, 1))
 

@@ -9,10 +9,10 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
 from scheduler.model.text import counted
 from scheduler.placement.compromises import compromises, seats_of_running
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.planner import plan
 from scheduler.queries.facts import Facts, NotFound
 from scheduler.queries.models import ExplainQuery, Explanation, GangAnswer, GangsAnswer, NoQuery

@@ -14,11 +14,11 @@ from scheduler.model.cancellation import checkpoint
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import ClusterObject, Named, Workload
 from scheduler.model.pod import Owner, Pod
+from scheduler.model.reasons import Cause, Reason
 from scheduler.model.resources import device_of
 from scheduler.model.selectors import Toleration
 from scheduler.model.text import listed
 from scheduler.placement.compromises import compromises
-from scheduler.placement.diagnosis import Cause, Reason
 from scheduler.placement.replicas import place_in_turn
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import PlacementAnswer

@@ -49,7 +49,7 @@ def job_name(name):
 
 class Harsh(World):
     def __init__(self, *documents):
-        self.jobs, self.cursing = {}, True
+        self.jobs, self.cursing, self.nodes_flapped = {}, True, False
         super().__init__(*documents, queues=QUEUES, timing=TIMING)
         self.forbids, self.expects_faults = self._forbids, True
 
@@ -100,8 +100,7 @@ class Harsh(World):
         """Generous: it leaves out age and the guarantee's size, which tests of their own cover."""
         owner = self.jobs[job_name(hold.owner)]
         repairs = any(pod.live for pod in self.members(job))
-        older = int(job.name[1:-1]) < int(owner.name[1:-1]) or self.pods(owner.name)[-1:] != []
-        return repairs or job.queue in QUEUES or (job.priority, older) > (owner.priority, False)
+        return repairs or job.queue in QUEUES or job.priority >= owner.priority
 
     def _check_claim(self, gang, nodes):
         if not self.watching:
@@ -134,8 +133,6 @@ class Harsh(World):
                 assert {node[0] for node in peers} <= {action.node[0]} or self.nodes_flapped, "left its leaf"
         self._renew(job)
         super()._bind(action)
-
-    nodes_flapped = False
 
     def _renew(self, job):
         self.held_since = {key: since for key, since in self.held_since.items() if job_name(key[0]) != job.name}

@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.model.rules import Identity, PodTerm
 from scheduler.model.selectors import Requirement
-from scheduler.placement.rules.census import PAGE, Census, Occupant, Standing
+from scheduler.placement.rules.census import PAGE, Census, Presence, Resident
 
 NAMESPACES = {"red": {"team": "x"}, "blue": {"team": "y"}}
 
@@ -24,7 +24,7 @@ def some_term(draw):
 def some_pod(draw, name):
     labels = {key: draw.choice("123") for key in draw.sample("abc", draw.randrange(4))}
     terms = (some_term(draw),) if draw.random() < 0.1 else ()
-    return Occupant(name, draw.choice(["red", "blue", "green"]), labels, terms, Standing.RUNNING)
+    return Resident(name, draw.choice(["red", "blue", "green"]), labels, terms, Presence.RUNNING)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -44,20 +44,20 @@ def test_a_copy_answers_for_its_own_moment_through_any_churn(seed):
 
     for roll, then in copies:
         term, asker = some_term(draw), some_pod(draw, "")
-        selected = {roll.occupant(entry).name: roll.rows[entry] for entry in roll.selected([term], NAMESPACES)}
+        selected = {roll.resident(entry).name: roll.rows[entry] for entry in roll.selected([term], NAMESPACES)}
         assert selected == {
             name: row
             for name, (row, pod) in then.items()
             if term.selects(Identity(pod.namespace, pod.labels), NAMESPACES)
         }
         identity = Identity(asker.namespace, asker.labels)
-        assert {roll.occupant(entry).name for _, entry in roll.repelling(identity, NAMESPACES)} == {
+        assert {roll.resident(entry).name for _, entry in roll.repelling(identity, NAMESPACES)} == {
             name for name, (_, pod) in then.items() if any(term.selects(identity, NAMESPACES) for term in pod.repels)
         }
 
 
 def test_pods_that_come_and_go_leave_no_pages_behind():
-    kept, pod = Census(), Occupant("p", "red", {}, (), Standing.RUNNING)
+    kept, pod = Census(), Resident("p", "red", {}, (), Presence.RUNNING)
     for number in range(40 * PAGE):
         kept.enter(number, 0, pod)
         if number % 100:

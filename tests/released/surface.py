@@ -17,8 +17,8 @@ import scheduler
 from scheduler.api.proto import placement_pb2
 from scheduler.cli.main import app
 from scheduler.model import keys
+from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
-from scheduler.placement.diagnosis import Cause
 from scheduler.runtime.config import load_settings
 from scheduler.runtime.metrics import Metrics
 from tests.builders import node, pod

@@ -27,7 +27,7 @@ Anchor = tuple[str, ...]
 """What a pod must have for a term to select it: a label's key and value, only a key, or nothing."""
 
 
-class Standing(IntEnum):
+class Presence(IntEnum):
     RUNNING = 0
     TERMINATING = 1
     PLANNED = 2
@@ -36,21 +36,21 @@ class Standing(IntEnum):
     """The same, for a member of the gang being planned. It comes after, so it must not hold up the rest's spread."""
 
 
-class Occupant(NamedTuple):
+class Resident(NamedTuple):
     name: str
     namespace: str
     labels: Mapping[str, str]
     repels: tuple[PodTerm, ...]
-    standing: Standing
+    presence: Presence
 
     @staticmethod
-    def of_pod(pod: Pod) -> "Occupant":
-        standing = Standing.TERMINATING if pod.terminating else Standing.RUNNING
-        return Occupant(pod.name, pod.namespace, pod.shape.marked(pod.labels), pod.shape.rules.repelling, standing)
+    def of_pod(pod: Pod) -> "Resident":
+        presence = Presence.TERMINATING if pod.terminating else Presence.RUNNING
+        return Resident(pod.name, pod.namespace, pod.shape.marked(pod.labels), pod.shape.rules.repelling, presence)
 
     @staticmethod
-    def of_shape(shape: Shape, standing: Standing, name: str = "") -> "Occupant":
-        return Occupant(name, shape.seen.namespace, shape.seen.labels, shape.rules.repelling, standing)
+    def of_shape(shape: Shape, presence: Presence, name: str = "") -> "Resident":
+        return Resident(name, shape.seen.namespace, shape.seen.labels, shape.rules.repelling, presence)
 
 
 def mentions(term: PodTerm) -> Iterator[Anchor]:
@@ -71,19 +71,19 @@ class _Page:
     """Only the loop appends, while threads read: so containers are looked into or copied, never iterated."""
 
     def __init__(self) -> None:
-        self.occupants: list[Occupant] = []
-        self.standing = np.zeros(PAGE, np.int64)
+        self.residents: list[Resident] = []
+        self.presence = np.zeros(PAGE, np.int64)
         self.label_keys = {_NAMESPACE}
         self.terms: dict[Anchor, list[tuple[PodTerm, int]]] = {}
         self.mentioned: set[Anchor] = set()
         self._columns: dict[str, tuple[int, Ints]] = {}
 
-    def append(self, occupant: Occupant) -> int:
-        offset = len(self.occupants)
-        self.occupants.append(occupant)
-        self.standing[offset] = occupant.standing
-        self.label_keys.update(occupant.labels)
-        for term in occupant.repels:
+    def append(self, resident: Resident) -> int:
+        offset = len(self.residents)
+        self.residents.append(resident)
+        self.presence[offset] = resident.presence
+        self.label_keys.update(resident.labels)
+        for term in resident.repels:
             self.mentioned.update(mentions(term))
             for anchor in _anchors(term):
                 self.terms.setdefault(anchor, []).append((term, offset))
@@ -94,7 +94,7 @@ class _Page:
         if key not in self.label_keys:
             return _NOBODY_HAS_IT
         length, column = self._columns.get(key, (0, _NOBODY_HAS_IT))
-        if added := self.occupants[length:]:
+        if added := self.residents[length:]:
             column = column.copy()
             column[length : length + len(added)] = [
                 hash(pod.namespace if key == _NAMESPACE else pod.labels.get(key)) for pod in added
@@ -116,26 +116,26 @@ class Roll:
         """[entries] The row of each pod's node; negative for an entry that is not current."""
 
     @staticmethod
-    def of(placed: Iterable[tuple[int, Occupant]]) -> "Roll":
+    def of(placed: Iterable[tuple[int, Resident]]) -> "Roll":
         """The entries are numbered in order."""
         pages: list[_Page] = []
         rows: list[int] = []
-        for row, occupant in placed:
+        for row, resident in placed:
             if not len(rows) % PAGE:
                 checkpoint()
                 pages.append(_Page())
-            pages[-1].append(occupant)
+            pages[-1].append(resident)
             rows.append(row)
         return Roll(pages, np.array(rows + [_VACANT] * (-len(rows) % PAGE), np.int64))
 
     def copy(self) -> "Roll":
         return Roll(list(self._pages), self.rows.copy())
 
-    def occupant(self, entry: int | np.integer) -> Occupant:
-        return self._pages[entry // PAGE].occupants[entry % PAGE]
+    def resident(self, entry: int | np.integer) -> Resident:
+        return self._pages[entry // PAGE].residents[entry % PAGE]
 
-    def standing(self, entries: Ints) -> Ints:
-        return np.concatenate([page.standing for page in self._pages])[entries] if len(entries) else entries
+    def presence(self, entries: Ints) -> Ints:
+        return np.concatenate([page.presence for page in self._pages])[entries] if len(entries) else entries
 
     def _column(self, key: str) -> Ints:
         return np.concatenate([page.column(key) for page in self._pages])
@@ -158,7 +158,7 @@ class Roll:
             if term.namespace_selector != () and chosen.any():
                 entries = np.flatnonzero(chosen)
                 _, first, which = np.unique(self._column(_NAMESPACE)[entries], return_index=True, return_inverse=True)
-                covered = [term.covers(self.occupant(entry).namespace, namespaces) for entry in entries[first]]
+                covered = [term.covers(self.resident(entry).namespace, namespaces) for entry in entries[first]]
                 chosen[entries] = np.array(covered)[which]
         return np.flatnonzero(chosen)
 
@@ -212,13 +212,13 @@ class Census:
         """Copy it before the next change, or before handing it to a thread."""
         return Roll(self._pages, self._rows)
 
-    def enter(self, key: Hashable, row: int, occupant: Occupant) -> bool:
+    def enter(self, key: Hashable, row: int, resident: Resident) -> bool:
         """Whether anything changed."""
         entry = self._entries.get(key)
-        if entry is not None and self._rows[entry] == row and self.roll.occupant(entry) == occupant:
+        if entry is not None and self._rows[entry] == row and self.roll.resident(entry) == resident:
             return False
         self.remove(key)
-        self._append(key, row, occupant)
+        self._append(key, row, resident)
         return True
 
     def remove(self, key: Hashable) -> None:
@@ -229,8 +229,8 @@ class Census:
             if entry // PAGE != self._open:
                 self._retire_if_sparse(entry // PAGE)
 
-    def _append(self, key: Hashable, row: int, occupant: Occupant) -> None:
-        if len(self._pages[self._open].occupants) == PAGE:
+    def _append(self, key: Hashable, row: int, resident: Resident) -> None:
+        if len(self._pages[self._open].residents) == PAGE:
             if not self._empty:
                 self._empty.append(len(self._pages))
                 self._pages.append(_Page())
@@ -238,7 +238,7 @@ class Census:
                 self._rows = np.pad(self._rows, (0, PAGE), constant_values=_VACANT)
             full, self._open = self._open, self._empty.pop()
             self._retire_if_sparse(full)
-        entry = self._open * PAGE + self._pages[self._open].append(occupant)
+        entry = self._open * PAGE + self._pages[self._open].append(resident)
         self._entries[key], self._rows[entry], self._keys[self._open][key] = entry, row, None
 
     def _retire_if_sparse(self, number: int) -> None:
@@ -246,10 +246,10 @@ class Census:
             return
         roll = self.roll
         left = [
-            (key, int(roll.rows[self._entries[key]]), roll.occupant(self._entries[key])) for key in self._keys[number]
+            (key, int(roll.rows[self._entries[key]]), roll.resident(self._entries[key])) for key in self._keys[number]
         ]
         self._pages[number], self._keys[number] = _Page(), {}
         self._rows[number * PAGE : (number + 1) * PAGE] = _VACANT
         self._empty.append(number)
-        for key, row, occupant in left:
-            self._append(key, row, occupant)
+        for key, row, resident in left:
+            self._append(key, row, resident)

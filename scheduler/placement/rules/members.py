@@ -14,7 +14,7 @@ from scheduler.model.rules import NO_POD, Identity, PodTerm, Spread
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY
-from scheduler.placement.rules.census import Anchor, Occupant, Roll, Standing, mentions
+from scheduler.placement.rules.census import Anchor, Presence, Resident, Roll, mentions
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.tallies import Attraction, Domains, Repulsion, Rule, Skew
 from topology.errors import InputError
@@ -81,7 +81,7 @@ class MemberRules:
             )
         self._fleet, self._occupancy = fleet, occupancy if ruled else occupancy.repelling
         if fleet.rows and (ruled or occupancy.repels):
-            self._gang = Roll.of((0, Occupant.of_shape(shape, Standing.RUNNING)) for shape in self._shapes)
+            self._gang = Roll.of((0, Resident.of_shape(shape, Presence.RUNNING)) for shape in self._shapes)
             for shape in self._shapes:
                 attractions = [self._attraction(shape, terms) for terms in _affinities(shape)]
                 self.obeyed[shape] = tuple(dict.fromkeys((*self._repulsions(shape), *attractions, *self._skews(shape))))
@@ -143,7 +143,7 @@ class MemberRules:
         occupancy = self._occupancy
 
         def tallied(roll: Roll) -> Ints:
-            return occupancy.entries(roll, terms, Standing.RUNNING, Standing.TERMINATING)
+            return occupancy.entries(roll, terms, Presence.RUNNING, Presence.TERMINATING)
 
         members = tallied(self._gang)
         own = self._shapes[shape] in members
@@ -174,7 +174,7 @@ class MemberRules:
         occupancy, nodes, terms = self._occupancy, len(self._fleet), [spread.term]
 
         def tallied(roll: Roll) -> Ints:
-            return occupancy.entries(roll, terms, Standing.RUNNING)
+            return occupancy.entries(roll, terms, Presence.RUNNING)
 
         members = tallied(self._gang)
         own = self._shapes[shape] in members
@@ -182,8 +182,8 @@ class MemberRules:
             domains = self._domains_of(spread.term.topology_key)
             running, planned = np.zeros((2, nodes), np.int64)
             if not occupancy.out_of_the_way:
-                running = occupancy.selected(terms, nodes, Standing.RUNNING)
-                planned = occupancy.selected(terms, nodes, Standing.PLANNED)
+                running = occupancy.selected(terms, nodes, Presence.RUNNING)
+                planned = occupancy.selected(terms, nodes, Presence.PLANNED)
             rule = Skew(len(self._known), domains, own, tallied, spread, included, domains.total(planned * included))
             self._add(traits, rule, running, members)
         return self._known[traits]

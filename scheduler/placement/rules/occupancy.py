@@ -10,7 +10,7 @@ import numpy as np
 from scheduler.model.rules import Identity, NamespaceLabels, PodTerm
 from scheduler.placement.holds import Hold
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.rules.census import Occupant, Roll, Standing
+from scheduler.placement.rules.census import Presence, Resident, Roll
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Held:
     @cached_property
     def roll(self) -> Roll:
         return Roll.of(
-            (self.rows[seat.node], Occupant.of_shape(seat.labelled_shape, Standing.PLANNED, hold.owner))
+            (self.rows[seat.node], Resident.of_shape(seat.labelled_shape, Presence.PLANNED, hold.owner))
             for hold in self.holds
             for seat in hold.seats
             if seat.node in self.rows
@@ -39,7 +39,7 @@ class Occupancy:
     roll: Roll = field(default_factory=lambda: Roll.of(()))
     namespaces: NamespaceLabels = field(default_factory=dict)
     held: Held = field(default_factory=Held)
-    changes: tuple[tuple[int, Occupant, int], ...] = ()
+    changes: tuple[tuple[int, Resident, int], ...] = ()
     """A row, a pod, and 1 if it is added or -1 if it is taken away."""
     out_of_the_way: bool = False
     """No pod bars another or counts toward a spread. They still meet an affinity."""
@@ -47,8 +47,8 @@ class Occupancy:
     def copy(self) -> "Occupancy":
         return replace(self, roll=self.roll.copy(), namespaces=dict(self.namespaces))
 
-    def changed(self, placed: Iterable[tuple[int, Occupant]], sign: int) -> "Occupancy":
-        return replace(self, changes=(*self.changes, *((row, occupant, sign) for row, occupant in placed)))
+    def changed(self, placed: Iterable[tuple[int, Resident]], sign: int) -> "Occupancy":
+        return replace(self, changes=(*self.changes, *((row, resident, sign) for row, resident in placed)))
 
     def holding(self, holds: Iterable[Hold], rows: Mapping[str, int]) -> "Occupancy":
         return replace(self, held=Held(tuple(holds), rows))
@@ -70,7 +70,7 @@ class Occupancy:
 
     @cached_property
     def rolls(self) -> tuple[Roll, Roll, Roll]:
-        return self.roll, self.held.roll, Roll.of((row, occupant) for row, occupant, _ in self.changes)
+        return self.roll, self.held.roll, Roll.of((row, resident) for row, resident, _ in self.changes)
 
     @cached_property
     def _signs(self) -> Ints:
@@ -83,22 +83,22 @@ class Occupancy:
         np.add.at(counts, changed, self._signs[entries[-1]])
         return counts
 
-    def entries(self, roll: Roll, terms: Sequence[PodTerm], *standings: Standing) -> Ints:
+    def entries(self, roll: Roll, terms: Sequence[PodTerm], *presences: Presence) -> Ints:
         entries = roll.selected(terms, self.namespaces)
-        return entries[np.isin(roll.standing(entries), standings)]
+        return entries[np.isin(roll.presence(entries), presences)]
 
-    def selected(self, terms: Sequence[PodTerm], nodes: int, *standings: Standing) -> Ints:
-        """Per node, the pods of these standings that all the terms select."""
-        return self.count([self.entries(roll, terms, *standings) for roll in self.rolls], nodes)
+    def selected(self, terms: Sequence[PodTerm], nodes: int, *presences: Presence) -> Ints:
+        """Per node, the pods of these presences that all the terms select."""
+        return self.count([self.entries(roll, terms, *presences) for roll in self.rolls], nodes)
 
-    def behind(self, find: Callable[[Roll], Ints], nodes: Flags) -> Iterator[Occupant]:
+    def behind(self, find: Callable[[Roll], Ints], nodes: Flags) -> Iterator[Resident]:
         """The pods that make up a count on these nodes, for messages."""
-        found: dict[tuple[int, str, str], Occupant] = {}
+        found: dict[tuple[int, str, str], Resident] = {}
         present = Counter[tuple[int, str, str]]()
         for roll in self.rolls:
             entries = find(roll)
             for entry in entries[nodes[roll.rows[entries]]].tolist():
-                occupant = roll.occupant(entry)
-                found[key := (int(roll.rows[entry]), occupant.namespace, occupant.name)] = occupant
+                resident = roll.resident(entry)
+                found[key := (int(roll.rows[entry]), resident.namespace, resident.name)] = resident
                 present[key] += self._signs[entry] if roll is self.rolls[-1] else 1
-        return (occupant for key, occupant in found.items() if present[key] > 0)
+        return (resident for key, resident in found.items() if present[key] > 0)

@@ -8,7 +8,7 @@ from scheduler.model.selectors import Requirement, Term
 from scheduler.model.text import listed
 from scheduler.model.uses import Sharing, things
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.rules.census import Occupant, Standing
+from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Rule, Skew
 from topology.fabric import Fabric
@@ -57,10 +57,10 @@ def why_skewed(fabric: Fabric, rule: Skew, counts: Ints, room: Ints) -> str:
     return f"{spread} and {name} able to reach only {counts[lowest] + room[lowest]:,}"
 
 
-def _name(pod: Occupant) -> str:
+def _name(pod: Resident) -> str:
     if not pod.name:
         return "another of its pods"
-    if pod.standing is Standing.PLANNED:
+    if pod.presence is Presence.PLANNED:
         return f"room held for {pod.name.partition('#')[0]}"
     return f"{pod.namespace}/{pod.name}"
 
