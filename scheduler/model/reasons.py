@@ -1,0 +1,28 @@
+"""Why a gang or a request waits. docs/queries.md explains each cause."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Cause(StrEnum):
+    NEVER_FITS = "never-fits"
+    EXCLUDED = "excluded"
+    FRAGMENTED = "fragmented"
+    FULL = "full"
+    TERMINATING = "terminating"
+    HELD = "held"
+    GAVE_UP = "gave-up"
+    OVER_QUOTA = "over-quota"
+    WAITING_FOR_MEMBERS = "waiting-for-members"
+    INVALID = "invalid"
+    BACKING_OFF = "backing-off"
+
+    @property
+    def condition(self) -> str:
+        """As the reason of a pod condition or an Event."""
+        return self.title().replace("-", "")
+
+
+class Reason(NamedTuple):
+    cause: Cause
+    text: str
