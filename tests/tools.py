@@ -19,6 +19,7 @@ BERTH = str(Path(sys.executable).with_name("berth"))
 K8S_VERSION = os.environ.get("BERTH_K8S_VERSION", "1.34")
 _PACKAGES = {
     "grpcurl": ["grpcurl"],
+    "kubelet": [f"kubernetes-node={K8S_VERSION}"],
     "k8s": [f"kubernetes-server={K8S_VERSION}", "kubernetes-client", "etcd", "kubernetes-helm"],
 }
 
@@ -38,7 +39,7 @@ def program(name):
     group = name if name in _PACKAGES else "k8s"
     if group == "k8s" and "BERTH_K8S_BIN" in os.environ:
         return str(Path(os.environ["BERTH_K8S_BIN"]) / name)
-    prefix = Path.home() / ".cache" / "berth" / (f"k8s-{K8S_VERSION}" if group == "k8s" else group)
+    prefix = Path.home() / ".cache" / "berth" / (group if group == "grpcurl" else f"{group}-{K8S_VERSION}")
     if not (prefix / "bin" / name).exists():
         if not shutil.which("micromamba"):
             raise Missing(

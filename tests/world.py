@@ -10,13 +10,16 @@ from collections import Counter
 from scheduler.engine import Engine
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import WATCHED, listings
+from scheduler.kube.suspension import patch_for
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     WITHHELD,
+    Announcement,
     Answer,
     Bind,
     Decision,
     Fault,
+    Flip,
     Nominate,
     Note,
     Planned,
@@ -24,6 +27,7 @@ from scheduler.model.actions import (
     Removal,
     Remove,
     Report,
+    Step,
     Work,
 )
 from scheduler.model.settings import Settings
@@ -34,6 +38,7 @@ from scheduler.queries.models import ExplainQuery, PlacementQuery
 from scheduler.queries.placements import place
 from scheduler.sim.kube_scheduler import schedule
 from tests.builders import decode, flatten, merged
+from tests.job_controller import JobController
 
 START = 1_800_000_000.0
 
@@ -48,6 +53,8 @@ class World:
         self.refusal = "0/9 nodes are available: 9 node(s) did not match."
         self.bind_error = lambda pod: ""
         self.remove_error = lambda pod, how: ""
+        self.flip_refusal = lambda flip: None
+        self.controller = JobController(self)
         self.delays = lambda action: False
         """Which work, binds and removals stay in `delayed` until `resume`."""
         self.plans, self.faults, self.expects_faults = 0, [], False
@@ -59,7 +66,8 @@ class World:
     def _boot(self):
         self.engine = Engine(self.settings, lambda: self.now)
         self.at_bind, self.awake, self.backlog, self.delayed = {}, set(), [], []
-        for listing in to_model(listings(WATCHED), self.settings, print):
+        self.listings = list(to_model(listings(WATCHED), self.settings, print))
+        for listing in self.listings:
             self.engine.apply(listing)
         for key, model in self.models.items():
             self.engine.apply(model)
@@ -158,7 +166,7 @@ class World:
         for _ in range(500):
             actions = self.engine.advance()
             self._carry_out(actions)
-            if not (self._schedule() or actions or self.engine.next_due == -math.inf):
+            if not (self._schedule() or actions or self.controller.sync() or self.engine.next_due == -math.inf):
                 return
         raise AssertionError("the scheduler does not come to rest")
 
@@ -213,12 +221,12 @@ class World:
         for action in actions:
             if engine is not self.engine:
                 return
-            if isinstance(action, (Work, Bind, Remove)) and not resumed and self.delays(action):
+            if isinstance(action, (Work, Bind, Remove, Flip)) and not resumed and self.delays(action):
                 self.delayed.append(action)
                 continue
-            if isinstance(action, (Nominate, Bind, Remove, Report, Note)):
+            if isinstance(action, (Nominate, Bind, Remove, Flip, Report, Note)):
                 if not engine.clear_to_send(action):
-                    if isinstance(action, (Bind, Remove)):
+                    if isinstance(action, (Bind, Remove, Flip)):
                         engine.write_finished(action, WITHHELD)
                     continue
                 self.writes.append(action)
@@ -237,10 +245,14 @@ class World:
                     self.at_bind.pop(("Pod", action.uid), None)
                     if action.error and (key := ("Pod", action.uid)) in self.store:
                         self._save(merged(self.store[key], {"status": {"nominatedNodeName": ""}}))
+                case Announcement():
+                    self.events.append((action.subject.name, action.message))
                 case Note():
                     self.events.append((action.pod.name, action.message))
                 case Remove():
                     self._remove(action)
+                case Flip():
+                    self._flip(action)
                 case Bind():
                     self._bind(action)
                 case Nominate() if action.pod.key in self.store:
@@ -252,6 +264,18 @@ class World:
                     self.awake.add(action.pod.key)
                 case Report() if action.pod.key in self.store:
                     self._condition(action.pod, keys.PLACED, action.reason, action.message)
+                case Report() if action.pod.stand_in:
+                    self.events.append((action.pod.job.name, action.message))
+
+    def _flip(self, action):
+        document = self.store.get(action.job.key)
+        patch = self.flip_refusal(action) or (document and patch_for(document, action, self.now))
+        if isinstance(patch, dict) and action.step is not Step.DRY_SUSPEND:
+            patched = merged(document, patch)
+            notes = patched["metadata"]["annotations"]
+            patched["metadata"] |= {"annotations": {key: text for key, text in notes.items() if text is not None}}
+            self._save(patched)
+        self.engine.write_finished(action, patch if isinstance(patch, Refusal) else None)
 
     def _remove(self, action):
         pod = self.models.get(action.pod.key)

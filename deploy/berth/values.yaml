@@ -63,9 +63,12 @@ agent:
   enabled: false
   # It mounts a host path, so this namespace must allow privileged pods. Empty means the release's.
   namespace: ""
+  # Where nvidia-smi comes from. runtime: NVIDIA's container runtime, through the class below. nri: the GPU Operator's NRI
+  # plugin, which serves the operator's own namespace. gke: the driver that GKE installs; the agent then runs privileged.
+  driver: runtime
   runtimeClassName: nvidia
   podResourcesPath: /var/lib/kubelet/pod-resources
-  nodeSelector: {nvidia.com/gpu.present: "true"}
+  nodeSelector: {nvidia.com/gpu.present: "true"}  # With gke, cloud.google.com/gke-gpu takes this label's place.
   tolerations: [{operator: Exists, effect: NoSchedule}]
   resources:
     requests: {cpu: 10m, memory: 128Mi}

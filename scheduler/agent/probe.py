@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
 import grpc
 
@@ -45,8 +47,36 @@ async def read_hardware(command: str) -> tuple[str, tuple[str, ...]]:
     return matrix, tuple(uuids[index] for index in sorted(uuids))
 
 
-async def read_free(socket: Path, uuids: tuple[str, ...]) -> tuple[int, ...] | None:
-    """None where the device plugin does not hand out whole GPUs. Raises InputError if the kubelet does not answer."""
+async def read_device_files(command: str) -> dict[str, str]:
+    """Each GPU's name under /dev, by UUID. The number in it is the driver's minor number, and need not be the index."""
+    try:
+        gpus = ElementTree.fromstring(await _smi(command, "-q", "-x")).findall("gpu")
+    except ElementTree.ParseError as error:
+        raise InputError(f"{command} -q -x did not print XML: {error}") from error
+    return {gpu.findtext("uuid", ""): f"nvidia{gpu.findtext('minor_number')}" for gpu in gpus}
+
+
+@dataclass(frozen=True)
+class Devices:
+    """By the device plugin's names for them."""
+
+    healthy: set[str]
+    taken: set[str]
+
+    @property
+    def named_by_file(self) -> bool:
+        """As by GKE's plugin. NVIDIA's uses UUIDs."""
+        return any(re.fullmatch(r"nvidia\d+", name) for name in self.healthy)
+
+    def free(self, names: list[str]) -> tuple[int, ...] | None:
+        """Indexes into the GPUs' names, or None where the plugin does not hand out whole GPUs."""
+        if self.healthy.isdisjoint(names):
+            return None
+        return tuple(index for index, name in enumerate(names) if name in self.healthy - self.taken)
+
+
+async def read_devices(socket: Path) -> Devices:
+    """Raises InputError if the kubelet does not answer."""
     try:
         async with grpc.aio.insecure_channel(f"unix:{socket}") as channel:
             offer = channel.unary_unary(
@@ -66,6 +96,4 @@ async def read_free(socket: Path, uuids: tuple[str, ...]) -> tuple[int, ...] | N
         {device for devices in group if devices.resource_name == NVIDIA_GPU for device in devices.device_ids}
         for group in (offered.devices, in_use)
     )
-    if healthy.isdisjoint(uuids):
-        return None
-    return tuple(index for index, uuid in enumerate(uuids) if uuid in healthy - taken)
+    return Devices(healthy, taken)

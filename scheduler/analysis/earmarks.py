@@ -11,7 +11,7 @@ from scheduler.analysis.allowance import weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.model.request import Request
-from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.clearing import clear_room
 from scheduler.placement.holds import Claimant
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.census import Presence
@@ -25,7 +25,7 @@ from topology.schemes import NODE, NVLINK
 class Earmark(NamedTuple):
     nodes: dict[int, str]
     start: float | None
-    """When the last blocker must end, if each has a deadline."""
+    """When the last blocker will have gone, if each has a deadline."""
     backfill_until: float
     """The latest deadline that is known among the blockers."""
 
@@ -34,10 +34,10 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
     """Where deadlines do not decide it, the fewest GPUs to wait for. Work that never ends is not waited for."""
 
     def end(occupant: Occupant) -> float:
-        return max(math.inf if (known := pod.ends_by(snapshot.now)) is None else known for pod in occupant.pods)
+        return max(math.inf if (known := pod.gone_by(snapshot.now)) is None else known for pod in occupant.pods)
 
     occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=claimant.owner)
-    blockers = [Blocker.of(occupant.pods, end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
+    blockers = [occupant.blocker(end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
     view = demand.within(snapshot.view_for(claimant)).without(snapshot.leaving)
     problem = Problem(view, demand.request, demand.pinned)
     clearing = clear_room(problem, blockers)
@@ -54,6 +54,8 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
             clearing = narrower
             break
     ends = [blockers[index].tier for index in clearing.chosen]
+    chosen = set(clearing.nodes.values())
+    ends += [pod.deletion_due or snapshot.now + pod.grace for pod in snapshot.leaving if pod.node in chosen]
     latest = max((known for known in ends if known < math.inf), default=-math.inf)
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
     nodes = clearing.nodes | freed_nodes(snapshot.view_for(claimant), demand.request, clearing.nodes)

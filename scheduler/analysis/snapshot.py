@@ -13,7 +13,8 @@ from scheduler.model.objects import Key, Named
 from scheduler.model.pod import Pod
 from scheduler.model.resources import Size
 from scheduler.model.settings import Settings
-from scheduler.placement.holds import Claimant, Hold
+from scheduler.placement.clearing import Blocker
+from scheduler.placement.holds import VACANCIES, Claimant, Hold, loads_of
 from scheduler.placement.view import View
 from scheduler.queues.order import claimant_for, equivalence_class, places_in_line
 from scheduler.queues.quotas import Quotas
@@ -26,6 +27,12 @@ class Occupant(NamedTuple):
     gang: GangSummary | None = None
     implies: range = range(0)
     """The occupants that hold the rest of its gang."""
+    holds: tuple[Hold, ...] = ()
+    """Its gang's vacancies, which go with it."""
+
+    def blocker(self, tier: float, cost: float) -> Blocker:
+        blocker = Blocker.of(self.pods, tier, cost, self.implies)
+        return blocker._replace(loads=[*blocker.loads, *loads_of(self.holds)]) if self.holds else blocker
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +53,18 @@ class Snapshot:
     """Terminating or evicted, and not yet overdue, so that their room can be counted on."""
     spoken_for: frozenset[str]
     """UIDs of the pods that Berth is evicting or deleting."""
+    not_suspendable: frozenset[str]
+    """UIDs of the jobs that Berth has failed to suspend."""
 
     @property
     def quotas(self) -> Quotas:
         return Quotas(self.settings, self.usage)
+
+    @cached_property
+    def overdue(self) -> list[Pod]:
+        """Terminating for so long that their room is not counted on."""
+        leaving = {pod.uid for pod in self.leaving}
+        return [pod for pod in self.terminating if pod.uid not in leaving]
 
     def held(self, owner: str | None) -> Size:
         """What the owner's holds add to its queue's usage."""
@@ -63,7 +78,7 @@ class Snapshot:
         return held
 
     def claimant(self, owner: str | None, demand: Demand) -> Claimant:
-        return claimant_for(owner, demand, self.quotas, self.now, self.held(owner))
+        return claimant_for(owner, demand, self.quotas, self.budgets, self.now, self.held(owner))
 
     def view_for(self, claimant: Claimant) -> View:
         return self.view.releasing(hold for hold in self.holds if hold.yields_to(claimant))
@@ -97,12 +112,16 @@ class Snapshot:
 
     @cached_property
     def gang_of(self) -> dict[str, GangSummary]:
-        """By UID, for pending and live members."""
-        return {uid: gang for gang in self.gangs.values() for uid in (*gang.roster.live, *gang.roster.pending)}
+        """By UID, for pending, live and stranded members."""
+        rosters = ((gang, gang.roster) for gang in self.gangs.values())
+        return {uid: gang for gang, roster in rosters for uid in (*roster.live, *roster.pending, *roster.stranded)}
 
     def occupants(self, may_go: Callable[[Pod], bool], *, shrink: bool = False, spare: str | None) -> list[Occupant]:
         """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart."""
-        gang_of, spoken_for = self.gang_of, self.spoken_for
+        gang_of, spoken_for, vacancies = self.gang_of, self.spoken_for, dict[str, list[Hold]]()
+        for hold in self.holds:
+            if hold.kind in VACANCIES:
+                vacancies.setdefault(hold.owner, []).append(hold)
         found = [
             Occupant((pod,))
             for pod in self.pods.values()
@@ -124,5 +143,5 @@ class Snapshot:
             if all(map(may_go, pods)):
                 apart = {pod.uid for increment in increments for pod in increment}
                 rest = tuple(pod for pod in pods if pod.uid not in apart)
-                found.append(Occupant(rest, gang, range(first, len(found))))
+                found.append(Occupant(rest, gang, range(first, len(found)), tuple(vacancies.get(gang.id, ()))))
         return found

@@ -3,6 +3,7 @@
 A reason that is about room is worded by placement.diagnosis.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,10 +11,12 @@ from scheduler.analysis.remedies import Remedies, Remedy
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
+from scheduler.model.text import listed
 from scheduler.placement.diagnosis import diagnose
-from scheduler.placement.planner import NO_ROOM
+from scheduler.placement.planner import NO_ROOM, plan
 from scheduler.placement.view import View
 from topology.errors import InputError
 
@@ -39,11 +42,18 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
     view = demand.within(view)
     if placement.nodes is not None:
         return Verdict(placement, view=view)
-    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(claimant), snapshot.terminating)
+    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(claimant), snapshot.leaving)
+    if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
+        reason = Reason(Cause.TERMINATING, f"{reason.text}; {stuck} is stuck terminating, and is not waited for")
     if remedies == "none":
         return Verdict(placement, reason)
     search = Remedies(snapshot, view, demand.request, demand.pinned, owner)
     return Verdict(placement, reason, search.all() if remedies == "all" else search.in_place())
+
+
+def _in_the_way(view: View, demand: Demand, pods: Sequence[Pod]) -> str:
+    nodes = set((plan(view.without(pods), demand.request, demand.pinned).nodes or {}).values())
+    return listed(pod.full_name for pod in pods if pod.node in nodes)
 
 
 def judge_gang(snapshot: Snapshot, gang: GangSummary, remedies: Depth) -> Verdict:
@@ -62,7 +72,8 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
     """The gang's reason in full, as its members show it."""
     if verdict.reason is None:
         return ""
-    parts = [verdict.reason.text]
+    parts = [*(pod.stand_in for pod in gang.pending[:1] if pod.stand_in), verdict.reason.text]
+    parts += filter(None, [gang.roster.failures, gang.demand.remark if gang.demand else ""])
     if in_place := [remedy.summary for remedy in verdict.remedies if remedy.action in ("uncordon", "move")]:
         parts.append(", or ".join(in_place))
     if gang.setback and verdict.reason.cause is not Cause.BACKING_OFF:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from scheduler.analysis.allowance import Allowance, weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
+from scheduler.analysis.whole_jobs import as_whole_jobs
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Pod
 from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.holds import Hold
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import View
@@ -20,10 +22,12 @@ _GENTLE_ROUNDS, _ROUNDS = 5, 10
 class Victim(NamedTuple):
     pods: Sequence[Pod]
     gang: GangSummary | None
+    holds: Sequence[Hold] = ()
 
     @property
     def name(self) -> str:
-        return (self.gang or self.pods[0]).full_name
+        first = self.pods[0]
+        return (self.gang or (first.job if len(self.pods) > 1 else None) or first).full_name
 
 
 class Victims(NamedTuple):
@@ -50,9 +54,10 @@ class _Search:
             snapshot.settings, snapshot.usage, snapshot.budgets, snapshot.leaving, demand, snapshot.holds, owner
         )
         self.view = demand.within(snapshot.view_for(snapshot.claimant(owner, demand))).without(snapshot.leaving)
-        self.occupants = snapshot.occupants(
+        occupants = snapshot.occupants(
             lambda pod: allowance.may_go(pod) and pod.uid not in spared, shrink=True, spare=owner
         )
+        self.occupants = as_whole_jobs(snapshot, occupants)
         self.blockers = [self.blocker(occupant) for occupant in self.occupants]
 
     def pods_of(self, occupant: Occupant) -> Sequence[Pod]:
@@ -63,10 +68,8 @@ class _Search:
     def blocker(self, occupant: Occupant) -> Blocker:
         pods = self.pods_of(occupant)
         protected = self.snapshot.budgets and self.snapshot.budgets.cost(pods, {}) is None
-        going = () if protected else occupant.pods
-        return Blocker.of(
-            going, max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now), occupant.implies
-        )
+        blocker = occupant.blocker(max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now))
+        return blocker._replace(loads=()) if protected else blocker
 
     def run(self) -> Victims | None:
         """Each round rules out what a budget or a guarantee could not spare: first just that, later all its kind."""
@@ -83,7 +86,9 @@ class _Search:
                 nodes: dict[int, str] | None = clearing.nodes
                 if chosen != clearing.chosen:
                     nodes = plan(self.without(chosen), self.demand.request, self.demand.pinned).nodes
-                victims = [Victim(pods[index], self.occupants[index].gang) for index in chosen]
+                victims = [
+                    Victim(pods[index], self.occupants[index].gang, self.occupants[index].holds) for index in chosen
+                ]
                 return Victims(victims, nodes) if nodes else None
             if attempt >= _GENTLE_ROUNDS:
                 others = (index for index in range(len(self.occupants)) if index not in pods)
@@ -96,8 +101,9 @@ class _Search:
         checkpoint()
         return list({pod.uid: pod for index in indices for pod in self.pods_of(self.occupants[index])}.values())
 
-    def without(self, indices: Iterable[int]) -> View:
-        return self.view.without(self.pods_in(indices))
+    def without(self, indices: Collection[int]) -> View:
+        holds = (hold for index in indices for hold in self.occupants[index].holds)
+        return self.view.without(self.pods_in(indices)).releasing(holds)
 
     def over_limit(self, indices: Iterable[int]) -> bool:
         return self.allowance.over_limit(self.pods_in(indices))

@@ -45,6 +45,14 @@ class _Server(uvicorn.Server):
         yield  # Binds must finish before any listener closes, so `serve` handles the signals.
 
 
+def listening_socket(host: str, port: int) -> socket.socket:
+    """`::` is every address of both families, as it is for gRPC, or of IPv4 where the kernel has no other."""
+    if host != "::":
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    both = socket.has_dualstack_ipv6()
+    return socket.create_server(("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
+
+
 def _listen(
     app: FastAPI, host: str, port: int, security: Security, mutual: bool = False
 ) -> tuple[_Server, socket.socket]:
@@ -70,9 +78,7 @@ def _listen(
     except OSError as error:
         raise InputError(f"cannot load the TLS files: {error}") from error
     try:
-        return _Server(config), socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        return _Server(config), listening_socket(host, port)
     except OSError as error:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
 

@@ -14,6 +14,7 @@ from scheduler.kube.client import Api, ApiError, connect
 from scheduler.kube.files import read_text, text_documents
 from scheduler.kube.kinds import WATCHED
 from scheduler.kube.scheduler_config import faults
+from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed
 from scheduler.queries.models import NoQuery
@@ -85,6 +86,8 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         if settings.leader.lease and not read_only:
             needs.append(("get", "coordination.k8s.io", "leases", settings.leader.lease))
         allowed = await asyncio.gather(*(_may(api, *need) for need in needs))
+        kinds = list(SUSPENDABLE.values()) if settings.suspend_jobs and not read_only else []
+        may_suspend = await asyncio.gather(*(_may(api, "patch", kind.group, kind.plural, "") for kind in kinds))
     findings = [Finding("ok", "access", f"reached {api.host}")]
     minor = re.match(r"v1\.(\d+)", version)
     if minor and int(minor[1]) in TRIED_MINORS:
@@ -94,6 +97,9 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         findings.append(
             Finding("warning", "version", f"Kubernetes {version}; Berth was tried on {tried}", "try a small gang first")
         )
+    if denied := [kind.resource for kind, ok in zip(kinds, may_suspend, strict=True) if not ok]:
+        fact = f"may not patch {listed(denied)}, so preempting one evicts its pods, which may fail it"
+        findings.append(Finding("warning", "suspension", fact, "upgrade the chart, or set suspend_jobs: false"))
     missing = [
         f"{verb} {resource}{group and '.' + group}"
         for (verb, group, resource, _), ok in zip(needs, allowed, strict=True)

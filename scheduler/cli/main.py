@@ -13,7 +13,7 @@ from topology.errors import InputError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (ask.place, ask.explain, ask.capacity, ask.drain, ask.topology, ask.snapshot, ask.inspect, ask.simulate):
     app.command(rich_help_panel="Ask")(command)
-for operation in (operate.serve, operate.scheduler_config, operate.doctor, operate.agent):
+for operation in (operate.serve, operate.scheduler_config, operate.doctor, operate.resume_all, operate.agent):
     app.command(rich_help_panel="Operate")(operation)
 
 

@@ -123,6 +123,43 @@ def doctor(
     raise typer.Exit(any(finding.severity == "error" for finding in findings))
 
 
+def resume_all(
+    scheduler: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only those of the Berth with this scheduler name."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+) -> None:
+    """Resume every job that Berth has suspended, as after uninstalling it. Exits 1 if one is refused."""
+    import asyncio
+
+    from scheduler.cli import terminal
+    from scheduler.kube.client import ApiError, connect
+    from scheduler.kube.suspension import SUSPENDABLE, flip, recorded
+
+    async def main() -> bool:
+        failed = False
+        async with connect(kubeconfig, context) as api:
+            for kind in SUSPENDABLE.values():
+                try:
+                    releases = [release async for release in recorded(api, kind, scheduler or ())]
+                except ApiError as error:
+                    if not error.status:
+                        raise InputError(str(error)) from error
+                    terminal.say(f"cannot list {kind.resource}: {error}", "red")
+                    failed, releases = True, []
+                for release in releases:
+                    refusal = None if dry_run else await flip(api, release)
+                    outcome = refusal.message if refusal else "would be released" if dry_run else "released"
+                    terminal.say(f"{kind.name} {release.job.full_name}: {outcome}", "red" if refusal else "")
+                    failed |= refusal is not None
+        return failed
+
+    raise typer.Exit(asyncio.run(main()))
+
+
 def agent(
     node: Annotated[str, typer.Option(envvar="NODE_NAME", help="The node that this runs on.")] = "",
     socket: Annotated[Path, typer.Option(help="The kubelet's PodResources socket.")] = Path(

@@ -95,6 +95,10 @@ def capacity(answer: models.CapacityAnswer) -> None:
         ["Spread wider than it need be", "Now", "Best now possible"],
         [(gang.name, _spans(gang.spans), _spans(gang.best_spans)) for gang in answer.spread_gangs],
     )
+    table(
+        ["Suspect node", "Avoided by", "Until", "Why"],
+        [(one.name, "everyone" if one.closed else "one job", one.until, one.reason) for one in answer.suspect_nodes],
+    )
 
 
 def drain(answer: models.DrainAnswer) -> None:

@@ -130,6 +130,9 @@ class DeviceInventory:
         ]
         return [*names, device.accelerator] if device.accelerator else names
 
+    def answers_for(self, resource: str) -> bool:
+        return any(resource in names for names in self._extended.values())
+
     def _with_extended(self, counts: Counter[str]) -> Counter[str]:
         return counts + Counter({name: count for own, count in counts.items() for name in self._extended.get(own, ())})
 

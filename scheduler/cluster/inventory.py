@@ -5,6 +5,7 @@ from scheduler.cluster.effects import Effects
 from scheduler.cluster.volumes import VolumeInventory
 from scheduler.model.node import Node
 from scheduler.model.objects import ClusterObject, Key
+from scheduler.model.resources import CLASS_PREFIX
 from scheduler.placement.view import Load
 
 
@@ -22,6 +23,9 @@ class Inventory:
 
     def equipped(self, node: Node) -> Node:
         return self._volumes.equipped(self._devices.equipped(node))
+
+    def is_allocated_by_claim(self, resource: str) -> bool:
+        return resource.startswith(CLASS_PREFIX) or self._devices.answers_for(resource)
 
     def taken(self, charge: Key) -> Load | None:
         return self._devices.taken(charge) or self._volumes.taken(charge)

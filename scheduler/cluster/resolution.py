@@ -3,13 +3,16 @@
 from msgspec.structs import replace
 
 from scheduler.model import keys
-from scheduler.model.objects import Terms
-from scheduler.model.pod import Pod
-from scheduler.model.rules import NAMESPACE_NAME
+from scheduler.model.objects import Named, Terms
+from scheduler.model.pod import Pod, shared
+from scheduler.model.rules import NAMESPACE_NAME, NodeMask
+from scheduler.model.selectors import NODE_NAME, Requirement
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.model.suspicion import Avoidance, family_of
 from scheduler.workloads.attachments import late_with_attachments, with_attachments
 from scheduler.workloads.controllers import Late, Lookup
 from scheduler.workloads.declarations import Declaration, declare
+from scheduler.workloads.jobs import job_of
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
@@ -23,7 +26,19 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
     if declaration.late and not pod.finished:
         late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)
-    return replace(with_attachments(pod, lookup), queue=queue, job_deadline=declaration.deadline), declaration
+    pod = with_attachments(pod, lookup)
+    if pod.pending and pod.shape.accelerated:
+        pod = _avoiding(pod, lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name))))
+    job = job_of(pod, lookup, settings)
+    return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job), declaration
+
+
+def _avoiding(pod: Pod, avoidance: Named | None) -> Pod:
+    if not isinstance(avoidance, Avoidance):
+        return pod
+    others = ((Requirement(NODE_NAME, "NotIn", tuple(sorted(avoidance.nodes))),),)
+    masks = (*pod.shape.constraints.masks, NodeMask(nodes=others, text="suspect for this job"))
+    return replace(pod, shape=shared(replace(pod.shape, constraints=replace(pod.shape.constraints, masks=masks))))
 
 
 def _lacks_namespaces(pod: Pod, lookup: Lookup) -> bool:

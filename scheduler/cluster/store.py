@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.effects import Effects
+from scheduler.cluster.failures import Failures
 from scheduler.cluster.inventory import Inventory
 from scheduler.cluster.network import DeclaredNetwork
 from scheduler.cluster.resolution import resolve
@@ -19,6 +20,8 @@ from scheduler.model.node import Node
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.model.suspicion import Suspicion
+from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
 from scheduler.workloads.declarations import Declaration
@@ -51,6 +54,7 @@ class Store:
         self.version = 0
         self._nodes: dict[str, Node] = {}
         self._inventory = Inventory()
+        self._failures = Failures(ledger)
         self._large_entries: dict[Key, Collection[Any]] = {}
         self._network = DeclaredNetwork(settings, self._nodes)
         self._assumed: dict[str, str] = {}
@@ -76,6 +80,7 @@ class Store:
             self._inventory.change(self._nodes.pop(key[1], None), None)
             self._network.node_changed(key[1])
             self._ledger.remove_node(key[1])
+            self._recheck_pods_on(key[1], node_changed=True)
         elif key in self.objects:
             self._set_object(key, None)
         return self._resolve_outdated()
@@ -116,6 +121,15 @@ class Store:
         none_of_each = tuple((name, 0) for name, _ in pod.shape.requests)
         return node not in self._nodes or self._ledger.unused().has_room(node, none_of_each)
 
+    def awaits_allocation(self, pod: Pod) -> bool:
+        """Whether kube-scheduler may have a device to allocate for the pod, or a volume to bind."""
+        claims = (self.objects.get(("PersistentVolumeClaim", pod.namespace, name)) for name in pod.volume_claims)
+        return (
+            bool(pod.device_claims or pod.scratch_volumes)
+            or not all(isinstance(claim, VolumeClaim) and claim.bound for claim in claims)
+            or any(self._inventory.is_allocated_by_claim(name) for name, _ in self.as_decoded(pod.uid).shape.requests)
+        )
+
     def confirm(self, uid: str, node: str, record: PlanRecord | None, now: float) -> list[PodChange]:
         """The API server has accepted the bind, which the watch will show later."""
         return self._set_pod(replace(self.as_decoded(uid), node=node, record=record, nominated="", started=now))
@@ -129,8 +143,19 @@ class Store:
             self._publish_node(node.name)
 
     def _publish_node(self, name: str) -> None:
-        if name in self._nodes:
-            self._ledger.set_node(self._inventory.equipped(self._network.with_site(self._nodes[name])))
+        if name not in self._nodes:
+            return
+        before, suspicion = self._ledger.nodes.get(name), self.objects.get(("Suspicion", "", name))
+        node = self._inventory.equipped(self._network.with_site(self._nodes[name]))
+        self._ledger.set_node(
+            replace(node, suspect=True) if isinstance(suspicion, Suspicion) and suspicion.closed else node
+        )
+        same = before and (before.taints, before.allocatable) == (node.taints, node.allocatable)
+        self._recheck_pods_on(name, node_changed=not same)
+
+    def _recheck_pods_on(self, node: str, *, node_changed: bool = False) -> None:
+        if self._failures.recount(node) or node_changed:
+            self._outdated |= dict.fromkeys(sorted(self._failures.on(node)))
 
     def _set_object(self, key: Key, value: Named | None) -> None:
         self.version += 1
@@ -140,6 +165,8 @@ class Store:
         for name in self._network.change(old, value):
             self._publish_node(name)
         self._follow(self._inventory.change(old, value))
+        if isinstance(old or value, Suspicion):
+            self._publish_node(key[-1])
         if isinstance(old or value, Namespace):
             self._ledger.set_namespace(key[-1], value.labels if isinstance(value, Namespace) else None)
         if isinstance(value, DisruptionBudget):
@@ -179,7 +206,9 @@ class Store:
         if not pod.pending:
             self._assumed.pop(pod.uid, None)
         if node := pod.node if pod.occupies else self._assumed.get(pod.uid):
-            self._ledger.charge(pod.uid, node, pod.shape.requests, pod.queue, Resident.of_pod(pod))
+            self._ledger.charge(
+                pod.uid, node, pod.shape.requests, "" if pod.stranded else pod.queue, Resident.of_pod(pod)
+            )
         else:
             self._ledger.discharge(pod.uid)
 
@@ -200,6 +229,11 @@ class Store:
             change = PodChange(old, replace(decoded, queue=DEFAULT_QUEUE), broken, fault)
         pod, was_outdated = change.new, uid in self._outdated
         assert pod is not None
+        followed = pod.occupies and (bool(change.declaration.name) or pod.terminating)
+        if (stranded := self._failures.befallen(pod) if followed else "") != pod.stranded:
+            change = change._replace(new=(pod := replace(pod, stranded=stranded)))
+        if pod.node:
+            self._failures.follow(pod.node, uid, followed)
         self._outdated.pop(uid, None)
         if decoded.has_claims or decoded.shape is not pod.shape:
             self._decoded[uid] = decoded
@@ -211,6 +245,7 @@ class Store:
         self._charge_pod(pod)
         self._track_reads(uid, tuple(reads))
         self._index(old, pod)
+        self._recheck_pods_on(pod.node)
         return [change]
 
     def _remove_pod(self, uid: str) -> list[PodChange]:
@@ -222,6 +257,8 @@ class Store:
         self._ledger.discharge(uid)
         self._track_reads(uid, ())
         self._index(old, None)
+        self._failures.follow(old.node, uid, False)
+        self._recheck_pods_on(old.node)
         return [PodChange(old, None)]
 
     def _index(self, old: Pod | None, new: Pod | None) -> None:

@@ -17,7 +17,9 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.searches import Searches
+from scheduler.engine.spares import Spares
 from scheduler.engine.starter import Starter
+from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.workers import Workers
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
@@ -73,6 +75,8 @@ class Admission:
     _mix: ShapeMix
     _entitlements: Entitlements
     _starter: Starter
+    _suspensions: Suspensions
+    _spares: Spares
     _searches: Searches
     _workers: Workers
     _agenda: Agenda
@@ -158,7 +162,11 @@ class Admission:
             plan = None
         if plan:
             self._line.leave(gang)
-            self._starter.reserve(gang, plan.option.demand, plan.nodes, plan.waves)
+            if plan.option.demand.stands_in:
+                self._suspensions.resume(gang, plan.option.demand, plan.nodes)
+            else:
+                self._starter.reserve(gang, plan.option.demand, plan.nodes, plan.waves)
+            self._spares.review(gang)
             return None
         if options:
             self._line.park_for_room(gang)

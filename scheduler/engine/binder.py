@@ -11,7 +11,7 @@ from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Answer, Bind, Refusal
 from scheduler.model.pod import Pod
-from scheduler.model.settings import Timing
+from scheduler.model.settings import Settings
 
 FIRST_RETRY, LONGEST_RETRY = 0.25, 4.0
 
@@ -27,8 +27,14 @@ class _Binding:
 
 
 class Binder:
-    def __init__(self, timing: Timing, store: Store, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
-        self._timing, self._store, self._agenda, self._outbox, self._mandate = timing, store, agenda, outbox, mandate
+    def __init__(self, settings: Settings, store: Store, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
+        self._settings, self._store, self._agenda, self._outbox, self._mandate = (
+            settings,
+            store,
+            agenda,
+            outbox,
+            mandate,
+        )
         self._in_flight: dict[str, _Binding] = {}
 
     def send(self, gang: Gang, attempt: Attempt, bind: Bind) -> None:
@@ -36,6 +42,11 @@ class Binder:
         self._in_flight[bind.pod.uid] = _Binding(bind, gang, attempt)
         attempt.in_flight.add(bind.pod.uid)
         self._outbox.add(bind)
+
+    def needs_no_kube_scheduler(self, pod: Pod) -> bool:
+        """Berth has evaluated every rule that kube-scheduler would, and that has nothing more to do for the pod."""
+        own = self._settings.own_kube_scheduler and pod.scheduler in self._settings.scheduler_names
+        return own and not (pod.shape.not_checked or pod.gates or self._store.awaits_allocation(pod))
 
     def node_of(self, uid: str) -> str | None:
         """Where the pod is being bound, if it is."""
@@ -53,7 +64,7 @@ class Binder:
             return self._store.confirm(bind.pod.uid, bind.node, bind.record, now)
         self._outbox.decided("bind failed", binding.gang, error=refusal.message)
         if binding.give_up_at is None:
-            binding.give_up_at = now + self._timing.bind_retry
+            binding.give_up_at = now + self._settings.timing.bind_retry
         if self._mandate.deciding and now < binding.give_up_at:
             retry_at = min(now + max(binding.pause, refusal.retry_after), binding.give_up_at)
             binding.pause = min(2 * binding.pause, LONGEST_RETRY)

@@ -80,6 +80,7 @@ class Earmarking:
         ahead = sum(not hold.yields_to(claimant) for hold in holds.of_kind(HoldKind.EARMARK))
         return ahead < self._settings.max_earmarks and not (
             gang.setbacks.refused
+            or not demand.pods
             or holds.of(gang.id, HoldKind.PREEMPTION, *VACANCIES)
             or self._entitlements.objection(gang, demand)
         )
@@ -125,7 +126,7 @@ class Earmarking:
 
     def _replace(self, gang: Gang, hold: Hold) -> None:
         old = self._earmark_of(gang)
-        if old is None or (old.seats, old.open_above, old.needed_at) != (hold.seats, hold.open_above, hold.needed_at):
+        if old is None or (old.seats, old.holder, old.needed_at) != (hold.seats, hold.holder, hold.needed_at):
             self._ledger.release_all(gang.id, HoldKind.EARMARK)
             self._ledger.hold(hold)
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
@@ -14,6 +15,7 @@ from scheduler.engine.binder import Binder
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
+from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.preemption import Preemption
@@ -23,12 +25,32 @@ from scheduler.engine.reporter import Reporter
 from scheduler.engine.searches import Searches
 from scheduler.engine.sightings import Sightings
 from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.spares import Spares
+from scheduler.engine.stand_ins import StandIns
 from scheduler.engine.starter import Starter
+from scheduler.engine.stopping import Stopping
+from scheduler.engine.suspects import Suspects
+from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.verbs import BindReply, Filtered, Verbs
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import PLACED, Action, Bind, Fault, Nominate, Note, Notice, Refusal, Remove, Report, Work
+from scheduler.model.actions import (
+    PLACED,
+    Action,
+    Announcement,
+    Bind,
+    Fault,
+    Flip,
+    Nominate,
+    Note,
+    Notice,
+    Refusal,
+    Remove,
+    Report,
+    Work,
+    Write,
+)
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
@@ -66,19 +88,29 @@ class Engine:
         self._workers = workers = Workers(agenda, outbox, timing.search)
         quotas = Quotas(settings, ledger.usage)
         line = Line(ledger, quotas)
-        self._entitlements = entitlements = Entitlements(settings, ledger, quotas, agenda)
-        self._binder = binder = Binder(timing, store, agenda, outbox, mandate)
+        self._entitlements = entitlements = Entitlements(settings, ledger, quotas, store.budgets, agenda)
+        self._binder = binder = Binder(settings, store, agenda, outbox, mandate)
         self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
-        self._evictions = evictions = Evictions(store, cache, agenda, outbox, mandate)
-        self._recovery = recovery = Recovery(timing, ledger, evictions, agenda, outbox)
+        self._job_pods = job_pods = JobPods()
+        stopping = Stopping(settings, store, cache, job_pods, agenda)
+        self._evictions = evictions = Evictions(store, cache, stopping, agenda, outbox, mandate)
+        self._kept_room = kept_room = KeptRoom(store, ledger, mandate)
+        self._spares = spares = Spares(ledger, entitlements, agenda)
+        self._suspects = Suspects(settings, store, ledger, mandate, agenda, outbox)
+        self._suspensions = suspensions = Suspensions(
+            settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
+        )
+        self._recovery = recovery = Recovery(timing, ledger, cache, entitlements, evictions, kept_room, agenda, outbox)
         self._snapshots = snapshots = Snapshots(settings, store, ledger, cache, mandate, evictions, agenda)
-        preemption = Preemption(settings, store, ledger, cache, entitlements, evictions, workers, agenda, outbox)
+        preemption = Preemption(
+            settings, store, ledger, cache, entitlements, evictions, suspensions, workers, agenda, outbox
+        )
         earmarking = Earmarking(settings, ledger, entitlements, workers, agenda, outbox)
         self._searches = searches = Searches(
             ledger, line, preemption, earmarking, evictions, snapshots, workers, agenda
         )
         self._admission = admission = Admission(
-            ledger, quotas, line, mix, entitlements, starter, searches, workers, agenda, outbox
+            ledger, quotas, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
         )
         interval = timing.report_interval if reports else None
         self._reporter = reporter = Reporter(
@@ -94,6 +126,9 @@ class Engine:
             starter,
             recovery,
             evictions,
+            suspensions,
+            kept_room,
+            spares,
             admission,
             searches,
             reporter,
@@ -110,15 +145,22 @@ class Engine:
         if isinstance(value, Pod):
             self._sightings.watched(value.uid)
         self._follow(self._store.apply(value))
+        self._object_changed(value.key)
 
     def remove(self, key: Key) -> None:
         if key[0] == "Pod":
             self._sightings.deleted(key[1])
         self._follow(self._store.remove(key))
+        self._object_changed(key)
+
+    def _object_changed(self, key: Key) -> None:
+        if key[0] != "Pod":
+            self._suspensions.object_changed(key)
+            self._kept_room.object_changed(key)
 
     def keys(self, kind: str) -> list[Key]:
         """Of all that is known of a kind, however it was learned. What a later list lacks has gone."""
-        return self._store.keys(kind)
+        return [key for key in self._store.keys(kind) if kind != "Pod" or not self._store.pods[key[1]].stand_in]
 
     def _follow(self, changes: Iterable[PodChange]) -> None:
         for old, new, declaration, fault in changes:
@@ -126,22 +168,29 @@ class Engine:
             assert pod is not None
             if fault:
                 self._outbox.add(Fault(pod.full_name, fault))
+            self._job_pods.change(old, new)
+            self._suspensions.pod_changed(old, new)
+            self._evictions.follow_job(old, new)
+            gang = self._cache.of.get(pod.uid)
+            if old and gang:
+                self._recovery.member_changed(gang, old, new)
+            self._suspects.pod_changed(old, new, gang.name if gang and not gang.solo else declaration.name)
             if old and old.live and not (new and new.live):
-                if gang := self._cache.of.get(pod.uid):
-                    self._recovery.member_stopped(gang, old)
                 self._evictions.pod_stopped(pod.uid)
             self._agenda.touch(*(self._cache.update(new, declaration) if new else self._cache.remove(pod.uid)))
             if new and new.occupies and not (old and old.occupies):
                 self._reconciler.clear_refusals_on(new.node)
-            if old is None:
+                self._spares.node_changed(new.node, new)
+            if old is None and not pod.stand_in:
                 self._pod_came(pod)
-            elif old.pending and not (new and new.pending):
+            elif old and old.pending and not (new and new.pending):
                 self._binder.pod_stopped_pending(pod)
                 self._verbs.forget(pod.uid)
                 self._mandate.forget(pod.uid)
-            elif old.occupies and not (new and new.occupies):
+            elif old and old.occupies and not (new and new.occupies):
                 self._reconciler.clear_refusals_on(old.node)
                 self._store.budgets.refund(pod.uid)
+                self._spares.node_changed(old.node)
             if new is None:
                 self._reporter.forget_pod(pod.uid)
             elif not declaration.name:
@@ -170,6 +219,7 @@ class Engine:
         for part in (self._admission, self._searches, self._reporter):
             part.pause()
         self._reconciler.resume()
+        self._suspensions.decide_again()
         for gang in self._cache.gangs.values():
             self._starter.abandon(gang, "Berth has stopped deciding")
         self._agenda.touch(*self._cache.gangs.values())
@@ -187,7 +237,13 @@ class Engine:
 
     def _decide(self, until: float) -> None:
         self._agenda.fire_timers()
+        self._suspensions.fire_timers()
+        self._evictions.expire()
         self._expire_holds()
+        self._follow(self._suspects.settle())
+        for node in self._ledger.take_changed_nodes():
+            self._recovery.node_changed(node)
+            self._spares.node_changed(node)
         if not self._catch_up(until) or not self._mandate.deciding:
             return
         # However busy the books keep it, every other call has time for the line.
@@ -195,6 +251,7 @@ class Engine:
             self._pass_is_owed = True
             return
         self._pass_is_owed = False
+        self._spares.refill()
         while self._admission.next_due <= self._agenda.now():
             self._admission.run(until)
             if not self._catch_up(until) or self._agenda.now() > until:
@@ -205,6 +262,8 @@ class Engine:
         while not self.up_to_date:
             if self._store.outdated:
                 self._follow(self._store.refresh())
+            elif self._suspensions.outdated:
+                self._follow(self._suspensions.refresh())
             else:
                 self._reconciler.reconcile_next()
                 if not self._agenda:
@@ -215,7 +274,9 @@ class Engine:
 
     def _expire_holds(self) -> None:
         for hold in self._ledger.expire_holds(self._agenda.now()):
-            gang = self._cache.gangs[hold.owner]
+            if (gang := self._cache.gangs.get(hold.owner)) is None:
+                self._kept_room.hold_expired(hold)
+                continue
             self._agenda.touch(gang)
             self._searches.hold_expired(gang, hold.kind)
             if hold.kind is HoldKind.LATE:
@@ -223,7 +284,7 @@ class Engine:
 
     @property
     def up_to_date(self) -> bool:
-        return not (self._agenda or self._store.outdated)
+        return not (self._agenda or self._store.outdated or self._suspensions.outdated)
 
     @property
     def next_due(self) -> float:
@@ -232,6 +293,7 @@ class Engine:
             return -math.inf
         expiring = self._ledger.holds.next_to_expire
         due = [self._agenda.next_due, self._sightings.next_due, expiring.expires if expiring else math.inf]
+        due += [self._suspensions.next_due, self._evictions.next_due, self._suspects.next_due]
         if self._mandate.deciding:
             due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
         return min(due)
@@ -242,12 +304,16 @@ class Engine:
 
     # Writes and their results.
 
-    def clear_to_send(self, action: Notice | Bind | Remove) -> bool:
-        """Ask just before each write, which may have queued. A Bind or a Remove that is not sent is WITHHELD."""
+    def clear_to_send(self, action: Notice | Write) -> bool:
+        """Ask just before each write, which may have queued. A Write that is not sent is WITHHELD."""
         if isinstance(action, Bind):
             return self._binder.awaits(action)
-        if isinstance(action, Remove):
+        if isinstance(action, Flip) and not action.step.suspends:
+            return self._suspensions.clear_to_send(action)
+        if isinstance(action, (Remove, Flip)):
             return self._evictions.clear_to_send(action)
+        if isinstance(action, Announcement):
+            return self._mandate.deciding
         pod, gang = self._store.pods.get(action.pod.uid), self._cache.of.get(action.pod.uid)
         if not self._mandate.deciding or pod is None:
             return self._mandate.deciding and isinstance(action, Note)
@@ -256,11 +322,15 @@ class Engine:
             return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
         return not isinstance(action, Report) or pod.pending == action.pod.pending or action.reason == PLACED
 
-    def write_finished(self, action: Bind | Remove, refusal: Refusal | None) -> None:
+    def write_finished(self, action: Write, refusal: Refusal | None) -> None:
         if isinstance(action, Bind):
             self._follow(self._binder.finished(action, refusal))
-        else:
+        elif isinstance(action, Remove):
             self._evictions.finished(action, refusal)
+        elif action.step.suspends:
+            self._evictions.flip_finished(action, refusal)
+        else:
+            self._suspensions.finished(action, refusal)
 
     def work_finished(self, work: Work[Result], result: Result | Exception) -> None:
         self._workers.finished(work, result)

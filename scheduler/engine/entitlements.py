@@ -3,16 +3,19 @@
 import math
 from typing import NamedTuple
 
+from scheduler.cluster.budgets import Budgets
 from scheduler.engine.agenda import Agenda
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
+from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
-from scheduler.placement.holds import Claimant, HoldKind
+from scheduler.placement.holds import Claimant, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.view import View
 from scheduler.queues.order import claimant_for
-from scheduler.queues.quotas import Quotas
+from scheduler.queues.quotas import NOTHING, Quotas
 from scheduler.queues.shortfalls import ANY_ROOM, NOT_ROOM, QUOTA, Shortfall
 
 
@@ -23,12 +26,30 @@ class Objection(NamedTuple):
 
 
 class Entitlements:
-    def __init__(self, settings: Settings, ledger: Ledger, quotas: Quotas, agenda: Agenda) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, quotas: Quotas, budgets: Budgets, agenda: Agenda) -> None:
+        self._budgets = budgets
         self._settings, self._ledger, self._quotas, self._agenda = settings, ledger, quotas, agenda
         self._late_barred_until: dict[str, float] = {}
 
-    def claimant(self, gang: Gang, demand: Demand) -> Claimant:
-        return claimant_for(gang.id, demand, self._quotas, self._agenda.now(), self._ledger.holds.quota_of(gang.id))
+    def claimant(self, gang: Gang | None, demand: Demand, *, beyond_holds: bool = False) -> Claimant:
+        owner = gang.id if gang else None
+        held = self._ledger.holds.quota_of(owner) if owner and not beyond_holds else NOTHING
+        return claimant_for(owner, demand, self._quotas, self._budgets, self._agenda.now(), held)
+
+    def could_preempt(self, hold: Hold, pod: Pod) -> bool:
+        """Whether the owner of a spare could have its node back from this pod, which runs."""
+        borrows = self._quotas.borrowing(pod.queue, NOTHING)
+        runner = self.claimant(None, Demand.of_pod(pod))._replace(guaranteed=not borrows)
+        return hold.holder is not None and hold.holder.may_preempt(runner) and not runner.shielded
+
+    def view_open_to(self, demand: Demand) -> View:
+        return self._ledger.view()
+
+    def view_within_quota(self, demand: Demand) -> View | None:
+        return None if self._quotas.over_limit(demand.queue, demand.size) else self._ledger.view()
+
+    def is_above_limit(self, hold: Hold) -> bool:
+        return bool(self._quotas.over_limit(hold.queue, hold.quota, hold.quota))
 
     def over_limit(self, gang: Gang, demand: Demand) -> str:
         return self._quotas.over_limit(demand.queue, demand.size, self._ledger.holds.quota_of(gang.id))

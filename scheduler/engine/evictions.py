@@ -2,6 +2,9 @@
 
 Evictions are all tried dry before any is made. Once one is made, those that are refused are retried, since stopping
 halfway would cost the victims their work and gain the newcomer nothing.
+
+Where a pod's controller can be suspended, that takes the place of its real eviction or deletion. The dry eviction is
+still made, so that the API server judges the disruption budgets by its own rules.
 """
 
 import math
@@ -14,9 +17,10 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import FIRST_RETRY, LONGEST_RETRY
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.stopping import Stop, Stopping
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import WITHHELD, Note, Refusal, Removal, Remove
+from scheduler.model.actions import WITHHELD, Decision, Flip, Note, Refusal, Removal, Remove, Step
 from scheduler.model.pod import Pod
 
 RETRY_SECONDS = 60.0
@@ -40,6 +44,8 @@ class Eviction:
     """Asked again before the writes."""
     on_progress: Callable[["Eviction"], None] = lambda _: None
     """Called when the dry round has passed, when a pod has gone, and at the end."""
+    stops: dict[str, Stop] = field(default_factory=dict)
+    """By UID: the jobs that are yet to be suspended."""
     removed: int = 0
     refused: dict[str, Refusal] = field(default_factory=dict)
     """By UID, in the latest round."""
@@ -61,11 +67,14 @@ def longest_exit(pods: Iterable[Pod]) -> float:
 
 
 class Evictions:
-    def __init__(self, store: Store, cache: GangCache, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
+    def __init__(
+        self, store: Store, cache: GangCache, stopping: Stopping, agenda: Agenda, outbox: Outbox, mandate: Mandate
+    ) -> None:
+        self._stopping = stopping
         self._store, self._cache, self._agenda, self._outbox, self._mandate = store, cache, agenda, outbox, mandate
         self._of_owner: dict[Gang, Eviction] = {}
         self._of_pod: dict[str, Eviction] = {}
-        self._sent: dict[Remove, Eviction] = {}
+        self._sent: dict[Remove | Flip, Eviction] = {}
         self._removed: dict[str, float] = {}
         """Until the watch shows them terminating, with when each is overdue."""
         self.version = 0
@@ -73,6 +82,10 @@ class Evictions:
     @property
     def spoken_for(self) -> frozenset[str]:
         return frozenset(self._removed).union(self._of_pod)
+
+    @property
+    def not_suspendable(self) -> frozenset[str]:
+        return self._stopping.denied
 
     def speaks_for(self, uid: str) -> bool:
         return uid in self._removed or uid in self._of_pod
@@ -98,6 +111,11 @@ class Evictions:
 
     def begin(self, eviction: Eviction) -> None:
         self.cancel(eviction.owner)
+        pods = eviction.remaining.values()
+        if eviction.how is Removal.DELETION:
+            eviction.stops = self._stopping.for_rollback(eviction.owner, pods, eviction.message)
+        else:
+            eviction.stops = self._stopping.for_eviction(pods, eviction.message)
         self._of_owner[eviction.owner] = eviction
         self._of_pod |= dict.fromkeys(eviction.remaining, eviction)
         self._send_round(eviction)
@@ -112,16 +130,21 @@ class Evictions:
             self._end(eviction)
 
     def _send_round(self, eviction: Eviction) -> None:
-        eviction.refused, eviction.unanswered = {}, set(eviction.remaining)
-        for pod in eviction.remaining.values():
-            remove = Remove(pod, eviction.how)
-            self._sent[remove] = eviction
-            self._outbox.add(remove)
+        dry, remaining = eviction.how is Removal.DRY_EVICTION, eviction.remaining
+        stops = [stop for stop in eviction.stops.values() if any(pod.uid in remaining for pod in stop.pods)]
+        by_controller = {pod.uid for stop in stops for pod in stop.pods if not dry}
+        writes: dict[str, Remove | Flip] = {
+            stop.job.uid: Flip(stop.job, Step.DRY_SUSPEND if dry else Step.SUSPEND, stop.record) for stop in stops
+        }
+        writes |= {uid: Remove(pod, eviction.how) for uid, pod in remaining.items() if uid not in by_controller}
+        eviction.refused, eviction.unanswered = {}, set(writes)
+        self._sent |= dict.fromkeys(writes.values(), eviction)
+        self._outbox.extend(writes.values())
         self._touch_victims(eviction)
 
-    def clear_to_send(self, remove: Remove) -> bool:
+    def clear_to_send(self, write: Remove | Flip) -> bool:
         """Judged at the moment of the write, which may have queued. One that is no longer justified ends here."""
-        eviction = self._sent[remove]
+        eviction = self._sent[write]
         if eviction.ended or not self._mandate.deciding:
             return False
         if (began := self._agenda.now()) >= eviction.judge_after:
@@ -143,6 +166,59 @@ class Evictions:
             self._end(eviction)
         elif not eviction.unanswered:
             self._round_ended(eviction)
+
+    def flip_finished(self, flip: Flip, refusal: Refusal | None) -> None:
+        eviction, uid = self._sent.pop(flip), flip.job.uid
+        if refusal is None and flip.step is Step.SUSPEND:
+            self._count_suspended(eviction, uid)
+        elif refusal and refusal.denied:
+            self._stopping.deny(uid)
+            eviction.stops.pop(uid, None)
+        if eviction.ended:
+            return
+        eviction.unanswered.discard(uid)
+        if refusal and refusal is not WITHHELD and uid in eviction.stops:
+            eviction.refused |= {pod.uid: refusal for pod in eviction.stops[uid].pods if pod.uid in eviction.remaining}
+        if refusal and flip.step is Step.DRY_SUSPEND:  # If it was denied, the next search may spare part of the job.
+            self._end(eviction)
+        elif not eviction.unanswered:
+            self._round_ended(eviction)
+
+    def _count_suspended(self, eviction: Eviction, job_uid: str) -> None:
+        if stop := eviction.stops.pop(job_uid, None):
+            self._outbox.add(Decision("suspended", stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why}))
+            self._stopping.expect_stopped(job_uid, self._agenda.now() + longest_exit(stop.pods))
+            for pod in stop.pods:
+                self._count_removed(eviction, pod)
+
+    def follow_job(self, old: Pod | None, new: Pod | None) -> None:
+        """The pods of a suspended job are as good as evicted, whoever suspended it, and until it is resumed."""
+        if not (new and new.job):
+            return
+        was_suspended = bool(old and old.live and old.job and old.job.suspended)
+        if new.job.suspended and not was_suspended:
+            if (eviction := self._of_pod.get(new.uid)) and eviction.how is not Removal.DRY_EVICTION:
+                self._count_suspended(eviction, new.job.uid)  # The watch is ahead of the reply.
+            if new.live:
+                self._removed.setdefault(new.uid, self._agenda.now() + longest_exit([new]))
+                self._stopping.expect_stopped(new.job.uid, self._removed[new.uid])
+                self.version += 1
+        elif was_suspended and new.live and not new.job.suspended:
+            self._reprieve(new)
+
+    def expire(self) -> None:
+        for pod in self._stopping.take_overdue():
+            self._reprieve(pod)
+
+    @property
+    def next_due(self) -> float:
+        return self._stopping.next_due
+
+    def _reprieve(self, pod: Pod) -> None:
+        if self._removed.pop(pod.uid, None) is not None:
+            self.version += 1
+            self._store.budgets.refund(pod.uid)
+            self._agenda.touch(*filter(None, [self._cache.of.get(pod.uid)]))
 
     def _count_removed(self, eviction: Eviction, pod: Pod) -> None:
         self._outbox.add(Note(pod, eviction.reason, eviction.message))

@@ -15,6 +15,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
@@ -24,11 +25,12 @@ from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed
-from scheduler.placement.holds import Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from topology.errors import InputError
 
 _LONGEST_PAUSE = 16.0
+_BLINK_SECONDS = 10.0
 _SPARE_SECONDS, _LONGEST_SPARED = 60.0, 3600.0
 
 
@@ -52,6 +54,7 @@ class Preemption:
     _cache: GangCache
     _entitlements: Entitlements
     _evictions: Evictions
+    _suspensions: Suspensions
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
@@ -96,6 +99,8 @@ class Preemption:
         """When the next search for it is due, if the cluster stays at this version."""
         demand, track = gang.minimal_demand, self._tracks.get(gang) or _Track()
         due = track.not_before
+        if not demand.pods:  # For a replacement that is yet to come. Its member's node may only have blinked.
+            due = max(due, (gang.waiting_since or 0) + _BLINK_SECONDS) if gang.roster.stranded else math.inf
         if track.searched_version == version:
             due = max(due, min(track.spared.values(), default=math.inf))
         if due == math.inf or not self._outranks_anyone(gang, demand) or self._doubt(gang, demand):
@@ -140,6 +145,9 @@ class Preemption:
             self.search_again(gang)
         elif self._settings.preemption == "report":
             self._report(gang, found)
+        elif victims and demand.stands_in:
+            # Nobody goes on the word of an annotation, or for pods that may never come. Its own will search again.
+            self._suspensions.resume(gang, demand, found.nodes)
         else:
             self._hold(gang, demand, found, victims.values())
             if victims:
@@ -161,8 +169,8 @@ class Preemption:
         ledger, now = self._ledger, self._agenda.now()
         awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
         expires = max([now + longest_exit(victims), *awaited])
-        ledger.release_all(gang.id, HoldKind.EARMARK)
-        ledger.release_vacancies(gang.id, found.nodes)
+        ledger.release_all(gang.id, HoldKind.EARMARK, *AWAITING_PODS)
+        ledger.release_vacancies(gang.id, demand.pods)
         seats = tuple(demand.request.seats(found.nodes))
         ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires))
         self._agenda.touch(gang)
@@ -203,6 +211,8 @@ class Preemption:
             return False
         view = demand.within(self._ledger.view(self._entitlements.claimant(gang, demand)))
         going = {pod.uid: pod for pod in (*victims, *self._evictions.leaving())}
+        owners = {hold.owner for victim in found.victims for hold in victim.holds}
+        view = view.releasing(hold for owner in owners for hold in self._ledger.holds.of(owner, *VACANCIES))
         view, seats = view.without(going.values()), demand.request.seats(found.nodes)
         return view.unseated(seats) is None and view.waves(seats) is not None
 

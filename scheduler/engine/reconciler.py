@@ -1,19 +1,21 @@
 """Brings one gang up to date with its members, its attempt and the clock. Only this moves a gang's state."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
+from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.recovery import Recovery
 from scheduler.engine.reporter import Reporter
 from scheduler.engine.searches import Searches
 from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.spares import Spares
 from scheduler.engine.starter import Conclusion, Starter
+from scheduler.engine.suspensions import Suspensions
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
@@ -44,13 +46,16 @@ class Reconciler:
     _starter: Starter
     _recovery: Recovery
     _evictions: Evictions
+    _suspensions: Suspensions
+    _kept_room: KeptRoom
+    _spares: Spares
     _admission: Admission
     _searches: Searches
     _reporter: Reporter
     _snapshots: Snapshots
     _agenda: Agenda
     _outbox: Outbox
-    _built: dict[Gang, tuple[Hashable, list[Demand] | Reason]] = field(default_factory=dict, init=False)
+    _built: dict[Gang, tuple[object, list[Demand] | Reason]] = field(default_factory=dict, init=False)
     """Demands, with all that they were built from. A large gang's are costly."""
     _nominations_cleared: dict[Gang, set[str]] = field(default_factory=dict, init=False)
     _refused: set[Gang] = field(default_factory=set, init=False)
@@ -68,7 +73,7 @@ class Reconciler:
         if fault:
             self._set_aside(gang, fault)
         if gang.attempt or (gang.roster.pending if gang.solo else gang.roster.members):
-            self._snapshots.update(gang, self._searches.note(gang))
+            self._snapshots.update(gang, self._searches.note(gang), self._spares.note(gang))
             if self._mandate.decides_for(gang) and gang.state is not State.UNQUEUED:
                 self._reporter.touch(gang)
         else:
@@ -82,6 +87,7 @@ class Reconciler:
         self._reconcile_running(gang, conclusion)
         self._agenda.touch(*self._cache.regroup(gang))
         self._expire_refusals(gang)
+        self._kept_room.hand_over(gang)
         unqueued = gang.solo and self._stays_out_of_line(gang)
         self._set_demands(gang, [] if unqueued else self._demands(gang))
         if unqueued:
@@ -89,6 +95,8 @@ class Reconciler:
         elif gang.state in NOT_STARTED or gang.state is State.FINISHED:
             to_start = gang.attempt or gang.roster.pending
             gang.move_to(status_before_start(gang) if to_start else Status(State.FINISHED))
+        if self._mandate.decides_for(gang):
+            self._spares.review(gang)
         if not gang.attempt and self._mandate.decides_for(gang):
             self._clear_stale_nominations(gang)
 
@@ -141,9 +149,11 @@ class Reconciler:
         """A lone pod is left to kube-scheduler, which saves a write, unless it has to wait."""
         if gang.state not in (State.GATHERING, State.UNQUEUED) or gang.attempt or not gang.roster.pending:
             return False
+        (pod,), now = gang.roster.pending.values(), self._agenda.now()
+        if pod.stand_in:
+            return False
         if not self._mandate.decides_for(gang):
             return gang.state is State.UNQUEUED or not gang.blocked
-        (pod,), now = gang.roster.pending.values(), self._agenda.now()
         if gang.roster.declarations[pod.uid].missing and pod.shape.accelerated and now < pod.created + _OWNER_GRACE:
             gang.setbacks.postpone(now + _OWNER_GRACE)  # The controller object may yet make a gang of it.
             return False
@@ -172,14 +182,17 @@ class Reconciler:
             self.enqueue(gang)
 
     def _demands(self, gang: Gang) -> list[Demand] | Reason:
-        if gang.attempt or gang.state in STOPPING or not (gang.roster.pending or gang.state is State.RECOVERING):
+        held = self._recovery.held_for(gang)
+        asks = gang.roster.pending or held.displaced or gang.state is State.RECOVERING
+        if gang.attempt or gang.state in STOPPING or not asks:
             self._built.pop(gang, None)
             return []
-        holds = self._ledger.holds
+        if obstacle := self._suspensions.obstacle(gang):
+            return obstacle
         phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
-        inputs = (gang.roster.version, gang.setbacks.version, phase, *holds.of(gang.id, *VACANCIES))
+        inputs = (gang.roster.version, gang.setbacks.version, phase, held)
         if gang not in self._built or self._built[gang][0] != inputs:
-            self._built[gang] = inputs, demands_of(gang, holds.vacancies(gang.id))
+            self._built[gang] = inputs, demands_of(gang, held)
         found = self._built[gang][1]
         if isinstance(found, list) and found and self._agenda.now() < gang.setbacks.retry_at:
             return self._backing_off(gang)
@@ -200,6 +213,8 @@ class Reconciler:
                 gang.waiting_since = _waiting_since(gang, self._agenda.now())
             self._line.enter(gang)
         elif had_demands:
+            if not gang.roster.pending:
+                gang.waiting_since = None
             self._line.leave(gang)
             self._admission.stop(gang)
             self._searches.stop(gang)
@@ -234,6 +249,7 @@ class Reconciler:
         self._evictions.cancel(gang)
         self._searches.forget(gang)
         self._recovery.forget(gang)
+        self._spares.forget(gang)
         self._reporter.forget(gang)
         self._snapshots.forget(gang)
         self._ledger.release_all(gang.id)
@@ -246,5 +262,5 @@ class Reconciler:
 def _waiting_since(gang: Gang, now: float) -> float:
     """Members that all carry a report of waiting for room did so under an earlier process, and keep that time."""
     pods = gang.roster.pending.values()
-    waited = pods and all(pod.reported and pod.reported[0] in _LACKED_ROOM for pod in pods)
+    waited = pods and all(pod.stand_in or (pod.reported and pod.reported[0] in _LACKED_ROOM) for pod in pods)
     return min(max(pod.created for pod in pods), now) if waited else now

@@ -1,62 +1,145 @@
-"""A gang after it starts: seats kept for lost members, and rollback of one that was cut off midway."""
+"""A gang after it starts: room kept for lost members or a restart, and rollback of one that was cut off midway."""
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from scheduler.cluster.failures import LOST_A_GPU
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Eviction, Evictions
+from scheduler.engine.kept_room import KeptRoom, controller_of
 from scheduler.engine.outbox import Outbox
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
+from scheduler.gangs.quorum import NOTHING_HELD, Held
 from scheduler.gangs.states import STOPPING, State, Status
 from scheduler.model.actions import Note, Removal
+from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
 from scheduler.model.settings import Timing
 from scheduler.model.text import counted
-from scheduler.placement.holds import VACANCIES, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+
+_TOLERATION = 300.0
+"""Kubernetes deletes the pods of a failed node after this long, unless they say otherwise. Then they are replaced."""
+
+
+class _Loss(NamedTuple):
+    pod: Pod
+    controller: Key
+    news: bool
+    """Otherwise it is a stranded member, which has come a step nearer to being replaced."""
 
 
 @dataclass(eq=False)
 class Recovery:
     _timing: Timing
     _ledger: Ledger
+    _cache: GangCache
+    _entitlements: Entitlements
     _evictions: Evictions
+    _kept_room: KeptRoom
     _agenda: Agenda
     _outbox: Outbox
-    _lost: dict[Gang, list[Pod]] = field(default_factory=dict, init=False)
+    _lost: dict[Gang, list[_Loss]] = field(default_factory=dict, init=False)
+    _failed: set[Gang] = field(default_factory=set, init=False)
+    """Gangs that are short of a member which failed, and was not merely deleted."""
 
-    def member_stopped(self, gang: Gang, pod: Pod) -> None:
-        if pod.record and not self._evictions.is_removing(pod.uid):
-            self._lost.setdefault(gang, []).append(pod)
+    def member_changed(self, gang: Gang, old: Pod, new: Pod | None) -> None:
+        stopped = old.live and not (new and new.live)
+        going = old.stranded and (new is None or new.finished or new.terminating > old.terminating)
+        if (stopped or going) and old.record and not self._evictions.is_removing(old.uid):
+            pod = new or replace(old, terminating=True)
+            self._lost.setdefault(gang, []).append(_Loss(pod, controller_of(gang, old), news=stopped))
+
+    def node_changed(self, node: str) -> None:
+        holds = self._ledger.holds.of_kind(HoldKind.REPLACEMENT)
+        self._agenda.touch(*(self._cache.gangs[hold.owner] for hold in holds if node in hold.nodes))
 
     def forget(self, gang: Gang) -> None:
         self._lost.pop(gang, None)
+        self._failed.discard(gang)
+
+    def held_for(self, gang: Gang) -> Held:
+        holds = self._ledger.holds
+        if not holds.of(gang.id):
+            return NOTHING_HELD
+        for_start, restarting = holds.vacancies(gang.id, AWAITING_PODS), bool(holds.of(gang.id, HoldKind.RESTART))
+        return Held(holds.vacancies(gang.id), self._displaced(gang), for_start, restarting)
+
+    def _displaced(self, gang: Gang) -> frozenset[int]:
+        seats = self._ledger.holds.vacancies(gang.id, [HoldKind.REPLACEMENT])
+        if not seats:
+            return frozenset()
+        empty = self._ledger.unused().emptied()
+        short = {pod.node for pod in gang.roster.stranded.values() if pod.stranded == LOST_A_GPU}
+        return frozenset(
+            rank for rank, seat in seats.items() if seat.node in short or not empty.suits(seat.node, seat.shape)
+        )
 
     def reconcile_vacancies(self, gang: Gang) -> None:
         """Runs on a standby too, so that it knows the vacancies when it takes over."""
-        lost, ledger = self._lost.pop(gang, []), self._ledger
+        roster, ledger = gang.roster, self._ledger
+        lost = [loss for loss in self._lost.pop(gang, []) if loss.pod.uid not in roster.live]
         if gang.state in STOPPING:
             return ledger.release_all(gang.id, *VACANCIES)
-        if lost and gang.roster.shortfall:
+        if any(loss.pod.stranded or loss.pod.phase == "Failed" for loss in lost):
+            self._failed.add(gang)
+        elif not (lost or roster.shortfall):
+            self._failed.discard(gang)
+        if lost and (roster.shortfall or (roster.stranded and not roster.live)):
+            self._report(gang, [loss.pod for loss in lost if loss.news])
+        if lost and roster.shortfall:
             self._keep_seats(gang, lost)
+        elif lost and not (roster.live or roster.succeeded):
+            self._keep_for_restart(gang, lost)
         vacancies = ledger.holds.vacancies(gang.id)
         if vacancies and not (gang.attempt and gang.attempt.starts_gang):
-            filled = {pod.record.rank for pod in gang.roster.live.values() if pod.record}
-            needed = sorted(vacancies.keys() - filled)[: gang.roster.shortfall]
+            filled = {pod.record.rank for pod in roster.live.values() if pod.record}
+            needed = sorted(vacancies.keys() - filled)[: roster.shortfall]
             ledger.release_vacancies(gang.id, vacancies.keys() - set(needed))
 
-    def _keep_seats(self, gang: Gang, lost: list[Pod]) -> None:
-        seats = {
-            pod.record.rank: Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity)
-            for pod in lost
-            if pod.record
-        }
-        if not self._ledger.holds.of(gang.id, *VACANCIES):
-            self._outbox.decided("member lost", gang, pod=lost[0].name, node=lost[0].node)
+    def _report(self, gang: Gang, pods: list[Pod]) -> None:
+        stranded = [pod for pod in pods if pod.stranded]
+        for node, what in dict.fromkeys((pod.node, pod.stranded) for pod in stranded):
+            self._outbox.decided("node failed", gang, node=node, why=f"it {what}")
+        if pods and not self._ledger.holds.of(gang.id, *VACANCIES):
+            self._outbox.decided("member lost", gang, pod=pods[0].name, node=pods[0].node)
+        for pod in stranded:
+            self._outbox.add(Note(pod, "NodeFailed", f"gang {gang.name} is degraded: node {pod.node} {pod.stranded}"))
+
+    def _seats_of(self, gang: Gang, lost: list[_Loss]) -> dict[int, Seat]:
+        """A seat that has been moved off the member's node stays where it is."""
+        held, pods = self._ledger.holds.vacancies(gang.id), (loss.pod for loss in lost)
+        seats = (Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity) for pod in pods if pod.record)
+        return {seat.rank: held.get(seat.rank, seat) for seat in seats}
+
+    def _expiry(self, gang: Gang) -> float:
+        return self._agenda.now() + self._timing.replacement + _TOLERATION * bool(gang.roster.stranded)
+
+    def _keep_seats(self, gang: Gang, lost: list[_Loss]) -> None:
+        seats = self._seats_of(gang, lost)
         self._ledger.release_vacancies(gang.id, seats)
-        expires = self._agenda.now() + self._timing.replacement
-        self._ledger.hold(Hold(gang.id, HoldKind.REPLACEMENT, tuple(seats.values()), lost[0].queue, expires))
+        hold = Hold(gang.id, HoldKind.REPLACEMENT, tuple(seats.values()), lost[0].pod.queue, self._expiry(gang))
+        self._ledger.hold(hold)
+
+    def _keep_for_restart(self, gang: Gang, lost: list[_Loss]) -> None:
+        """Only a controller that can be suspended says when it is done. Any other may be scaling down."""
+        (last, controller, _), now = lost[-1], self._agenda.now()
+        timed_out = (end := last.ends_by(now)) is not None and end <= now
+        expected = self._kept_room.expects_pods(controller) and (last.job is not None or gang in self._failed)
+        if expected and not timed_out and any(loss.news for loss in lost):
+            seats = self._ledger.holds.vacancies(gang.id) | self._seats_of(gang, lost)
+            self._ledger.release_all(gang.id, *VACANCIES)
+            holder = self._entitlements.claimant(gang, Demand.of_pod(last))
+            hold = Hold(gang.id, HoldKind.RESTART, tuple(seats.values()), last.queue, self._expiry(gang), holder)
+            self._kept_room.keep(controller, gang.name, hold)
 
     def roll_back(self, gang: Gang, why: str) -> Status:
         """Deletes the members that a controller will recreate. Deleting the others would lose the user's pods."""

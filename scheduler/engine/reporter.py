@@ -97,6 +97,7 @@ class Reporter:
             gang.blocked and gang.blocked.cause,
             bool(self._ledger.holds.of(gang.id, *VACANCIES)),
             bool(summary and summary.preemption_note),
+            bool(summary and summary.spares_note),
             gang.setbacks.count,
         )
 
@@ -215,12 +216,15 @@ class Reporter:
         pods: Iterable[Pod] = roster.live.values()
         if gang.public_state is PublicState.DEGRADED:
             text = f"gang {gang.name} has {len(roster.live):,} of {counted(terms.minimum or 0, 'member')}"
+            text += f"; {roster.failures}" if roster.stranded else ""
             kept = self._ledger.holds.of(gang.id, HoldKind.REPLACEMENT)
-            message = Message("MemberLost", f"{text}; room is held for the rest") if kept else Message(DEGRADED, text)
+            room = "there is no room for the rest yet" if gang.demands else "room is held for the rest"
+            message = Message("MemberLost", f"{text}; {room}") if kept else Message(DEGRADED, text)
         elif split := roster.split(self._ledger.fleet):
             message = Message("Split", f"gang {gang.name} runs on, but {split}")
         else:
             notes = [*terms.notes, *compromises(self._ledger.fleet, seats_of_running(pods))]
+            notes += [summary.spares_note] if (summary := self._snapshots.summary(gang)) and summary.spares_note else []
             message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *notes]))
             pods = [pod for pod in pods if notes or pod.reported or pod.uid in self._sent]
         self._send(pods, message)
@@ -230,6 +234,8 @@ class Reporter:
             if self._sent.get(pod.uid, pod.reported) != message:
                 self._sent[pod.uid] = message
                 self._outbox.add(Report(pod, *message))
+            if pod.stand_in:  # One Event on the job speaks for them all.
+                return
 
 
 def _word(snapshot: Snapshot, ids: list[str], known: dict[str, Reason]) -> dict[str, Message]:

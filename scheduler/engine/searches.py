@@ -120,7 +120,7 @@ class Searches:
 
     def _search_if_due(self, gang: Gang, searcher: Preemption | Earmarking) -> Work[Any] | None:
         demand, now, version = gang.minimal_demand, self._agenda.now(), self._snapshots.cluster_version()
-        if not demand.essential or not demand.pods or self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
+        if not demand.essential or self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
             return None
         due = searcher.due_at(gang, version)
         if due <= now and self._workers.busy_for(Lane.SEARCH, gang.namespace):

@@ -36,11 +36,11 @@ class Snapshots:
         """Goes up with any change to pods, nodes, objects, holds or evictions."""
         return self._ledger.version + self._store.version + self._evictions.version
 
-    def update(self, gang: Gang, preemption_note: str) -> None:
+    def update(self, gang: Gang, preemption_note: str, spares_note: str) -> None:
         """A lone pod counts as a gang only while it stands in line."""
         if gang.state is State.UNQUEUED or (gang.solo and gang.attempt and gang.attempt.committed):
             return self.forget(gang)
-        self._gangs[gang.id], self._latest = GangSummary.of(gang, preemption_note), None
+        self._gangs[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note), None
 
     def forget(self, gang: Gang) -> None:
         if self._gangs.pop(gang.id, None):
@@ -72,6 +72,7 @@ class Snapshots:
             [store.pods[uid] for uid in sorted(store.terminating)],
             self._evictions.leaving(),
             self._evictions.spoken_for,
+            self._evictions.not_suspendable,
         )
 
     def _promised_by_others(self) -> list[Hold]:

@@ -22,7 +22,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
 from scheduler.model.settings import Timing
 from scheduler.model.text import listed
-from scheduler.placement.holds import VACANCIES, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 
 BINDS_AT_ONCE = 1024
@@ -36,6 +36,10 @@ _BOUNCE = 0.1
 """Long enough for kube-scheduler to write its refusal, which can erase a nomination that came meanwhile."""
 _ABOUT_NODES = re.compile(r"nodes are available: \d")
 """kube-scheduler counts the nodes for each reason, unless the fault is the pod's own, such as an unbound claim."""
+_ABOUT_PODS = re.compile(r"pods? (anti-)?affinity rules|topology spread constraints")
+"""After these it may not try a pod again for five minutes. It is not woken by a nudge, by a member that only waits at
+bind, or in 1.34 by the going of a pod whose own anti-affinity was in the way."""
+_NUDGES_BEFORE_TAKING_OVER = 2
 
 
 class Conclusion(NamedTuple):
@@ -60,14 +64,15 @@ class Starter:
     def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str], waves: Sequence[Sequence[int]]) -> None:
         """`waves` are as in a Placement."""
         ledger, now = self._ledger, self._agenda.now()
-        ledger.release_all(gang.id, HoldKind.PREEMPTION, HoldKind.EARMARK)
+        ledger.release_all(gang.id, HoldKind.PREEMPTION, HoldKind.EARMARK, *AWAITING_PODS)
         taken = ledger.release_vacancies(gang.id, demand.pods)
         seats = demand.request.seats(nodes)
         if absent := tuple(seat for seat in seats if seat.rank not in demand.pods):
-            ledger.release_vacancies(gang.id, nodes)
+            moved = ledger.release_vacancies(gang.id, nodes)
             kind = HoldKind.LATE if demand.starts_gang else HoldKind.REPLACEMENT
             lasts = self._timing.late_members if demand.starts_gang else self._timing.replacement
-            ledger.hold(Hold(gang.id, kind, absent, demand.queue, now + lasts))
+            expires = max((hold.expires for hold in moved), default=now + lasts)
+            ledger.hold(Hold(gang.id, kind, absent, demand.queue, expires))
         if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
             record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
             gang.attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
@@ -136,9 +141,23 @@ class Starter:
         if now >= nudge_at:
             if problem := self._unusable_node(gang, attempt) or self._overtaken(gang, attempt, unheard[0]):
                 return self.abandon(gang, problem)
+            if attempt.nudges >= _NUDGES_BEFORE_TAKING_OVER and self._take_over(gang, attempt, unheard):
+                return self._commit(gang, attempt)
             self._nominate(gang, attempt, unheard)
             attempt.nudged, attempt.nudges, nudge_at = now, min(attempt.nudges + 1, 8), now + 2 * pause
         self._agenda.wake(gang, min(deadline, nudge_at, *attempt.bounced.values()))
+
+    def _take_over(self, gang: Gang, attempt: Attempt, unheard: list[str]) -> bool:
+        """Stands in for kube-scheduler where it has left members asleep. Later waves rest on those, so they go too."""
+        pending = gang.roster.pending
+        rest = [pending[uid] for uid in attempt.seats if uid not in attempt.arrived]
+        asleep = any(_ABOUT_PODS.search(_own_refusal(pending[uid])) for uid in unheard)
+        if not (asleep and all(map(self._binder.needs_no_kube_scheduler, rest))):
+            return False
+        if self._ledger.unused().waves(list(attempt.seats.values())) is None:
+            return False
+        attempt.arrived.update(attempt.seats)
+        return True
 
     def _time_out(self, gang: Gang, attempt: Attempt) -> None:
         now, missing = self._agenda.now(), attempt.called - attempt.arrived

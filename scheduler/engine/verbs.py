@@ -134,7 +134,9 @@ class Verbs:
     def _claimant(self, pod: Pod) -> Claimant:
         gang = self._cache.of.get(pod.uid)
         held = self._ledger.holds.quota_of(gang.id) if gang else NOTHING
-        return claimant_for(gang.id if gang else None, Demand.of_pod(pod), self._quotas, self._agenda.now(), held)
+        return claimant_for(
+            gang.id if gang else None, Demand.of_pod(pod), self._quotas, self._store.budgets, self._agenda.now(), held
+        )
 
     def _over_limit(self, pod: Pod) -> bool:
         gang = self._cache.of.get(pod.uid)

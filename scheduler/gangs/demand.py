@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.objects import Terms
@@ -17,7 +18,7 @@ from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
 from scheduler.placement.rules.census import Presence
-from scheduler.placement.view import View
+from scheduler.placement.view import Closure, View
 
 
 class Traits(NamedTuple):
@@ -82,19 +83,33 @@ class Demand:
     """Those of the pinned that are only held room, for members that are still to come."""
     offered: Mapping[int, str] = field(default_factory=dict)
     """By rank: a node to take if it has room, such as the one held for it."""
+    restarting: bool = False
+    """All its pods are being replaced at once."""
+    spares: int = 0
+    preempts: bool = True
+    remark: str = ""
+    """Goes with any reason why it waits."""
 
     @classmethod
     def of_pod(cls, pod: Pod) -> "Demand":
-        return cls(request_for_one(pod, pod.shape), {0: pod}, pod.queue, pod.priority, pod.created, starts_gang=True)
+        request = request_for_one(pod, pod.shape)
+        return cls(
+            request, {0: pod}, pod.queue, pod.priority, pod.in_line_since, starts_gang=True, preempts=pod.preempts
+        )
 
     @property
     def repairing(self) -> bool:
-        return self.essential and bool(self.pinned)
+        return self.essential and (bool(self.pinned) or self.restarting)
 
     @property
     def absent(self) -> int:
         """How many of its ranks have no pod to bind yet."""
         return self.request.pods - len(self.pods)
+
+    @property
+    def stands_in(self) -> bool:
+        """It is a suspended job's, and has no real pods to bind."""
+        return any(pod.stand_in for pod in self.pods.values())
 
     @cached_property
     def size(self) -> Size:
@@ -105,17 +120,13 @@ class Demand:
         return size
 
     @cached_property
-    def deadlines(self) -> dict[tuple[float | None, float | None], Pod]:
+    def deadlines(self) -> dict[tuple[float | None, ...], Pod]:
         """One pod for each distinct limit on how long it runs."""
-        return {(pod.time_limit, pod.job_deadline): pod for pod in self.pods.values()}
-
-    @cached_property
-    def preempts(self) -> bool:
-        return all(pod.preempts for pod in self.pods.values())
+        return {(pod.time_limit, pod.job_deadline, pod.grace): pod for pod in self.pods.values()}
 
     def ends_by(self, now: float) -> float | None:
-        """The latest that it can run to, were it to start now."""
-        known = [end for pod in self.deadlines.values() if (end := pod.ends_by(now)) is not None]
+        """The latest that its pods will have gone, were it to start now."""
+        known = [end for pod in self.deadlines.values() if (end := pod.gone_by(now)) is not None]
         return max(known) if len(known) == len(self.deadlines) and not self.absent else None
 
     def within(self, view: View) -> View:
@@ -125,10 +136,25 @@ class Demand:
     def plan(self, view: View) -> Placement:
         """A member gets the node offered to it where it can, and the planner places the others."""
         view = self.within(view)
-        placement = (self.offered and self._around_offers(view)) or plan(view, self.request, self.pinned)
+        placement = (
+            (self.offered and self._around_offers(view))
+            or (self.spares and self._beside_spares(view))
+            or plan(view, self.request, self.pinned)
+        )
         if placement.nodes is None and (sure := _without_guesses(self.request)):
             placement = plan(view, sure, self.pinned)
         return self._in_order_of_coming(view, placement) if self.pods and self.absent else placement
+
+    def _beside_spares(self, view: View) -> Placement | None:
+        """The planner likes the tightest domain, which would leave no node over."""
+        if not self.request.required:
+            return None
+        role, fabric = max(self.request.roles, key=lambda role: role.shape.gpus), view.fleet.fabric
+        slots, domain_of = view.slots_without_rules(role.shape), fabric.domain_of[fabric.resolve(self.request.required)]
+        tight = np.bincount(domain_of, slots) < len(role.ranks) + self.spares * slots.max(initial=0)
+        roomy = view.closing([Closure("without room for spares", tight[domain_of], only_accelerators=True)])
+        placement = plan(roomy, self.request, self.pinned)
+        return None if placement.nodes is None else replace(placement, exact=False)
 
     def _around_offers(self, view: View) -> Placement | None:
         """None if it takes a plan that leaves the offers aside."""

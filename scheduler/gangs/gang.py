@@ -62,6 +62,8 @@ class Gang:
             return PublicState.BINDING if self.attempt.arrived else PublicState.RESERVED
         if self.state in STOPPING and not self.roster.live:
             return PublicState.FINISHED
+        if self.state is State.FINISHED and self.roster.stranded:
+            return PublicState.DEGRADED
         return _SHOWN_AS.get(self.state) or PublicState(self.state)
 
     @property

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 from scheduler.gangs.demand import Demand, request_for
 from scheduler.gangs.gang import Gang
@@ -21,8 +22,21 @@ from topology.errors import InputError
 _TRIED_SINGLY = 8
 
 
-def demands_of(gang: Gang, vacancies: Mapping[int, Seat] | None = None) -> list[Demand] | Reason:
-    """The most first. `vacancies` are the seats held for it, by rank."""
+class Held(NamedTuple):
+    """The seats that are held for a gang, by rank."""
+
+    vacancies: Mapping[int, Seat] = {}
+    displaced: frozenset[int] = frozenset()
+    """The vacancies on nodes that can no longer take a member."""
+    for_start: Mapping[int, Seat] = {}
+    restarting: bool = False
+
+
+NOTHING_HELD = Held()
+
+
+def demands_of(gang: Gang, held: Held = NOTHING_HELD) -> list[Demand] | Reason:
+    """The most first."""
     roster, terms = gang.roster, gang.roster.terms
     if terms.error:
         return Reason(Cause.INVALID, terms.error)
@@ -33,15 +47,15 @@ def demands_of(gang: Gang, vacancies: Mapping[int, Seat] | None = None) -> list[
             return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which gives the gang's size, was not found")
         return Reason(Cause.INVALID, f"the gang's size is unknown; set the annotation {keys.GANG_SIZE}")
     try:
-        return _Builder(gang, vacancies or {}, terms.minimum).build()
+        return _Builder(gang, held, terms.minimum).build()
     except InputError as error:
         return Reason(Cause.INVALID, str(error))
 
 
 class _Builder:
-    def __init__(self, gang: Gang, vacancies: Mapping[int, Seat], minimum: int) -> None:
+    def __init__(self, gang: Gang, held: Held, minimum: int) -> None:
         self.gang, self.roster, self.terms = gang, gang.roster, gang.roster.terms
-        self.vacancies, self.minimum = vacancies, minimum
+        self.held, self.vacancies, self.minimum = held, held.vacancies, minimum
         self.ranked: dict[int, Pod] = {}
         self.shapes: dict[int, Shape] = {}
         self.models: dict[int, Pod] = {}
@@ -143,9 +157,11 @@ class _Builder:
         """Replacements and growth need no quorum: as many as fit, those with a seat waiting first."""
         roster, demands = self.roster, []
         self.base = running_base(roster, self.ranked, self.shapes)
-        if missing := self.missing(len(waiting), absent):
+        if missing := self.missing(len(waiting), absent) | self.displaced():
             self.shapes |= missing
             demands.append(self.demand(waiting, missing, essential=not waiting))
+            if len(missing) > 1 and self.held.displaced and not waiting:
+                demands.append(self.demand([], dict([missing.popitem()]), essential=True))
         waiting.sort(key=lambda rank: rank not in self.vacancies)
         if roster.shortfall or roster.succeeded:
             increments = [[rank] for rank in waiting]
@@ -172,6 +188,13 @@ class _Builder:
         self.models |= {rank: like for rank in gaps[:count] if rank not in absent}
         return {rank: absent.get(rank, usual) for rank in gaps[:count]}
 
+    def displaced(self) -> dict[int, Shape]:
+        """Members whose replacements have not come yet, and will need another node."""
+        shapes = {rank: self.vacancies[rank].shape for rank in sorted(self.held.displaced) if rank not in self.ranked}
+        like = {pod.shape: pod for pod in self.ranked.values()} if shapes else {}
+        self.models |= {rank: like[shape] for rank, shape in shapes.items() if shape in like}
+        return shapes
+
     @cached_property
     def running(self) -> list[Seat]:
         traits = self.arrangement.traits
@@ -188,17 +211,24 @@ class _Builder:
             for rank, seat in self.vacancies.items()
             if rank not in traits
         )
+        lowest, offers = min(speakers, key=lambda pod: pod.priority), self.held.for_start or self.vacancies
+        highest = max(pod.priority for pod in speakers)
+        disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
         return Demand(
             request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
             queue=speakers[0].queue,
-            priority=min(pod.priority for pod in speakers),
-            created=min(pod.created for pod in speakers),
+            priority=lowest.priority,
+            created=min(pod.in_line_since for pod in speakers),
             starts_gang=starts_gang,
             essential=essential,
             pinned=(*self.running, *kept),
             kept=kept,
-            offered={rank: seat.node for rank, seat in self.vacancies.items() if rank in traits},
+            offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
+            restarting=self.held.restarting,
+            spares=self.terms.spares if starts_gang else 0,
+            preempts=all(pod.preempts for pod in speakers),
+            remark=disagreement if highest > lowest.priority else "",
         )
 
 

@@ -12,6 +12,7 @@ from scheduler.model.formats import PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun, Together
+from scheduler.model.text import listed
 from scheduler.placement.fleet import Fleet
 from scheduler.workloads.declarations import Declaration
 from scheduler.workloads.positions import Spent
@@ -35,6 +36,8 @@ class Roster:
         self.declarations: dict[str, Declaration] = {}
         self.pending: dict[str, Pod] = {}
         self.live: dict[str, Pod] = {}
+        self.stranded: dict[str, Pod] = {}
+        """On nodes that have failed, and not yet being deleted."""
         self.lineages: dict[Owner, bool] = {}
         """The controllers that its members came from, and whether each supplies a whole gang."""
         self.record: PlanRecord | None = None
@@ -59,6 +62,8 @@ class Roster:
             (self.pending if pod.pending else self.live)[pod.uid] = pod
             self._stated[declaration.terms] += 1
             self._spent[declaration.spent] += 1
+        elif pod.stranded and not pod.terminating:
+            self.stranded[pod.uid] = pod
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
@@ -75,6 +80,7 @@ class Roster:
 
     def _forget(self, uid: str) -> None:
         self._terms = None
+        self.stranded.pop(uid, None)
         if self.pending.pop(uid, None) or self.live.pop(uid, None):
             _count_down(self._stated, self.declarations[uid].terms)
             _count_down(self._spent, self.declarations[uid].spent)
@@ -84,7 +90,7 @@ class Roster:
         copied = copy.copy(self)
         copied.members, copied.declarations = dict(self.members), dict(self.declarations)
         copied.pending, copied.live, copied._terms = dict(self.pending), dict(self.live), self.terms
-        copied.succeeded = set(self.succeeded)
+        copied.succeeded, copied.stranded = set(self.succeeded), dict(self.stranded)
         return copied
 
     @property
@@ -124,6 +130,11 @@ class Roster:
         if not self.live or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
+
+    @property
+    def failures(self) -> str:
+        """Of the nodes under its members."""
+        return listed({f"node {pod.node} {pod.stranded}" for pod in self.stranded.values()})
 
     @property
     def confined(self) -> bool:

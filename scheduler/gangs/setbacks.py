@@ -104,6 +104,10 @@ class Setbacks:
         if self._unheard:
             self._evicted_for, self._failed_since_evicting, self._unheard = None, False, False
 
+    @property
+    def failed_since_evicting(self) -> bool:
+        return self._failed_since_evicting
+
     def evicted_in_vain(self, request: Request) -> bool:
         """Others were evicted for these very pods, which then did not start. More evictions would go the same way."""
         return self._failed_since_evicting and self._evicted_for == _shapes(request)

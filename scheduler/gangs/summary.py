@@ -31,9 +31,10 @@ class GangSummary:
     preemption_note: str
     """What preemption or an earmark is doing for it."""
     setback: str
+    spares_note: str
 
     @classmethod
-    def of(cls, gang: Gang, preemption_note: str) -> "GangSummary":
+    def of(cls, gang: Gang, preemption_note: str, spares_note: str) -> "GangSummary":
         return cls(
             gang.id,
             gang.namespace,
@@ -46,6 +47,7 @@ class GangSummary:
             gang.attempt.seats.values() if gang.attempt else (),
             preemption_note,
             gang.setbacks.last,
+            spares_note,
         )
 
     @property

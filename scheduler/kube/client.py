@@ -1,25 +1,19 @@
-"""The official client's configuration, credentials and connection pool, with raw JSON in and out."""
+"""Calls to the API server through the official client, with raw JSON in and out."""
 
-import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
-from time import monotonic
-from typing import Any
-from urllib.request import getproxies
+from typing import Any, cast
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes.aio import client, config
+from kubernetes.aio import client
 
-from topology.errors import InputError
+from scheduler.kube.login import Login
 
 MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
-_CONNECTIONS = 128
-_CREDENTIAL_SECONDS = 300
 
 
 class ApiError(Exception):
@@ -35,9 +29,9 @@ class ApiError(Exception):
 
 
 class Api:
-    def __init__(self, api_client: client.ApiClient, loader: Any = None) -> None:
-        self._client, self._loader, self._loaded = api_client, loader, monotonic()
-        self.host: str = api_client.configuration.host
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self.host: str = login.client.configuration.host
 
     async def call(
         self,
@@ -75,17 +69,23 @@ class Api:
         timeout: aiohttp.ClientTimeout,
         accept: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if self._loader and monotonic() - self._loaded > _CREDENTIAL_SECONDS:
-            self._loaded = monotonic()  # Tokens from a kubeconfig's exec plugin expire.
-            with suppress(config.ConfigException):
-                await self._loader.load_and_set(self._client.configuration)
-        headers = {"Accept": accept, "Content-Type": content_type}
-        _, url, headers, _, _ = await self._client.param_serialize(
-            method, path, query_params=list((query or {}).items()), header_params=headers, auth_settings=["BearerToken"]
-        )
+        async def send(sender: client.ApiClient) -> aiohttp.ClientResponse:
+            _, url, headers, _, _ = await sender.param_serialize(
+                method,
+                path,
+                query_params=list((query or {}).items()),
+                header_params={"Accept": accept, "Content-Type": content_type},
+                auth_settings=["BearerToken"],
+            )
+            reply = await sender.call_api(method, url, headers, body, _request_timeout=timeout)
+            return cast(aiohttp.ClientResponse, reply.response)
+
         try:
-            reply = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
-            async with reply.response as response:
+            response = await send(sender := self._login.client)
+            if await self._login.renewed_after(sender, response.status):
+                response.release()
+                response = await send(self._login.client)  # A call refused at the door had no effect.
+            async with response:
                 if response.status >= 400:
                     retry_after = response.headers.get("Retry-After", "")
                     raise ApiError(
@@ -107,20 +107,9 @@ def _message(body: bytes) -> str:
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None, context: str | None) -> AsyncIterator[Api]:
-    configuration, loader = client.Configuration(), None
-    configuration.connection_pool_maxsize = _CONNECTIONS
-    # aiohttp looks for a proxy in a thread on every request, which would be a third of the cost of a bind.
-    configuration.client_session_kwargs = {"trust_env": "https" in getproxies()}
+    login = Login(kubeconfig, context)
+    await login.open()
     try:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context or os.environ.get("KUBECONFIG")):
-            config.load_incluster_config(configuration)
-        else:
-            file = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-            loader = await config.load_kube_config(file, context, configuration, persist_config=False)
-        api_client = client.ApiClient(configuration)
-    except (config.ConfigException, yaml.YAMLError, OSError, TypeError, AttributeError) as error:
-        problem = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
-        raise InputError(f"no usable kubeconfig ({problem}); give --kubeconfig, --snapshot FILE or --demo") from error
-    api_client.user_agent = "berth"
-    async with api_client:
-        yield Api(api_client, loader)
+        yield Api(login)
+    finally:
+        await login.close()

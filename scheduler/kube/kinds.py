@@ -1,22 +1,27 @@
 """Every kind of object that Berth reads. Watches, dumps, snapshots and the permission check all go by this table."""
 
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from scheduler.kube import dra, network, storage
 from scheduler.kube.common import label_term, namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
-from scheduler.model import wire
+from scheduler.model import formats, keys, wire
 from scheduler.model.indexes import LISTED
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Group, Key, Named, Namespace, Terms, Workload
 from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers import CONTROLLERS
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import GroupKind
+from scheduler.workloads.jobs import is_kueues
 from topology.errors import InputError
 
 
@@ -74,6 +79,26 @@ class Kind:
         return self.stored_as or self.name, namespace_of(meta) if self.namespaced else "", meta.name
 
 
+def suspension_record(text: str | None, uid: str) -> formats.SuspensionRecord | None:
+    """Users can edit and copy the annotation. A job whose record is broken counts as suspended by someone else."""
+    with suppress(InputError):
+        record = formats.decode(text, formats.SuspensionRecord) if text else None
+        return record if record and record.uid == uid else None
+    return None
+
+
+def _completed(switch: Switch, meta: wire.Meta) -> Switch:
+    """With what the metadata says, which is the same for every kind."""
+    annotations = meta.annotations or {}
+    return replace(
+        switch,
+        finished=switch.finished or bool(meta.deletion_timestamp),
+        usable=switch.usable and not is_kueues(meta.labels or {}, annotations),
+        created=seconds(meta.creation_timestamp) or 0,
+        record=suspension_record(annotations.get(keys.SUSPENSION), meta.uid),
+    )
+
+
 def _controller(controller: Controller) -> Kind:
     def read(kind: str, value: wire.Object, settings: Settings) -> ClusterObject:
         meta = value.metadata
@@ -81,6 +106,9 @@ def _controller(controller: Controller) -> Kind:
         bare = Workload(
             kind, namespace_of(meta), meta.name, meta.uid, (), owner_of(meta), labels, read_annotations(meta)
         )
+        bare.annotations.pop(keys.SUSPENSION, None)
+        if controller.suspension:
+            bare = replace(bare, switch=_completed(controller.suspension.read(value), meta))
         return controller.read(Source(bare, settings, decode_pod, seconds), value)
 
     return Kind(

@@ -22,6 +22,10 @@ from scheduler.model.selectors import equalities
 from topology.errors import InputError
 
 _PHASES = {phase: phase for phase in get_args(Phase)}
+_REJECTIONS = ("UnexpectedAdmissionError", "OutOf")
+"""The kubelet's other reasons, such as SysctlForbidden and TopologyAffinityError, follow from what the pod asks."""
+_CREATING = frozenset({"ContainerCreating", "PodInitializing", "CreateContainerError", "RunContainerError"})
+"""Not the reasons for a bad image or a missing Secret."""
 _shapes: LRUCache[bytes, Shape] = LRUCache(8192)
 _shapes_lock = Lock()
 """Manifests are decoded in the threads that answer queries."""
@@ -63,7 +67,9 @@ def decode_pod(pod: wire.Pod) -> Pod:
         preempts=spec.preemption_policy != "Never",
         restarts=spec.restart_policy == "Always",
         created=seconds(meta.creation_timestamp) or 0,
-        started=seconds(status.start_time),
+        started=seconds(
+            status.start_time or (scheduled.last_transition_time if scheduled and spec.node_name else None)
+        ),
         checkpoint=_checkpoint(annotations.get(keys.LAST_CHECKPOINT)),
         time_limit=spec.active_deadline_seconds,
         group=_group(spec),
@@ -78,7 +84,14 @@ def decode_pod(pod: wire.Pod) -> Pod:
         nominated="" if spec.node_name else status.nominated_node_name,
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
         reported=(reported.reason, reported.message) if reported else None,
+        rejection=status.reason if status.phase == "Failed" and status.reason.startswith(_REJECTIONS) else "",
+        creating=bool(spec.node_name) and status.phase == "Pending" and _is_creating(status),
     )
+
+
+def _is_creating(status: wire.PodStatus) -> bool:
+    containers = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+    return all(one.state.waiting and one.state.waiting.reason in _CREATING for one in containers)
 
 
 def _record(text: str) -> formats.PlanRecord | None:

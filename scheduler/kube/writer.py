@@ -12,8 +12,21 @@ from urllib.parse import quote
 from aiolimiter import AsyncLimiter
 
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
+from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
-from scheduler.model.actions import PLACED, Bind, Nominate, Note, Notice, Refusal, Removal, Remove, Report
+from scheduler.model.actions import (
+    PLACED,
+    Announcement,
+    Bind,
+    Nominate,
+    Note,
+    Notice,
+    Refusal,
+    Removal,
+    Remove,
+    Report,
+    Subject,
+)
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 
@@ -74,7 +87,10 @@ class Writer:
         if isinstance(action, Nominate):
             self._nominations.put(action.pod.uid, action)
         else:
-            self._reports.put(action.pod.uid + (action.reason if isinstance(action, Note) else ""), action)
+            subject = _subject(action)
+            self._reports.put(
+                (subject.uid or subject.name) + ("" if isinstance(action, Report) else action.reason), action
+            )
 
     async def _nominate(self, action: Nominate) -> None:
         """Not retried: the engine nudges a member until it arrives."""
@@ -89,15 +105,15 @@ class Writer:
             gates = {"schedulingGates": [{"name": keys.GANG, "$patch": "delete"}]}
             await self._api.patch_quietly(_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
 
-    async def _report(self, action: Report | Note) -> None:
+    async def _report(self, action: Report | Note | Announcement) -> None:
         if not self._clear_to_send(action):
             return
         await self._report_limit.acquire()
-        if isinstance(action, Report):
+        if isinstance(action, Report) and not action.pod.stand_in:
             await self._set_condition(action)
         # `kubectl describe` shows no condition's message, so the reason goes in an Event too.
         if self._clear_to_send(action):
-            await self._event(action.pod, action.reason, action.message)
+            await self._event(_subject(action), action.reason, action.message)
 
     async def _set_condition(self, report: Report) -> None:
         condition = {
@@ -118,16 +134,16 @@ class Writer:
                     raise
                 await asyncio.sleep(min(max(0.25 * 2**attempt, error.retry_after), 5))
 
-    async def _event(self, pod: Pod, reason: str, message: str) -> None:
+    async def _event(self, subject: Subject, reason: str, message: str) -> None:
         now = timestamp(time.time())
         event = {
-            "metadata": {"name": f"{pod.name[:200].rstrip('-.')}.{uuid.uuid4().hex[:16]}"},
+            "metadata": {"name": f"{subject.name[:200].rstrip('-.')}.{uuid.uuid4().hex[:16]}"},
             "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
             },
             "reason": reason,
             "message": message[:1024],
@@ -137,7 +153,8 @@ class Writer:
             "lastTimestamp": now,
             "count": 1,
         }
-        await self._api.call("POST", f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/events", event)
+        namespace = quote(subject.namespace or "default", safe="")
+        await self._api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
 
     async def bind(self, action: Bind) -> Refusal | None:
         pod = action.pod
@@ -180,6 +197,14 @@ class Writer:
             return bool((await self._api.get(_path(pod)))["metadata"]["uid"] != pod.uid)
         except ApiError as error:
             return error.status == 404
+
+
+def _subject(action: Report | Note | Announcement) -> Subject:
+    if isinstance(action, Announcement):
+        return action.subject
+    if (pod := action.pod).stand_in and (job := pod.job):
+        return Subject(job.kind, job.namespace, job.name, job.uid, SUSPENDABLE[job.kind].api_version())
+    return Subject("Pod", pod.namespace, pod.name, pod.uid)
 
 
 def _path(pod: Pod) -> str:

@@ -6,8 +6,9 @@ from enum import StrEnum
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from scheduler.model.cancellation import Cancellation
-from scheduler.model.formats import PlanRecord
+from scheduler.model.formats import PlanRecord, SuspensionRecord
 from scheduler.model.pod import Pod
+from scheduler.model.suspension import Job
 
 Result = TypeVar("Result")
 
@@ -46,11 +47,35 @@ class Remove:
     how: Removal
 
 
+class Step(StrEnum):
+    DRY_SUSPEND = "dry suspend"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    RELEASE = "release"
+    """Removes the record, and resumes the job if it is still as Berth left it."""
+
+    @property
+    def suspends(self) -> bool:
+        return self in (Step.DRY_SUSPEND, Step.SUSPEND)
+
+
+@dataclass(frozen=True, eq=False)
+class Flip:
+    """Sets a controller's suspend field and Berth's record together. Answered with Engine.write_finished."""
+
+    job: Job
+    step: Step
+    record: SuspensionRecord
+    """The one to write, or else the one that the object must still have."""
+
+
 class Refusal(NamedTuple):
-    """Why a Bind or a Remove did not take effect."""
+    """Why a Write did not take effect."""
 
     message: str
     retry_after: float = 0
+    denied: bool = False
+    """Berth may not, so asking again will not help."""
 
 
 WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no longer wanted it")
@@ -58,7 +83,7 @@ WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no 
 
 @dataclass(frozen=True)
 class Report:
-    """Sets Berth's condition on the pod, and records an Event."""
+    """Sets Berth's condition on the pod, and records an Event. For a stand-in, only an Event, on its job."""
 
     pod: Pod
     reason: str
@@ -70,6 +95,23 @@ class Note:
     """A warning Event alone."""
 
     pod: Pod
+    reason: str
+    message: str
+
+
+class Subject(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+    api_version: str = "v1"
+
+
+@dataclass(frozen=True)
+class Announcement:
+    """A warning Event on something other than a pod."""
+
+    subject: Subject
     reason: str
     message: str
 
@@ -129,6 +171,7 @@ class Work(Generic[Result]):
             return error
 
 
-Notice = Nominate | Report | Note
+Notice = Nominate | Report | Note | Announcement
 """Writes whose result the engine does not wait for."""
-Action = Notice | Bind | Remove | Answer | Decision | Planned | Fault | Work[Any]
+Write = Bind | Remove | Flip
+Action = Notice | Write | Answer | Decision | Planned | Fault | Work[Any]

@@ -1,10 +1,11 @@
 """What Berth stores on Kubernetes objects. Each format carries its version, and every released one stays readable."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from scheduler.model.selectors import Toleration
 from topology.errors import InputError
 
 VERSION = 1
@@ -26,6 +27,32 @@ class PlanRecord(_Versioned, frozen=True):
     """Creation time of the newest pod at the start. A pending pod that is no newer was cut off, not replaced."""
     base: int = 0
     """The rank at which segments start."""
+
+
+_Time = Annotated[float, msgspec.Meta(ge=0, le=2**35)]
+
+
+class SuspensionRecord(_Versioned, frozen=True):
+    """On a controller object that Berth has suspended. It has what the pods had and their templates do not show."""
+
+    uid: str
+    """The object's, since operators and users copy annotations to other objects."""
+    scheduler: str
+    """Which Berth is to resume it."""
+    at: _Time
+    why: Annotated[str, msgspec.Meta(max_length=1000)]
+    queue: str
+    priority: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] = 0
+    preempts: bool = True
+    tolerations: Annotated[tuple[Toleration, ...], msgspec.Meta(max_length=100)] = ()
+    rollbacks: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    not_before: _Time = 0
+    resumed: _Time | None = None
+    """From then on, the object is suspended only by someone else's doing."""
+
+    def same_as(self, other: "SuspensionRecord") -> bool:
+        """Of one suspension, at whichever step."""
+        return (self.uid, self.at) == (other.uid, other.at)
 
 
 class DeviceReport(_Versioned, frozen=True):

@@ -13,6 +13,8 @@ RANK = "berth.dev/rank"
 """Annotation: only where no controller's index gives it."""
 QUEUE = "berth.dev/queue"
 """Label: the pod's queue."""
+SPARES = "berth.dev/spares"
+"""Annotation: how many nodes are kept ready beside the running gang."""
 LAST_CHECKPOINT = "berth.dev/last-checkpoint"
 """Annotation: when the job last saved its work, as an RFC 3339 time or Unix seconds."""
 
@@ -22,9 +24,23 @@ NUDGE = "berth.dev/nudge"
 """Annotation that Berth changes to make kube-scheduler look at a pod again."""
 PLACED = "berth.dev/Placed"
 """Pod condition that carries the gang's reason."""
+SUSPENSION = "berth.dev/suspension"
+"""Annotation that Berth writes on a controller object as it suspends it, and removes once the job runs again."""
 DEVICES = "berth.dev/devices"
 """Node annotation that the agent writes."""
 
 POD_KEYS = frozenset(
-    {GANG, GANG_SIZE, REQUIRED_TOPOLOGY, SEGMENT_SIZE, SEGMENT_TOPOLOGY, RANK, QUEUE, LAST_CHECKPOINT, PLAN, NUDGE}
+    {
+        GANG,
+        GANG_SIZE,
+        REQUIRED_TOPOLOGY,
+        SEGMENT_SIZE,
+        SEGMENT_TOPOLOGY,
+        RANK,
+        QUEUE,
+        SPARES,
+        LAST_CHECKPOINT,
+        PLAN,
+        NUDGE,
+    }
 )

@@ -2,6 +2,7 @@
 
 MAX_GANG_SIZE = 16_384
 MAX_ROLES = 64
+MAX_SPARES = 32
 MAX_RULE_SETS = 1024
 """Different sets of affinity and spread rules in one gang. Each Job of an exclusive JobSet has its own."""
 MAX_QUERY_BYTES = 1 << 20

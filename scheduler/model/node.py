@@ -32,6 +32,7 @@ class Node(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     implied_taints: tuple[Taint, ...] = ()
     """Those of `taints` that the node controller has not yet put on it."""
+    suspect: bool = False
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.selectors import AnyOf, Term, matches
+from scheduler.model.suspension import Switch
 
 Key = tuple[str, ...]
 
@@ -57,6 +58,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
     segments: tuple[SegmentRun, ...] = ()
     """Which ranks form each segment, where the operator says. Otherwise segments cover the pods with accelerators."""
     role_domains: tuple[tuple[str, Together], ...] = ()
+    spares: int = 0
 
     @property
     def confines_subgroups(self) -> bool:
@@ -78,6 +80,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.subgroups or other.subgroups,
             self.segments or (other.segments if same_segments else ()),
             self.role_domains or other.role_domains,
+            self.spares or other.spares,
         )
 
 
@@ -138,6 +141,8 @@ class Workload(Named, frozen=True):
     deadline: float | None = None
     details: Struct | None = None
     """Whatever else its kind needs to remember."""
+    switch: Switch | None = None
+    """Where its kind can be suspended."""
 
     @property
     def pods(self) -> int:

@@ -12,6 +12,7 @@ from scheduler.model.preferences import PodPreferences
 from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, size_of, total
 from scheduler.model.rules import Identity, NodeMask, PodRules
 from scheduler.model.selectors import AnyOf, Term, Toleration
+from scheduler.model.suspension import Job
 from scheduler.model.uses import Use
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
@@ -153,6 +154,15 @@ class Pod(Struct, frozen=True, gc=False):
     """kube-scheduler's message on an unschedulable pod."""
     reported: tuple[str, str] | None = None
     """Reason and message of Berth's own condition."""
+    rejection: str = ""
+    """The kubelet's reason, where it refused the pod for the state of its node."""
+    creating: bool = False
+    """It is bound, none of its containers has started, and nothing of the pod's own is said to be the cause."""
+    stranded: str = ""
+    """What has happened to its node, for a gang's member or a terminating pod. It then counts against no queue."""
+    job: Job | None = None
+    stand_in: str = ""
+    """Set on a pod that does not exist, and keeps a suspended job's place in line. It says why that was suspended."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -161,6 +171,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def in_line_since(self) -> float:
+        return self.created if self.job is None or self.job.in_line_since is None else self.job.in_line_since
 
     @property
     def identity(self) -> Identity:
@@ -184,7 +198,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def live(self) -> bool:
-        return self.occupies and not self.terminating
+        return self.occupies and not (self.terminating or self.stranded)
 
     @property
     def pending(self) -> bool:
@@ -213,3 +227,7 @@ class Pod(Struct, frozen=True, gc=False):
         """The latest it can run to, were it to start now if it has not."""
         own = None if self.time_limit is None else (self.started or now) + self.time_limit
         return min((end for end in (own, self.job_deadline) if end is not None), default=None)
+
+    def gone_by(self, now: float) -> float | None:
+        """With the grace period that follows."""
+        return None if (end := self.ends_by(now)) is None else end + self.grace

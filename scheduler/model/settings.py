@@ -56,6 +56,11 @@ class Timing(Strict):
     rollback: Seconds = Field(60, description="A gang cut off midway is rolled back unless whole after this long.")
     replacement: Seconds = Field(300, description="A lost member's slot is kept for this long.")
     late_members: Seconds = Field(600, description="Room for members that follow their leader is kept this long.")
+    resumption: Seconds = Field(120, description="Room for a resumed job is kept this long for its pods to come.")
+    stuck: Seconds = Field(
+        900, description="A pod whose containers have not started this long after a sibling's is stuck."
+    )
+    suspect: Seconds = Field(600, description="A suspect node is avoided for this long, and twice as long each time.")
     earmark_after: Seconds = Field(600, description="A gang that has waited this long earmarks a domain.")
     earmark_limit: Seconds = Field(86400, description="The longest an earmark lasts before it is let go for a time.")
     search: Seconds = Field(30, description="A plan, a search for victims or a query is stopped after this long.")
@@ -91,16 +96,23 @@ class Security(Strict):
 class Settings(Strict):
     version: Literal[1] = Field(1, description="Format version of the settings.")
     scheduler_names: list[str] = Field(["berth"], min_length=1, description="The `schedulerName`s that Berth serves.")
+    own_kube_scheduler: bool = Field(
+        False, description="Its kube-scheduler has Berth's own profile and no other plugin. The chart sets this."
+    )
     preemption: Annotated[
         Literal["evict", "report", "off"],
         BeforeValidator(
             lambda value: "off" if value is False else str(value).lower()
         ),  # YAML reads a bare off as false.
     ] = Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
+    suspend_jobs: bool = Field(True, description="Stop a job by suspending its controller, not by evicting its pods.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     max_absent_members: int = Field(
         1024, ge=0, description="Per namespace: how many pods that do not exist yet may have room held."
+    )
+    max_suspect_share: float = Field(
+        0.05, ge=0, le=1, description="Of the nodes, rounded up: how many may be closed as suspect. 0 suspects none."
     )
     bad_conditions: dict[str, bool] = Field(
         _BAD_CONDITIONS, description="Node condition to the status that marks its GPUs bad. Replaces the built-in list."

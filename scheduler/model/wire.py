@@ -46,6 +46,7 @@ class Condition(Wire, frozen=True):
     status: str
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class LabelSelector(Wire, frozen=True):
@@ -251,13 +252,23 @@ class Applied(Wire, frozen=True):
     requests: Quantities | None = None
 
 
+class Waiting(Wire, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(Wire, frozen=True):
+    waiting: Waiting | None = None
+
+
 class ContainerStatus(Name, frozen=True):
+    state: ContainerState = ContainerState()
     allocated_resources: Quantities | None = None
     resources: Applied | None = None
 
 
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
     start_time: str | None = None
     nominated_node_name: str = ""
     conditions: tuple[Condition, ...] | None = None

@@ -67,7 +67,7 @@ def _fits_on_any_node(problem: Problem) -> bool:
     problem.parts = [
         replace(
             part,
-            eligible=part.eligible | (fleet.present & ~fleet.eligible(part.shape)),
+            eligible=part.eligible | (fleet.present & ~problem.view.eligible(part.shape)),
             rules=tuple(rule for rule in part.rules if not isinstance(rule, Attraction)),
         )
         for part in parts
@@ -143,7 +143,7 @@ def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
     if device and not relevant.any():
         yield f"without {device[0]}", len(view.fleet.rows)
     unlabelled = {f"without the label {key}": nodes for key, nodes in problem.rules.unlabelled(part.shape).items()}
-    for cause, nodes in (view.fleet.exclusions(part.shape) | unlabelled).items():
+    for cause, nodes in (view.fleet.exclusions(part.shape) | view.closed_to(part.shape) | unlabelled).items():
         yield cause, int((nodes & relevant).sum())
         relevant = relevant & ~nodes
     for rule in part.rules:

@@ -95,6 +95,10 @@ class Fleet:
         return self._flags(lambda node: bool(node.fault))
 
     @cached_property
+    def suspect(self) -> Flags:
+        return self._flags(lambda node: node.suspect)
+
+    @cached_property
     def degraded(self) -> Flags:
         return self._flags(lambda node: node.degraded)
 
@@ -196,6 +200,7 @@ class Fleet:
             causes["offering slices, not whole GPUs"] = self.sliced
         if shape.accelerated:
             causes["with a GPU fault"] = self.faulty
+            causes["suspect"] = self.suspect
         for taint, nodes in self._untolerated(shape.constraints.tolerations, _BARRING).items():
             causes[{CORDON: "cordoned", NOT_READY: "not ready"}.get(taint, f"tainted {taint.key}")] = nodes
         return causes

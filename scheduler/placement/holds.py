@@ -20,10 +20,15 @@ class HoldKind(StrEnum):
     REPLACEMENT = "replacement"
     PREEMPTION = "preemption"
     EARMARK = "earmark"
+    RESUMPTION = "resumption"
+    RESTART = "restart"
+    SPARE = "spare"
 
 
 VACANCIES = (HoldKind.LATE, HoldKind.REPLACEMENT)
 """The kinds that keep a seat for a member that is not there."""
+AWAITING_PODS = (HoldKind.RESUMPTION, HoldKind.RESTART)
+"""The kinds that keep room for a whole job until its controller has created the pods."""
 
 
 class Claimant(NamedTuple):
@@ -38,6 +43,15 @@ class Claimant(NamedTuple):
     ends_by: float | None = None
     repairing: bool = False
     """A running gang that is short of a member."""
+    queue: str = ""
+    preempts: bool = True
+    shielded: bool = False
+    """A disruption budget would protect it once it runs."""
+
+    def may_preempt(self, other: "Claimant") -> bool:
+        if self.queue == other.queue:
+            return self.preempts and self.priority > other.priority
+        return self.preempts and self.guaranteed and not other.guaranteed
 
     def outranks(self, other: "Claimant") -> bool:
         return (self.guaranteed, self.priority, -self.created) > (other.guaranteed, other.priority, -other.created)
@@ -52,18 +66,23 @@ class Hold:
     seats: tuple[Seat, ...]
     queue: str
     expires: float
-    open_above: Claimant | None = None
-    """Work that outranks this claimant may use the room, and so may a replacement member. None keeps it from all."""
+    holder: Claimant | None = None
+    """The owner's footing, where others may use the room by theirs. None keeps it from all."""
     needed_at: float = -math.inf
-    """Work that ends by then may use the room meanwhile."""
+    """Work that ends by then may use an earmark meanwhile."""
+    lent: bool = False
+    """A spare that other work is using."""
 
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
             return True
-        if self.open_above is None:
+        if self.holder is None:
             return False
-        backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
-        return backfills or claimant.repairing or claimant.outranks(self.open_above)
+        if self.kind is HoldKind.EARMARK:
+            backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
+            return backfills or claimant.repairing or claimant.outranks(self.holder)
+        borrows = self.kind is HoldKind.SPARE and not claimant.shielded and self.holder.may_preempt(claimant)
+        return borrows or claimant.may_preempt(self.holder)
 
     @property
     def nodes(self) -> set[str]:
@@ -79,9 +98,9 @@ class Hold:
 
     @cached_property
     def quota(self) -> Size:
-        """What it adds to its queue's usage: nothing, where others may use the room."""
-        size = Size()
-        for requests, seats in () if self.open_above else Counter(seat.shape.requests for seat in self.seats).items():
+        """What it adds to its queue's usage: nothing, for an earmark or a spare that is lent."""
+        size, seats_counted = Size(), () if self.kind is HoldKind.EARMARK or self.lent else self.seats
+        for requests, seats in Counter(seat.shape.requests for seat in seats_counted).items():
             size = size.plus(size_of(requests), seats)
         return size
 
@@ -113,7 +132,7 @@ class HoldBook:
     def add(self, hold: Hold) -> None:
         self._by_owner.setdefault(hold.owner, {})[hold] = self._by_kind[hold.kind][hold] = None
         self._quota[hold.owner] = self.quota_of(hold.owner).plus(hold.quota)
-        if hold.open_above:
+        if hold.holder:
             self._open[hold] = None
         heapq.heappush(self._expiries, (hold.expires, next(self._serial), hold))
 

@@ -45,6 +45,7 @@ class Ledger:
         self.version = 0
         self.holds = HoldBook()
         self.gains = Gains()
+        self._changed_nodes: set[str] = set()
         self._columns = dict(FIRST_COLUMNS)
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
@@ -108,9 +109,18 @@ class Ledger:
     def _count(self, queue: str, size: Size, sign: int) -> None:
         self.usage[queue] = self.usage.get(queue, Size()).plus(size, sign)
 
+    def is_overdrawn(self, node: str, resources: Collection[str]) -> bool:
+        """Whether the node's pods hold more of any of these than it has."""
+        row = self._rows[node]
+        return any(self._unused[self._columns[name], row] < 0 for name in resources if name in self._columns)
+
     def take_gains(self) -> Gains:
         gains, self.gains = self.gains, Gains()
         return gains
+
+    def take_changed_nodes(self) -> list[str]:
+        changed, self._changed_nodes = self._changed_nodes, set()
+        return sorted(changed)
 
     def set_node(self, node: Node) -> None:
         old = self.nodes.get(node.name)
@@ -124,6 +134,7 @@ class Ledger:
         if old is not None:
             self._book(node.name, old.allocatable, -1, size=True)
         self._by_row[row], self._fleet = node, None
+        self._changed_nodes.add(node.name)
         if old is None or old.site != node.site:
             self._fabric = None
         # A level may have come into being, or a gang's running members may be in another domain.
@@ -132,6 +143,7 @@ class Ledger:
     def remove_node(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
             self._by_row[self._rows[name]] = self._fleet = self._fabric = None
+            self._changed_nodes.add(name)
             self._book(name, node.allocatable, -1, size=True)
             self.gains.everything = True  # A member on it no longer ties its gang to that domain.
 

@@ -50,7 +50,7 @@ def dislike_of(view: View, shape: Shape, among: Ints | None = None) -> Ints:
     """How far each node is from the pod's soft rules. `among` has the rows to choose from, if they are known."""
     if not shape.preferences:
         return view.fleet.dislike(shape)
-    choices = view.fleet.eligible(shape) if among is None else np.bincount(among, minlength=len(view.fleet)) > 0
+    choices = view.eligible(shape) if among is None else np.bincount(among, minlength=len(view.fleet)) > 0
     return Preferences(view, shape).dislike(choices)
 
 

@@ -114,7 +114,7 @@ class Problem:
         return need, load
 
     def _eligible(self, role: Role) -> Flags:
-        eligible = self.view.fleet.eligible(role.shape)
+        eligible = self.view.eligible(role.shape)
         if role.shape.rules:
             eligible = eligible & self.rules.labelled(role.shape)
         if role.refused:

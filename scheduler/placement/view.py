@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,15 @@ Load = tuple[str, Resources]
 """A node's name, and resources on it."""
 
 
+class Closure(NamedTuple):
+    """Nodes that are closed to this claimant, whatever its pods ask."""
+
+    why: str
+    nodes: Flags
+    only_accelerators: bool = False
+    until: float | None = None
+
+
 @dataclass(frozen=True)
 class View:
     fleet: Fleet
@@ -36,6 +46,21 @@ class View:
     free_masks: Ints
     """Per node, the GPUs that the agent reports free, as bits; -1 without a report."""
     occupancy: Occupancy = field(default_factory=Occupancy)
+    closures: tuple[Closure, ...] = ()
+
+    def closed_to(self, shape: Shape) -> dict[str, Flags]:
+        return {one.why: one.nodes for one in self.closures if shape.accelerated or not one.only_accelerators}
+
+    def eligible(self, shape: Shape) -> Flags:
+        """Do not change the array."""
+        eligible = self.fleet.eligible(shape)
+        for closure in self.closures:
+            if shape.accelerated or not closure.only_accelerators:
+                eligible = eligible & ~closure.nodes
+        return eligible
+
+    def closing(self, closures: Sequence[Closure]) -> "View":
+        return replace(self, closures=(*self.closures, *closures)) if closures else self
 
     def free_of(self, resource: str) -> Ints:
         column: Ints = self.free[self.columns.get(resource, 0)]
@@ -53,7 +78,7 @@ class View:
         return slots
 
     def slots_without_rules(self, shape: Shape) -> Ints:
-        return self._slots(shape, self.fleet.eligible(shape))
+        return self._slots(shape, self.eligible(shape))
 
     def repels(self, request: Request) -> bool:
         """Some other pod's anti-affinity selects one of these."""
@@ -75,7 +100,7 @@ class View:
 
     def suits(self, node: str, shape: Shape) -> bool:
         """By all but the rules between pods."""
-        return self.has_room(node, shape.requests) and bool(self.fleet.eligible(shape)[self.fleet.rows[node]])
+        return self.has_room(node, shape.requests) and bool(self.eligible(shape)[self.fleet.rows[node]])
 
     def unseated(self, seats: Sequence[Seat]) -> str | None:
         """The first node that cannot take all that is meant for it."""
@@ -100,7 +125,7 @@ class View:
 
     def copy(self) -> "View":
         arrays = self.allocatable.copy(), self.free.copy(), self.free_masks.copy()
-        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy())
+        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy(), self.closures)
 
     def emptied(self) -> "View":
         return replace(self, free=self.allocatable, occupancy=replace(self.occupancy, out_of_the_way=True))
@@ -167,4 +192,5 @@ class View:
             np.ascontiguousarray(np.hstack([self.free, sizes])),
             np.append(self.free_masks, np.full(len(added), -1)),
             self.occupancy,
+            tuple(one._replace(nodes=np.append(one.nodes, one.nodes[list(rows)])) for one in self.closures),
         )

@@ -9,13 +9,15 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.node import Node
 from scheduler.model.resources import CPU, DRA_MIG, MEMORY, NVIDIA_GPU, Size, is_slice
 from scheduler.model.settings import DEFAULT_QUEUE, Queue
+from scheduler.model.suspicion import Suspicion
+from scheduler.model.text import timestamp
 from scheduler.placement.exact import span_order
 from scheduler.placement.holds import loads_of
 from scheduler.placement.jit import Flags
 from scheduler.placement.view import View
 from scheduler.queries.explain import best_spans
 from scheduler.queries.facts import Facts
-from scheduler.queries.models import CapacityAnswer, CapacityQuery, Devices, QueueUse, SpreadGang
+from scheduler.queries.models import CapacityAnswer, CapacityQuery, Devices, QueueUse, SpreadGang, SuspectNode
 from topology.fabric import CLUSTER
 from topology.schemes import NODE
 
@@ -29,7 +31,7 @@ def trouble(node: Node) -> str:
         if taint.key.startswith("node.kubernetes.io/") and taint.effect != "PreferNoSchedule":
             word = taint.key.partition("/")[2]
             return "cordoned" if word == "unschedulable" else word.replace("-", " ")
-    return node.fault
+    return node.fault or ("suspect" if node.suspect else "")
 
 
 def accelerators(node: Node) -> dict[str, Kind]:
@@ -82,8 +84,17 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
         stranded_gpus=stranded_gpus(view, usable, typical_gpu(snapshot)),
         queues=_queues(snapshot),
         spread_gangs=spread,
+        suspect_nodes=_suspect_nodes(snapshot),
         **facts.provenance(not_checked),
     )
+
+
+def _suspect_nodes(snapshot: Snapshot) -> list[SuspectNode]:
+    found = (one for one in snapshot.objects.values() if isinstance(one, Suspicion))
+    return [
+        SuspectNode(name=one.name, reason=one.why, until=timestamp(one.until), closed=one.closed)
+        for one in sorted(found, key=lambda one: one.name)
+    ]
 
 
 def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:

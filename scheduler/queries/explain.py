@@ -24,7 +24,7 @@ _MOST_JUDGED = 50
 
 def explain(facts: Facts, query: ExplainQuery) -> Explanation:
     snapshot, name = facts.snapshot, f"{query.namespace}/{query.name}"
-    runs = [gang for gang in snapshot.gangs.values() if gang.full_name == name and (gang.live or gang.pending)]
+    runs = [gang for gang in snapshot.gangs.values() if gang.full_name == name and _is_listed(gang)]
     if runs:
         return _explain_gang(facts, max(runs, key=lambda gang: len(gang.pending)))
     pods = [pod for pod in snapshot.pods.values() if pod.name == query.name and pod.namespace == query.namespace]
@@ -33,6 +33,10 @@ def explain(facts: Facts, query: ExplainQuery) -> Explanation:
     pod = max(pods, key=lambda pod: pod.created)
     gang = snapshot.gang_of.get(pod.uid)
     return _explain_gang(facts, gang) if gang else _explain_pod(facts, pod)
+
+
+def _is_listed(gang: GangSummary) -> bool:
+    return bool(gang.roster.live or gang.roster.pending or gang.roster.stranded)
 
 
 def best_spans(snapshot: Snapshot, gang: GangSummary) -> dict[str, int]:
@@ -47,12 +51,9 @@ def best_spans(snapshot: Snapshot, gang: GangSummary) -> dict[str, int]:
 
 def _standing(snapshot: Snapshot, gang: GangSummary) -> str:
     """What is amiss with a gang that has no pending members."""
-    split = gang.roster.split(snapshot.view.fleet)
-    return (
-        f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
-        if gang.state is PublicState.DEGRADED
-        else split
-    )
+    short = f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
+    amiss = short if gang.state is PublicState.DEGRADED else gang.roster.split(snapshot.view.fleet)
+    return "; ".join(filter(None, (amiss, gang.roster.failures, gang.spares_note)))
 
 
 def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
@@ -86,6 +87,8 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
 def _others_word(pod: Pod, planned: bool = False) -> str:
     if planned:
         return "it has a plan, and kube-scheduler is checking each member on its node"
+    if pod.stand_in:
+        return f"{pod.stand_in}; there is room for it, and Berth has not resumed it yet"
     if pod.gates:
         return f"there is room for it, but it waits behind the gate {', '.join(pod.gates)}"
     return f"there is room for it; its scheduler ({pod.scheduler}) " + (
@@ -119,7 +122,7 @@ def list_gangs(facts: Facts, _: NoQuery) -> GangsAnswer:
     for gang in sorted(
         snapshot.gangs.values(), key=lambda gang: (not gang.pending, places.get(gang.id, 1 << 30), gang.full_name)
     ):
-        if not (gang.live or gang.pending):
+        if not _is_listed(gang):
             continue
         key = snapshot.class_of(gang)
         if not gang.pending:

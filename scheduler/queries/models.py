@@ -177,6 +177,13 @@ class SpreadGang(BaseModel):
     best_spans: dict[str, int]
 
 
+class SuspectNode(BaseModel):
+    name: str
+    reason: str
+    until: str
+    closed: bool = Field(description="To every GPU pod. Otherwise only the job that it failed avoids it.")
+
+
 class CapacityAnswer(Answer):
     devices: list[Devices]
     gpus_per_pod: int
@@ -186,6 +193,7 @@ class CapacityAnswer(Answer):
     stranded_gpus: int = Field(description="Free GPUs without the CPU or memory that a typical GPU here comes with.")
     queues: list[QueueUse]
     spread_gangs: list[SpreadGang]
+    suspect_nodes: list[SuspectNode]
 
 
 class BrokenGang(BaseModel):

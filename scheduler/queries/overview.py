@@ -41,7 +41,7 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
     for vertex in np.flatnonzero(tree.row >= 0):
         row = int(tree.row[vertex])
         node, at = fleet.node(row), show(int(tree.parent[vertex]))
-        state = trouble(node)
+        state, doubted = trouble(node), ("Suspicion", "", node.name) in snapshot.objects
         nodes.append(
             NodeAnswer(
                 name=node.name,
@@ -54,7 +54,7 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
                     for name, kind in accelerators(node).items()
                     if kind != "whole"
                 },
-                state=state or ("degraded" if node.degraded else ""),
+                state=state or ("suspect for one job" if doubted else "degraded" if node.degraded else ""),
                 links=node.layout.source if node.layout else "none",
                 missing_levels=[level for level, labelled in tiers.items() if not labelled[row]],
                 uses=[

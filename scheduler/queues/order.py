@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
 from scheduler.model.resources import Size
 from scheduler.placement.holds import Claimant
@@ -55,8 +56,22 @@ def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
     return request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts
 
 
-def claimant_for(owner: str | None, demand: Demand, quotas: Quotas, now: float, held: Size = NOTHING) -> Claimant:
+def claimant_for(
+    owner: str | None, demand: Demand, quotas: Quotas, budgets: Budgets, now: float, held: Size = NOTHING
+) -> Claimant:
     """`held` is what the owner's holds already add to its queue's usage. A question is as new as can be."""
     guaranteed = quotas.within_guarantee(demand.queue, demand.size, held)
     created = now if owner is None else demand.created
-    return Claimant(owner, demand.priority, created, guaranteed, demand.ends_by(now), demand.repairing)
+    shielded = bool(budgets) and any(map(budgets.covering, demand.deadlines.values()))
+    preempts = demand.preempts and quotas.evicts
+    return Claimant(
+        owner,
+        demand.priority,
+        created,
+        guaranteed,
+        demand.ends_by(now),
+        demand.repairing,
+        demand.queue,
+        preempts,
+        shielded,
+    )

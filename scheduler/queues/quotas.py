@@ -20,6 +20,7 @@ def shown(resource: str, amount: int) -> str:
 class Quotas:
     def __init__(self, settings: Settings, usage: Mapping[str, Size]) -> None:
         self._queues, self._usage = settings.queues, usage
+        self.evicts = settings.preemption == "evict"
 
     def used(self, queue: str) -> Size:
         return self._usage.get(queue, Size())

@@ -8,9 +8,10 @@ from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
 from scheduler.kube.kinds import NODES, PODS, WATCHED
 from scheduler.kube.lease import Leadership
+from scheduler.kube.suspension import flip
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
-from scheduler.model.actions import Bind, Notice, Refusal, Remove
+from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
 from scheduler.runtime.service import Service
 
 
@@ -53,6 +54,15 @@ class Live:
 
     async def remove(self, action: Remove) -> Refusal | None:
         return await self._writer.remove(action)
+
+    async def flip(self, action: Flip) -> Refusal | None:
+        refusal, job = await flip(self._api, action), action.job
+        if refusal and refusal.denied and action.step.suspends:
+            self._service.warn(
+                f"{job.kind} {job.full_name} cannot be suspended, so its pods are evicted, which may fail it: "
+                f"{refusal.message}"
+            )
+        return refusal
 
     async def objects(self) -> Iterable[Raw]:
         return await list_everything(self._api, self._service.warn)

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from scheduler.gangs.states import PublicState
 from scheduler.model.actions import Decision
+from scheduler.model.objects import Workload
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityQuery
@@ -52,6 +53,7 @@ class Metrics:
             "gang_wait_seconds", "From a gang being complete to its last bind.", _WAIT, "queue", "priority"
         )
         self._gangs = gauge("gangs", "Gangs by state.", "state")
+        self._suspended = gauge("suspended_jobs", "Jobs that Berth has suspended, and is yet to resume.")
         self._gpus = gauge("gpus", "Whole GPUs by state. Stranded ones are also counted as free.", "state")
         self._excess = gauge(
             "gang_excess_span", "Domains that running gangs span beyond the best now possible.", "level"
@@ -60,6 +62,8 @@ class Metrics:
         self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
         self._bind_failures = counter("bind_failures", "Binds that the API server refused.")
+        self._node_failures = counter("gang_node_failures", "Times that a node failed under a running gang.")
+        self._suspects = gauge("suspect_nodes", "Nodes that are avoided, by everyone or by one job.", "closed")
         self._rollbacks = counter("rollbacks", "Gangs rolled back.")
         self._priority, self._namespace = _Bounded(16), _Bounded(200)
         self._allocated: Tally[tuple[str, str]] = Tally()
@@ -77,6 +81,8 @@ class Metrics:
                 self._preemptions.inc(details["jobs"])
             case "bind failed":
                 self._bind_failures.inc()
+            case "node failed":
+                self._node_failures.inc()
             case "rolled back":
                 self._rollbacks.inc()
 
@@ -86,6 +92,10 @@ class Metrics:
         states = Tally(gang.state for gang in snapshot.gangs.values() if not gang.solo)
         for state in PublicState:
             self._gangs.labels(state).set(states[state])
+        switches = (found.switch for found in snapshot.objects.values() if isinstance(found, Workload))
+        self._suspended.set(sum(bool(switch and switch.suspended and switch.record) for switch in switches))
+        for closed in (True, False):
+            self._suspects.labels(str(closed).lower()).set(sum(one.closed == closed for one in found.suspect_nodes))
         whole = [devices for devices in found.devices if devices.kind == "whole"]
         idle = {name: sum(getattr(devices, name) for devices in whole) for name in ("free", "held", "unavailable")}
         allocated = sum(devices.total for devices in whole) - sum(idle.values())

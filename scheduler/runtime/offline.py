@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from scheduler.kube.dump import Dump, Raw, Watch, to_model
-from scheduler.model.actions import Bind, Notice, Refusal, Removal, Remove
+from scheduler.model.actions import Bind, Flip, Notice, Refusal, Removal, Remove
 from scheduler.runtime.service import Service
 
 
@@ -42,6 +42,9 @@ class Offline:
         if action.how is not Removal.DRY_EVICTION:
             asyncio.get_running_loop().call_soon(self._service.remove, action.pod.key)
         return None
+
+    async def flip(self, action: Flip) -> Refusal | None:
+        return Refusal("no controller stands behind a dump", denied=True)
 
     async def objects(self) -> Iterable[Raw]:
         return self._dump.objects(lambda warning: None)

@@ -19,12 +19,14 @@ from scheduler.model.actions import (
     Bind,
     Decision,
     Fault,
+    Flip,
     Lane,
     Notice,
     Planned,
     Refusal,
     Remove,
     Work,
+    Write,
 )
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
@@ -62,6 +64,7 @@ class Backend(Protocol):
     def nominating(self, uids: Iterable[str]) -> bool: ...
     async def bind(self, action: Bind) -> Refusal | None: ...
     async def remove(self, action: Remove) -> Refusal | None: ...
+    async def flip(self, action: Flip) -> Refusal | None: ...
     async def objects(self) -> Iterable[Raw]: ...
 
 
@@ -194,7 +197,7 @@ class Service:
                     self.metrics.plan_seconds.observe(action.seconds)
                 case Fault():
                     log.error("a gang was set aside", exc_info=action.error, extra={"fields": {"gang": action.gang}})
-                case Bind() | Remove():
+                case Bind() | Remove() | Flip():
                     self._writes.put(action)
                 case Work():
                     running = asyncio.get_running_loop().run_in_executor(self._threads[action.lane], action.run)
@@ -202,15 +205,20 @@ class Service:
                 case _:
                     self.backend.post(action)
 
-    def clear_to_send(self, action: Notice | Bind | Remove) -> bool:
+    def clear_to_send(self, action: Notice | Write) -> bool:
         """The lease is asked too, since it can run out between two readings."""
         return self.backend.leading and not self.read_only and self.engine.clear_to_send(action)
 
-    async def _write(self, action: Bind | Remove) -> None:
+    async def _send(self, action: Write) -> Refusal | None:
+        if isinstance(action, Bind):
+            return await self.backend.bind(action)
+        return await (self.backend.remove(action) if isinstance(action, Remove) else self.backend.flip(action))
+
+    async def _write(self, action: Write) -> None:
         refusal: Refusal | None = WITHHELD
         try:
             if self.clear_to_send(action):
-                refusal = await (self.backend.bind(action) if isinstance(action, Bind) else self.backend.remove(action))
+                refusal = await self._send(action)
         except Exception:
             log.exception("a write failed")
             refusal = Refusal("Berth failed on the write; its log has the details")

@@ -1,10 +1,10 @@
-"""Binds and evictions on their way to the API server."""
+"""Binds, evictions and suspensions on their way to the API server."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from scheduler.model.actions import Bind, Remove
+from scheduler.model.actions import Flip, Write
 
 _AT_ONCE = 16
 
@@ -12,13 +12,14 @@ _AT_ONCE = 16
 class Writes:
     """Namespaces take turns, so that the thousands of binds of one gang keep no other tenant waiting."""
 
-    def __init__(self, send: Callable[[Bind | Remove], Awaitable[None]]) -> None:
+    def __init__(self, send: Callable[[Write], Awaitable[None]]) -> None:
         self._send = send
-        self._waiting: dict[str, deque[Bind | Remove]] = {}
+        self._waiting: dict[str, deque[Write]] = {}
         self._senders: set[asyncio.Task[None] | None] = set()
 
-    def put(self, action: Bind | Remove) -> None:
-        self._waiting.setdefault(action.pod.namespace, deque()).append(action)
+    def put(self, action: Write) -> None:
+        subject = action.job if isinstance(action, Flip) else action.pod
+        self._waiting.setdefault(subject.namespace, deque()).append(action)
         if len(self._senders) < _AT_ONCE:
             self._senders.add(asyncio.create_task(self._send_all()))
 

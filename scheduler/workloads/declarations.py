@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from scheduler.model import keys
 from scheduler.model.limits import MAX_GANG_SIZE
-from scheduler.model.objects import Group, Subgroup, Terms, Workload
+from scheduler.model.objects import Group, Key, Subgroup, Terms, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
@@ -42,6 +42,7 @@ class Declaration(NamedTuple):
     in_waves: bool = False
     """Its controller makes new pods as others succeed, and those start as a gang of their own."""
     spent: Spent | None = None
+    workload: Key = ()
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -62,7 +63,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     if not name:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:
             raise InputError(f"{keys.GANG_SIZE} is set, but the label {keys.GANG} is not")
-        lone = Terms(queue=stated.queue, notes=stated.notes, error=stated.error)
+        unused = (f"{keys.SPARES} is not honoured for a pod in no gang",) if stated.spares else ()
+        lone = Terms(queue=stated.queue, notes=stated.notes + unused, error=stated.error)
         return Declaration(terms=lone, missing=place.missing, deadline=deadline)
 
     own_size = place.terms.minimum or 0
@@ -95,6 +97,7 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         pod_set=place.pod_set,
         in_waves=place.in_waves,
         spent=place.spent,
+        workload=place.workload.key if place.workload else (),
     )
 
 

@@ -16,6 +16,14 @@ def test_the_report_has_the_links_and_the_free_healthy_gpus():
     assert (" grpc\n" in result.stderr, "numba" in result.stderr) == (True, False)
 
 
+def test_gkes_device_names_are_matched_by_minor_number_and_not_by_index():
+    with gpu_node() as machine:
+        machine.used, machine.healthy = ["nvidia0"], ["nvidia0", "nvidia1", "nvidia2"]
+        assert json.loads(run(BERTH, *machine.arguments, "--dry-run").stdout)["free"] == [0, 3]
+        machine.used, machine.healthy = [], ["nvidia0/vgpu0", "nvidia1/gi1"]
+        assert "free" not in json.loads(run(BERTH, *machine.arguments, "--dry-run").stdout)
+
+
 def test_with_slices_or_without_the_kubelet_only_the_links_are_reported():
     with gpu_node() as machine:
         machine.healthy = [f"{uuid}::0" for uuid in UUIDS]

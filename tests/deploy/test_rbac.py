@@ -1,21 +1,30 @@
 import yaml
 
 from scheduler.kube.kinds import WATCHED
+from scheduler.kube.suspension import SUSPENDABLE
 from tests.tools import ROOT, program, run
 
 
-def test_the_chart_lets_berth_list_and_watch_every_kind_that_it_watches():
-    rendered = run(program("helm"), "template", ROOT / "deploy/berth", "--kube-version=v1.34.0").stdout
-    (role,) = [
-        found
-        for found in yaml.safe_load_all(rendered)
-        if found and found["kind"] == "ClusterRole" and "agent" not in found["metadata"]["name"]
-    ]
-    allowed = {
-        (group, resource)
+def allowed(*values):
+    """To Berth's own account, and not to the agent's or the hook's."""
+    options = ["--kube-version=v1.34.0", "--no-hooks", *(f"--set={value}" for value in values)]
+    rendered = run(program("helm"), "template", ROOT / "deploy/berth", *options).stdout
+    return {
+        (verb, group, resource)
+        for role in yaml.safe_load_all(rendered)
+        if role and role["kind"] == "ClusterRole"
         for rule in role["rules"]
+        for verb in rule["verbs"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
-        if {"list", "watch"} <= set(rule["verbs"])
     }
-    assert [kind.resource for kind in WATCHED if (kind.group, kind.plural) not in allowed] == []
+
+
+def test_the_chart_lets_berth_list_and_watch_every_kind_that_it_watches():
+    assert {(verb, kind.group, kind.plural) for kind in WATCHED for verb in ("list", "watch")} - allowed() == set()
+
+
+def test_suspending_takes_the_right_to_patch_those_kinds_and_can_be_switched_off():
+    needed = {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}
+    assert allowed() - allowed("settings.suspend_jobs=false") == needed
+    assert not needed & allowed("readOnly=true")

@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import yaml
@@ -40,8 +41,22 @@ class Release:
     def helm(self, *arguments):
         return run(program("helm"), *arguments, "--kubeconfig", self.plane.kubeconfig, "--namespace", "berth")
 
+    def uninstall(self):
+        """Returns what its hook printed. That runs here, with its own account, in place of a kubelet's container."""
+        pods, hook = "/api/v1/namespaces/berth/pods", f"{self.name}-resume"
+        with ThreadPoolExecutor(1) as pool:
+            done = pool.submit(self.helm, "uninstall", self.name)
+            (pod,) = eventually(lambda: self.plane.api.get(f"{pods}?labelSelector=job-name={hook}").json()["items"])
+            token = self.plane.kubectl("create", "token", pod["spec"]["serviceAccountName"], "-n", "berth").stdout
+            kubeconfig = self.plane.write_kubeconfig(hook, token.strip())
+            result = run(BERTH, *pod["spec"]["containers"][0]["args"], "--kubeconfig", kubeconfig, check=False)
+            self.plane.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+            done.result()
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
     def localised(self, text):
-        return text.replace("/etc/", f"{self.folder}/").replace("0.0.0.0", "127.0.0.1")
+        return text.replace("/etc/", f"{self.folder}/").replace("::", "127.0.0.1")
 
     def arguments(self, container):
         spec = self.pod["spec"]

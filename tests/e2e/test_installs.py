@@ -37,7 +37,7 @@ def test_the_pod_is_admitted_at_the_restricted_level(plane, tmp_path, values):
 def test_an_upgrade_keeps_the_token_and_an_uninstall_leaves_nothing(plane, tmp_path):
     first = Release(plane, tmp_path, "berth-gone")
     assert Release(plane, tmp_path, "berth-gone", replicas=3).token == first.token
-    first.helm("uninstall", "berth-gone")
+    first.uninstall()
     assert (
         "berth-gone"
         not in plane.kubectl("get", "clusterroles,clusterrolebindings,deployments,secrets,services", "-A").stdout

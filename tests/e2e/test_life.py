@@ -72,8 +72,8 @@ def test_volcano_subgroups_follow_hypernodes(cluster):
 
 def test_a_kueue_topology_names_the_racks(cluster):
     cluster.with_nodes([node(name, leaf=None, labels={"rack": name[0]}) for name in ("a1", "b1", "b2")])
-    cluster.create(gang("g", 2, required="rack"))
-    cluster.says("g-0", "unknown level 'rack'")
+    cluster.create(gang("g", 2, required="leaf"))
+    cluster.says("g-0", "no node carries a label for level 'leaf'")
     cluster.create_custom(topology("racks", "rack", "kubernetes.io/hostname"))
     assert cluster.bound("g", 2) == ["b1", "b2"]
 

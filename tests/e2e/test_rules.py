@@ -15,14 +15,14 @@ G = of_gang("g")
 
 @pytest.fixture
 def plans(replica):
-    """How many Berth has made since the test began."""
+    """How many it took since the test began: the first, and one for each that was dropped."""
 
     def made():
         lines = map(json.loads, replica.berth.log.split("\n")[:-1])
-        return sum(line["message"] == "reserved" for line in lines)
+        return sum(line["message"] == "released" for line in lines)
 
     before = made()
-    return lambda: made() - before
+    return lambda: 1 + made() - before
 
 
 def zoned(**sizes):

@@ -15,21 +15,24 @@ def job(name, pods, gpus=8, *, notes=None, **options):
     )
 
 
+def denial(name, resource, condition):
+    """A policy and its binding, which refuse to create what meets a CEL condition."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]}
+    check = {"expression": f"!({condition})", "message": "not today"}
+    version, policy = (
+        "admissionregistration.k8s.io/v1",
+        {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
+    )
+    return (
+        thing(version, "ValidatingAdmissionPolicy", name, policy),
+        thing(version, "ValidatingAdmissionPolicyBinding", name, {"policyName": name, "validationActions": ["Deny"]}),
+    )
+
+
 @contextmanager
 def binds_denied(plane, condition):
     """The real API server refuses to bind the pods whose `request.name` meets a CEL condition."""
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
-    check = {"expression": f"!(request.name == 'probe' || {condition})", "message": "not today"}
-    version = "admissionregistration.k8s.io/v1"
-    policy = thing(
-        version,
-        "ValidatingAdmissionPolicy",
-        "deny",
-        {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
-    )
-    binding = thing(
-        version, "ValidatingAdmissionPolicyBinding", "deny", {"policyName": "deny", "validationActions": ["Deny"]}
-    )
+    policy, binding = denial("deny", "pods/binding", f"request.name == 'probe' || {condition}")
 
     def denied():
         return (

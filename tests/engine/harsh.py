@@ -3,10 +3,11 @@
 The checks do their own arithmetic on the world's objects, and ask the engine only what it holds and for whom.
 """
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
-from scheduler.model.actions import Decision, Removal
+from scheduler.model.actions import Decision, Removal, Step
 from scheduler.model.settings import Timing
 from tests.world import World
 
@@ -16,9 +17,13 @@ QUEUES = {"red": {"limit": 24, "guaranteed": 8}, "blue": {"guaranteed": 16}}
 TIMING = Timing(earmark_limit=2000)
 OVERDUE = 60
 """How long past its grace period a terminating pod may be counted on to go."""
+TOLERATION = 300
 LONGEST_HOLD = {
     "reservation": TIMING.reservation,
-    "replacement": TIMING.replacement,
+    "replacement": TIMING.replacement + TOLERATION,
+    "restart": TIMING.replacement + TOLERATION,
+    "resumption": TIMING.resumption + 30 + OVERDUE,
+    "spare": math.inf,
     "late member": TIMING.late_members,
     "earmark": TIMING.earmark_limit,
     "preemption": 30 + OVERDUE + 2 * 60,
@@ -36,6 +41,9 @@ class Job(NamedTuple):
     flaw: str
     """`cursed`: kube-scheduler refuses it every node. `crashes`: Berth's planner raises on it. `invalid`. `undying`:
     its pods terminate for ever."""
+    controlled: bool = False
+    """A Job makes its pods, and can be suspended."""
+    spares: int = 0
 
     @property
     def volume(self):
@@ -49,7 +57,7 @@ def job_name(name):
 
 class Harsh(World):
     def __init__(self, *documents):
-        self.jobs, self.cursing, self.nodes_flapped = {}, True, False
+        self.jobs, self.cursing, self.nodes_flapped, self.rejecting = {}, True, False, set()
         super().__init__(*documents, queues=QUEUES, timing=TIMING)
         self.forbids, self.expects_faults = self._forbids, True
 
@@ -94,13 +102,28 @@ class Harsh(World):
         return sum(pod.size.gpu for pod in self.pods() if counted(pod) and self.jobs[job_name(pod.name)].queue == queue)
 
     def expected_to_go(self, pod):
-        return pod.terminating and self.now < pod.deletion_due + OVERDUE
+        if pod.terminating:
+            return self.now < pod.deletion_due + OVERDUE
+        return self.jobs[job_name(pod.name)].controlled and self.controller.is_suspended(job_name(pod.name))
 
-    def _may_use_earmark(self, job, hold):
+    def _may_use(self, job, hold):
         """Generous: it leaves out age and the guarantee's size, which tests of their own cover."""
         owner = self.jobs[job_name(hold.owner)]
-        repairs = any(pod.live for pod in self.members(job))
-        return repairs or job.queue in QUEUES or job.priority >= owner.priority
+        if hold.kind == "earmark":
+            repairs = job.controlled or any(pod.live for pod in self.members(job))
+            return repairs or job.queue in QUEUES or job.priority >= owner.priority
+        if hold.kind == "spare":
+            return (job.queue, job.priority) != (owner.queue, owner.priority)
+        outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES
+        return hold.kind in ("restart", "resumption") and outranks
+
+    def is_sound(self, node):
+        """It is there and ready, has all its GPUs, and is not suspect."""
+        found = self.ledger.nodes.get(node)
+        return ("Node", node) in self.store and found and not (found.taints or found.degraded or found.suspect)
+
+    def gpus_of(self, node):
+        return dict(self.models["Node", node].allocatable).get(GPU, 0) if ("Node", node) in self.store else GPUS_EACH
 
     def _check_claim(self, gang, nodes):
         if not self.watching:
@@ -111,11 +134,11 @@ class Harsh(World):
                 seat.shape.gpus
                 for hold in self.ledger.holds
                 for seat in hold.seats
-                if seat.node == node
-                and hold.owner != gang.id
-                and not (hold.kind == "earmark" and self._may_use_earmark(job, hold))
+                if seat.node == node and hold.owner != gang.id and not self._may_use(job, hold)
             )
-            assert self.used(node)[GPU] + pods * job.gpus <= GPUS_EACH, f"{job.name} is planned past what {node} has"
+            assert self.used(node)[GPU] + pods * job.gpus <= self.gpus_of(node), (
+                f"{job.name} is planned past what {node} has"
+            )
             assert self.used(node)[GPU] + pods * job.gpus + held <= GPUS_EACH, f"{job.name} takes room held on {node}"
 
     def _bind(self, action):
@@ -133,14 +156,45 @@ class Harsh(World):
                 assert {node[0] for node in peers} <= {action.node[0]} or self.nodes_flapped, "left its leaf"
         self._renew(job)
         super()._bind(action)
+        if action.node in self.rejecting and pod and self.models[pod.key].node:
+            self.patch(pod.name, settle=False, status={"phase": "Failed", "reason": "UnexpectedAdmissionError"})
+
+    def _flip(self, action):
+        assert self.active, "suspended or resumed by a replica that does not lead"
+        if action.step is Step.SUSPEND and self.watching:
+            eviction = self.engine._evictions._sent[action]
+            if eviction.how is Removal.EVICTION:
+                self._check_eviction(eviction, self.jobs[action.job.name])
+        self._renew(self.jobs[action.job.name])
+        super()._flip(action)
+
+    def patch(self, name, settle=True, **parts):
+        self._disturb(name)
+        super().patch(name, settle, **parts)
+
+    def delete(self, *names, settle=True):
+        for name in names:
+            self._disturb(name)
+        super().delete(*names, settle=settle)
+
+    def _disturb(self, name):
+        """A member that is lost, or comes nearer to being replaced, rightly renews its gang's holds."""
+        for pod in self.pods():
+            if name in (pod.name, pod.node) and pod.node:
+                self._renew(self.jobs[job_name(pod.name)])
 
     def _renew(self, job):
         self.held_since = {key: since for key, since in self.held_since.items() if job_name(key[0]) != job.name}
 
     def _remove(self, action):
         assert self.active, "removed by a replica that does not lead"
+        victim = self.jobs[job_name(action.pod.name)]
+        stoppable = victim.controlled and action.how is not Removal.DRY_EVICTION
+        assert not stoppable or victim.name in self.engine._evictions.not_suspendable, (
+            "fails a job that it could suspend"
+        )
         if action.how is Removal.EVICTION and self.watching:
-            self._check_eviction(self.engine._evictions._sent[action], self.jobs[job_name(action.pod.name)])
+            self._check_eviction(self.engine._evictions._sent[action], victim)
         super()._remove(action)
 
     def _check_eviction(self, eviction, victim):
@@ -148,7 +202,8 @@ class Harsh(World):
         assert eviction.owner.id not in self.failed_after_evicting, "evicts again, after failing to start"
         assert newcomer.flaw not in ("invalid", "crashes"), "evicts for a gang that cannot start"
         assert not newcomer.volume_leaf or self.has_volume(newcomer), "evicts for a gang that has no volume"
-        assert any(pod.pending for pod in self.members(newcomer)), "evicts for a gang that has gone"
+        short = any(pod.pending or (pod.node and not self.is_sound(pod.node)) for pod in self.members(newcomer))
+        assert short, "evicts for a gang that has gone"
         if victim.queue == newcomer.queue:
             assert victim.priority < newcomer.priority, "evicts its equal or its better"
         elif not eviction.removed:
@@ -194,6 +249,6 @@ class Harsh(World):
             return False
         slots = Counter()
         for node in NODES:
-            if ("Node", node) in self.store and not self._forbids(job.name, node):
+            if self.is_sound(node) and not self._forbids(job.name, node):
                 slots[node[0] if job.required else ""] += (GPUS_EACH - self.used(node)[GPU]) // job.gpus
         return max(slots.values(), default=0) >= job.size

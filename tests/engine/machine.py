@@ -1,7 +1,8 @@
 """Random events in a harsh world, and the design's invariants that must hold after each.
 
 Searches, binds and evictions are delayed, and single ones refused; pods terminate for ever; the watch lags and
-relists; Berth crashes; and jobs come with negative priorities, volumes, queues and flaws.
+relists; Berth crashes; nodes die, lose GPUs and reject pods; and jobs come with negative priorities, volumes, queues,
+spares, flaws and controllers that can be suspended.
 """
 
 from collections import Counter
@@ -17,10 +18,11 @@ from hypothesis.stateful import (
 
 from scheduler.engine import Engine, admission, starter
 from scheduler.gangs.demand import Demand
-from scheduler.model.actions import PLACED, Bind, Removal, Remove, Work
+from scheduler.model.actions import PLACED, Bind, Flip, Removal, Remove, Work
 from scheduler.model.resources import Size
+from tests import job_controller
 from tests.builders import decode, gang, node, nodes, pod, thing
-from tests.engine.harsh import NODES, QUEUES, TIMING, Harsh, Job, job_name
+from tests.engine.harsh import GPU, NODES, QUEUES, TIMING, Harsh, Job, job_name
 
 PLANTED_CPU = 7000
 """The planner raises on pods that ask for this much."""
@@ -34,6 +36,8 @@ JOBS = st.builds(
     required=st.sampled_from(["", "", "leaf"]),
     volume_leaf=st.sampled_from(["", "", "", "", "a", "b"]),
     flaw=st.sampled_from([""] * 6 + ["undying", "undying", "cursed", "cursed", "crashes", "invalid"]),
+    controlled=st.booleans(),
+    spares=st.sampled_from([0, 0, 0, 1]),
 )
 ANY = st.integers(0, 63)
 
@@ -54,7 +58,7 @@ def volume_objects(job):
 
 
 def pod_objects(job, gated):
-    options = {"priority": job.priority, "owner": f"Job/{job.name}"}
+    options = {"priority": job.priority, "notes": {"berth.dev/spares": str(job.spares)}}
     if job.queue != "default":
         options["labels"] = {"berth.dev/queue": job.queue}
     if gated:
@@ -64,16 +68,24 @@ def pod_objects(job, gated):
     if job.flaw == "crashes":
         options["requests"] = {"cpu": f"{PLANTED_CPU}m"}
     if job.flaw == "invalid":
-        options["notes"] = {"berth.dev/required-topolgy": "leaf"}
+        options["notes"]["berth.dev/required-topolgy"] = "leaf"
+    if job.controlled:
+        options["notes"] |= {"berth.dev/required-topology": job.required} if job.required else {}
+        return [job_controller.job(job.name, job.size, job.gpus, retries=20, **options)]
+    options["owner"] = f"Job/{job.name}"
     if job.size == 1 and job.flaw != "crashes":
         return [pod(job.name, job.gpus, **options)]
     return gang(job.name, job.size, job.gpus, required=job.required, **options)
 
 
 def rebuilt(world):
-    engine = Engine(world.settings, lambda: world.now)
-    for model in world.models.values():
+    """It is told what was learned against nodes, which the API server does not keep."""
+    engine = Engine(world.settings.model_copy(update={"max_suspect_share": 0}), lambda: world.now)
+    for model in (*world.listings, *world.models.values()):
         engine.apply(model)
+    for learned in world.engine._store.objects.values():
+        if learned.kind in ("Suspicion", "Avoidance"):
+            engine.apply(learned)
     engine.advance()
     return engine
 
@@ -90,8 +102,9 @@ def books(engine):
         for resource, column in view.columns.items()
         if view.free[column, row]
     }
-    gangs = {uid: gang.name for uid, gang in engine._cache.of.items() if not store.pods[uid].finished}
-    return store.pods, store.objects, ledger.nodes, room, {queue: n for queue, n in usage.items() if n}, gangs
+    pods = {uid: pod for uid, pod in store.pods.items() if not pod.stand_in}
+    gangs = {uid: gang.name for uid, gang in engine._cache.of.items() if uid in pods and not pods[uid].finished}
+    return pods, store.objects, ledger.nodes, room, {queue: n for queue, n in usage.items() if n}, gangs
 
 
 class Cluster(RuleBasedStateMachine):
@@ -109,8 +122,12 @@ class Cluster(RuleBasedStateMachine):
     def submit(self, job, gated, late):
         self.serial += 1
         job = job._replace(name=f"j{self.serial}x", required=job.required if job.size > 1 else "")
+        job = job._replace(controlled=job.controlled and job.flaw != "crashes", spares=job.spares * (job.size > 1))
         self.world.jobs[job.name] = job
         documents = pod_objects(job, gated) + (volume_objects(job) if job.volume_leaf else [])
+        if job.controlled:
+            self.world.add(documents[1:])
+            return self.world.controller.run(documents[0])
         cut = max(len(documents) - late, 1)
         self.unborn += documents[cut:]
         self.world.add(documents[:cut])
@@ -129,7 +146,7 @@ class Cluster(RuleBasedStateMachine):
         fresh = document | {"spec": document["spec"] | {"nodeName": ""}, "status": {}}
         self.gone.append(decode(fresh))
         self.world.delete(victim.name, settle=False)
-        if recreated:
+        if recreated and not self.world.jobs[job_name(victim.name)].controlled:
             self.serial += 1
             meta = {key: value for key, value in document["metadata"].items() if "Timestamp" not in key}
             notes = {key: value for key, value in meta["annotations"].items() if key != "berth.dev/plan"}
@@ -162,6 +179,22 @@ class Cluster(RuleBasedStateMachine):
         self.world.nodes_flapped = True
         self.world.delete(name) if ("Node", name) in self.world.store else self.world.add(node(name))
 
+    @rule(name=st.sampled_from(NODES), ready=st.sampled_from(["True", "Unknown"]), gpus=st.sampled_from([8, 8, 7]))
+    def node_fails_or_recovers(self, name, ready, gpus):
+        self.world.nodes_flapped = True
+        status = {"conditions": [{"type": "Ready", "status": ready}], "allocatable": {GPU: str(gpus)}}
+        if ("Node", name) in self.world.store:
+            self.world.patch(name, status=status)
+
+    @rule(names=st.lists(st.sampled_from(NODES), max_size=2))
+    def kubelets_reject_pods(self, names):
+        self.world.rejecting = set(names)
+
+    @rule(paused=st.booleans())
+    def pause_or_resume_the_controller(self, paused):
+        self.world.controller.paused = paused
+        self.world.settle()
+
     @precondition(lambda self: self.world.watching)
     @rule()
     def repeat_events(self):
@@ -181,7 +214,7 @@ class Cluster(RuleBasedStateMachine):
     def relist(self):
         self.world.relist()
 
-    @rule(kinds=st.sampled_from([(Work,), (Work,), (Remove,), (Work, Remove), (Bind,), ()]))
+    @rule(kinds=st.sampled_from([(Work,), (Work,), (Remove,), (Work, Remove), (Bind,), (Flip,), ()]))
     def delay(self, kinds):
         self.world.delays = lambda action: isinstance(action, kinds)
 
@@ -217,7 +250,7 @@ class Cluster(RuleBasedStateMachine):
     def calm_down(self):
         """With the faults lifted, no start stays cut off, and nothing that fits is left waiting unexplained."""
         world = self.world
-        world.watching, world.crash_after_binds = True, None
+        world.watching, world.crash_after_binds, world.controller.paused = True, None, False
         world.bind_error, world.remove_error, world.delays = lambda *_: "", lambda *_: "", lambda _: False
         world.add(node("idle1", 0))
         world.resume()
@@ -232,7 +265,7 @@ class Cluster(RuleBasedStateMachine):
 
     def _check_not_cut_off(self, job, members):
         running = [pod for pod in members if pod.live and pod.record]
-        if running and len(running) < job.size and not any(pod.finished for pod in members):
+        if running and len(running) < job.size and not (job.controlled or any(pod.finished for pod in members)):
             left_out = [pod for pod in members if pod.pending and not pod.uid.startswith("again")]
             lost_one = any(pod.terminating or pod.uid.startswith("again") for pod in members) or len(members) < job.size
             assert lost_one or not left_out, f"{job.name} is neither finished nor rolled back"
@@ -240,7 +273,8 @@ class Cluster(RuleBasedStateMachine):
     def _check_not_left_waiting(self, job, first):
         world = self.world
         run = world.engine._cache.of[first.uid]
-        if not world.could_start(job) or run.setbacks.retry_at > world.now or run.setbacks.refused:
+        avoiding = world.engine._store.pods[first.uid].shape.constraints.masks and world.engine._suspects._testimony
+        if not world.could_start(job) or run.setbacks.retry_at > world.now or run.setbacks.refused or avoiding:
             return
         others = {hold.owner.partition("#")[0] for hold in world.ledger.holds if hold.owner != run.id}
         reason = world.explain(first.name)
@@ -251,15 +285,19 @@ class Cluster(RuleBasedStateMachine):
     def the_store_equals_a_fresh_rebuild(self):
         world = self.world
         if world.watching and not world.engine._binder._in_flight:
-            assert books(world.engine) == books(rebuilt(world))
+            for kept, fresh in zip(books(world.engine), books(rebuilt(world)), strict=True):
+                assert kept == fresh, {
+                    key: (kept.get(key), fresh.get(key)) for key in kept | fresh if kept.get(key) != fresh.get(key)
+                }
 
     @invariant()
     def no_queue_is_above_its_limit(self):
-        assert self.world.usage("red") <= QUEUES["red"]["limit"]
+        """Pods on failed nodes count against no queue, so it can be above its limit once those are back."""
+        assert self.world.usage("red") <= QUEUES["red"]["limit"] or self.world.nodes_flapped
 
     def teardown(self):
         world = self.world
-        world.cursing = False
+        world.cursing, world.rejecting = False, set()
         world.add(nodes(" ".join(NODES)))
         self.calm_down()
         for _ in range(4):
@@ -271,10 +309,26 @@ class Cluster(RuleBasedStateMachine):
             waits = member.reported and member.reported[0] not in (PLACED, "Degraded", "MemberLost", "Split")
             assert not (member.live and waits), f"{member.name} runs, and still says {member.reported}"
             assert not (member.pending and member.nominated and "-" in member.name), f"{member.name} is left nominated"
+        self._check_none_left_suspended()
+        world.delete(*(job.name for job in world.jobs.values() if job.controlled))
         world.delete(*(pod.name for pod in world.pods()))
         engine = world.engine
         assert (world.holds(), engine._cache.gangs, engine.snapshot().spoken_for) == ([], {}, set())
         assert set(world.ledger.usage.values()) <= {Size()}
+
+    def _check_none_left_suspended(self):
+        """As the others end, each gets its turn."""
+        world = self.world
+        for _ in range(len(world.jobs) + 3):
+            suspended = [
+                job.name for job in world.jobs.values() if job.controlled and world.controller.is_suspended(job.name)
+            ]
+            if not suspended:
+                return
+            world.finish(*(pod.name for pod in world.pods() if pod.live))
+            world.delete(*(pod.name for pod in world.pods() if pod.terminating))
+            world.wait(2000)
+        raise AssertionError(f"{suspended} are left suspended")
 
     def _check_still(self):
         """An earmark that comes or goes, or a gang whose back-off or refusals end, is a change."""

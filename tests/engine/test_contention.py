@@ -28,7 +28,7 @@ def test_a_starving_gang_starts_when_the_last_blocker_ends_and_short_work_backfi
             world.add(pod("short", activeDeadlineSeconds=240))
             assert len(world.where("short")) == 1
             assert (
-                f"number 1 in line; 4 nodes earmarked for it; it should start by {timestamp(START + 4200)}"
+                f"number 1 in line; 4 nodes earmarked for it; it should start by {timestamp(START + 4230)}"
                 in world.said("g-0")
             )
         if minute == 20:

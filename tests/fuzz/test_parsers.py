@@ -21,7 +21,7 @@ from scheduler.cli.sources import facts_of
 from scheduler.kube import cursors
 from scheduler.kube.dump import Dump, snapshot_chunks
 from scheduler.kube.files import Documents, to_text
-from scheduler.kube.kinds import KINDS
+from scheduler.kube.kinds import KINDS, LISTINGS
 from scheduler.model.limits import MAX_AMOUNT
 from scheduler.model.resources import parse_amount
 from scheduler.runtime.config import load_settings
@@ -85,7 +85,7 @@ def check_dump(file, content):
             answer(facts, "Explain", namespace=namespace, name=name)
     with suppress(InputError):
         answer(facts, "Drain", nodes=["a1", "d1"])
-    objects = list(Dump([file]).objects(str))
+    objects = [raw for raw in Dump([file]).objects(str) if raw[0] is not LISTINGS]
     assert len(json.loads(b"".join(snapshot_chunks(objects, 1)))["items"]) >= len(objects)
 
 

@@ -149,9 +149,10 @@ def test_a_gang_follows_its_controller_up_and_down_and_holds_nothing_after(sized
 @pytest.mark.parametrize(("sized", "member"), SCALED.values(), ids=SCALED)
 def test_a_suspended_gang_holds_nothing_and_resumes_whole(sized, member):
     world = World(nodes("a1 a2"), sized(2), member(0), member(1))
+    world.patch("j", spec={"suspend": True, "runPolicy": {"suspend": True}})
     world.delete(*running(world))
     assert world.holds() == []
-    world.add(member(0))
+    world.add(sized(2), member(0))
     assert running(world) == []
     world.add(member(1))
     assert len(running(world)) == 2

@@ -28,6 +28,11 @@ capabilities: {drop: [ALL]}
 {{ .Values.readOnly | ternary "read-only" (.Values.kubeScheduler.enabled | ternary "scheduler" "extender") }}
 {{- end }}
 
+{{/* Not empty if Berth suspends the jobs that it stops. */}}
+{{- define "berth.suspends" -}}
+{{ if and (not .Values.readOnly) (dig "suspend_jobs" true .Values.settings) }}yes{{ end }}
+{{- end }}
+
 {{- define "berth.settings" -}}
 {{- $mode := include "berth.mode" . }}
 {{- $own := dict "security" (dict) }}
@@ -42,10 +47,11 @@ capabilities: {drop: [ALL]}
 {{- $_ := merge $own.security (dict "tls_cert_file" "/etc/berth/tls/tls.crt" "tls_key_file" "/etc/berth/tls/tls.key") }}
 {{- end }}
 {{- if eq $mode "scheduler" }}
+{{- $_ := set $own "own_kube_scheduler" true }}
 {{- $_ := set $own "leader" (dict "lease" (printf "%s/%s" .Release.Namespace (include "berth.name" .))) }}
 {{- else if eq $mode "extender" }}
 {{- $_ := required "kubeScheduler.enabled=false needs tls.secretName, for mutual TLS" .Values.tls.secretName }}
-{{- $_ := merge $own.security (dict "extender_host" "0.0.0.0" "extender_client_ca_file" "/etc/berth/tls/ca.crt") }}
+{{- $_ := merge $own.security (dict "extender_host" "::" "extender_client_ca_file" "/etc/berth/tls/ca.crt") }}
 {{- end }}
 {{- mergeOverwrite (deepCopy .Values.settings) $own | toYaml }}
 {{- end }}

@@ -3,6 +3,11 @@
 {{- $name := printf "%s-agent" (include "berth.name" .) }}
 {{- $namespace := .Values.agent.namespace | default .Release.Namespace }}
 {{- $global := printf "%s-%s" $namespace $name }}
+{{- $driver := .Values.agent.driver | default "runtime" }}
+{{- $selector := .Values.agent.nodeSelector | default dict }}
+{{- if eq $driver "gke" }}
+{{- $selector = merge (omit $selector "nvidia.com/gpu.present") (dict "cloud.google.com/gke-gpu" "true") }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: {{ $name }}, namespace: {{ $namespace | quote }}}
@@ -60,31 +65,49 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: berth-agent, app.kubernetes.io/instance: {{ .Release.Name | quote }}}
+      {{- if eq $driver "nri" }}
+      annotations: {nvidia.cdi.k8s.io/container.agent: management.nvidia.com/gpu=all}
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      {{- with .Values.agent.runtimeClassName }}
+      {{- with and (eq $driver "runtime") .Values.agent.runtimeClassName }}
       runtimeClassName: {{ . | quote }}
       {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      nodeSelector: {{ toJson $selector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       containers:
         - name: agent
           {{- include "berth.image" . | nindent 10 }}
-          args: [agent]
+          args: [agent{{ if eq $driver "gke" }}, --nvidia-smi=/usr/local/nvidia/bin/nvidia-smi{{ end }}]
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if eq $driver "runtime" }}
             # NVIDIA's runtime then provides nvidia-smi and shows it every GPU, without allocating any.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- else if eq $driver "gke" }}
+            - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
+            {{- end }}
           resources: {{ toJson .Values.agent.resources }}
           securityContext:
             runAsUser: 0  # The kubelet's socket belongs to root.
+            {{- if eq $driver "gke" }}
+            privileged: true  # Nothing else there opens /dev/nvidia* to a pod that takes no GPU.
+            readOnlyRootFilesystem: true
+            {{- else }}
             seccompProfile: {type: RuntimeDefault}
             {{- include "berth.confined" . | nindent 12 }}
+            {{- end }}
           volumeMounts:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if eq $driver "gke" }}
+            - {name: driver, mountPath: /usr/local/nvidia, readOnly: true}
+            {{- end }}
       volumes:
         - {name: pod-resources, hostPath: {path: {{ .Values.agent.podResourcesPath | quote }}, type: Directory}}
+        {{- if eq $driver "gke" }}
+        - {name: driver, hostPath: {path: /home/kubernetes/bin/nvidia, type: Directory}}
+        {{- end }}
 {{- end }}

@@ -57,7 +57,7 @@ spec:
       containers:
         - name: berth
           {{- include "berth.image" . | nindent 10 }}
-          args: [serve, --host=0.0.0.0, --config=/etc/berth/config/settings.yaml{{ if .Values.readOnly }}, --read-only{{ end }}]
+          args: [serve, "--host=::", --config=/etc/berth/config/settings.yaml{{ if .Values.readOnly }}, --read-only{{ end }}]
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 9090}
@@ -90,8 +90,9 @@ spec:
             {{- end }}
         {{- if eq $mode "scheduler" }}
         - name: kube-scheduler
-          # Managed clusters add a suffix to their version that the stock image does not have.
-          {{- $tag := .Values.kubeScheduler.tag | default (regexFind "^v\\d+\\.\\d+\\.\\d+" .Capabilities.KubeVersion.Version) }}
+          {{- /* Managed clusters add a suffix that the stock image does not have, and Argo CD may give no patch. */}}
+          {{- $cluster := semver .Capabilities.KubeVersion.Version }}
+          {{- $tag := .Values.kubeScheduler.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) }}
           image: {{ printf "%s:%s" .Values.kubeScheduler.repository $tag | quote }}
           command: [kube-scheduler, --config=/etc/kube-scheduler/config.yaml, --authentication-skip-lookup=true]
           livenessProbe:

@@ -6,6 +6,7 @@ metadata:
   labels:
     {{- include "berth.selector" . | nindent 4 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "berth.selector" . | nindent 4 }}
   ports:

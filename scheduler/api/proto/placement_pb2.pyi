@@ -315,8 +315,20 @@ class SpreadGang(_message.Message):
     best_spans: _containers.ScalarMap[str, int]
     def __init__(self, name: _Optional[str] = ..., spans: _Optional[_Mapping[str, int]] = ..., best_spans: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
+class SuspectNode(_message.Message):
+    __slots__ = ("name", "reason", "until", "closed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    reason: str
+    until: str
+    closed: bool
+    def __init__(self, name: _Optional[str] = ..., reason: _Optional[str] = ..., until: _Optional[str] = ..., closed: _Optional[bool] = ...) -> None: ...
+
 class CapacityAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs", "suspect_nodes")
     class LargestGangEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -335,6 +347,7 @@ class CapacityAnswer(_message.Message):
     STRANDED_GPUS_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     SPREAD_GANGS_FIELD_NUMBER: _ClassVar[int]
+    SUSPECT_NODES_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -346,7 +359,8 @@ class CapacityAnswer(_message.Message):
     stranded_gpus: int
     queues: _containers.RepeatedCompositeFieldContainer[QueueUse]
     spread_gangs: _containers.RepeatedCompositeFieldContainer[SpreadGang]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ...) -> None: ...
+    suspect_nodes: _containers.RepeatedCompositeFieldContainer[SuspectNode]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ..., suspect_nodes: _Optional[_Iterable[_Union[SuspectNode, _Mapping]]] = ...) -> None: ...
 
 class BrokenGang(_message.Message):
     __slots__ = ("name", "members", "members_lost", "idle_gpus", "outcome", "moves")

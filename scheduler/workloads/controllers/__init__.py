@@ -1,8 +1,8 @@
 """What each kind of controller does: one file per kind, with its spec, its roles and its pods' labels and positions.
 
 To add one, write a file here that defines a module-level `Controller`; it is found by itself. If it is watched, also
-allow list and watch on it in deploy/berth/templates/rbac.yaml. Start from stateful_set.py if the kind makes pods, and
-from cron_job.py if it makes another controller's object.
+allow list and watch on it in deploy/berth/templates/rbac.yaml, and if it can be suspended, patch in suspension.yaml.
+Start from stateful_set.py if the kind makes pods, and from cron_job.py if it makes another controller's object.
 """
 
 from scheduler.model.pod import Pod

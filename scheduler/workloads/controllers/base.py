@@ -12,6 +12,7 @@ from scheduler.model.objects import Named, Workload, WorkloadRole, in_rank_order
 from scheduler.model.pod import Pod
 from scheduler.model.rules import alone_in_domain
 from scheduler.model.settings import Settings
+from scheduler.workloads.controllers.suspension import Suspension
 from scheduler.workloads.positions import Lookup, Position
 
 
@@ -67,6 +68,8 @@ class Controller:
     namespaced: bool = True
     watched: bool = True
     """Otherwise it is read from manifests alone."""
+    suspension: Suspension | None = None
+    """Where suspending it stops its pods without counting a failure, and resuming it brings them back."""
 
     # Its pods in the cluster.
     marker: str = ""

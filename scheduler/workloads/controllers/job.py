@@ -1,5 +1,6 @@
 """Job. With more completions than parallelism it runs in waves, and each wave is a gang."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,12 +10,24 @@ from msgspec.structs import replace
 from scheduler.model import wire
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
+from scheduler.model.suspension import Switch
 from scheduler.model.text import whole_number
 from scheduler.workloads.controllers.base import Controller, Source, labelled
+from scheduler.workloads.controllers.suspension import Outcome, Status, Suspension
 from scheduler.workloads.positions import Lookup, Position, Spent, StatedGang, in_role, index_of, workload_of
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _MADE_BY_RAY = "ray.io/originated-from-crd"
+_ENDLESS_RETRIES = 1000
+
+
+class FailureRule(wire.Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[Outcome, ...] | None = None
+
+
+class FailurePolicy(wire.Wire, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
 
 
 class JobSpec(wire.Wire, frozen=True):
@@ -22,6 +35,10 @@ class JobSpec(wire.Wire, frozen=True):
     completions: wire.Int32 | None = None
     active_deadline_seconds: wire.Int64 | None = None
     template: wire.Pod = wire.Pod()
+    suspend: bool | None = None
+    backoff_limit: wire.Int32 = 6
+    backoff_limit_per_index: wire.Int32 | None = None
+    pod_failure_policy: FailurePolicy | None = None
 
     @property
     def width(self) -> int:
@@ -29,9 +46,10 @@ class JobSpec(wire.Wire, frozen=True):
         return max(self.parallelism if self.completions is None else min(self.parallelism, self.completions), 0)
 
 
-class JobStatus(wire.Wire, frozen=True):
+class JobStatus(Status, frozen=True):
     start_time: str | None = None
     succeeded: wire.Int32 = 0
+    failed: wire.Int32 = 0
     completed_indexes: str = ""
     failed_indexes: str | None = None
 
@@ -115,6 +133,39 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     return found._replace(in_waves=True, adapt=adapt).with_minimum(size)
 
 
+def _spare_failures(job: Job) -> float:
+    """The first rule that matches a failed pod decides, and an evicted one may exit with any code."""
+    spec = job.spec
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        if rule.action != "Ignore":
+            return 0
+        if any(one.type == "DisruptionTarget" and one.status in ("", "True") for one in rule.on_pod_conditions or ()):
+            return math.inf
+    if spec.backoff_limit_per_index is not None:
+        return 0
+    left = max(spec.backoff_limit - job.status.failed, 0)
+    return math.inf if left >= max(_ENDLESS_RETRIES, spec.width) else left
+
+
+def _switch(job: Job) -> Switch:
+    return Switch(bool(job.spec.suspend), job.status.finished, spare_failures=_spare_failures(job))
+
+
+def _make_pod(role: WorkloadRole, index: int) -> Pod:
+    return labelled(role.template, {COMPLETION_INDEX: str(index)})
+
+
+def _next_wave(job: Workload) -> list[Pod]:
+    (role,), progress = job.roles, job.details
+    if not isinstance(progress, Progress):
+        return [role.template] * role.count
+    for wave, ended in sorted(progress.ended_in_wave.items()):
+        first = wave * progress.width
+        if ended < min(progress.width, progress.completions - first):
+            return [_make_pod(role, first + index) for index in range(progress.wave_size(first))]
+    return [role.template] * progress.wave_size(None)
+
+
 JOB = Controller(
     "Job",
     "batch",
@@ -123,5 +174,6 @@ JOB = Controller(
     read_job,
     annotations=(COMPLETION_INDEX,),
     locate=_locate,
-    make_pod=lambda role, index: labelled(role.template, {COMPLETION_INDEX: str(index)}),
+    make_pod=_make_pod,
+    suspension=Suspension(_switch, _next_wave),
 )

@@ -9,8 +9,10 @@ from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate, spent_of
+from scheduler.workloads.controllers.suspension import Status, Suspension
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, in_role, index_of, role_of, workload_of
 
 _JOBSET = "jobset.sigs.k8s.io/"
@@ -36,13 +38,14 @@ class StartupPolicy(wire.Wire, frozen=True):
 class JobSetSpec(wire.Wire, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
+    suspend: bool | None = None
 
 
 class ReplicatedJobStatus(wire.Name, frozen=True):
     succeeded: wire.Int32 = 0
 
 
-class JobSetStatus(wire.Wire, frozen=True):
+class JobSetStatus(Status, frozen=True):
     replicated_jobs_status: tuple[ReplicatedJobStatus, ...] = ()
 
 
@@ -164,6 +167,13 @@ def _make_pod(role: WorkloadRole, index: int) -> Pod:
     return labelled(pod, {_JOB_INDEX: str(job), _JOB_KEY: key, COMPLETION_INDEX: str(in_job)})
 
 
+def _pods_left(job_set: Workload) -> list[Pod]:
+    """Of the first stage that has any."""
+    left = [(role, role.count if role.minimum is None else role.minimum) for role in job_set.roles]
+    stage = min((role.stage for role, count in left if count), default=0)
+    return [_make_pod(role, index) for role, count in left if role.stage == stage for index in range(count)]
+
+
 JOB_SET = Controller(
     "JobSet",
     "jobset.x-k8s.io",
@@ -174,4 +184,5 @@ JOB_SET = Controller(
     annotations=(_JOBSET, _EXCLUSIVE, _BY_NODE_SELECTOR),
     locate=_locate,
     make_pod=_make_pod,
+    suspension=Suspension(lambda job_set: Switch(bool(job_set.spec.suspend), job_set.status.finished), _pods_left),
 )

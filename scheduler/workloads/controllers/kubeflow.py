@@ -8,7 +8,9 @@ from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source, labelled
+from scheduler.workloads.controllers.suspension import Status, Suspension, every_pod
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, role_of, workload_of
 
 _KUBEFLOW = "training.kubeflow.org/"
@@ -32,13 +34,14 @@ class SchedulingPolicy(wire.Wire, frozen=True):
 class RunPolicy(wire.Wire, frozen=True):
     active_deadline_seconds: wire.Int64 | None = None
     scheduling_policy: SchedulingPolicy | None = None
+    suspend: bool | None = None
 
 
 class JobSpec(wire.Wire, frozen=True):
     run_policy: RunPolicy = RunPolicy()
 
 
-class JobStatus(wire.Wire, frozen=True):
+class JobStatus(Status, frozen=True):
     start_time: str | None = None
 
 
@@ -90,6 +93,13 @@ def make_pod(role: WorkloadRole, index: int) -> Pod:
     return labelled(role.template, {_INDEX: str(index)})
 
 
+def suspension(make_pod: Callable[[WorkloadRole, int], Pod]) -> Suspension:
+    def read(job: Job) -> Switch:
+        return Switch(bool(job.spec.run_policy.suspend), job.status.finished)
+
+    return Suspension(read, partial(every_pod, make_pod), ("spec", "runPolicy", "suspend"))
+
+
 def controller(kind: str, struct: type[Job], read: Callable[[Source, Any], Workload]) -> Controller:
     return Controller(
         kind,
@@ -101,4 +111,5 @@ def controller(kind: str, struct: type[Job], read: Callable[[Source, Any], Workl
         annotations=(_KUBEFLOW,),
         locate=partial(locate, kind),
         make_pod=make_pod,
+        suspension=suspension(make_pod),
     )

@@ -53,5 +53,9 @@ def _make_pod(role: WorkloadRole, index: int) -> Pod:
 
 
 MPI_JOB = with_fields(
-    kubeflow.controller("MPIJob", MPIJob, _read), versions=("v2beta1", "v1"), locate=_locate, make_pod=_make_pod
+    kubeflow.controller("MPIJob", MPIJob, _read),
+    versions=("v2beta1", "v1"),
+    locate=_locate,
+    make_pod=_make_pod,
+    suspension=kubeflow.suspension(_make_pod),
 )

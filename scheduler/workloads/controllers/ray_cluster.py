@@ -1,6 +1,7 @@
 """RayCluster. The head and every worker group are one gang, which is elastic when Ray autoscales."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,7 +9,9 @@ from scheduler.model import wire
 from scheduler.model.objects import SubgroupRule, Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import equalities
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source, labelled
+from scheduler.workloads.controllers.suspension import Suspension, every_pod
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, role_of, workload_of
 
 _RAY = "ray.io/"
@@ -39,6 +42,7 @@ class ClusterSpec(wire.Wire, frozen=True):
     worker_group_specs: tuple[WorkerGroup, ...] | None = None
     enable_in_tree_autoscaling: bool = False
     autoscaler_options: AutoscalerOptions = AutoscalerOptions()
+    suspend: bool | None = None
 
 
 class RayCluster(wire.Object, frozen=True):
@@ -87,7 +91,9 @@ def _locate(pod: Pod, lookup: Lookup) -> Position | None:
     name, node_type = pod.labels[_CLUSTER], pod.labels.get(_NODE_TYPE)
     if node_type not in ("head", "worker"):
         return None
-    workload = workload_of(pod, lookup, "RayCluster", name, pod.owner.uid if pod.owner else "")
+    # A suspended RayJob has no RayCluster, so its stand-ins go by the RayJob itself.
+    kind = "RayJob" if pod.stand_in and pod.owner and pod.owner.kind == "RayJob" else "RayCluster"
+    workload = workload_of(pod, lookup, kind, name, pod.owner.uid if pod.owner else "")
     role_name = "head" if node_type == "head" else pod.labels.get(_GROUP, "")
     role, index = role_of(workload, role_name), index_of(pod, _REPLICA_INDEX)
     if role and index is not None:
@@ -100,6 +106,14 @@ def _make_pod(role: WorkloadRole, index: int) -> Pod:
     return labelled(role.template, {_REPLICA_INDEX: str(replica), _HOST_INDEX: str(host)})
 
 
+def _switch(cluster: RayCluster) -> Switch:
+    """A RayService would put another cluster in its place."""
+    served = any(owner.kind == "RayService" for owner in cluster.metadata.owner_references or ())
+    return Switch(bool(cluster.spec.suspend), usable=not served)
+
+
+cluster_pods = partial(every_pod, _make_pod)
+
 RAY_CLUSTER = Controller(
     "RayCluster",
     "ray.io",
@@ -110,4 +124,5 @@ RAY_CLUSTER = Controller(
     annotations=(_RAY,),
     locate=_locate,
     make_pod=_make_pod,
+    suspension=Suspension(_switch, cluster_pods),
 )

@@ -4,8 +4,10 @@ from msgspec.structs import replace
 
 from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source
-from scheduler.workloads.controllers.ray_cluster import ClusterSpec, read_cluster
+from scheduler.workloads.controllers.ray_cluster import ClusterSpec, cluster_pods, read_cluster
+from scheduler.workloads.controllers.suspension import Suspension
 from scheduler.workloads.positions import Lookup, role_of
 from topology.errors import InputError
 
@@ -17,10 +19,17 @@ class RayJobSpec(wire.Wire, frozen=True):
     cluster_selector: dict[str, str] | None = None
     submission_mode: str = "K8sJobMode"
     submitter_pod_template: wire.Pod | None = None
+    suspend: bool | None = None
+    shutdown_after_job_finishes: bool = False
+
+
+class RayJobStatus(wire.Wire, frozen=True):
+    job_deployment_status: str = ""
 
 
 class RayJob(wire.Object, frozen=True):
     spec: RayJobSpec = RayJobSpec()
+    status: RayJobStatus = RayJobStatus()
 
 
 def read_ray_job(source: Source, spec: RayJobSpec) -> Workload:
@@ -41,6 +50,19 @@ def made_by_ray_job(job: Workload, _: Lookup) -> Workload:
     return replace(job, kind="RayCluster" if role_of(job, "head") else "Job")
 
 
+def _switch(job: RayJob) -> Switch:
+    """KubeRay fails a suspended RayJob that keeps or borrows its cluster, and ignores the field while it is Waiting."""
+    spec, status = job.spec, job.status.job_deployment_status
+    usable = spec.shutdown_after_job_finishes and not spec.cluster_selector and status != "Waiting"
+    return Switch(bool(spec.suspend), status in ("Complete", "Failed", "ValidationFailed"), usable)
+
+
 RAY_JOB = Controller(
-    "RayJob", "ray.io", ("v1",), RayJob, lambda source, job: read_ray_job(source, job.spec), creates=made_by_ray_job
+    "RayJob",
+    "ray.io",
+    ("v1",),
+    RayJob,
+    lambda source, job: read_ray_job(source, job.spec),
+    creates=made_by_ray_job,
+    suspension=Suspension(_switch, cluster_pods),
 )

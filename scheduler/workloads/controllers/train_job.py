@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.controllers.job import JobSpec, JobTemplate
 from scheduler.workloads.controllers.job_set import JobSet, JobSetSpec, ReplicatedJob, read_job_set
+from scheduler.workloads.controllers.suspension import Status, Suspension
 from scheduler.workloads.controllers.training_runtime import CLUSTER_WIDE, NAMESPACED, TRAINER_GROUP, TrainingRuntime
 from scheduler.workloads.positions import Lookup
 from topology.errors import InputError
@@ -53,6 +55,7 @@ class Spec(wire.Wire, frozen=True):
     runtime_ref: RuntimeRef | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    suspend: bool | None = None
     # Three forms of the same thing, in the order of Trainer's releases.
     pod_spec_overrides: tuple[PodSpecOverride, ...] = ()
     pod_template_overrides: tuple[PodTemplateOverride, ...] = ()
@@ -61,6 +64,7 @@ class Spec(wire.Wire, frozen=True):
 
 class TrainJob(wire.Object, frozen=True):
     spec: Spec = Spec()
+    status: Status = Status()
 
 
 class Unfilled(Struct, frozen=True):
@@ -160,4 +164,5 @@ TRAIN_JOB = Controller(
     TrainJob,
     lambda source, job: source.with_roles((), details=Unfilled(source, job.spec)),
     creates=_job_set,
+    suspension=Suspension(lambda job: Switch(bool(job.spec.suspend), job.status.finished), through="JobSet"),
 )

@@ -1,6 +1,7 @@
 """Berth's own keys, which win over every other convention's."""
 
 from scheduler.model import keys
+from scheduler.model.limits import MAX_SPARES
 from scheduler.model.objects import Terms
 from scheduler.model.text import listed, whole_number
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, parse_count
@@ -22,6 +23,7 @@ def _read(meta: Metadata) -> Reference:
         required=meta.get(keys.REQUIRED_TOPOLOGY),
         segment_size=parse_count(keys.SEGMENT_SIZE, meta.get(keys.SEGMENT_SIZE)),
         segment_level=meta.get(keys.SEGMENT_TOPOLOGY),
+        spares=whole_number(keys.SPARES, meta.get(keys.SPARES) or "0", 0, MAX_SPARES),
     )
     return Reference(meta.get(keys.GANG), terms, rank=parse_index(keys.RANK, meta.get(keys.RANK)))
 

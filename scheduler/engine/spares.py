@@ -1,0 +1,157 @@
+"""Keeps nodes ready beside a running gang, to replace those that fail. Each spare is a hold of its own."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.states import STOPPING
+from scheduler.model.pod import Pod, Shape
+from scheduler.model.request import EVERY_NODE, Request, Role, Seat
+from scheduler.model.resources import resources
+from scheduler.model.text import counted
+from scheduler.placement.holds import Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.planner import plan
+from scheduler.placement.view import Closure, View
+from topology.errors import InputError
+
+
+class _Need(NamedTuple):
+    shape: Shape
+    """Of all the members that one node holds, as one pod."""
+    model: Pod
+    nodes: frozenset[str]
+    """The gang's own."""
+
+
+@dataclass(eq=False)
+class Spares:
+    _ledger: Ledger
+    _entitlements: Entitlements
+    _agenda: Agenda
+    _lacking: dict[Gang, _Need] = field(default_factory=dict, init=False)
+    _by_node: dict[str, set[Gang]] = field(default_factory=dict, init=False)
+    _filled_at: int | None = field(default=None, init=False)
+    """The ledger's version."""
+
+    def _of(self, gang: Gang) -> list[Hold]:
+        return self._ledger.holds.of(gang.id, HoldKind.SPARE)
+
+    def note(self, gang: Gang) -> str:
+        wanted, has = gang.roster.terms.spares, len(self._of(gang))
+        lacking = f"it has {has} of {counted(wanted, 'spare')}, for want of room or quota in its domain"
+        return lacking if gang in self._lacking else ""
+
+    def node_changed(self, node: str, newcomer: Pod | None = None) -> None:
+        """A spare that is taken by work which the gang could not preempt is no spare."""
+        for gang in list(self._by_node.get(node, ())):
+            self._agenda.touch(gang)
+            for hold in self._of(gang) if newcomer else ():
+                taken = newcomer and node in hold.nodes and not self._is_idle(hold)
+                if taken and newcomer and not self._entitlements.could_preempt(hold, newcomer):
+                    self._release(gang, hold)
+
+    def _is_idle(self, hold: Hold) -> bool:
+        (seat,) = hold.seats
+        return self._ledger.unused().has_room(seat.node, seat.shape.requests)
+
+    def _release(self, gang: Gang, hold: Hold) -> None:
+        self._ledger.release(hold)
+        (node,) = hold.nodes
+        self._by_node[node].discard(gang)
+        if not self._by_node[node]:
+            del self._by_node[node]
+
+    def forget(self, gang: Gang) -> None:
+        self._lacking.pop(gang, None)
+        for hold in self._of(gang):
+            self._release(gang, hold)
+
+    def review(self, gang: Gang) -> None:
+        """Lets go of the spares that are used or useless, and takes others if there are any."""
+        if not (gang.roster.terms.spares or self._of(gang)):
+            return None
+        if (need := self._need(gang)) is None:
+            return self.forget(gang)
+        empty = self._entitlements.view_open_to(self._demand(need)).emptied()
+        for place, hold in enumerate(self._of(gang)):
+            (seat,) = hold.seats
+            usable = seat.node not in need.nodes and empty.suits(seat.node, seat.shape)
+            if place >= gang.roster.terms.spares or not usable or self._entitlements.is_above_limit(hold):
+                self._release(gang, hold)
+            elif hold.lent == self._is_idle(hold):
+                self._ledger.release(hold, filled=True)
+                self._ledger.hold(replace(hold, lent=not hold.lent))
+        self._fill(gang, need)
+
+    def refill(self) -> None:
+        """Before the pass, so that a node which frees is not given to work that would keep it."""
+        if self._filled_at != self._ledger.version:
+            for gang, need in list(self._lacking.items()):
+                if self._ledger.view().room_for(need.shape).any() and self._fill(gang, need):
+                    self._agenda.touch(gang)
+            self._filled_at = self._ledger.version
+
+    def _need(self, gang: Gang) -> _Need | None:
+        roster = gang.roster
+        members = [(pod.node, pod) for pod in (*roster.live.values(), *roster.stranded.values())]
+        planned = gang.attempt.seats.items() if gang.attempt else ()
+        members += [(seat.node, roster.pending[uid]) for uid, seat in planned if uid in roster.pending]
+        if not members or gang.state in STOPPING or roster.succeeded:
+            return None
+        model = max((pod for _, pod in members), key=lambda pod: pod.size.gpu)
+        shape = model.movable_shape
+        each = max(Counter(node for node, pod in members if pod.footprint == shape.requests).values())
+        whole = Shape(resources({name: each * amount for name, amount in shape.requests}), shape.constraints)
+        held = (seat.node for seat in self._ledger.holds.vacancies(gang.id).values())
+        return _Need(whole, model, frozenset(held).union(node for node, _ in members))
+
+    @staticmethod
+    def _demand(need: _Need) -> Demand:
+        return replace(Demand.of_pod(need.model), request=Request((Role(need.shape, (0,)),)))
+
+    def _fill(self, gang: Gang, need: _Need) -> bool:
+        """True if it took any."""
+        had, demand = self._of(gang), self._demand(need)
+        taken = set(need.nodes).union(*(hold.nodes for hold in had))
+        holder = self._entitlements.claimant(gang, demand, beyond_holds=True)
+        for _ in range(gang.roster.terms.spares - len(had)):
+            view = self._entitlements.view_within_quota(demand)
+            node = view and self._nearest(gang, need, view, frozenset(taken))
+            if not node:
+                break
+            taken.add(node)
+            self._by_node.setdefault(node, set()).add(gang)
+            self._ledger.hold(
+                Hold(gang.id, HoldKind.SPARE, (Seat(0, node, need.shape),), demand.queue, math.inf, holder)
+            )
+        has = len(self._of(gang))
+        self._lacking.pop(gang, None)
+        if has < gang.roster.terms.spares:
+            self._lacking[gang] = need
+        return has > len(had)
+
+    @staticmethod
+    def _nearest(gang: Gang, need: _Need, view: View, taken: frozenset[str]) -> str | None:
+        """In the required domain, and where there are segments, in the domain of one."""
+        terms, fleet = gang.roster.terms, view.fleet
+        rows = fleet.rows_of(need.nodes)
+        try:
+            levels = [fleet.fabric.resolve(level) for level in (terms.required, terms.segment_level) if level]
+        except InputError:
+            return None
+        for domain_of in (fleet.fabric.domain_of[level] for level in levels):
+            view = view.closing([Closure("outside its domain", ~np.isin(domain_of, domain_of[rows]))])
+        if not view.slots_without_rules(need.shape).any():
+            return None
+        role = Role(need.shape, (0,), refused=taken, crowded=frozenset({(EVERY_NODE, 1)}))
+        pinned = [Seat(rank, node, need.model.shape) for rank, node in enumerate(sorted(need.nodes), 1)]
+        nodes = plan(view, Request((role,)), pinned).nodes
+        return nodes[0] if nodes else None
