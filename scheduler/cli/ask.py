@@ -237,6 +237,10 @@ def simulate(
         float, typer.Option(min=0, help="Share by which a gang outside the fewest leaves runs longer.")
     ] = 0,
     deadlines: Annotated[bool, typer.Option("--deadlines", help="Give each job its duration as a deadline.")] = False,
+    failure_days: Annotated[
+        float | None, typer.Option(help="Let nodes fail at random, once in this many node-days.")
+    ] = None,
+    repair_hours: Annotated[float, typer.Option(help="How long a failed node stays down.")] = 4,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the results, as .png or .svg.")] = None,
     snapshot: Snapshots = None,
     demo: Demo = False,
@@ -247,6 +251,8 @@ def simulate(
 ) -> None:
     """Replay a job trace through the real scheduler in virtual time, on a cluster's nodes or a generated fleet."""
     from scheduler.cli.simulation import run_simulation
+    from scheduler.sim.outages import Outages
 
     source = Source(snapshot, demo, kubeconfig, context, config)
-    run_simulation(source, trace, nodes, policy or ["berth"], slowdown, deadlines, plot, as_json)
+    outages = None if failure_days is None else Outages(failure_days, repair_hours * 3600)
+    run_simulation(source, trace, nodes, policy or ["berth"], slowdown, deadlines, outages, plot, as_json)

@@ -13,7 +13,8 @@ from scheduler.kube import samples
 from scheduler.kube.dump import Dump, to_model
 from scheduler.model.node import Node
 from scheduler.model.settings import Settings
-from scheduler.sim.replay import POLICIES, Outcome, Scenario, replay
+from scheduler.sim.outages import Outages
+from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Scenario, replay
 from scheduler.sim.trace import read_trace
 from topology.errors import InputError
 
@@ -25,18 +26,21 @@ def run_simulation(
     policies: Sequence[str],
     slowdown: float,
     deadlines: bool,
+    outages: Outages | None,
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    policies = POLICIES if "all" in policies else policies
-    if unknown := [name for name in policies if name not in POLICIES]:
-        raise InputError(f"unknown policy {unknown[0]!r}; the valid ones are all, {', '.join(POLICIES)}")
+    known = (*POLICIES, REQUEUE)
+    if "all" in policies:
+        policies = known if outages else POLICIES
+    if unknown := [name for name in policies if name not in known]:
+        raise InputError(f"unknown policy {unknown[0]!r}; the valid ones are all, {', '.join(known)}")
     if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir()):
         raise InputError("--plot takes a .png, .svg or .pdf file in a folder that exists")
     if plot and not find_spec("matplotlib"):
         raise InputError("--plot needs matplotlib; install Berth with its extra, as in pip install '.[plot]'")
     jobs, settings = read_trace(trace), settings_of(source)
-    scenario = Scenario(_nodes(source, size, settings), jobs, settings, slowdown, deadlines)
+    scenario = Scenario(_nodes(source, size, settings), jobs, settings, slowdown, deadlines, outages)
     with terminal.progress() as bars:
         outcomes = [
             replay(scenario, name, partial(bars.advance, bars.add_task(name, total=len(jobs)))) for name in policies
@@ -102,5 +106,17 @@ def show_outcomes(outcomes: Sequence[Outcome]) -> None:
             key=lambda row: row[0],
         ),
     )
+    if any(outcome.node_failures for outcome in outcomes):
+        terminal.table(
+            ["Policy", "Node failures", "Goodput"], [(name(o), o.node_failures, percent(o.goodput)) for o in outcomes]
+        )
+        terminal.table(
+            ["Job size", "Policy", "Interruptions", "Mean time lost"],
+            sorted(
+                (size, name(outcome), lost.interruptions, span(lost.seconds / lost.interruptions))
+                for outcome in outcomes
+                for size, lost in outcome.lost_to_failures.items()
+            ),
+        )
     if any(outcome.reimplementation for outcome in outcomes):
         terminal.say("* A re-implementation of the rule for choosing nodes, not that scheduler itself.", "dim")

@@ -1,9 +1,10 @@
 """Who decides during a replay: Berth's real engine, driven through its verbs, or a baseline's rule."""
 
+import heapq
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Protocol
 
 import numpy as np
@@ -13,11 +14,12 @@ from scheduler.engine import Engine
 from scheduler.model import keys
 from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Removal, Remove, Work
 from scheduler.model.node import Node
-from scheduler.model.pod import Constraints, Pod, Shape, shared
+from scheduler.model.pod import Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
-from scheduler.model.selectors import Toleration
+from scheduler.model.selectors import CORDON, NOT_READY
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
+from scheduler.placement.jit import Ints
 from scheduler.sim.baselines import Network, Rule
 from scheduler.sim.kube_scheduler import schedule
 from scheduler.sim.trace import Job
@@ -33,14 +35,15 @@ class Run:
     job: Job
     pods: int
     gpus_per_pod: int
-    rows: list[int] = field(default_factory=list)
-    started: float | None = None
+    rows: dict[int, int] = field(default_factory=dict)
+    """By rank."""
     attempt: int = 0
 
 
 @dataclass
 class Changes:
     started: list[Run] = field(default_factory=list)
+    """Every pod of these has a node, for the first time or again."""
     preempted: list[Run] = field(default_factory=list)
 
 
@@ -49,6 +52,10 @@ class Policy(Protocol):
     def next_due(self) -> float: ...
     def submit(self, run: Run) -> None: ...
     def finish(self, run: Run) -> None: ...
+    def set_ready(self, row: int, ready: bool) -> None: ...
+    def replace_pods(self, run: Run, row: int) -> bool:
+        """Its pods on a failed node are deleted. False if the policy would rather have the whole job back in line."""
+
     def decide(self, now: float) -> Changes:
         """Sets the rows of what it starts. What it preempts is already off its nodes, and is submitted again."""
 
@@ -66,24 +73,42 @@ class Baseline:
     def __init__(self, fleet: Fleet, rule: Rule) -> None:
         self._network, self._rule = network_of(fleet), rule
         self._free = np.array([fleet.node(row).whole_devices[1] for row in range(len(fleet))], np.int64)
-        self._waiting: dict[tuple[int, int, int], deque[Run]] = {}
+        self._fabric, self._ready = fleet.fabric, np.ones(len(fleet), np.bool_)
+        self._waiting: dict[tuple[int, int, int, str], list[tuple[int, Run]]] = {}
 
     def submit(self, run: Run) -> None:
-        self._waiting.setdefault((-run.job.priority, run.pods, run.gpus_per_pod), deque()).append(run)
+        kind = -run.job.priority, run.pods, run.gpus_per_pod, run.job.required
+        heapq.heappush(self._waiting.setdefault(kind, []), (run.number, run))
 
     def finish(self, run: Run) -> None:
-        np.add.at(self._free, run.rows, run.gpus_per_pod)
+        np.add.at(self._free, list(run.rows.values()), run.gpus_per_pod)
+
+    def set_ready(self, row: int, ready: bool) -> None:
+        self._ready[row] = ready
+
+    def replace_pods(self, run: Run, row: int) -> bool:
+        return False
+
+    def _slots(self, run: Run) -> Ints:
+        """With a required level, only those in the tightest domain that holds the job."""
+        slots: Ints = self._free // run.gpus_per_pod * self._ready
+        if run.job.required:
+            domain_of = self._fabric.domain_of[self._fabric.resolve(run.job.required)]
+            room = np.bincount(domain_of, slots)
+            slots *= domain_of == np.where(room >= run.pods, room, np.inf).argmin()
+        return slots
 
     def decide(self, now: float) -> Changes:
         changes, hopeful = Changes(), {kind for kind, runs in self._waiting.items() if runs}
         while hopeful:
-            kind = min(hopeful, key=lambda kind: (kind[0], self._waiting[kind][0].number))
-            run = self._waiting[kind][0]
-            slots = self._free // run.gpus_per_pod
+            kind = min(hopeful, key=lambda kind: (kind[0], self._waiting[kind][0][0]))
+            run = self._waiting[kind][0][1]
+            slots = self._slots(run)
             if slots.sum() >= run.pods:
-                run.rows = self._rule(self._network, self._free, slots, run.pods)
-                np.subtract.at(self._free, run.rows, run.gpus_per_pod)
-                changes.started.append(self._waiting[kind].popleft())
+                rows = self._rule(self._network, self._free, slots, run.pods)
+                np.subtract.at(self._free, rows, run.gpus_per_pod)
+                run.rows = dict(enumerate(rows))
+                changes.started.append(heapq.heappop(self._waiting[kind])[1])
             if not run.rows or not self._waiting[kind]:
                 hopeful.remove(kind)
         return changes
@@ -92,16 +117,25 @@ class Baseline:
 class Berth:
     """Stands in for kube-scheduler, offering every node; the decisions are the engine's own."""
 
-    def __init__(self, nodes: Sequence[Node], device: str, settings: Settings, time_limit: float | None) -> None:
-        """With `time_limit`, each job has that multiple of its duration as its deadline."""
-        self._now, self._device, self._time_limit = 0.0, device, time_limit
+    def __init__(
+        self, nodes: Sequence[Node], device: str, settings: Settings, time_limit: float | None, recovers: bool = True
+    ) -> None:
+        """With `time_limit`, each job has that multiple of its duration as its deadline.
+
+        Without `recovers`, a failed node only looks cordoned to the engine, and its jobs go back in line whole.
+        """
+        self._now, self._device, self._time_limit, self._recovers = 0.0, device, time_limit, recovers
         self._engine = Engine(settings, lambda: self._now, reports=False)
+        self._nodes = [replace(node, taints=()) for node in nodes]
         self._rows = {node.name: row for row, node in enumerate(nodes)}
         self._names = list(self._rows)
         self._scheduler_name, self._queues = settings.scheduler_names[0], settings.queues
-        self._runs: dict[str, Run] = {}
-        self._new: list[Run] = []
-        for node in nodes:
+        self._members: dict[str, tuple[Run, int]] = {}
+        """By UID, with the rank."""
+        self._uids: dict[Run, dict[int, str]] = {}
+        self._new: list[tuple[Run, Sequence[int]]] = []
+        self._serial = count()
+        for node in self._nodes:
             self._engine.apply(node)
         self._engine.set_deciding(True)
 
@@ -110,45 +144,64 @@ class Berth:
         return self._engine.next_due
 
     def submit(self, run: Run) -> None:
-        self._new.append(run)
+        self._new.append((run, range(run.pods)))
 
     def finish(self, run: Run) -> None:
-        for rank in range(run.pods):
-            uid = f"{run.number:08}.{run.attempt}-{rank}"
-            self._engine.remove(("Pod", uid))
-            del self._runs[uid]
+        self._new = [entry for entry in self._new if entry[0] is not run]
+        for uid in self._uids.pop(run).values():
+            self._delete(uid)
 
-    def _pods(self, run: Run) -> list[Pod]:
+    def _delete(self, uid: str) -> None:
+        self._engine.remove(("Pod", uid))
+        del self._members[uid]
+
+    def set_ready(self, row: int, ready: bool) -> None:
+        taint = NOT_READY if self._recovers else CORDON
+        self._engine.apply(replace(self._nodes[row], taints=() if ready else (taint,)))
+
+    def replace_pods(self, run: Run, row: int) -> bool:
+        ranks = [rank for rank, at in run.rows.items() if at == row]
+        if not self._recovers or len(ranks) == len(run.rows):
+            return False
+        for rank in ranks:
+            del run.rows[rank]
+            self._delete(self._uids[run].pop(rank))
+        self._new.append((run, ranks))
+        return True
+
+    def _template(self, run: Run) -> Pod:
         name, job = f"{run.number:08}.{run.attempt}", run.job
-        tolerant = Constraints(tolerations=(Toleration(operator="Exists"),))
-        shape = shared(Shape(resources({self._device: run.gpus_per_pod, PODS: 1}), tolerant))
+        shape = shared(Shape(resources({self._device: run.gpus_per_pod, PODS: 1})))
         queued = job.queue in self._queues
         labels = ({keys.GANG: name} if run.pods > 1 else {}) | ({keys.QUEUE: job.queue} if queued else {})
-        notes = {keys.GANG_SIZE: str(run.pods)}
-        limit = self._time_limit and self._time_limit * job.duration
-        template = Pod(
+        notes = {keys.GANG_SIZE: str(run.pods)} | ({keys.REQUIRED_TOPOLOGY: job.required} if job.required else {})
+        if job.spares and self._recovers:
+            notes[keys.SPARES] = str(job.spares)
+        return Pod(
             "",
             "sim",
-            "",
+            name,
             shape,
             labels,
             notes,
             scheduler=self._scheduler_name,
             priority=job.priority,
-            created=job.submit,
-            time_limit=limit,
+            created=self._now if run.rows else job.submit,
+            time_limit=self._time_limit and self._time_limit * job.duration,
         )
-        return [replace(template, uid=f"{name}-{rank}", name=f"{name}-{rank}") for rank in range(run.pods)]
 
     def decide(self, now: float) -> Changes:
         self._now, changes = now, Changes()
-        for run in self._new:
-            pods = self._pods(run)
-            for pod in pods:
-                self._runs[pod.uid] = run
+        for run, ranks in self._new:
+            template = self._template(run)
+            for rank in ranks:
+                name = f"{template.name}-{rank}"
+                pod = replace(template, uid=f"{name}.{next(self._serial)}", name=name)
+                self._members[pod.uid] = run, rank
+                self._uids.setdefault(run, {})[rank] = pod.uid
                 self._engine.apply(pod)
-            if run.pods == 1:
-                schedule(self._engine, pods[0], self._names)
+                if run.pods == 1:
+                    schedule(self._engine, pod, self._names)
         self._new.clear()
         while actions := self._engine.advance():
             for action in actions:
@@ -157,21 +210,21 @@ class Berth:
 
     def _carry_out(self, action: Action, changes: Changes) -> None:
         match action:
-            case Nominate(pod, node) if node and pod.uid in self._runs:
+            case Nominate(pod, node) if node and pod.uid in self._members:
                 schedule(self._engine, pod, [node])
             case Bind() | Remove() if not self._engine.clear_to_send(action):
                 self._engine.write_finished(action, WITHHELD)
             case Bind(pod, node):
                 self._engine.write_finished(action, None)
-                run = self._runs[pod.uid]
-                run.rows.append(self._rows[node])
+                run, rank = self._members[pod.uid]
+                run.rows[rank] = self._rows[node]
                 if len(run.rows) == run.pods:
                     changes.started.append(run)
             case Remove(pod, how):
                 self._engine.write_finished(action, None)
-                if how is not Removal.DRY_EVICTION and pod.uid in self._runs:
-                    changes.preempted.append(self._runs[pod.uid])
-                    self.finish(self._runs[pod.uid])
+                if how is not Removal.DRY_EVICTION and pod.uid in self._members:
+                    changes.preempted.append(self._members[pod.uid][0])
+                    self.finish(changes.preempted[-1])
             case Work():
                 self._engine.work_finished(action, action.run())
             case Fault(_, error):

@@ -4,21 +4,27 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.limits import MAX_GANG_SIZE, MAX_SPARES
 from scheduler.model.node import Node
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.sim.baselines import RULES
+from scheduler.sim.outages import TOLERATION, Outages
 from scheduler.sim.policies import Baseline, Berth, Policy, Run, network_of
 from scheduler.sim.trace import Job
 from topology.errors import InputError
+from topology.fabric import CLUSTER
 
 POLICIES = ("berth", *RULES)
+REQUEUE = "berth-requeue"
+"""Berth's engine with no recovery: a job that loses a node goes back in line, with its age."""
 MULTI_NODE = "multi-node"
 
 
@@ -27,6 +33,11 @@ class Waits(BaseModel):
     p50: float
     p90: float
     p99: float
+
+
+class Losses(BaseModel):
+    interruptions: int
+    seconds: float = Field(description="In all, from a node's failure until the job ran whole again.")
 
 
 class Outcome(BaseModel):
@@ -41,6 +52,9 @@ class Outcome(BaseModel):
     )
     preemptions: int
     wait_seconds: dict[str, Waits]
+    goodput: float = Field(description="Share of GPU time in jobs that run whole, over the same time as allocation.")
+    node_failures: int
+    lost_to_failures: dict[str, Losses]
 
 
 @dataclass(frozen=True)
@@ -50,14 +64,28 @@ class Scenario:
     settings: Settings
     slowdown: float = 0
     deadlines: bool = False
+    outages: Outages | None = None
 
 
 def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lambda: None) -> Outcome:
-    return _Replay(scenario, policy).run(progress)
+    return _Replay(scenario, policy, progress).run()
+
+
+@dataclass
+class _Life:
+    """A job from its first start."""
+
+    work_left: float
+    """Of its duration. A failure loses none of the work done, as if it had just saved a checkpoint."""
+    pace: float = 1
+    ends: float | None = None
+    """Set while it runs whole."""
+    interrupted: float | None = None
+    booked: list[int] = field(default_factory=list)
 
 
 class _Replay:
-    def __init__(self, scenario: Scenario, policy: str) -> None:
+    def __init__(self, scenario: Scenario, policy: str, progress: Callable[[], object]) -> None:
         device = Fleet(scenario.nodes).main_device
         nodes = [node for node in scenario.nodes if node.whole_devices[0] == device and not node.fault]
         if not nodes:
@@ -68,10 +96,19 @@ class _Replay:
         self.leaf_of = network_of(fleet).tiers[1]
         time_limit = 1 + scenario.slowdown if scenario.deadlines else None
         self.policy: Policy = (
-            Berth(nodes, device, scenario.settings, time_limit) if policy == "berth" else Baseline(fleet, RULES[policy])
+            Baseline(fleet, RULES[policy])
+            if policy in RULES
+            else Berth(nodes, device, scenario.settings, time_limit, recovers=policy != REQUEUE)
         )
         self.waits: dict[str, list[float]] = {}
         self.compact: list[bool] = []
+        self.losses: dict[str, list[float]] = {}
+        self.fabric, self.progress, self.now = fleet.fabric, progress, scenario.jobs[0].submit
+        self.lives: dict[Run, _Life] = {}
+        self.down: set[int] = set()
+        self.events: list[tuple[float, int, Callable[[], None]]] = []
+        self.serial = count()
+        self.useful_gpus = self.finished = self.preemptions = self.failures = 0
 
     def runs(self) -> deque[Run]:
         """A job larger than the commonest node is split evenly over as few pods as hold it."""
@@ -79,71 +116,150 @@ class _Replay:
         for number, job in enumerate(self.scenario.jobs):
             pods = math.ceil(job.gpus / usual)
             each = math.ceil(job.gpus / max(pods, 1))
-            if 0 < pods <= MAX_GANG_SIZE and (self.size // each).sum() >= pods:
+            if job.spares > MAX_SPARES:
+                raise InputError(f"a job may have at most {MAX_SPARES} spares, and one has {job.spares:,}")
+            domain_of = self.fabric.domain_of[self.fabric.resolve(job.required) if job.required else CLUSTER]
+            if 0 < pods <= MAX_GANG_SIZE and np.bincount(domain_of, self.size // each).max() >= pods:
                 runs.append(Run(number, job, pods, each))
         return runs
 
     def in_fewest_leaves(self, run: Run) -> bool:
         largest_first = np.sort(np.bincount(self.leaf_of, self.size // run.gpus_per_pod))[::-1]
-        return len(set(self.leaf_of[run.rows].tolist())) <= int(np.searchsorted(np.cumsum(largest_first), run.pods)) + 1
+        leaves = set(self.leaf_of[list(run.rows.values())].tolist())
+        return len(leaves) <= int(np.searchsorted(np.cumsum(largest_first), run.pods)) + 1
 
-    def run(self, progress: Callable[[], object]) -> Outcome:
-        arrivals, endings = self.runs(), list[tuple[float, int, int, Run]]()
-        first, last = self.scenario.jobs[0].submit, self.scenario.jobs[-1].submit
-        last = last if last > first else math.inf
-        now, allocated, stranded, preemptions, finished = first, 0.0, 0.0, 0, 0
-        while arrivals or endings:
-            then = min(arrivals[0].job.submit if arrivals else math.inf, endings[0][0] if endings else math.inf)
-            then = min(then, max(self.policy.next_due, now + 1e-3))
-            measured = max(min(then, last) - now, 0)
+    def at(self, when: float, happen: Callable[[], None]) -> None:
+        heapq.heappush(self.events, (when, next(self.serial), happen))
+
+    def run(self) -> Outcome:
+        arrivals, events, jobs, outages = self.runs(), self.events, self.scenario.jobs, self.scenario.outages
+        first, last = jobs[0].submit, jobs[-1].submit if jobs[-1].submit > jobs[0].submit else math.inf
+        if outages:
+            for when, row in outages.draw(len(self.size), first, max(job.submit + job.duration for job in jobs)):
+                self.at(when, partial(self.fail, row, outages.downtime))
+        allocated, useful, stranded, expected = 0.0, 0.0, 0.0, len(arrivals)
+        while (arrivals or events) and self.finished < expected:
+            then = min(arrivals[0].job.submit if arrivals else math.inf, events[0][0] if events else math.inf)
+            then = min(then, max(self.policy.next_due, self.now + 1e-3))
+            measured = max(min(then, last) - self.now, 0)
             allocated += measured * self.used.sum()
+            useful += measured * self.useful_gpus
             stranded += measured * (self.size - self.used)[self.used > 0].sum()
-            now = then
-            while endings and endings[0][0] <= now:
-                _, _, attempt, run = heapq.heappop(endings)
-                if attempt == run.attempt:
-                    np.subtract.at(self.used, run.rows, run.gpus_per_pod)
-                    self.policy.finish(run)
-                    finished += 1
-                    progress()
-            while arrivals and arrivals[0].job.submit <= now:
+            self.now = then
+            while events and events[0][0] <= then:
+                heapq.heappop(events)[2]()
+            while arrivals and arrivals[0].job.submit <= then:
                 self.policy.submit(arrivals.popleft())
-            while True:
-                changes = self.policy.decide(now)
-                for run in changes.started:
-                    heapq.heappush(endings, (now + self.start(run, now), run.number, run.attempt, run))
-                for run in changes.preempted:  # It starts over.
-                    np.subtract.at(self.used, run.rows, run.gpus_per_pod)
-                    run.rows, run.attempt, preemptions = [], run.attempt + 1, preemptions + 1
-                    self.policy.submit(run)
-                if not changes.preempted:
-                    break
-        window = max(min(last, now) - first, 1e-9)
+            self.decide()
+        window = max(min(last, self.now) - first, 1e-9)
         return Outcome(
             policy=self.name,
-            reimplementation=self.name != "berth",
-            jobs=finished,
-            not_run=len(self.scenario.jobs) - finished,
+            reimplementation=self.name in RULES,
+            jobs=self.finished,
+            not_run=len(self.scenario.jobs) - self.finished,
             allocation=allocated / window / self.size.sum(),
             stranded_gpus=stranded / window,
             fewest_domains=float(np.mean(self.compact)) if self.compact else None,
-            preemptions=preemptions,
+            preemptions=self.preemptions,
             wait_seconds={
                 size: Waits(
                     jobs=len(waits), **dict(zip(("p50", "p90", "p99"), np.percentile(waits, (50, 90, 99)), strict=True))
                 )
                 for size, waits in sorted(self.waits.items())
             },
+            goodput=useful / window / self.size.sum(),
+            node_failures=self.failures,
+            lost_to_failures={
+                size: Losses(interruptions=len(lost), seconds=sum(lost)) for size, lost in sorted(self.losses.items())
+            },
         )
 
-    def start(self, run: Run, now: float) -> float:
-        """Books the job, and returns how long it runs."""
-        np.add.at(self.used, run.rows, run.gpus_per_pod)
+    def decide(self) -> None:
+        while True:
+            changes = self.policy.decide(self.now)
+            for run in changes.started:
+                self.start(run)
+            for run in changes.preempted:
+                self.requeue(run)
+                self.lives[run].work_left = run.job.duration  # It starts over.
+                self.preemptions += 1
+            if not changes.preempted:
+                return
+
+    def book(self, run: Run) -> None:
+        life = self.lives[run]
+        np.subtract.at(self.used, life.booked, run.gpus_per_pod)
+        life.booked = list(run.rows.values())
+        np.add.at(self.used, life.booked, run.gpus_per_pod)
+
+    def start(self, run: Run) -> None:
         compact = run.pods == 1 or self.in_fewest_leaves(run)
-        if run.started is None:
-            size = MULTI_NODE if run.pods > 1 else "1 GPU" if run.job.gpus == 1 else "2+ GPUs, one node"
-            self.waits.setdefault(size, []).append(now - run.job.submit)
+        if run not in self.lives:
+            self.lives[run] = _Life(run.job.duration)
+            self.waits.setdefault(_size_class(run), []).append(self.now - run.job.submit)
             if run.pods > 1:
                 self.compact.append(compact)
-        run.started = now
-        return run.job.duration * (1 if compact else 1 + self.scenario.slowdown)
+        self.book(run)
+        life = self.lives[run]
+        if not self.down.isdisjoint(life.booked):
+            return  # Another of its nodes has failed meanwhile.
+        if life.interrupted is not None:
+            self.losses.setdefault(_size_class(run), []).append(self.now - life.interrupted)
+        life.pace = 1 if compact else 1 + self.scenario.slowdown
+        life.interrupted, life.ends = None, self.now + life.work_left * life.pace
+        self.useful_gpus += run.pods * run.gpus_per_pod
+        self.at(life.ends, partial(self.end, run, life.ends))
+
+    def halt(self, run: Run) -> None:
+        life = self.lives[run]
+        if life.ends is not None:
+            life.work_left, life.ends = (life.ends - self.now) / life.pace, None
+            self.useful_gpus -= run.pods * run.gpus_per_pod
+
+    def vacate(self, run: Run) -> None:
+        self.halt(run)
+        run.rows = {}
+        self.book(run)
+
+    def requeue(self, run: Run) -> None:
+        self.vacate(run)
+        run.attempt += 1
+        self.policy.submit(run)
+
+    def end(self, run: Run, due: float) -> None:
+        if run in self.lives and self.lives[run].ends == due:
+            self.policy.finish(run)
+            self.vacate(run)
+            del self.lives[run]
+            self.finished += 1
+            self.progress()
+
+    def fail(self, row: int, downtime: float) -> None:
+        self.failures += 1
+        self.down.add(row)
+        self.policy.set_ready(row, False)
+        for run, life in self.lives.items():
+            if row in run.rows.values():
+                self.halt(run)
+                life.interrupted = self.now if life.interrupted is None else life.interrupted
+                self.at(self.now + TOLERATION, partial(self.delete_pods, run, row))
+        self.at(self.now + downtime, partial(self.repair, row))
+
+    def delete_pods(self, run: Run, row: int) -> None:
+        if row not in run.rows.values():
+            return
+        if self.policy.replace_pods(run, row):
+            self.book(run)
+        else:
+            self.policy.finish(run)
+            self.requeue(run)
+
+    def repair(self, row: int) -> None:
+        self.down.remove(row)
+        self.policy.set_ready(row, True)
+
+
+def _size_class(run: Run) -> str:
+    if run.pods > 1:
+        return f"{MULTI_NODE}, in one {run.job.required}" if run.job.required else MULTI_NODE
+    return "1 GPU" if run.job.gpus == 1 else "2+ GPUs, one node"

@@ -22,6 +22,8 @@ _COLUMNS = {
     "gpus": ("gpus", "gpu", "numgpu", "numgpus", "gpucount", "gpunum"),
     "priority": ("priority",),
     "queue": ("queue",),
+    "required": ("requiredtopology", "requiredlevel"),
+    "spares": ("spares",),
 }
 _NEEDED = ("submit", "duration", "gpus")
 _HEADER_WITHIN = 20
@@ -39,6 +41,8 @@ class Job(NamedTuple):
     gpus: int
     priority: int = 0
     queue: str = ""
+    required: str = ""
+    spares: int = 0
 
 
 def read_trace(file: Path) -> list[Job]:
@@ -111,6 +115,8 @@ def _jobs(text: str) -> Iterator[Job]:
                 _whole("gpus", cells["gpus"], 0),
                 _whole("priority", cells.get("priority") or "0", -_LARGEST),
                 cells.get("queue", ""),
+                cells.get("required", "").lower(),
+                _whole("spares", cells.get("spares") or "0", 0),
             )
         except InputError as error:
             raise InputError(f"line {header_line + reader.line_num}: {error}") from error
