@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
-SLOW_TESTS := agent api cli deploy differential e2e fuzz nodes released test_loadtests.py
+SLOW_TESTS := agent api cli deploy differential e2e fuzz released test_loadtests.py
 
-.PHONY: run test test-quick lint proto cluster loadtest bench test-versions lock
+.PHONY: run test test-quick test-nodes lint proto cluster loadtest bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,9 @@ test: $(BIN)/.installed
 
 test-quick: $(BIN)/.installed
 	$(BIN)/pytest -m "not hypothesis" -k "not invariants_hold" $(addprefix --ignore=tests/,$(SLOW_TESTS))
+
+test-nodes: $(BIN)/.installed
+	$(BIN)/python -m tests.nodes
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .
