@@ -1,4 +1,4 @@
-"""Keeps the docs in step with the code. Run as a module, it rewrites the settings reference."""
+"""Keeps the docs in step with the code. Run as a module, it rewrites the settings reference and the chart's schema."""
 
 import json
 import re
@@ -9,17 +9,19 @@ from pydantic import BaseModel
 
 from scheduler.gangs.states import TRANSITIONS, State
 from scheduler.model import keys
+from scheduler.model.queues import Booking, Queue
 from scheduler.model.reasons import Cause
-from scheduler.model.settings import Queue, Settings
+from scheduler.model.settings import Settings
 from scheduler.runtime.metrics import Metrics
 from tests.tools import ROOT
 
-DOCS = ROOT / "docs"
+DOCS, CHART_SCHEMA = ROOT / "docs", ROOT / "deploy/berth/values.schema.json"
 _INTRODUCTION = """# Settings
 
 Settings come from `--config FILE` (YAML) and from `BERTH_*` variables, which win. In a variable, `__` steps into a
 section, as in `BERTH_TIMING__BIND_WAIT=60`, and lists and maps are JSON. Times are in seconds. A matrix file is found
 relative to the settings file. After changing `timing`, print the scheduler configuration again; the chart does.
+Queues, bookings, `fair_share` and `urgent_priority` [change with no restart](queues.md#changing-queues-and-bookings).
 
 | Setting | Default | Meaning |
 |---|---|---|
@@ -31,10 +33,12 @@ def _rows(model, prefix=""):
         if isinstance(field.default, BaseModel):
             yield from _rows(type(field.default), f"{prefix}{name}.")
             continue
-        default = json.dumps(field.default)
-        yield f"| `{prefix}{name}` | {f'`{default}`' if len(default) < 60 else 'built in'} | {field.description} |\n"
-        if Queue in typing.get_args(field.annotation):
-            yield from _rows(Queue, f"{name}.NAME.")
+        default = json.dumps(field.default, default=str)
+        shown = "needed" if field.is_required() else f"`{default}`" if len(default) < 60 else "built in"
+        yield f"| `{prefix}{field.alias or name}` | {shown} | {field.description} |\n"
+        for entry, place in ((Queue, ".NAME."), (Booking, "[].")):
+            if entry in typing.get_args(field.annotation):
+                yield from _rows(entry, name + place)
 
 
 def settings_reference():
@@ -43,6 +47,31 @@ def settings_reference():
 
 def test_the_settings_reference_is_current():
     assert (DOCS / "settings.md").read_text() == settings_reference(), "run python -m tests.test_docs"
+
+
+def _inlined(schema, definitions):
+    """Helm's validator knows an older draft, and is given no references, and nothing that only describes."""
+    if not isinstance(schema, dict):
+        return [_inlined(entry, definitions) for entry in schema] if isinstance(schema, list) else schema
+    if "$ref" in schema:
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    return {
+        key: {name: _inlined(one, definitions) for name, one in value.items()}
+        if key == "properties"
+        else _inlined(value, definitions)
+        for key, value in schema.items()
+        if key not in ("$defs", "title", "description", "default", "format")
+    }
+
+
+def chart_schema():
+    schema, settings = json.loads(CHART_SCHEMA.read_text()), Settings.model_json_schema()
+    schema["properties"]["settings"] = _inlined(settings, settings["$defs"])
+    return schema
+
+
+def test_the_charts_schema_follows_the_settings():
+    assert json.loads(CHART_SCHEMA.read_text()) == chart_schema(), "run python -m tests.test_docs"
 
 
 def test_every_metric_cause_and_key_is_documented():
@@ -76,5 +105,15 @@ def test_links_lead_somewhere():
             ], anchor
 
 
+def _on_one_line(match):
+    line = json.dumps(json.loads(match[0]))
+    return line if len(line) < 100 else match[0]
+
+
 if __name__ == "__main__":
     (DOCS / "settings.md").write_text(settings_reference())
+    # Short objects and lists stay on one line.
+    written = json.dumps(chart_schema(), indent=2)
+    for _ in range(3):
+        written = re.sub(r"(?m)[\[{]\n(?:.*[^\[{\n]\n)+? *[\]}]", _on_one_line, written)
+    CHART_SCHEMA.write_text(written + "\n")

@@ -78,6 +78,11 @@ class World:
         self._boot()
         self.settle()
 
+    def reconfigure(self, **live):
+        self.settings = self.settings.with_live_part_of(Settings(**live))
+        self.engine.reconfigure(self.settings)
+        self.settle()
+
     def relist(self):
         """The watch has expired: Berth stands by, reads everything again, and drops what the list lacks."""
         self.engine.set_deciding(False)

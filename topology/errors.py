@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Bad input. The message is fit to show to the user as it is."""
+
+
+class NotFound(InputError):
+    pass

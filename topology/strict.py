@@ -12,10 +12,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_fields(cls, data: Any) -> Any:
-        if isinstance(data, dict) and (unknown := [name for name in data if name not in cls.model_fields]):
-            raise ValueError(
-                f"unknown field {str(unknown[0])[:80]!r}; the valid ones are {', '.join(cls.model_fields)}"
-            )
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(data, dict) and (unknown := [name for name in data if name not in valid]):
+            raise ValueError(f"unknown field {str(unknown[0])[:80]!r}; the valid ones are {', '.join(valid)}")
         return data
 
 

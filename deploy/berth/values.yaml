@@ -21,7 +21,7 @@ kubeScheduler:
   resources:
     requests: {cpu: 200m, memory: 512Mi}
 
-# As in docs/settings.md. The chart sets `leader` and the file paths under `security`.
+# As in docs/settings.md. The chart sets `leader`, `own_kube_scheduler`, `usage.config_map` and the file paths under `security`.
 settings: {}
 
 # Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.

@@ -59,7 +59,7 @@ def allocation(workload, seed, sample=None):
         for action in engine.advance():
             if isinstance(action, Bind):
                 engine.write_finished(action, None)
-    return 100 * ledger.usage["default"].gpu / total
+    return 100 * ledger.usage.by_account["default"]["gpu"] / total
 
 
 def main():

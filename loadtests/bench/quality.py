@@ -13,6 +13,7 @@ from scheduler.model.request import Request, Role
 from scheduler.model.settings import Settings
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.planner import plan
+from scheduler.placement.usage import Payer
 from scheduler.sim.baselines import RULES
 from scheduler.sim.plot import draw
 from scheduler.sim.policies import network_of
@@ -35,7 +36,7 @@ def random_trees():
                     name = f"s{spine}l{leaf}n{index}"
                     ledger.set_node(decode(node(name, leaf=f"l{leaf}", spine=f"s{spine}"), settings))
                     if chance.random() < fullness:
-                        ledger.charge(name, name, shape.requests, "")
+                        ledger.charge(name, name, shape.requests, Payer(""))
         view = ledger.view()
         network, slots = network_of(view.fleet), view.slots(shape)
         pods = min(2 ** chance.randint(1, 9), int(slots.sum()))

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from loadtests.api_server import ApiServer
+from loadtests.bench.queues import tree
 from loadtests.objects import realistic, services
 from scheduler.kube import samples
 from tests.builders import gang, pod
@@ -104,6 +105,13 @@ def main():
     queues = {f"team-{index}": {} for index in range(500)}
     queued = [pod(f"{queue}-{index}", labels={"berth.dev/queue": queue}) for queue in queues for index in range(2)]
     asyncio.run(waiting("500 queues with two waiting pods each", queued, queues=queues))
+    organisation = tree()
+    leaves = [name for name in organisation if name.count("-") == 4]
+    queued = [
+        pod(f"w-{index}", requests={"cpu": str(1 + index % 7)}, labels={"berth.dev/queue": leaves[index % 1000]})
+        for index in range(10_000)
+    ]
+    asyncio.run(waiting("1,000 queues four deep, with 10,000 waiting pods", queued, queues=organisation))
     shapes = [pod(f"shape-{index}", requests={"cpu": f"{1000 + index}m"}) for index in range(3000)]
     asyncio.run(waiting("3,000 waiting shapes", shapes))
     asyncio.run(relist())

@@ -1,7 +1,8 @@
 """Chooses the nodes that will free soonest for a starving gang."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,34 +12,79 @@ from scheduler.analysis.allowance import weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.model.request import Request
-from scheduler.placement.clearing import clear_room
-from scheduler.placement.holds import Claimant
+from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.members import told_apart
 from scheduler.placement.view import View
+from scheduler.queues.bookings import closures
+from scheduler.queues.footing import Grant
 from topology.errors import InputError
 from topology.fabric import CLUSTER
 from topology.schemes import NODE, NVLINK
 
 
 class Earmark(NamedTuple):
+    grant: Grant
     nodes: dict[int, str]
+    """Empty where only quota is kept."""
     start: float | None
     """When the last blocker will have gone, if each has a deadline."""
     backfill_until: float
     """The latest deadline that is known among the blockers."""
 
 
-def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Earmark | None:
+def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], with_nodes: bool) -> Earmark | None:
     """Where deadlines do not decide it, the fewest GPUs to wait for. Work that never ends is not waited for."""
 
     def end(occupant: Occupant) -> float:
         return max(math.inf if (known := pod.gone_by(snapshot.now)) is None else known for pod in occupant.pods)
 
-    occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=claimant.owner)
+    owner = grants[0].claimant.owner
+    occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=owner)
     blockers = [occupant.blocker(end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
-    view = demand.within(snapshot.view_for(claimant)).without(snapshot.leaving)
+    for grant in grants:
+        for_nodes = _nodes_to_wait_for(snapshot, demand, grant, blockers)
+        for_quota = _quota_to_wait_for(snapshot, demand, grant, blockers) if for_nodes else None
+        if for_nodes is None or for_quota is None:
+            continue
+        nodes, ends = for_nodes[0], for_nodes[1] + for_quota
+        latest = max((known for known in ends if known < math.inf), default=-math.inf)
+        start = None if math.inf in ends else _after_bookings(snapshot, demand, nodes, max(latest, snapshot.now))
+        return Earmark(grant, nodes if with_nodes and not grant.excess else {}, start, latest)
+    return None
+
+
+def _quota_to_wait_for(
+    snapshot: Snapshot, demand: Demand, grant: Grant, blockers: Sequence[Blocker]
+) -> list[float] | None:
+    """The ends of the work that must go first, the soonest first. None if that is not enough."""
+    quotas, ends = snapshot.footing.quotas(grant.claimant.owner, demand), list[float]()
+    going = [(pod.deletion_due or snapshot.now, [pod]) for pod in snapshot.leaving if not pod.stranded]
+    excess = quotas.over_limit(demand.queue, grant.asked)
+    for end, pods in sorted([*going, *((one.tier, one.pods) for one in blockers)], key=itemgetter(0)) if excess else ():
+        if excess and snapshot.settings.tree.is_below(pods[0].queue, excess.account):
+            quotas = quotas.without(
+                [(pods[0].queue, snapshot.usage.amounts((pod.node, pod.footprint) for pod in pods))]
+            )
+            excess, ends = quotas.over_limit(demand.queue, grant.asked), [*ends, end]
+    return None if excess else ends
+
+
+def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str], start: float) -> float:
+    rows = snapshot.view.fleet.rows_of(nodes.values())
+    while closed := [
+        one for one in closures(snapshot.settings, snapshot.view.fleet, demand, start) if one.nodes[rows].any()
+    ]:
+        start = max(one.until or start for one in closed)
+    return start
+
+
+def _nodes_to_wait_for(
+    snapshot: Snapshot, demand: Demand, grant: Grant, blockers: Sequence[Blocker]
+) -> tuple[dict[int, str], list[float]] | None:
+    """With the ends of the work that is on them."""
+    view = demand.within(snapshot.view_for(grant)).without(snapshot.leaving)
     problem = Problem(view, demand.request, demand.pinned)
     clearing = clear_room(problem, blockers)
     if clearing is None:
@@ -56,10 +102,9 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, claimant: Claimant) -> Ea
     ends = [blockers[index].tier for index in clearing.chosen]
     chosen = set(clearing.nodes.values())
     ends += [pod.deletion_due or snapshot.now + pod.grace for pod in snapshot.leaving if pod.node in chosen]
-    latest = max((known for known in ends if known < math.inf), default=-math.inf)
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
-    nodes = clearing.nodes | freed_nodes(snapshot.view_for(claimant), demand.request, clearing.nodes)
-    return Earmark(nodes, None if math.inf in ends else max(latest, snapshot.now), latest)
+    nodes = clearing.nodes | freed_nodes(snapshot.view_for(grant), demand.request, clearing.nodes)
+    return nodes, ends
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:

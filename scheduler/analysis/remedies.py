@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from scheduler.analysis.allowance import weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import request_for_one
+from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.request import Request, Seat
 from scheduler.model.selectors import CORDON
 from scheduler.model.text import counted, listed
@@ -77,7 +78,7 @@ class Remedies:
         gpus = self.view.whole_gpus(self.view.free)
         if gpus.sum() < self.request.size.gpu:
             return None  # Moving frees no GPUs.
-        everyone = self.snapshot.occupants(lambda pod: True, spare=self.owner)
+        everyone = self.snapshot.occupants(lambda pod: pod.priority < SYSTEM_CRITICAL, spare=self.owner)
         occupants = [occupant for occupant in everyone if len(occupant.pods) <= _MOST_MOVES]
         blockers = [
             Blocker.of(occupant.pods, 0, sum(1000 + weight(pod) for pod in occupant.pods)) for occupant in occupants

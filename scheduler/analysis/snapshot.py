@@ -1,22 +1,25 @@
 """A copy of the cluster that a thread can read while the loop goes on."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.cluster.budgets import Budgets
-from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.amounts import Amounts
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.objects import Key, Named
+from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
-from scheduler.model.resources import Size
 from scheduler.model.settings import Settings
 from scheduler.placement.clearing import Blocker
-from scheduler.placement.holds import VACANCIES, Claimant, Hold, loads_of
+from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldKind, loads_of
+from scheduler.placement.usage import Usage
 from scheduler.placement.view import View
-from scheduler.queues.order import claimant_for, equivalence_class, places_in_line
+from scheduler.queues import bookings
+from scheduler.queues.footing import Footing, Grant
+from scheduler.queues.order import equivalence_class, places_in_line
 from scheduler.queues.quotas import Quotas
 
 
@@ -46,8 +49,11 @@ class Snapshot:
     gangs: dict[str, GangSummary]
     objects: dict[Key, Named]
     budgets: Budgets
-    usage: dict[str, Size]
-    capacity: Size
+    usage: Usage
+    capacity: Amounts
+    past_use: PastUse
+    past_cards: Mapping[str, float]
+    """By account: decayed use."""
     terminating: list[Pod]
     leaving: list[Pod]
     """Terminating or evicted, and not yet overdue, so that their room can be counted on."""
@@ -58,7 +64,7 @@ class Snapshot:
 
     @property
     def quotas(self) -> Quotas:
-        return Quotas(self.settings, self.usage)
+        return Quotas(self.settings.tree, self.usage.by_account)
 
     @cached_property
     def overdue(self) -> list[Pod]:
@@ -66,22 +72,24 @@ class Snapshot:
         leaving = {pod.uid for pod in self.leaving}
         return [pod for pod in self.terminating if pod.uid not in leaving]
 
-    def held(self, owner: str | None) -> Size:
-        """What the owner's holds add to its queue's usage."""
-        return self._held_by.get(owner, Size()) if owner else Size()
+    @cached_property
+    def footing(self) -> Footing:
+        earmarks = [hold for hold in self.holds if hold.kind is HoldKind.EARMARK]
+        return Footing(self.settings, self.usage, self.budgets, self.view, earmarks, self.now)
 
     @cached_property
-    def _held_by(self) -> dict[str, Size]:
-        held: dict[str, Size] = {}
-        for hold in self.holds:
-            held[hold.owner] = held.get(hold.owner, Size()).plus(hold.quota)
-        return held
+    def warnings(self) -> list[str]:
+        """Of settings that do not suit the cluster."""
+        return [*self.quotas.warnings(self.capacity), *bookings.warnings(self.settings, self.view.fleet, self.now)]
 
-    def claimant(self, owner: str | None, demand: Demand) -> Claimant:
-        return claimant_for(owner, demand, self.quotas, self.budgets, self.now, self.held(owner))
+    @cached_property
+    def _holders(self) -> set[str]:
+        return {hold.owner for hold in self.holds}
 
-    def view_for(self, claimant: Claimant) -> View:
-        return self.view.releasing(hold for hold in self.holds if hold.yields_to(claimant))
+    def view_for(self, grant: Grant) -> View:
+        return self.view.releasing(hold for hold in self.holds if hold.yields_to(grant.claimant)).closing(
+            grant.closures
+        )
 
     def holds_against(self, claimant: Claimant) -> list[Hold]:
         return [hold for hold in self.holds if not hold.yields_to(claimant)]
@@ -91,7 +99,7 @@ class Snapshot:
         if gang.demand is None:
             return gang.id
         return equivalence_class(
-            gang.id, gang.demand, gang.id in self._held_by or self.view.repels(gang.demand.request)
+            gang.id, gang.demand, gang.id in self._holders or self.view.repels(gang.demand.request)
         )
 
     @cached_property

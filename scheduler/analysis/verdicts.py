@@ -3,8 +3,8 @@
 A reason that is about room is worded by placement.diagnosis.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from scheduler.analysis.remedies import Remedies, Remedy
@@ -14,10 +14,11 @@ from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
-from scheduler.model.text import listed
+from scheduler.model.text import listed, timestamp
 from scheduler.placement.diagnosis import diagnose
 from scheduler.placement.planner import NO_ROOM, plan
-from scheduler.placement.view import View
+from scheduler.placement.view import Closure, View
+from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 Depth = Literal["none", "in place", "all"]
@@ -34,21 +35,38 @@ class Verdict:
 
 def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies: Depth = "all") -> Verdict:
     """Raises InputError for a level that the cluster does not have."""
-    claimant = snapshot.claimant(owner, demand)
-    view = snapshot.view_for(claimant)
-    placement = demand.plan(view)
-    if text := snapshot.quotas.over_limit(demand.queue, demand.size, snapshot.held(owner)):
-        return Verdict(reason=Reason(Cause.OVER_QUOTA, text))
+    choices = snapshot.footing.choices(owner, demand)
+    for grant in snapshot.footing.open(choices, demand) or choices[:1]:
+        if (placement := demand.plan(view := snapshot.view_for(grant))).nodes is not None:
+            break
+    if grant.excess:
+        return Verdict(reason=Reason(Cause.OVER_QUOTA, grant.excess.text))
     view = demand.within(view)
     if placement.nodes is not None:
         return Verdict(placement, view=view)
-    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(claimant), snapshot.leaving)
+    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(grant.claimant), snapshot.leaving)
+    reason = _if_only_closed(view, demand, choices, reason) if view.closures else reason
     if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
         reason = Reason(Cause.TERMINATING, f"{reason.text}; {stuck} is stuck terminating, and is not waited for")
     if remedies == "none":
         return Verdict(placement, reason)
     search = Remedies(snapshot, view, demand.request, demand.pinned, owner)
     return Verdict(placement, reason, search.all() if remedies == "all" else search.in_place())
+
+
+def _if_only_closed(view: View, demand: Demand, choices: Sequence[Grant], reason: Reason) -> Reason:
+    """Where there is room behind a booking or a limit on a model, that is the cause."""
+
+    def fits_with(closures: Iterable[Closure]) -> bool:
+        return plan(replace(view, closures=tuple(closures)), demand.request, demand.pinned).nodes is not None
+
+    for end in sorted({one.until for one in view.closures if one.until}):
+        if fits_with(one for one in view.closures if not one.until or one.until > end):
+            return Reason(Cause.HELD, f"{reason.text}; there is room for it once the booking ends at {timestamp(end)}")
+    excess = next(filter(None, (grant.excess for grant in choices)), None)
+    if excess and fits_with(one for one in view.closures if one.until):
+        return Reason(Cause.OVER_QUOTA, f"{reason.text}; elsewhere it {excess.text}")
+    return reason
 
 
 def _in_the_way(view: View, demand: Demand, pods: Sequence[Pod]) -> str:

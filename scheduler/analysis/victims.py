@@ -1,13 +1,16 @@
 """Chooses whom to preempt."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from scheduler.analysis.allowance import Allowance, weight
+from scheduler.analysis.allowance import Allowance, Debt, weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.whole_jobs import as_whole_jobs
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.amounts import amount_of
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Pod
 from scheduler.placement.clearing import Blocker, clear_room
@@ -15,8 +18,12 @@ from scheduler.placement.holds import Hold
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import View
+from scheduler.queues.footing import Grant
+from scheduler.queues.quotas import Excess
 
 _GENTLE_ROUNDS, _ROUNDS = 5, 10
+_NEXT_BAND = 100
+"""How much dearer a victim is for each branch that has borrowed more than its own."""
 
 
 class Victim(NamedTuple):
@@ -42,23 +49,39 @@ def work_lost(pods: Sequence[Pod], now: float) -> float:
     return sum(weight(pod) * max(now - max(pod.started or pod.created, saved), 1) for pod in pods)
 
 
-def choose_victims(snapshot: Snapshot, owner: str, demand: Demand, spared: Collection[str] = ()) -> Victims | None:
+class NotYet(NamedTuple):
+    """There are not enough victims, but there may be once some have had their minimum run time."""
+
+    until: float
+
+
+def choose_victims(
+    snapshot: Snapshot, owner: str, demand: Demand, spared: Collection[str] = ()
+) -> Victims | NotYet | None:
     """`spared` are the UIDs of pods whose eviction was refused."""
-    return _Search(snapshot, owner, demand, spared).run()
+    soonest = math.inf
+    for grant in sorted(snapshot.footing.choices(owner, demand), key=lambda grant: -grant.claimant.guaranteed):
+        search = _Search(snapshot, grant, demand, spared)
+        if found := search.run():
+            return found
+        soonest = min(soonest, search.next_unprotected)
+    return NotYet(soonest) if soonest < math.inf else None
 
 
 class _Search:
-    def __init__(self, snapshot: Snapshot, owner: str, demand: Demand, spared: Collection[str]) -> None:
-        self.snapshot, self.demand = snapshot, demand
+    def __init__(self, snapshot: Snapshot, grant: Grant, demand: Demand, spared: Collection[str]) -> None:
+        self.snapshot, self.demand, self.next_unprotected = snapshot, demand, math.inf
         self.allowance = allowance = Allowance(
-            snapshot.settings, snapshot.usage, snapshot.budgets, snapshot.leaving, demand, snapshot.holds, owner
+            snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds
         )
-        self.view = demand.within(snapshot.view_for(snapshot.claimant(owner, demand))).without(snapshot.leaving)
+        self.view = demand.within(snapshot.view_for(grant)).without(snapshot.leaving)
         occupants = snapshot.occupants(
-            lambda pod: allowance.may_go(pod) and pod.uid not in spared, shrink=True, spare=owner
+            lambda pod: allowance.may_go(pod) and pod.uid not in spared, shrink=True, spare=grant.claimant.owner
         )
-        self.occupants = as_whole_jobs(snapshot, occupants)
+        self.occupants, self.nobody_yet = as_whole_jobs(snapshot, occupants), allowance.tally()
         self.blockers = [self.blocker(occupant) for occupant in self.occupants]
+        if not allowance.urgent:
+            self.put_borrowers_first()
 
     def pods_of(self, occupant: Occupant) -> Sequence[Pod]:
         if not occupant.implies:
@@ -67,9 +90,47 @@ class _Search:
 
     def blocker(self, occupant: Occupant) -> Blocker:
         pods = self.pods_of(occupant)
-        protected = self.snapshot.budgets and self.snapshot.budgets.cost(pods, {}) is None
         blocker = occupant.blocker(max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now))
-        return blocker._replace(loads=()) if protected else blocker
+        if (self.snapshot.budgets or pods[0].queue != self.demand.queue) and self.nobody_yet.cost(pods) is None:
+            return blocker._replace(loads=())
+        if (until := self.allowance.protected_until(pods)) > self.snapshot.now:
+            self.next_unprotected = min(self.next_unprotected, until)
+            return blocker._replace(loads=())
+        return blocker
+
+    def put_borrowers_first(self) -> None:
+        """The branch that is furthest above its guarantee gives until it is level with the next, and then both do.
+
+        Within a branch the furthest queue goes first, and then the lowest priority. The gang's own queue goes last.
+        """
+        quotas, blockers = self.allowance.running, self.blockers
+        branches: dict[str, list[tuple[float, int, Debt]]] = {}
+        for index, occupant in enumerate(self.occupants):
+            if blockers[index].loads and (debt := self.allowance.debt_of(occupant.pods[0].queue)):
+                inner = quotas.surplus(debt.accounts[0], debt.keys[0]) if len(debt.accounts) > 1 else math.inf
+                branches.setdefault(debt.accounts[-1].name, []).append((-inner, index, debt))
+        if not branches:
+            return
+        tops = {name: quotas.surplus(debt.accounts[-1], debt.keys[0]) for name, ((_, _, debt), *_) in branches.items()}
+        levels = sorted({-surplus for surplus in tops.values()})
+        places = [(len(levels), 0.0, blocker.tier) for blocker in blockers]
+        for name, borrowers in branches.items():
+            left = tops[name]
+            for inner, index, debt in sorted(
+                borrowers, key=lambda one: (one[0], blockers[one[1]].tier, blockers[one[1]].cost)
+            ):
+                places[index] = bisect_right(levels, -left) - 1, inner, blockers[index].tier
+                left -= (
+                    amount_of(debt.keys[0], self.allowance.amounts(self.occupants[index].pods))
+                    / debt.accounts[-1].weight
+                )
+        for index, occupant in enumerate(self.occupants):
+            places[index] = max(places[at] for at in (index, *occupant.implies))
+        tiers = {place: tier for tier, place in enumerate(sorted(set(places)))}
+        self.blockers = [
+            blocker._replace(tier=tiers[place], cost=blocker.cost * (1 + _NEXT_BAND * place[0]))
+            for blocker, place in zip(blockers, places, strict=True)
+        ]
 
     def run(self) -> Victims | None:
         """Each round rules out what a budget or a guarantee could not spare: first just that, later all its kind."""
@@ -105,20 +166,24 @@ class _Search:
         holds = (hold for index in indices for hold in self.occupants[index].holds)
         return self.view.without(self.pods_in(indices)).releasing(holds)
 
-    def over_limit(self, indices: Iterable[int]) -> bool:
-        return self.allowance.over_limit(self.pods_in(indices))
+    def excess(self, indices: Iterable[int]) -> Excess | None:
+        return self.allowance.excess(self.pods_in(indices))
+
+    def relieves(self, index: int, excess: Excess) -> bool:
+        pods = self.pods_of(self.occupants[index])
+        below = self.snapshot.settings.tree.is_below(pods[0].queue, excess.account)
+        return below and bool(self.blockers[index].loads) and amount_of(excess.key, self.allowance.amounts(pods)) > 0
 
     def under_limit(self, chosen: list[int]) -> list[int] | None:
-        """A queue at its limit gives up its own lower-priority work too."""
-        if not self.over_limit(chosen):
+        """Where a limit is in the way, work below it that the gang may preempt goes too."""
+        if not (excess := self.excess(chosen)):
             return chosen
         by_cost = sorted(range(len(self.blockers)), key=lambda at: (self.blockers[at].tier, self.blockers[at].cost))
         chosen = list(chosen)
         for index in by_cost:
-            occupant = self.occupants[index]
-            if occupant.pods[0].queue == self.demand.queue and self.blockers[index].loads and index not in chosen:
-                chosen += [other for other in (*occupant.implies, index) if other not in chosen]
-                if not self.over_limit(chosen):
+            if index not in chosen and self.relieves(index, excess):
+                chosen += [other for other in (*self.occupants[index].implies, index) if other not in chosen]
+                if not (excess := self.excess(chosen)):
                     break
         else:
             return None
@@ -126,6 +191,6 @@ class _Search:
             rest = [other for other in chosen if other != index]
             problem = Problem(self.without(rest), self.demand.request, self.demand.pinned)
             needed = any(index in self.occupants[other].implies for other in rest)
-            if not needed and not self.over_limit(rest) and fits(problem, problem.free):
+            if not needed and not self.excess(rest) and fits(problem, problem.free):
                 chosen = rest
         return chosen

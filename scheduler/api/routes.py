@@ -20,10 +20,9 @@ from scheduler.api.queries import QUERIES
 from scheduler.api.security import Guard
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries import models
-from scheduler.queries.facts import NotFound
 from scheduler.runtime.questions import Busy
 from scheduler.runtime.service import Service, Unavailable
-from topology.errors import InputError
+from topology.errors import InputError, NotFound
 from topology.strict import describe
 
 _PAGE = Path(__file__).with_name("page")

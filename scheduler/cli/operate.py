@@ -1,5 +1,6 @@
 """Commands that run Berth, or set it up."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,7 @@ def serve(
     from scheduler.runtime.live import Live
     from scheduler.runtime.logs import configure_logging
     from scheduler.runtime.offline import Offline
+    from scheduler.runtime.reloading import follow_settings
     from scheduler.runtime.service import Service
 
     source = Source(snapshot, demo, kubeconfig, context, config)
@@ -49,6 +51,8 @@ def serve(
     async def main() -> None:
         # No kube-scheduler stands behind a dump's own pending pods, so only those seen in filter are placed.
         service = Service(settings, read_only, only_offered=dump is not None)
+        if config:
+            service.chores.append(partial(follow_settings, service, config))
         if dump:
             service.backend = offline = Offline(service, dump, pod_lifetime)
             with loading() as watch:

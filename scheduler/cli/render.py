@@ -90,7 +90,10 @@ def capacity(answer: models.CapacityAnswer) -> None:
     say(f"Largest such gang within one: {_spans(answer.largest_gang)}")
     say(f"Free GPUs that such pods cannot use: {answer.fragmented_gpus:,}")
     say(f"Free GPUs stranded for lack of CPU or memory: {answer.stranded_gpus:,}")
-    table(["Queue", "GPUs", "Guaranteed", "Limit", "Waiting"], [queue.model_dump().values() for queue in answer.queues])
+    table(
+        ["Queue", "GPUs", "Guaranteed", "Limit", "Waiting", "Parent"],
+        [queue.model_dump().values() for queue in answer.queues],
+    )
     table(
         ["Spread wider than it need be", "Now", "Best now possible"],
         [(gang.name, _spans(gang.spans), _spans(gang.best_spans)) for gang in answer.spread_gangs],

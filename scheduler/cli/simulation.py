@@ -106,6 +106,9 @@ def show_outcomes(outcomes: Sequence[Outcome]) -> None:
             key=lambda row: row[0],
         ),
     )
+    if any(len(outcome.gpu_hours) > 1 for outcome in outcomes):
+        rows = [(queue, name(one), round(hours)) for one in outcomes for queue, hours in one.gpu_hours.items()]
+        terminal.table(["Queue", "Policy", "GPU-hours"], sorted(rows))
     if any(outcome.node_failures for outcome in outcomes):
         terminal.table(
             ["Policy", "Node failures", "Goodput"], [(name(o), o.node_failures, percent(o.goodput)) for o in outcomes]

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from scheduler.model import keys
 from scheduler.model.objects import Named, Terms
 from scheduler.model.pod import Pod, shared
+from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.rules import NAMESPACE_NAME, NodeMask
 from scheduler.model.selectors import NODE_NAME, Requirement
-from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.model.settings import Settings
 from scheduler.model.suspicion import Avoidance, family_of
 from scheduler.workloads.attachments import late_with_attachments, with_attachments
 from scheduler.workloads.controllers import Late, Lookup

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,16 +20,22 @@ from scheduler.model.indexes import Entry
 from scheduler.model.node import Node
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
 from scheduler.model.pod import Pod
-from scheduler.model.settings import DEFAULT_QUEUE, Settings
+from scheduler.model.queues import DEFAULT_QUEUE
+from scheduler.model.settings import Settings
 from scheduler.model.suspicion import Suspicion
 from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
+from scheduler.placement.usage import Payer
 from scheduler.workloads.declarations import Declaration
 
 _REFRESHED_AT_ONCE = 200
 _LARGE_ENTRY = 64
 """A larger index entry is copied once for a run of events, or listing its members would take quadratic time."""
+
+
+_payer = lru_cache(maxsize=16384)(Payer)
+"""One copy of each, so that 100,000 pods do not hold 100,000."""
 
 
 class PodChange(NamedTuple):
@@ -42,7 +49,7 @@ class PodChange(NamedTuple):
 
 class Store:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._settings, self._ledger = settings, ledger
+        self.settings, self._ledger = settings, ledger
         self.pods: dict[str, Pod] = {}
         self.objects: dict[Key, Named] = {}
         self.budgets = Budgets()
@@ -84,6 +91,13 @@ class Store:
         elif key in self.objects:
             self._set_object(key, None)
         return self._resolve_outdated()
+
+    def reconfigure(self, settings: Settings) -> None:
+        before, self.settings = self.settings, settings
+        self._ledger.usage.replant(settings.tree)
+        members = [[(name, queue.namespaces) for name, queue in one.queues.items()] for one in (before, settings)]
+        if members[0] != members[1]:
+            self._outdated |= dict.fromkeys(self.pods)
 
     def keys(self, kind: str) -> list[Key]:
         if kind in ("Pod", "Node"):
@@ -198,7 +212,7 @@ class Store:
         themselves. A claim counts against the queue of its users."""
         if taken := self._inventory.taken(key):
             queue = min((self.pods[uid].queue for uid in self._readers.get(key, ())), default="")
-            self._ledger.charge(key, *taken, queue=queue)
+            self._ledger.charge(key, *taken, Payer(queue, key[1]))
         else:
             self._ledger.discharge(key)
 
@@ -206,9 +220,8 @@ class Store:
         if not pod.pending:
             self._assumed.pop(pod.uid, None)
         if node := pod.node if pod.occupies else self._assumed.get(pod.uid):
-            self._ledger.charge(
-                pod.uid, node, pod.shape.requests, "" if pod.stranded else pod.queue, Resident.of_pod(pod)
-            )
+            payer = _payer("" if pod.stranded else pod.queue, pod.namespace)
+            self._ledger.charge(pod.uid, node, pod.shape.requests, payer, Resident.of_pod(pod))
         else:
             self._ledger.discharge(pod.uid)
 
@@ -223,7 +236,7 @@ class Store:
             return self.objects.get(key)
 
         try:
-            change = PodChange(old, *resolve(decoded, lookup, self._settings))
+            change = PodChange(old, *resolve(decoded, lookup, self.settings))
         except Exception as fault:  # The pod must still be counted, and must stop no other.
             broken = Declaration(decoded.labels.get(keys.GANG, ""), Terms(error=f"Berth failed to read it: {fault!r}"))
             change = PodChange(old, replace(decoded, queue=DEFAULT_QUEUE), broken, fault)

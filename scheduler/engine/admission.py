@@ -25,12 +25,13 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Planned, Work
 from scheduler.model.cancellation import Cancellation, Cancelled
+from scheduler.placement.holds import Guarantee, Hold
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.scoring import ShapeMix, score_nodes
 from scheduler.placement.view import View
+from scheduler.queues.footing import Grant
 from scheduler.queues.line import Line
-from scheduler.queues.quotas import Quotas
-from scheduler.queues.shortfalls import ANY_ROOM, NOT_ROOM, Shortfall
+from scheduler.queues.shortfalls import ANY_ROOM, NOT_ROOM, Lack, Shortfall
 from topology.errors import InputError
 from topology.fabric import CLUSTER
 
@@ -70,7 +71,6 @@ def _first_plan(options: Sequence[_Option]) -> _Plan | None:
 @dataclass(eq=False)
 class Admission:
     _ledger: Ledger
-    _quotas: Quotas
     _line: Line
     _mix: ShapeMix
     _entitlements: Entitlements
@@ -169,7 +169,7 @@ class Admission:
             self._spares.review(gang)
             return None
         if options:
-            self._line.park_for_room(gang)
+            self._line.park_for_room(gang, shortfall)
         else:
             self._line.park(gang, shortfall)
         return self._searches.did_not_fit(gang)
@@ -178,33 +178,44 @@ class Admission:
         """The demands that pass the quota and a count of free slots, and what the others lack."""
         options, lacking = [], NOT_ROOM
         for demand in gang.demands:
-            if objection := self._entitlements.objection(gang, demand):
-                lacking = lacking.either(objection.shortfall)
-                if objection.until < math.inf:
-                    self._agenda.call_at(objection.until, gang, partial(self._line.unpark, gang))
-                continue
-            claimant = self._entitlements.claimant(gang, demand)
-            yielding = self._ledger.holds.yielding(claimant)
-            if (key := (self._ledger.version, *yielding)) not in self._views:
-                self._views = {other: view for other, view in self._views.items() if other[0] == key[0]}
-                self._views[key] = self._ledger.view().releasing(yielding)
-            shortfall = _count_slots(self._views[key], demand)
-            if shortfall is None:
-                options.append(_Option(demand, self._views[key]))
-            elif any(hold.owner == gang.id for hold in yielding):
-                lacking = ANY_ROOM  # What frees under its own holds is free to nobody else.
-            else:
-                # Within its guarantee it may outrank an earmark that it does not now.
-                watches_usage = self._quotas.has_guarantee(demand.queue) and not claimant.guaranteed
-                lacking = lacking.either(shortfall._replace(claimant=claimant, watches_usage=watches_usage))
+            grants, objection, limited_by = self._entitlements.ways(gang, demand)
+            lacking = lacking.either(objection.shortfall if objection else Shortfall(None, limited_by))
+            if objection and objection.until < math.inf:
+                self._agenda.call_at(objection.until, gang, partial(self._line.unpark, gang))
+            for grant in grants:
+                yielding = self._ledger.holds.yielding(grant.claimant)
+                view = self._view(yielding).closing(grant.closures)
+                shortfall = _count_slots(view, demand)
+                if shortfall is None:
+                    options.append(_Option(demand, view))
+                elif any(hold.owner == gang.id for hold in yielding):
+                    shortfall = ANY_ROOM  # What frees under its own holds is free to nobody else.
+                lacking = lacking.either(self._with_bars(shortfall or NOT_ROOM, grant))
         return options, lacking
+
+    def _view(self, yielding: list[Hold]) -> View:
+        if (key := (self._ledger.version, *yielding)) not in self._views:
+            self._views = {other: view for other, view in self._views.items() if other[0] == key[0]}
+            self._views[key] = self._ledger.view().releasing(yielding)
+        return self._views[key]
+
+    def _with_bars(self, shortfall: Shortfall, grant: Grant) -> Shortfall:
+        """Once it is within its guarantee, it may outrank a hold that it does not now."""
+        claimant = grant.claimant
+        barred = frozenset(hold.terms for hold in self._ledger.holds.open if not hold.yields_to(claimant))
+        own = self._ledger.usage.tree.path(claimant.queue)[0]
+        rising = barred and own.guaranteed and claimant.guaranteed is not Guarantee.OWN
+        return Shortfall(
+            shortfall.lack and shortfall.lack._replace(barred_from=barred), frozenset([own.name] if rising else [])
+        )
 
     def _plan_on_loop(self, gang: Gang, options: list[_Option]) -> _Plan | None:
         """Raises Cancelled for one that is too large or too slow."""
         began, clock, first = self._agenda.now(), self._agenda.now, options[0]
         if gang.solo:
-            nodes = self._best_node(first.view, first.demand)
-            plan = _Plan(first, nodes) if nodes else None
+            plan = next(
+                (_Plan(one, nodes) for one in options if (nodes := self._best_node(one.view, one.demand))), None
+            )
         elif first.demand.request.pods * len(first.view.fleet) > LARGEST_ON_LOOP:
             raise Cancelled
         else:
@@ -307,5 +318,5 @@ def _count_slots(view: View, demand: Demand) -> Shortfall | None:
             return NOT_ROOM
         room = int(slots.sum() if level == CLUSTER else np.bincount(fabric.domain_of[level], slots).max(initial=0))
         if room < len(role.ranks):
-            return Shortfall(role.shape.requests, len(role.ranks) - room)
+            return Shortfall(Lack(role.shape.requests, len(role.ranks) - room))
     return None

@@ -1,9 +1,10 @@
-"""Keeps the nodes that free for a gang that has waited long, so that smaller work cannot starve it."""
+"""Keeps the nodes and the quota that free for a gang that has waited long, so that smaller work cannot starve it."""
 
 import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -19,11 +20,18 @@ from scheduler.model.actions import Lane, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, timestamp
-from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 _REFRESH_SECONDS = 600.0
+
+
+class _Keep(IntEnum):
+    NOTHING = 0
+    QUOTA = 1
+    NODES = 2
 
 
 @dataclass
@@ -33,6 +41,8 @@ class _Track:
     expires: float | None = None
     """Kept when the gang leaves the line for a while, so that coming back renews nothing."""
     start: float | None = None
+    kept: _Keep = _Keep.NOTHING
+    """What the last search was for."""
 
 
 @dataclass(eq=False)
@@ -53,7 +63,12 @@ class Earmarking:
             return ""
         start = self._tracks[gang].start
         when = "its start time is unknown" if start is None else f"it should start by {timestamp(start)}"
-        return f"{counted(len(hold.nodes), 'node')} earmarked for it; {when}"
+        return f"{counted(len(hold.nodes), 'node') if hold.seats else 'quota is'} earmarked for it; {when}"
+
+    def reconsider(self) -> None:
+        """The queues or the bookings have changed."""
+        for gang in self._tracks:
+            self.search_again(gang)
 
     def stop(self, gang: Gang) -> None:
         """The gang has left the line."""
@@ -71,35 +86,50 @@ class Earmarking:
     def hold_expired(self, gang: Gang) -> None:
         self._tracks[gang] = _Track(not_before=self._agenda.now() + self._settings.timing.earmark_after)
 
-    def _claimant(self, gang: Gang, demand: Demand) -> Claimant:
+    def _grants(self, gang: Gang, demand: Demand) -> list[Grant]:
         """One earmark is never laid over another's by backfill."""
-        return self._entitlements.claimant(gang, demand)._replace(ends_by=None, repairing=False)
+        choices = self._entitlements.footing.choices(gang.id, demand)
+        return [one._replace(claimant=one.claimant._replace(ends_by=None, repairing=False)) for one in choices]
 
-    def _eligible(self, gang: Gang, demand: Demand) -> bool:
-        holds, claimant = self._ledger.holds, self._claimant(gang, demand)
-        ahead = sum(not hold.yields_to(claimant) for hold in holds.of_kind(HoldKind.EARMARK))
-        return ahead < self._settings.max_earmarks and not (
+    def _may_keep(self, gang: Gang, demand: Demand) -> _Keep:
+        """Nodes are kept for `max_earmarks` gangs in all, and quota alone for one in each queue."""
+        holds = self._ledger.holds
+        if (
             gang.setbacks.refused
             or not demand.pods
-            or holds.of(gang.id, HoldKind.PREEMPTION, *VACANCIES)
-            or self._entitlements.objection(gang, demand)
-        )
+            or holds.of(gang.id, HoldKind.PREEMPTION, *VACANCIES, *AWAITING_PODS)
+        ):
+            return _Keep.NOTHING
+        first = self._grants(gang, demand)[0]
+        if demand.absent and not first.excess and self._entitlements.objection(gang, demand):
+            return _Keep.NOTHING
+        ahead = [hold for hold in holds.of_kind(HoldKind.EARMARK) if not hold.yields_to(first.claimant)]
+        if not first.excess and sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks:
+            return _Keep.NODES
+        next_in_queue = not any(hold.queue == demand.queue for hold in ahead)
+        return _Keep.QUOTA if next_in_queue and self._is_limited(demand) else _Keep.NOTHING
+
+    def _is_limited(self, demand: Demand) -> bool:
+        return any(account.limit for account in self._ledger.usage.tree.path(demand.queue))
 
     def due_at(self, gang: Gang, version: int) -> float:
         """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
         track, now = self._tracks.get(gang) or _Track(), self._agenda.now()
         if not self._settings.max_earmarks or gang.waiting_since is None or track.searched_version == version:
             return math.inf
-        due = max(gang.waiting_since + self._settings.timing.earmark_after, track.not_before)
-        return due if now < due or self._earmark_of(gang) or self._eligible(gang, gang.minimal_demand) else math.inf
+        due, hold = gang.waiting_since + self._settings.timing.earmark_after, self._earmark_of(gang)
+        if now < due or (now < track.not_before and track.kept is not _Keep.QUOTA):
+            return max(due, track.not_before)
+        keep = self._may_keep(gang, gang.minimal_demand)
+        return math.inf if not (hold or keep) else due if keep > track.kept else max(due, track.not_before)
 
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand
-        if not self._eligible(gang, demand):
+        if not (keep := self._may_keep(gang, demand)):
             self._release(gang)
             return None
-        track.searched_version, track.not_before = version, self._agenda.now() + _REFRESH_SECONDS
-        search = partial(choose_earmark, snapshot(), demand, self._claimant(gang, demand))
+        track.searched_version, track.not_before, track.kept = version, self._agenda.now() + _REFRESH_SECONDS, keep
+        search = partial(choose_earmark, snapshot(), demand, self._grants(gang, demand), keep is _Keep.NODES)
         return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
 
     def _release(self, gang: Gang) -> None:
@@ -110,7 +140,7 @@ class Earmarking:
     def _searched(self, gang: Gang, demand: Demand, earmark: Earmark | Exception | None) -> None:
         if isinstance(earmark, Exception) and not isinstance(earmark, (InputError, Cancelled)):
             raise earmark
-        if not isinstance(earmark, Earmark) or not self._eligible(gang, demand):
+        if not isinstance(earmark, Earmark) or self._may_keep(gang, demand) < self._tracks[gang].kept:
             return self._release(gang)
         track, seats = self._tracks[gang], tuple(demand.request.seats(earmark.nodes))
         if not gang.still_asks(demand) or not set(earmark.nodes.values()) <= self._ledger.nodes.keys():
@@ -118,23 +148,36 @@ class Earmarking:
         if track.expires is None:
             track.expires = self._agenda.now() + self._settings.timing.earmark_limit
             self._outbox.decided("earmarked", gang, nodes=len(set(earmark.nodes.values())))
-        claimant, track.start = self._claimant(gang, demand), earmark.start
+        grant, track.start = earmark.grant, earmark.start
+        claim = grant.asked if self._is_limited(demand) else {}
         self._replace(
-            gang, Hold(gang.id, HoldKind.EARMARK, seats, demand.queue, track.expires, claimant, earmark.backfill_until)
+            gang,
+            Hold(
+                gang.id,
+                HoldKind.EARMARK,
+                seats,
+                demand.queue,
+                track.expires,
+                grant.claimant,
+                earmark.backfill_until,
+                claim=claim,
+            ),
         )
         self._agenda.touch(gang)
 
     def _replace(self, gang: Gang, hold: Hold) -> None:
         old = self._earmark_of(gang)
-        if old is None or (old.seats, old.holder, old.needed_at) != (hold.seats, hold.holder, hold.needed_at):
+        if old is None or (old.seats, old.terms, old.claim) != (hold.seats, hold.terms, hold.claim):
             self._ledger.release_all(gang.id, HoldKind.EARMARK)
             self._ledger.hold(hold)
 
     def follow_freed_nodes(self, gang: Gang) -> None:
         """Any node that frees in the earmarked domain is as good as the one that was expected to."""
-        if hold := self._earmark_of(gang):
-            demand = gang.minimal_demand
-            view = self._ledger.view(self._claimant(gang, demand))
+        if (hold := self._earmark_of(gang)) and hold.seats:
+            demand, rows = gang.minimal_demand, self._ledger.fleet.rows_of(hold.nodes)
+            grants = self._grants(gang, demand)
+            open_there = (one for one in grants if not any(closed.nodes[rows].any() for closed in one.closures))
+            view = self._entitlements.view(next(open_there, grants[0]))
             if moved := freed_nodes(view, demand.request, {seat.rank: seat.node for seat in hold.seats}):
                 seats = tuple(
                     seat._replace(node=moved[seat.rank]) if seat.rank in moved else seat for seat in hold.seats

@@ -12,6 +12,7 @@ from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
+from scheduler.engine.bookings import Bookings
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
@@ -52,13 +53,14 @@ from scheduler.model.actions import (
     Write,
 )
 from scheduler.model.objects import ClusterObject, Key
+from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.scoring import ShapeMix
+from scheduler.queues.history import History
 from scheduler.queues.line import Line
-from scheduler.queues.quotas import Quotas
 
 Result = TypeVar("Result")
 
@@ -77,7 +79,7 @@ class Engine:
     ) -> None:
         """With `only_offered`, a pod is Berth's only once it has come through filter, whatever its schedulerName."""
         timing = settings.timing
-        self._ledger = ledger = Ledger()
+        self._ledger = ledger = Ledger(settings.tree)
         self._store = store = Store(settings, ledger)
         self._cache = cache = GangCache()
         self._mix = mix = ShapeMix()
@@ -86,9 +88,9 @@ class Engine:
         self._mandate = mandate = Mandate(() if only_offered else settings.scheduler_names)
         self._sightings = Sightings(clock)
         self._workers = workers = Workers(agenda, outbox, timing.search)
-        quotas = Quotas(settings, ledger.usage)
-        line = Line(ledger, quotas)
-        self._entitlements = entitlements = Entitlements(settings, ledger, quotas, store.budgets, agenda)
+        self._history = history = History(settings, ledger.usage, clock())
+        self._entitlements = entitlements = Entitlements(store, ledger, history, agenda)
+        line = Line(ledger, entitlements.shares)
         self._binder = binder = Binder(settings, store, agenda, outbox, mandate)
         self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
         self._job_pods = job_pods = JobPods()
@@ -101,7 +103,7 @@ class Engine:
             settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
         )
         self._recovery = recovery = Recovery(timing, ledger, cache, entitlements, evictions, kept_room, agenda, outbox)
-        self._snapshots = snapshots = Snapshots(settings, store, ledger, cache, mandate, evictions, agenda)
+        self._snapshots = snapshots = Snapshots(store, history, ledger, cache, mandate, evictions, agenda)
         preemption = Preemption(
             settings, store, ledger, cache, entitlements, evictions, suspensions, workers, agenda, outbox
         )
@@ -110,7 +112,7 @@ class Engine:
             ledger, line, preemption, earmarking, evictions, snapshots, workers, agenda
         )
         self._admission = admission = Admission(
-            ledger, quotas, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
+            ledger, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
         )
         interval = timing.report_interval if reports else None
         self._reporter = reporter = Reporter(
@@ -136,7 +138,8 @@ class Engine:
             agenda,
             outbox,
         )
-        self._verbs = Verbs(settings, store, ledger, quotas, cache, mix, mandate, starter, binder, reconciler, agenda)
+        self._verbs = Verbs(store, ledger, entitlements, cache, mix, mandate, starter, binder, reconciler, agenda)
+        self._bookings = Bookings(store, ledger, evictions, snapshots, workers, agenda, outbox)
         self._pass_is_owed = False
 
     # What the watch sees.
@@ -205,6 +208,22 @@ class Engine:
             if gang.solo and gang.roster.terms.notes and self._mandate.decides_for(gang):
                 self._outbox.add(Note(pod, "NotHonoured", "; ".join(gang.roster.terms.notes)))
 
+    # Settings and past use.
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Only the live settings may differ."""
+        self._store.reconfigure(settings)
+        self._history.reconfigure(settings, self._agenda.now())
+        self._bookings.reconfigure()
+
+    def past_use(self) -> PastUse:
+        self._history.follow(self._agenda.now())
+        self._history.refresh(self._agenda.now())
+        return self._history.as_counted()
+
+    def restore_past_use(self, saved: PastUse) -> None:
+        self._history.restore(saved, self._agenda.now())
+
     # Deciding.
 
     @property
@@ -232,7 +251,9 @@ class Engine:
         self._decide(until)
         if self._mandate.deciding and self.up_to_date:
             self._searches.sweep(max(until, self._agenda.now() + SLICE_SECONDS / 3))
+            self._bookings.clear()
             self._reporter.run()
+        self._history.follow(self._agenda.now())
         return self.take_actions()
 
     def _decide(self, until: float) -> None:
@@ -241,6 +262,10 @@ class Engine:
         self._evictions.expire()
         self._expire_holds()
         self._follow(self._suspects.settle())
+        self._history.follow(self._agenda.now())
+        if self._bookings.follow_clock():
+            self._searches.reconsider()
+            self._spares.reconsider()
         for node in self._ledger.take_changed_nodes():
             self._recovery.node_changed(node)
             self._spares.node_changed(node)
@@ -294,6 +319,7 @@ class Engine:
         expiring = self._ledger.holds.next_to_expire
         due = [self._agenda.next_due, self._sightings.next_due, expiring.expires if expiring else math.inf]
         due += [self._suspensions.next_due, self._evictions.next_due, self._suspects.next_due]
+        due.append(self._bookings.next_due(self._mandate.deciding))
         if self._mandate.deciding:
             due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
         return min(due)

@@ -8,7 +8,7 @@ from typing import Any
 
 from scheduler.analysis.allowance import Allowance
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.analysis.victims import Victims, choose_victims
+from scheduler.analysis.victims import NotYet, Victims, choose_victims
 from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
@@ -24,9 +24,10 @@ from scheduler.model.actions import Lane, Removal, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
-from scheduler.model.text import counted, listed
+from scheduler.model.text import counted, listed, timestamp
 from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 _LONGEST_PAUSE = 16.0
@@ -43,6 +44,7 @@ class _Track:
     spared: dict[str, float] = field(default_factory=dict)
     """Pods whose eviction was refused, with when each may be tried again."""
     refusals: int = 0
+    unprotected_at: float = math.inf
     note: str = ""
 
 
@@ -102,7 +104,7 @@ class Preemption:
         if not demand.pods:  # For a replacement that is yet to come. Its member's node may only have blinked.
             due = max(due, (gang.waiting_since or 0) + _BLINK_SECONDS) if gang.roster.stranded else math.inf
         if track.searched_version == version:
-            due = max(due, min(track.spared.values(), default=math.inf))
+            due = max(due, min([track.unprotected_at, *track.spared.values()]))
         if due == math.inf or not self._outranks_anyone(gang, demand) or self._doubt(gang, demand):
             return math.inf
         return math.inf if demand.absent and self._entitlements.objection(gang, demand) else due
@@ -113,7 +115,13 @@ class Preemption:
         own = self._store.priorities.get(demand.queue)
         if own and min(own) < demand.priority:
             return True
-        return len(self._store.priorities) > bool(own) and self._entitlements.claimant(gang, demand).guaranteed
+        settings = self._store.settings
+        if len(self._store.priorities) <= bool(own):
+            return False
+        if settings.is_urgent(demand.priority):
+            return True
+        may_claim = any(account.guaranteed for account in settings.tree.path(demand.queue))
+        return may_claim and any(one.claimant.guaranteed for one in self._entitlements.footing.choices(gang.id, demand))
 
     def _doubt(self, gang: Gang, demand: Demand) -> str:
         if gang.setbacks.evicted_in_vain(demand.request):
@@ -126,18 +134,23 @@ class Preemption:
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any]:
         track, demand, now = self._tracks.setdefault(gang, _Track()), gang.minimal_demand, self._agenda.now()
         track.searched_version, track.searches = version, track.searches + 1
-        track.not_before = now + min(track.searches, _LONGEST_PAUSE)
+        track.not_before, track.unprotected_at = now + min(track.searches, _LONGEST_PAUSE), math.inf
         track.spared = {uid: until for uid, until in track.spared.items() if until > now and uid in self._store.pods}
         search = partial(choose_victims, snapshot(), gang.id, demand, frozenset(track.spared))
         return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
 
-    def _searched(self, gang: Gang, demand: Demand, found: Victims | Exception | None) -> None:
+    def _searched(self, gang: Gang, demand: Demand, found: Victims | NotYet | Exception | None) -> None:
         track = self._tracks[gang]
         if isinstance(found, Cancelled):
             track.not_before = self._agenda.now() + self._workers.time_limit * track.searches
             return self._set_note(gang, f"the search for victims took over {self._workers.time_limit:g} s")
         if isinstance(found, Exception) and not isinstance(found, InputError):  # The report names an unknown level.
             raise found
+        if isinstance(found, NotYet):
+            track.unprotected_at = found.until
+            return self._set_note(
+                gang, f"work that it might preempt has its minimum run time until {timestamp(found.until)}"
+            )
         if not isinstance(found, Victims):
             return self._set_note(gang, track.note if track.spared else "")
         victims = {pod.uid: pod for victim in found.victims for pod in victim.pods}
@@ -197,19 +210,22 @@ class Preemption:
         if any(victim.pods[0].uid in self._cache.of for victim in found.victims if not victim.gang):
             return False
         distinct = {pod.uid: pod for pods in victims for pod in pods}.values()
-        return self._allowance(gang, demand, budgets_spent).permits(victims) and self._would_start(
-            gang, demand, found, distinct
-        )
+        return self._allowance(demand, self._grant(gang, demand, found), budgets_spent).permits(
+            victims
+        ) and self._would_start(gang, demand, found, distinct)
 
-    def _allowance(self, gang: Gang, demand: Demand, budgets_spent: bool = True) -> Allowance:
-        budgets = Budgets() if budgets_spent else self._store.budgets
-        ledger, leaving = self._ledger, self._evictions.leaving()
-        return Allowance(self._settings, ledger.usage, budgets, leaving, demand, ledger.holds, gang.id)
+    def _grant(self, gang: Gang, demand: Demand, found: Victims) -> Grant:
+        return self._entitlements.footing.on(gang.id, demand, demand.request.seats(found.nodes))
+
+    def _allowance(self, demand: Demand, grant: Grant, budgets_spent: bool = True) -> Allowance:
+        budgets, leaving = Budgets() if budgets_spent else self._store.budgets, self._evictions.leaving()
+        return Allowance(self._entitlements.footing, budgets, leaving, demand, grant, self._ledger.holds)
 
     def _would_start(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> bool:
-        if not gang.still_asks(demand) or self._allowance(gang, demand).over_limit(victims):
+        grant = self._grant(gang, demand, found)
+        if not gang.still_asks(demand) or self._allowance(demand, grant).excess(victims):
             return False
-        view = demand.within(self._ledger.view(self._entitlements.claimant(gang, demand)))
+        view = demand.within(self._entitlements.view(grant))
         going = {pod.uid: pod for pod in (*victims, *self._evictions.leaving())}
         owners = {hold.owner for victim in found.victims for hold in victim.holds}
         view = view.releasing(hold for owner in owners for hold in self._ledger.holds.of(owner, *VACANCIES))

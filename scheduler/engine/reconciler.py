@@ -161,9 +161,8 @@ class Reconciler:
             return False
         if pod.gates or not (pod.shape.accelerated or pod.refusal):
             return True
-        demand = Demand.of_pod(pod)
-        view = self._ledger.view(self._entitlements.claimant(gang, demand))
-        if self._entitlements.over_limit(gang, demand) or not view.slots(pod.labelled_shape).any():
+        grants = self._entitlements.ways(gang, Demand.of_pod(pod)).grants
+        if not (grants and self._entitlements.view(grants[-1]).slots(pod.labelled_shape).any()):
             return False
         if pod.shape.accelerated:
             self._newly_unqueued.append(gang)

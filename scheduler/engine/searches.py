@@ -62,6 +62,9 @@ class Searches:
             self._workers.cancel(Lane.SEARCH, gang)
             self._earmarking.hold_expired(gang)
 
+    def reconsider(self) -> None:
+        self._earmarking.reconsider()
+
     def pause(self) -> None:
         """Berth has stopped deciding. What is held stays held, or a passing break would have others evicted again."""
         for gang in self._workers.gangs_in(Lane.SEARCH):

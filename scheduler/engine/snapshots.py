@@ -13,17 +13,17 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.request import Seat
-from scheduler.model.settings import Settings
 from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.queues.history import History
 
 _FRESH_SECONDS = 1.0
 
 
 @dataclass(eq=False)
 class Snapshots:
-    _settings: Settings
     _store: Store
+    _history: History
     _ledger: Ledger
     _cache: GangCache
     _mandate: Mandate
@@ -59,7 +59,7 @@ class Snapshots:
     def _copy(self, now: float) -> Snapshot:
         store, ledger, promised = self._store, self._ledger, self._promised_by_others()
         return Snapshot(
-            self._settings,
+            store.settings,
             now,
             ledger.view().copy().holding(promised),
             [*ledger.holds, *promised],
@@ -67,8 +67,10 @@ class Snapshots:
             dict(self._gangs),
             dict(store.objects),
             store.budgets.copy(),
-            dict(ledger.usage),
+            ledger.usage.copy(),
             ledger.capacity(),
+            self._history.as_counted(),
+            self._history.by_account,
             [store.pods[uid] for uid in sorted(store.terminating)],
             self._evictions.leaving(),
             self._evictions.spoken_for,

@@ -13,13 +13,14 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import STOPPING
 from scheduler.model.pod import Pod, Shape
-from scheduler.model.request import EVERY_NODE, Request, Role, Seat
+from scheduler.model.request import Request, Role, Seat
 from scheduler.model.resources import resources
 from scheduler.model.text import counted
 from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.planner import plan
 from scheduler.placement.view import Closure, View
+from scheduler.queues.bookings import closures
 from topology.errors import InputError
 
 
@@ -80,7 +81,9 @@ class Spares:
             return None
         if (need := self._need(gang)) is None:
             return self.forget(gang)
-        empty = self._entitlements.view_open_to(self._demand(need)).emptied()
+        footing = self._entitlements.footing
+        booked = closures(footing.settings, footing.view.fleet, self._demand(need), footing.now)
+        empty = footing.view.closing(list(booked)).emptied()
         for place, hold in enumerate(self._of(gang)):
             (seat,) = hold.seats
             usable = seat.node not in need.nodes and empty.suits(seat.node, seat.shape)
@@ -90,6 +93,9 @@ class Spares:
                 self._ledger.release(hold, filled=True)
                 self._ledger.hold(replace(hold, lent=not hold.lent))
         self._fill(gang, need)
+
+    def reconsider(self) -> None:
+        self._agenda.touch(*(gang for gangs in self._by_node.values() for gang in gangs))
 
     def refill(self) -> None:
         """Before the pass, so that a node which frees is not given to work that would keep it."""
@@ -121,12 +127,14 @@ class Spares:
         """True if it took any."""
         had, demand = self._of(gang), self._demand(need)
         taken = set(need.nodes).union(*(hold.nodes for hold in had))
-        holder = self._entitlements.claimant(gang, demand, beyond_holds=True)
         for _ in range(gang.roster.terms.spares - len(had)):
-            view = self._entitlements.view_within_quota(demand)
-            node = view and self._nearest(gang, need, view, frozenset(taken))
+            grants = self._entitlements.ways(None, demand).grants
+            node = grants and self._nearest(
+                gang, need, self._ledger.view().closing(grants[-1].closures), frozenset(taken)
+            )
             if not node:
                 break
+            holder = grants[-1].claimant._replace(owner=gang.id, created=demand.created, ends_by=None)
             taken.add(node)
             self._by_node.setdefault(node, set()).add(gang)
             self._ledger.hold(
@@ -151,7 +159,7 @@ class Spares:
             view = view.closing([Closure("outside its domain", ~np.isin(domain_of, domain_of[rows]))])
         if not view.slots_without_rules(need.shape).any():
             return None
-        role = Role(need.shape, (0,), refused=taken, crowded=frozenset({(EVERY_NODE, 1)}))
+        role = Role(need.shape, (0,), refused=taken)
         pinned = [Seat(rank, node, need.model.shape) for rank, node in enumerate(sorted(need.nodes), 1)]
         nodes = plan(view, Request((role,)), pinned).nodes
         return nodes[0] if nodes else None

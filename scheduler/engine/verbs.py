@@ -11,6 +11,7 @@ from scheduler.cluster.resolution import resolve
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
+from scheduler.engine.entitlements import Entitlements, Ways
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.reconciler import Reconciler
 from scheduler.engine.starter import Starter
@@ -20,15 +21,13 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
-from scheduler.model.settings import Settings
-from scheduler.placement.holds import Claimant, HoldKind
+from scheduler.placement.holds import HoldKind
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.score import TOP_SCORE
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Presence
 from scheduler.placement.scoring import ShapeMix, score_nodes
-from scheduler.queues.order import claimant_for
-from scheduler.queues.quotas import NOTHING, Quotas
+from scheduler.placement.view import View
 
 # kube-scheduler writes these onto the pod, and each change of text wakes it, so they are fixed.
 WAITING = "berth: waiting (see its events)"
@@ -83,10 +82,9 @@ class _Approval(NamedTuple):
 
 @dataclass(eq=False)
 class Verbs:
-    _settings: Settings
     _store: Store
     _ledger: Ledger
-    _quotas: Quotas
+    _entitlements: Entitlements
     _cache: GangCache
     _mix: ShapeMix
     _mandate: Mandate
@@ -131,23 +129,26 @@ class Verbs:
     def _rows(self, names: Sequence[str]) -> Ints:
         return np.fromiter(map(self._ledger.fleet.rows.get, names, repeat(-1)), np.int64, len(names))
 
-    def _claimant(self, pod: Pod) -> Claimant:
-        gang = self._cache.of.get(pod.uid)
-        held = self._ledger.holds.quota_of(gang.id) if gang else NOTHING
-        return claimant_for(
-            gang.id if gang else None, Demand.of_pod(pod), self._quotas, self._store.budgets, self._agenda.now(), held
-        )
+    def _ways(self, pod: Pod) -> Ways:
+        return self._entitlements.ways(self._cache.of.get(pod.uid), Demand.of_pod(pod))
 
     def _over_limit(self, pod: Pod) -> bool:
-        gang = self._cache.of.get(pod.uid)
-        return bool(
-            self._quotas.over_limit(pod.queue, pod.size, self._ledger.holds.quota_of(gang.id) if gang else NOTHING)
-        )
+        return bool(self._store.settings.queues) and self._ways(pod).objection is not None
+
+    def _view(self, pod: Pod) -> View:
+        """Of the first way that has room anywhere, since kube-scheduler may offer only a sample of the nodes."""
+        settings = self._store.settings
+        if not (self._ledger.holds or settings.bookings or settings.tree.model_keys(pod.queue)):
+            return self._ledger.view()
+        gang, demand = self._cache.of.get(pod.uid), Demand.of_pod(pod)
+        grants = self._ways(pod).grants or self._entitlements.footing.choices(gang.id if gang else None, demand)
+        *preferred, last = map(self._entitlements.view, grants)
+        return next((view for view in preferred if view.slots(pod.labelled_shape).any()), last)
 
     def _check(self, pod: Pod, rows: Ints) -> _Check:
-        """A pod without GPUs is refused only held room."""
+        """A pod without GPUs is refused only room that is held or booked."""
         ledger, shape, known = self._ledger, pod.shape, rows >= 0
-        view = ledger.view(self._claimant(pod)) if ledger.holds else ledger.view()
+        view = self._view(pod)
         if not len(view.fleet):
             return _Check(known | (not shape.accelerated), ~known, known)
         room = view.room_for(shape)[rows] > 0
@@ -157,6 +158,8 @@ class Verbs:
             labelled = pod.labelled_shape
             barred = known & (view.let_in(labelled)[rows] == 0) & (ledger.unused().let_in(labelled)[rows] > 0)
             room, held = room & ~barred, held | barred
+        for closed in view.closed_to(shape).values():
+            room, held = room & ~closed[rows], held | (known & closed[rows])
         if shape.accelerated:
             return _Check(known & view.fleet.eligible(shape)[rows], room, held)
         return _Check(np.ones_like(known), ~held, held)
@@ -189,7 +192,7 @@ class Verbs:
         if gang and gang.attempt and seen.uid in gang.attempt.seats and not gang.solo:
             return _only(gang.attempt.seats[seen.uid].node, names)
         decoded = store.as_decoded(seen.uid) if seen.uid in store.pods else seen
-        pod, declaration = resolve(decoded, store.objects.get, self._settings)
+        pod, declaration = resolve(decoded, store.objects.get, store.settings)
         if declaration.name or declaration.terms.error or self._over_limit(pod):
             return Filtered(unresolvable=dict.fromkeys(names, WAITING))
         return _sorted_out(names, self._check(pod, self._rows(names)))
@@ -201,7 +204,7 @@ class Verbs:
         if gang and not gang.solo:
             seat = gang.attempt.seats.get(pod.uid) if gang.attempt else None
             return [TOP_SCORE if seat and name == seat.node else 0 for name in names]
-        view = self._ledger.view(self._claimant(pod)) if self._ledger.holds else self._ledger.view()
+        view = self._view(pod)
         rows, scores = self._rows(names), np.zeros(len(names), np.int64)
         if len(view.fleet):
             fitting = (rows >= 0) & (view.slots_without_rules(pod.shape)[rows] > 0)
@@ -261,8 +264,18 @@ class Verbs:
         gang, holds = self._cache.of.get(seen.uid), self._ledger.holds
         if not self._mandate.deciding or (gang and (not gang.solo or holds.of(gang.id, HoldKind.PREEMPTION))):
             return []
-        claimant = self._claimant(self._store.pods.get(seen.uid, seen))
+        pod = self._store.pods.get(seen.uid, seen)
+        claimant, view = self._entitlements.claimant(gang, Demand.of_pod(pod)), self._view(pod)
         held = {node for hold in holds if not hold.yields_to(claimant) for node in hold.nodes}
+        for closed in view.closed_to(pod.shape).values():
+            held.update(view.fleet.node(row).name for row in np.flatnonzero(closed & view.fleet.present))
+        now, least = self._agenda.now(), self._store.settings.tree.min_runtime
+        running = {node: filter(None, map(self._store.pods.get, uids)) for node, uids in victims.items()}
+        held.update(
+            node
+            for node, pods in running.items()
+            if any(now < (one.started or one.created) + least(one.queue) for one in pods)
+        )
         return [node for node, uids in victims.items() if node not in held and self._cache.of.keys().isdisjoint(uids)]
 
 

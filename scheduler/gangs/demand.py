@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
-from scheduler.model.resources import Size, size_of
 from scheduler.model.segments import Together
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
@@ -110,14 +109,6 @@ class Demand:
     def stands_in(self) -> bool:
         """It is a suspended job's, and has no real pods to bind."""
         return any(pod.stand_in for pod in self.pods.values())
-
-    @cached_property
-    def size(self) -> Size:
-        """With the kept room: all that the gang has beyond its live members, once this is granted."""
-        size = self.request.size
-        for seat in self.kept:
-            size = size.plus(size_of(seat.shape.requests))
-        return size
 
     @cached_property
     def deadlines(self) -> dict[tuple[float | None, ...], Pod]:

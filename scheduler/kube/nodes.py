@@ -7,7 +7,7 @@ from pathlib import Path
 from scheduler.kube.common import interned
 from scheduler.kube.files import read_text
 from scheduler.model import formats, keys, wire
-from scheduler.model.node import Node, Sharing
+from scheduler.model.node import Node, Sharing, label_number
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint
 from scheduler.model.settings import Settings
@@ -50,7 +50,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
 
     product = next((labels[key] for key in _PRODUCT_KEYS if labels.get(key)), "")
     sharing = _sharing(product, labels, allocatable)
-    gpus = _label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
+    gpus = label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
     layout, free, warnings = (None, None, []) if sharing else _links(node, product, gpus, settings)
     return Node(
         meta.name,
@@ -69,16 +69,11 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
     )
 
 
-def _label_number(labels: Mapping[str, str], key: str) -> int:
-    text = labels.get(key, "").removesuffix("G")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
-
-
 def _sharing(product: str, labels: Mapping[str, str], allocatable: Mapping[str, int]) -> Sharing:
     if "-MIG-" in product:
         return "mig"
     renamed = allocatable.get(NVIDIA_GPU + ".shared")
-    replicated = _label_number(labels, _GFD + "replicas") > 1 or labels.get(_GFD + "sharing-strategy") in (
+    replicated = label_number(labels, _GFD + "replicas") > 1 or labels.get(_GFD + "sharing-strategy") in (
         "time-slicing",
         "mps",
     )
@@ -98,13 +93,13 @@ def _fault(product: str, labels: Mapping[str, str], conditions: Mapping[str, str
 
 def _degraded(labels: Mapping[str, str], allocatable: Mapping[str, int], capacity: Mapping[str, int]) -> bool:
     speed, expected = (
-        _label_number(labels, f"backend.coreweave.cloud/speed.{which}") for which in ("current", "expected")
+        label_number(labels, f"backend.coreweave.cloud/speed.{which}") for which in ("current", "expected")
     )
     if 0 < speed < expected or any(allocatable.get(name, 0) < capacity.get(name, 0) for name in WHOLE_DEVICES):
         return True
     # GFD's count does not fall with a GPU, but it also counts those that MIG or renaming offer under another name.
     elsewhere = any(amount and name.startswith(("nvidia.com/mig-", _GFD)) for name, amount in allocatable.items())
-    should_have = _label_number(labels, _GFD + "count") * max(_label_number(labels, _GFD + "replicas"), 1)
+    should_have = label_number(labels, _GFD + "count") * max(label_number(labels, _GFD + "replicas"), 1)
     return not elsewhere and 0 < allocatable.get(NVIDIA_GPU, 0) < should_have
 
 

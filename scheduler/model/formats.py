@@ -55,6 +55,21 @@ class SuspensionRecord(_Versioned, frozen=True):
         return (self.uid, self.at) == (other.uid, other.at)
 
 
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+class UsageRecord(_Versioned, frozen=True):
+    """In a ConfigMap. Use is in seconds of whole cards."""
+
+    at: _Time
+    decayed: dict[str, _Count]
+    """By queue."""
+    meters: list[tuple[str, str, str]]
+    """Queue, namespace and GPU model."""
+    days: dict[_Count, list[tuple[_Count, _Count]]]
+    """By UTC day from 1970: an index into `meters`, and its use."""
+
+
 class DeviceReport(_Versioned, frozen=True):
     """On a node, from the agent."""
 

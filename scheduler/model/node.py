@@ -1,5 +1,6 @@
 """A node, reduced to what placement reads. A heartbeat decodes to an equal value."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,11 @@ from topology.layout import Layout
 from topology.schemes import Site
 
 Sharing = Literal["", "shared", "mig"]
+
+
+def label_number(labels: Mapping[str, str], key: str) -> int:
+    text = labels.get(key, "").removesuffix("G")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
 
 
 class Node(Struct, frozen=True):

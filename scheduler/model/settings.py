@@ -2,15 +2,16 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from scheduler.model.resources import parse_amount
+from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, QueueTree
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
-DEFAULT_QUEUE = "default"
+LIVE = ("queues", "bookings", "fair_share", "urgent_priority")
+"""The settings that a running Berth takes up when its file changes."""
 
 _NVSENTINEL = [
     *(f"Gpu{part}Watch" for part in ("Mem", "Thermal", "Pcie", "Power", "Inforom", "Sm", "Nvlink", "Mcu", "Pmu")),
@@ -24,29 +25,19 @@ _OCI = [
 _BAD_CONDITIONS = dict.fromkeys(_NVSENTINEL + _OCI, True) | {"AcceleratedHardwareReady": False}
 
 
-def _amounts(value: Any) -> Any:
-    quantities = value if isinstance(value, dict) else {"gpu": value}
-    return {name: parse_amount(name, str(quantity)) for name, quantity in quantities.items()}
-
-
-Quota = Annotated[dict[Literal["gpu", "cpu", "memory"], int], BeforeValidator(_amounts)]
-Weight = Annotated[float, Field(gt=0), AfterValidator(lambda weight: min(max(weight, 1e-9), 1e9))]
-"""A file may say `.inf`. Shares are divided by it, and must stay finite and distinct."""
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
-class Queue(Strict):
-    guaranteed: Quota = Field({}, description="GPUs, or a map of `gpu`, `cpu` and `memory`. Reclaimed by preemption.")
-    limit: Quota = Field({}, description="The most the queue may use, in the same form. Empty means no limit.")
-    weight: Weight = Field(1, description="Its share of contended capacity, relative to other queues.")
-    namespaces: list[str] = Field([], description="Pods of these namespaces join it; if set, no others may.")
+class FairShare(Strict):
+    half_life: Duration = Field(604800, description="Past use counts half as much after this long. 0 leaves it out.")
 
-    @model_validator(mode="after")
-    def _guarantee_within_limit(self) -> Self:
-        for name, amount in self.guaranteed.items():
-            if amount > self.limit.get(name, amount):
-                raise ValueError(f"the guaranteed {name} is above the limit")
-        return self
+
+class UsageOptions(Strict):
+    config_map: str = Field(
+        "", pattern="^([^/]+/[^/]+)?$", description="Where past use is saved, as `namespace/name`. The chart sets this."
+    )
+    save_interval: Seconds = Field(300, description="A restart or a change of leader loses at most this much of it.")
+    days: int = Field(90, ge=1, le=3660, description="How many days of GPU-hours are kept.")
 
 
 class Timing(Strict):
@@ -104,9 +95,14 @@ class Settings(Strict):
         BeforeValidator(
             lambda value: "off" if value is False else str(value).lower()
         ),  # YAML reads a bare off as false.
+        WithJsonSchema({"anyOf": [{"type": "string", "pattern": "^(?i)(evict|report|off)$"}, {"const": False}]}),
     ] = Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
     suspend_jobs: bool = Field(True, description="Stop a job by suspending its controller, not by evicting its pods.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
+    fair_share: FairShare = FairShare()
+    urgent_priority: int | None = Field(None, description="From here up, work goes first and preempts across queues.")
+    bookings: list[Booking] = Field([], max_length=256, description="Domains that are kept for a time.")
+    usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     max_absent_members: int = Field(
         1024, ge=0, description="Per namespace: how many pods that do not exist yet may have room held."
@@ -128,6 +124,30 @@ class Settings(Strict):
     timing: Timing = Timing()
     leader: Leader = Leader()
     security: Security = Security()
+
+    @model_validator(mode="after")
+    def _queues_hold_together(self) -> Self:
+        known, names = {*self.tree.accounts, DEFAULT_QUEUE}, [booking.name for booking in self.bookings]
+        for booking in self.bookings:
+            if unknown := [name for name in booking.queues if name not in known]:
+                raise ValueError(f"booking {booking.name} names the unknown queue {unknown[0][:80]!r}")
+            if names.count(booking.name) > 1:
+                raise ValueError(f"two bookings are called {booking.name}")
+        return self
+
+    def with_live_part_of(self, other: "Settings") -> "Settings":
+        return Settings(**{name: getattr(other if name in LIVE else self, name) for name in Settings.model_fields})
+
+    def is_urgent(self, priority: int) -> bool:
+        return self.urgent_priority is not None and priority >= self.urgent_priority
+
+    def bookings_at(self, now: float) -> list[Booking]:
+        """Those that have started and not ended."""
+        return [booking for booking in self.bookings if booking.times[1] <= now < booking.times[2]]
+
+    @cached_property
+    def tree(self) -> QueueTree:
+        return QueueTree(self.queues)
 
     @cached_property
     def queue_by_namespace(self) -> dict[str, str]:

@@ -9,13 +9,15 @@ from typing import Generic, TypeVar
 import numpy as np
 from cachetools import LRUCache
 
+from scheduler.model.amounts import Cards
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.node import Node
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.resources import NVIDIA_GPU
 from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
+from scheduler.model.text import listed
 from scheduler.placement.jit import Flags, Ints
-from topology.errors import InputError
+from topology.errors import InputError, NotFound
 from topology.fabric import Fabric
 from topology.layout import Layout
 
@@ -50,6 +52,7 @@ class Fleet:
         self.fabric = fabric.with_labels([node.labels if node else {} for node in nodes])
         self._label_columns = Memo[tuple[dict[str | None, int], Ints]](256)
         self._eligible = Memo[Flags](2048)
+        self._domains = Memo[Flags](512)
         self._dislike = Memo[Ints](256)
         self.grades = Memo[tuple[Ints, Ints, Ints]](64)
         """Link grades by pod size, kept here because they last as long as the layouts do."""
@@ -68,6 +71,27 @@ class Fleet:
 
     def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.rows[name] for name in names if name in self.rows]
+
+    def domain(self, written: str) -> Flags:
+        """The nodes of LEVEL=NAME. Where names repeat, NAME is a path. Shared: do not change the array."""
+        return self._domains.get(written, lambda: self._find_domain(written))
+
+    def _find_domain(self, written: str) -> Flags:
+        level, equals, name = written.partition("=")
+        if not equals:
+            raise InputError(f"give the domain as LEVEL=NAME, as in leaf={written}")
+        level, name = self.fabric.resolve(level), name.strip()
+        labelled = {
+            index: domain.full_name for index, domain in enumerate(self.fabric.domains[level]) if domain.labelled
+        }
+        found = [index for index, path in labelled.items() if f"/{path}".endswith(f"/{name}")]
+        if not found:
+            raise NotFound(f"there is no {level} {name}; there are {listed(labelled.values(), 5)}")
+        if len(found) > 1:
+            paths = listed(labelled[at] for at in found)
+            raise InputError(f"{len(found)} {level} domains are called {name}; give the path: {paths}")
+        nodes: Flags = (self.fabric.domain_of[level] == found[0]) & self.present
+        return nodes
 
     def split(self, names: Iterable[str], required: str) -> str:
         """How these nodes break the required level; empty if they do not, or the level no longer exists."""
@@ -106,6 +130,10 @@ class Fleet:
     def devices(self) -> tuple[list[str | None], Ints]:
         """The resources that count whole accelerators, and which of them each node has."""
         return self.column(lambda node: node.whole_devices[0])
+
+    @cached_property
+    def cards(self) -> tuple[list[Cards | None], Ints]:
+        return self.column(Cards.of)
 
     @cached_property
     def layouts(self) -> tuple[list[Layout | None], Ints]:

@@ -2,16 +2,16 @@
 
 import heapq
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
 from functools import cached_property
 from itertools import chain, count
 from typing import NamedTuple
 
+from scheduler.model.amounts import Amounts
 from scheduler.model.request import Seat
-from scheduler.model.resources import Resources, Size, size_of
+from scheduler.model.resources import Resources
 
 
 class HoldKind(StrEnum):
@@ -31,6 +31,15 @@ AWAITING_PODS = (HoldKind.RESUMPTION, HoldKind.RESTART)
 """The kinds that keep room for a whole job until its controller has created the pods."""
 
 
+class Guarantee(IntEnum):
+    """What covers a demand."""
+
+    NONE = 0
+    INHERITED = 1
+    """That of a queue above its own."""
+    OWN = 2
+
+
 class Claimant(NamedTuple):
     """Who asks for room."""
 
@@ -38,23 +47,27 @@ class Claimant(NamedTuple):
     """None for a question, which owns no hold."""
     priority: int
     created: float
-    guaranteed: bool = False
-    """It is within its queue's guarantee."""
+    guaranteed: Guarantee = Guarantee.NONE
     ends_by: float | None = None
     repairing: bool = False
     """A running gang that is short of a member."""
     queue: str = ""
     preempts: bool = True
     shielded: bool = False
-    """A disruption budget would protect it once it runs."""
+    """A disruption budget or a minimum run time would protect it once it runs."""
+    urgency: float = -math.inf
+    """Its priority, if that is urgent."""
 
     def may_preempt(self, other: "Claimant") -> bool:
         if self.queue == other.queue:
             return self.preempts and self.priority > other.priority
-        return self.preempts and self.guaranteed and not other.guaranteed
+        reclaims = bool(self.guaranteed) and not other.guaranteed and other.urgency == -math.inf
+        return self.preempts and (reclaims or self.urgency > other.urgency)
 
     def outranks(self, other: "Claimant") -> bool:
-        return (self.guaranteed, self.priority, -self.created) > (other.guaranteed, other.priority, -other.created)
+        """Age counts only within a queue. Between queues, their shares decide who gets an earmark at all."""
+        mine, theirs = ((one.urgency, one.guaranteed, one.priority) for one in (self, other))
+        return mine > theirs or (mine == theirs and self.queue == other.queue and self.created < other.created)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +85,8 @@ class Hold:
     """Work that ends by then may use an earmark meanwhile."""
     lent: bool = False
     """A spare that other work is using."""
+    claim: Amounts = field(default_factory=dict)
+    """The quota that an earmark keeps. One may keep only that, and have no seats."""
 
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
@@ -83,6 +98,17 @@ class Hold:
             return backfills or claimant.repairing or claimant.outranks(self.holder)
         borrows = self.kind is HoldKind.SPARE and not claimant.shielded and self.holder.may_preempt(claimant)
         return borrows or claimant.may_preempt(self.holder)
+
+    def keeps_quota_from(self, claimant: Claimant) -> bool:
+        """Of two that would each keep it from the other, the older does."""
+        if not (self.claim and self.holder) or self.yields_to(claimant):
+            return False
+        return self.holder.outranks(claimant) or self.holder.created <= claimant.created
+
+    @property
+    def terms(self) -> Hashable:
+        """Equal for holds that yield to the same."""
+        return self.kind, self.holder, self.needed_at
 
     @property
     def nodes(self) -> set[str]:
@@ -96,13 +122,10 @@ class Hold:
     def repels(self) -> bool:
         return any(seat.shape.rules.repelling for seat in self.seats)
 
-    @cached_property
-    def quota(self) -> Size:
-        """What it adds to its queue's usage: nothing, for an earmark or a spare that is lent."""
-        size, seats_counted = Size(), () if self.kind is HoldKind.EARMARK or self.lent else self.seats
-        for requests, seats in Counter(seat.shape.requests for seat in seats_counted).items():
-            size = size.plus(size_of(requests), seats)
-        return size
+    @property
+    def quota_loads(self) -> list[tuple[str, Resources]]:
+        """What counts against its queue: nothing, for an earmark or a spare that is lent."""
+        return [] if self.kind is HoldKind.EARMARK or self.lent else self.loads
 
 
 def loads_of(holds: Iterable[Hold]) -> Iterator[tuple[str, Resources]]:
@@ -116,7 +139,6 @@ class HoldBook:
         self._by_owner: dict[str, dict[Hold, None]] = {}
         self._by_kind: dict[HoldKind, dict[Hold, None]] = {kind: {} for kind in HoldKind}
         self._open: dict[Hold, None] = {}
-        self._quota: dict[str, Size] = {}
         self._expiries: list[tuple[float, int, Hold]] = []
         self._serial = count()
 
@@ -131,17 +153,15 @@ class HoldBook:
 
     def add(self, hold: Hold) -> None:
         self._by_owner.setdefault(hold.owner, {})[hold] = self._by_kind[hold.kind][hold] = None
-        self._quota[hold.owner] = self.quota_of(hold.owner).plus(hold.quota)
         if hold.holder:
             self._open[hold] = None
         heapq.heappush(self._expiries, (hold.expires, next(self._serial), hold))
 
     def discard(self, hold: Hold) -> None:
         del self._by_owner[hold.owner][hold], self._by_kind[hold.kind][hold]
-        self._quota[hold.owner] = self._quota[hold.owner].plus(hold.quota, -1)
         self._open.pop(hold, None)
         if not self._by_owner[hold.owner]:
-            del self._by_owner[hold.owner], self._quota[hold.owner]
+            del self._by_owner[hold.owner]
         if len(self._expiries) > 2 * sum(map(len, self._by_kind.values())):  # Mostly of holds that have gone.
             self._expiries = sorted(entry for entry in self._expiries if entry[2] in self)
 
@@ -150,9 +170,6 @@ class HoldBook:
 
     def of_kind(self, kind: HoldKind) -> list[Hold]:
         return list(self._by_kind[kind])
-
-    def quota_of(self, owner: str) -> Size:
-        return self._quota.get(owner, Size())
 
     def vacancies(self, owner: str, kinds: Iterable[HoldKind] = VACANCIES) -> dict[int, Seat]:
         """By rank."""

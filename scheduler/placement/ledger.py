@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, is_model, plus
 from scheduler.model.node import Node
-from scheduler.model.resources import Resources, Size, size_of
+from scheduler.model.queues import QueueTree
+from scheduler.model.resources import CPU, MEMORY, Resources, device_of
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
 from scheduler.placement.rules.census import Census, Resident
 from scheduler.placement.rules.occupancy import Occupancy
+from scheduler.placement.usage import Payer, Usage
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
 
@@ -24,24 +27,23 @@ class Gains:
     """What has come free since the waiting line last looked."""
 
     rows: set[int] = field(default_factory=set)
-    queues: set[str] = field(default_factory=set)
-    """Those whose usage fell."""
+    accounts: set[str] = field(default_factory=set)
+    """The queues whose usage fell, at every level."""
     everything: bool = False
     """A change that can let a gang onto nodes where nothing came free."""
     pods: bool = False
     """What selectors see has changed. That concerns only gangs under rules between pods, so it is no gain by itself."""
 
     def __bool__(self) -> bool:
-        return bool(self.rows or self.queues or self.everything)
+        return bool(self.rows or self.accounts or self.everything)
 
 
 class Ledger:
     """A node keeps its row while anything is booked on it, so one that flaps or is listed late changes no books."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: QueueTree | None = None) -> None:
         self.nodes: dict[str, Node] = {}
-        self.usage: dict[str, Size] = {}
-        """By queue: what is used, and what is held other than by earmark."""
+        self.usage = Usage(tree or QueueTree({}))
         self.version = 0
         self.holds = HoldBook()
         self.gains = Gains()
@@ -56,7 +58,7 @@ class Ledger:
         self._free = self._zeros()
         """Unused, and not held."""
         self._free_masks = np.zeros(0, np.int64)
-        self._charges: dict[Hashable, tuple[str, Resources, str]] = {}
+        self._charges: dict[Hashable, tuple[str, Resources, Payer]] = {}
         self._census = Census()
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupancy: tuple[int, Occupancy] | None = None
@@ -106,8 +108,13 @@ class Ledger:
         self.version += 1
         return row
 
-    def _count(self, queue: str, size: Size, sign: int) -> None:
-        self.usage[queue] = self.usage.get(queue, Size()).plus(size, sign)
+    def _usage_fell(self, queue: str) -> None:
+        self.gains.accounts.update(account.name for account in self.usage.tree.path(queue))
+
+    def reconsider(self) -> None:
+        """Something beside the books has changed who may have what."""
+        self.version += 1
+        self.gains.everything = True
 
     def is_overdrawn(self, node: str, resources: Collection[str]) -> bool:
         """Whether the node's pods hold more of any of these than it has."""
@@ -135,27 +142,33 @@ class Ledger:
             self._book(node.name, old.allocatable, -1, size=True)
         self._by_row[row], self._fleet = node, None
         self._changed_nodes.add(node.name)
+        self.usage.set_cards(node.name, Cards.of(node))
         if old is None or old.site != node.site:
             self._fabric = None
         # A level may have come into being, or a gang's running members may be in another domain.
-        self.gains.everything |= old is None or old.labels != node.labels or old.site != node.site
+        self.gains.everything |= old is None or (old.labels, old.site, old.product) != (
+            node.labels,
+            node.site,
+            node.product,
+        )
 
     def remove_node(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
             self._by_row[self._rows[name]] = self._fleet = self._fabric = None
             self._changed_nodes.add(name)
+            self.usage.set_cards(name, None)
             self._book(name, node.allocatable, -1, size=True)
             self.gains.everything = True  # A member on it no longer ties its gang to that domain.
 
     def charge(
-        self, key: Hashable, node: str, requests: Resources, queue: str, resident: Resident | None = None
+        self, key: Hashable, node: str, requests: Resources, payer: Payer, resident: Resident | None = None
     ) -> None:
         """`resident` is how the rules between pods see it, if it is a pod."""
-        if self._charges.get(key) != (node, requests, queue):
+        if self._charges.get(key) != (node, requests, payer):
             self._refund(key)
-            self._charges[key] = node, requests, queue
+            self._charges[key] = node, requests, payer
             self._book(node, requests, -1, use=True)
-            self._count(queue, size_of(requests), 1)
+            self.usage.count(payer, {(node, requests): 1}, 1)
         if resident and self._census.enter(key, self._rows[node], resident):
             self._pods_changed()
 
@@ -165,10 +178,10 @@ class Ledger:
 
     def _refund(self, key: Hashable) -> None:
         if key in self._charges:
-            node, requests, queue = self._charges.pop(key)
+            node, requests, payer = self._charges.pop(key)
             self.gains.rows.add(self._book(node, requests, 1, use=True))
-            self.gains.queues.add(queue)
-            self._count(queue, size_of(requests), -1)
+            self._usage_fell(payer.queue)
+            self.usage.count(payer, {(node, requests): 1}, -1)
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if labels is None:
@@ -185,16 +198,16 @@ class Ledger:
         self.holds.add(hold)
         for (node, requests), seats in Counter(hold.loads).items():
             self._book(node, requests, -seats)
-        self._count(hold.queue, hold.quota, 1)
+        self.usage.count(Payer(hold.queue, owner=hold.owner), Counter(hold.quota_loads), 1)
 
     def release(self, hold: Hold, *, filled: bool = False) -> None:
         """`filled` says that its owner has taken the room, so that nobody else gains."""
         self.holds.discard(hold)
         rows = [self._book(node, requests, seats) for (node, requests), seats in Counter(hold.loads).items()]
-        self._count(hold.queue, hold.quota, -1)
+        self.usage.count(Payer(hold.queue, owner=hold.owner), Counter(hold.quota_loads), -1)
         if not filled:
             self.gains.rows.update(rows)
-            self.gains.queues.add(hold.queue)
+            self._usage_fell(hold.queue)
 
     def release_all(self, owner: str, *kinds: HoldKind) -> None:
         for hold in self.holds.of(owner, *kinds):
@@ -247,7 +260,15 @@ class Ledger:
         running = Occupancy(self._census.roll, self._namespaces)
         return View(self.fleet, self._columns, self._allocatable, self._unused, self._free_masks, running)
 
-    def capacity(self) -> Size:
-        view = self.unused()
-        totals = (int(view.allocatable[self._columns[name]].sum()) for name in Size._fields[1:])
-        return Size(int(view.whole_gpus(view.allocatable).sum()), *totals)
+    def capacity(self) -> Amounts:
+        view, (kinds, codes), total = self.unused(), self.fleet.cards, NOTHING
+        devices = {
+            name: np.bincount(codes, self._allocatable[column])
+            for name, column in self._columns.items()
+            if device_of(((name, 1),))
+        }
+        for code, cards in enumerate(kinds):
+            amounts = amounts_of(tuple((name, int(counts[code])) for name, counts in devices.items()), cards)
+            total = plus(total, {name: parts for name, parts in amounts.items() if is_model(name)})
+        sums = {name: int(view.allocatable[self._columns[name]].sum()) for name in (CPU, MEMORY)}
+        return plus(total, sums | {"gpu": int(view.whole_gpus(view.allocatable).sum())})

@@ -11,6 +11,7 @@ from scheduler.placement.jit import KERNELS
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.problem import Problem
 from scheduler.placement.scoring import ShapeMix, score_nodes
+from scheduler.placement.usage import Payer
 from topology.catalogue import catalogue_layout
 from topology.schemes import Site
 
@@ -28,7 +29,7 @@ def _run_each() -> None:
     shape, ledger, mix = Shape(((NVIDIA_GPU, 2),)), Ledger(), ShapeMix()
     for name in "ab":
         ledger.set_node(Node(name, {}, shape.requests, Site(), layout=catalogue_layout("H100", 2)))
-    ledger.charge("pod", "a", shape.requests, "")
+    ledger.charge("pod", "a", shape.requests, Payer(""))
     clear_room(Problem(ledger.view(), Request((Role(shape, (0, 1)),))), [Blocker([("a", shape.requests)], 0, 1)])
     mix.observe(shape)
     score_nodes(ledger.view(), shape, np.flatnonzero(ledger.view().slots(shape)), mix)

@@ -7,8 +7,8 @@ import numpy as np
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.node import Node
+from scheduler.model.queues import DEFAULT_QUEUE, Queue
 from scheduler.model.resources import CPU, DRA_MIG, MEMORY, NVIDIA_GPU, Size, is_slice
-from scheduler.model.settings import DEFAULT_QUEUE, Queue
 from scheduler.model.suspicion import Suspicion
 from scheduler.model.text import timestamp
 from scheduler.placement.exact import span_order
@@ -127,10 +127,11 @@ def _queues(snapshot: Snapshot) -> list[QueueUse]:
     return [
         QueueUse(
             name=name,
-            gpus=snapshot.quotas.used(name).gpu,
+            gpus=snapshot.quotas.used(name).get("gpu", 0),
             guaranteed_gpus=queue.guaranteed.get("gpu"),
             limit_gpus=queue.limit.get("gpu"),
             waiting_gangs=waiting[name],
+            parent=queue.parent,
         )
         for name, queue in ({DEFAULT_QUEUE: Queue()} | snapshot.settings.queues).items()
     ]

@@ -11,10 +11,10 @@ from scheduler.model.text import listed
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.planner import plan
 from scheduler.placement.view import View
-from scheduler.queries.facts import Facts, NotFound
+from scheduler.queries.facts import Facts
 from scheduler.queries.models import BrokenGang, DrainAnswer, DrainedPod, DrainQuery
 from scheduler.queries.placements import ADMISSION
-from topology.errors import InputError
+from topology.errors import InputError, NotFound
 
 _MOST_PLANNED = 2000
 _EVERY_SLOT = ((PODS, 1 << 30),)
@@ -72,19 +72,7 @@ def _nodes(fleet: Fleet, query: DrainQuery) -> set[str]:
         if not query.nodes:
             raise InputError("name some nodes, or a domain as LEVEL=NAME")
         return set(query.nodes)
-    level, equals, name = query.domain.partition("=")
-    if not equals:
-        raise InputError(f"give the domain as LEVEL=NAME, as in leaf={query.domain}")
-    level = fleet.fabric.resolve(level)
-    labelled = {index: domain.full_name for index, domain in enumerate(fleet.fabric.domains[level]) if domain.labelled}
-    found = [index for index, path in labelled.items() if f"/{path}".endswith(f"/{name}")]
-    if not found:
-        raise NotFound(f"there is no {level} {name}; there are {listed(labelled.values(), 5)}")
-    if len(found) > 1:
-        raise InputError(
-            f"{len(found)} {level} domains are called {name}; give the path: {listed(labelled[at] for at in found)}"
-        )
-    rows = np.flatnonzero((fleet.fabric.domain_of[level] == found[0]) & fleet.present)
+    rows = np.flatnonzero(fleet.domain(query.domain))
     return set(query.nodes) | {fleet.node(row).name for row in rows}
 
 

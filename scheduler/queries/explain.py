@@ -14,10 +14,10 @@ from scheduler.model.request import Placement
 from scheduler.model.text import counted
 from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.planner import plan
-from scheduler.queries.facts import Facts, NotFound
+from scheduler.queries.facts import Facts
 from scheduler.queries.models import ExplainQuery, Explanation, GangAnswer, GangsAnswer, NoQuery
 from scheduler.queries.placements import answer
-from topology.errors import InputError
+from topology.errors import InputError, NotFound
 
 _MOST_JUDGED = 50
 

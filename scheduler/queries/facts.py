@@ -5,13 +5,8 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from scheduler.analysis.snapshot import Snapshot
-from topology.errors import InputError
 
 _MOST_WARNINGS = 20
-
-
-class NotFound(InputError):
-    pass
 
 
 class Provenance(TypedDict):
@@ -28,7 +23,7 @@ class Facts:
 
     def provenance(self, not_checked: Iterable[str] = (), warnings: Iterable[str] = ()) -> Provenance:
         snapshot = self.snapshot
-        every = [*warnings, *snapshot.quotas.warnings(snapshot.capacity), *self.warnings, *snapshot.view.fleet.warnings]
+        every = [*warnings, *snapshot.warnings, *self.warnings, *snapshot.view.fleet.warnings]
         if len(every) > _MOST_WARNINGS:
             every[_MOST_WARNINGS:] = [f"and {len(every) - _MOST_WARNINGS:,} more"]
         return {"age_seconds": round(max(self.age, 0), 1), "not_checked": list(not_checked), "warnings": every}

@@ -165,10 +165,11 @@ class Devices(BaseModel):
 
 class QueueUse(BaseModel):
     name: str
-    gpus: int = Field(description="Used or held.")
+    gpus: int = Field(description="Used or held, with the queues below it.")
     guaranteed_gpus: int | None
     limit_gpus: int | None
     waiting_gangs: int
+    parent: str
 
 
 class SpreadGang(BaseModel):

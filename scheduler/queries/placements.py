@@ -9,10 +9,10 @@ from scheduler.gangs.demand import Demand, Traits, request_for
 from scheduler.gangs.ranks import in_segment
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Constraints, Shape
+from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.request import Request, segment_base
 from scheduler.model.resources import PODS, device_of, parse_amounts, resources
 from scheduler.model.selectors import Toleration, equalities
-from scheduler.model.settings import DEFAULT_QUEUE
 from scheduler.placement.compromises import compromises
 from scheduler.placement.kernels.links import LINK_WEIGHT
 from scheduler.placement.penalties import link_grades

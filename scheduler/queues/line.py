@@ -4,17 +4,17 @@ Gangs that ask for the same on the same footing form an equivalence class, of wh
 that could not start is parked with its shortfall, and costs next to nothing until that may be covered.
 """
 
-import heapq
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.placement.ledger import Ledger
-from scheduler.queues.order import Standing, Turn, equivalence_class, standing, turn
-from scheduler.queues.quotas import Quotas
-from scheduler.queues.shortfalls import ANY_ROOM, FreedRoom, Shortfall, Shortfalls
+from scheduler.queues.order import Shares, Standing, Turns, Waiter, equivalence_class, standing
+from scheduler.queues.parking import Group, Parking
+from scheduler.queues.shortfalls import ANY_ROOM, FreedRoom, Shortfall
 
 
 class _Entry(NamedTuple):
@@ -25,12 +25,11 @@ class _Entry(NamedTuple):
 
 
 class Line:
-    def __init__(self, ledger: Ledger, quotas: Quotas) -> None:
-        self._ledger, self._quotas = ledger, quotas
+    def __init__(self, ledger: Ledger, shares: Callable[[], Shares]) -> None:
+        self._ledger, self._shares = ledger, shares
         self._entries: dict[Gang, _Entry] = {}
         self._classes: dict[Hashable, list[_Entry]] = {}
-        self._shortfalls = Shortfalls()
-        self._untried: set[Hashable] = set()
+        self._parking = Parking()
         self._repelled: set[Gang] = set()
         self._freed_rows: set[int] = set()
         """Since every class was last tried."""
@@ -42,19 +41,30 @@ class Line:
         return gang in self._entries
 
     def heads(self) -> list[Gang]:
-        """The oldest of each class, by standing."""
-        return [entry.gang for entry in sorted(entries[0] for entries in self._classes.values())]
+        """The oldest of each class, with the queues in the order of their shares now."""
+        shares, tree = self._shares(), self._ledger.usage.tree
+        from_the_top = cache(lambda queue: [shares.of(account) for account in reversed(tree.path(queue))])
+
+        def rank(head: _Entry) -> tuple[bool, float, list[float], Standing]:
+            place = head.standing
+            return place.not_repairing, shares.urgency(place), from_the_top(head.demands[0].queue), place
+
+        return [head.gang for head in sorted((entries[0] for entries in self._classes.values()), key=rank)]
 
     def class_of(self, gang: Gang) -> Hashable:
         return self._entries[gang].key
 
     def is_untried(self, gang: Gang) -> bool:
-        return gang in self._entries and self._entries[gang].key in self._untried
+        return gang in self._entries and self._parking.is_due(self._entries[gang].key)
+
+    @property
+    def _any_untried(self) -> bool:
+        return bool(self._parking.untried.turns or self._parking.woken)
 
     @property
     def due(self) -> bool:
         gains = self._ledger.gains
-        return bool(self._untried or (self._classes and gains) or (gains.pods and self._shortfalls.watching_pods))
+        return bool(self._any_untried or (self._classes and gains) or (gains.pods and self._parking.watching_pods))
 
     def enter(self, gang: Gang) -> None:
         demand, old = gang.minimal_demand, self._entries.get(gang)
@@ -65,7 +75,7 @@ class Line:
         entry = self._entries[gang] = _Entry(standing(gang.id, demand), key, gang, gang.demands)
         insort(self._classes.setdefault(key, []), entry)
         if self._classes[key][0] is entry:
-            self._try_again(key)
+            self._put(key)
 
     def leave(self, gang: Gang) -> None:
         self._repelled.discard(gang)
@@ -80,17 +90,14 @@ class Line:
         del entries[place]
         if not entries:
             del self._classes[entry.key]
-            self._untried.discard(entry.key)
-            self._shortfalls.forget(entry.key)
+            self._parking.remove(entry.key)
         elif place == 0:
-            self._try_again(entry.key)
+            self._put(entry.key)
 
     def park(self, gang: Gang, shortfall: Shortfall) -> None:
-        key = self._entries[gang].key
-        self._untried.discard(key)
-        self._shortfalls.note(key, shortfall, gang.minimal_demand.queue)
+        self._put(self._entries[gang].key, shortfall)
 
-    def park_for_room(self, gang: Gang) -> None:
+    def park_for_room(self, gang: Gang, also: Shortfall = ANY_ROOM) -> None:
         """It has the slots by count, and still no placement.
 
         A class does not look at labels. So one that another pod's anti-affinity selects leaves it, to hold nobody up.
@@ -99,15 +106,16 @@ class Line:
         if repelled := self._ledger.view().repels(request):
             self._repelled.add(gang)
             self.enter(gang)
-        self.park(gang, ANY_ROOM._replace(watches_pods=repelled or request.has_rules))
+        self.park(gang, ANY_ROOM.either(also)._replace(watches_pods=repelled or request.has_rules))
 
     def unpark(self, gang: Gang) -> None:
         if gang in self._entries:
-            self._try_again(self._entries[gang].key)
+            self._put(self._entries[gang].key)
 
-    def _try_again(self, key: Hashable) -> None:
-        self._shortfalls.forget(key)
-        self._untried.add(key)
+    def _put(self, key: Hashable, shortfall: Shortfall | None = None) -> None:
+        head = self._classes[key][0]
+        waiter = Waiter(head.standing, key, head.demands[-1])
+        self._parking.put(waiter, self._ledger.usage.tree.path(waiter.demand.queue), shortfall)
 
     def in_turn(self) -> Iterator[Gang]:
         """Each gang that may be able to start. The caller parks it or takes it out of line, or else stops."""
@@ -116,41 +124,46 @@ class Line:
             yield from self._until_more_is_freed()
 
     def _take_gains(self) -> None:
-        gains = self._ledger.take_gains()
-        self._freed_rows = self._freed_rows | gains.rows if self._untried else gains.rows
-        for key in self._classes if gains.everything else self._shortfalls.watching(gains.queues):
-            self._try_again(key)
-        for key in list(self._shortfalls.watching_pods) if gains.pods else ():
-            self._try_again(key)
-        if gains.rows and len(self._untried) < len(self._classes):
-            self._untried.update(self._shortfalls.covered_by(FreedRoom(self._ledger, gains.rows)))
+        gains, parking = self._ledger.take_gains(), self._parking
+        self._freed_rows = self._freed_rows | gains.rows if self._any_untried else gains.rows
+        watching = parking.watching(gains.accounts) | (parking.watching_pods if gains.pods else set())
+        for key in self._classes if gains.everything else watching:
+            self._put(key)
+        if gains.rows and len(parking.untried.turns) < len(self._classes):
+            parking.wake(FreedRoom(self._ledger, gains.rows))
 
     def _until_more_is_freed(self) -> Iterator[Gang]:
-        by_queue: dict[str, list[_Entry]] = {}
-        for key in self._untried:
-            head = self._classes[key][0]
-            heapq.heappush(by_queue.setdefault(head.demands[0].queue, []), head)
-        capacity = self._ledger.capacity() if len(by_queue) > 1 else None
-        turns: list[tuple[Turn | None, str]] = []
+        """The first of each group that is awake meets the others' in one more tournament."""
+        parking, finalists, ledger = self._parking, Turns(), self._ledger
+        entered: dict[Group, Waiter] = {}
+        group_of: dict[Hashable, Group] = {}
 
-        def line_up(queue: str) -> None:
-            # Only the queue that has just had its turn can have changed its share.
-            if by_queue[queue]:
-                gang = by_queue[queue][0].gang
-                heapq.heappush(turns, (capacity and turn(gang.id, gang.minimal_demand, self._quotas, capacity), queue))
+        def enter(*groups: Group) -> None:
+            for group in groups:
+                if former := entered.pop(group, None):
+                    finalists.remove(former.key)
+                    del group_of[former.key]
+            for group in dict.fromkeys(groups):
+                if group.turns and (group is parking.untried or group in parking.woken):
+                    waiter = group.turns.first(self._shares)
+                    if waiter.key in group_of:  # It has moved here from a group that still has it as its first.
+                        enter(group_of[waiter.key])
+                    entered[group], group_of[waiter.key] = waiter, group
+                    finalists.add(waiter, ledger.usage.tree.path(waiter.demand.queue))
 
-        for queue in by_queue:
-            line_up(queue)
-        freed, version = None, None
-        while turns and not self._ledger.gains:
-            queue = heapq.heappop(turns)[1]
-            entry = heapq.heappop(by_queue[queue])
-            if entry.key in self._shortfalls and version != self._ledger.version:
-                freed, version = FreedRoom(self._ledger, self._freed_rows), self._ledger.version
-            if freed and entry.key in self._shortfalls and not self._shortfalls.credit(entry.key, freed):
-                self._untried.discard(entry.key)  # Those ahead of it have taken what came free.
-            else:
-                yield entry.gang
-            if entry.key in self._untried:
-                heapq.heappush(by_queue[queue], self._classes[entry.key][0])
-            line_up(queue)
+        enter(parking.untried, *parking.woken)
+        of_many_queues = [group for group in parking.woken if group.turns.spans_queues]
+        freed, version = FreedRoom(ledger, self._freed_rows) if parking.woken else None, ledger.version
+        while finalists and not ledger.gains:
+            waiter = finalists.first(self._shares)
+            group = group_of[waiter.key]
+            current = parking.is_due(waiter.key) and group.turns and group.turns.first(self._shares) is waiter
+            if current and (freed is None or parking.credit(group, freed)):
+                yield self._classes[waiter.key][0].gang
+            if version != ledger.version:  # Some queue's share has changed, and room may have been taken.
+                freed, version = FreedRoom(ledger, self._freed_rows) if parking.woken else None, ledger.version
+                for other in of_many_queues:
+                    if freed and other in parking.woken:
+                        parking.credit(other, freed)  # Cheaper than finding its first, only to put it to sleep.
+                enter(*of_many_queues)
+            enter(group, parking.untried)

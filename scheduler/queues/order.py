@@ -1,16 +1,29 @@
-"""The one order in which gangs are tried, and the footing on which each asks."""
+"""The one order in which gangs are tried.
 
+Running gangs that are short of a member go first, then urgent work. After that the choice is made from the top of the
+tree down: at each level a queue within its guarantee goes first, and then the one with the smallest share.
+"""
+
+import math
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
-from scheduler.model.resources import Size
-from scheduler.placement.holds import Claimant
-from scheduler.queues.quotas import NOTHING, Quotas
+from scheduler.model.amounts import Amounts, cards_in
+from scheduler.model.queues import Account
+from scheduler.model.resources import CPU, MEMORY
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import Guarantee
+from scheduler.queues.quotas import Quotas
+
+_FORESIGHT = 4 * 3600.0
+"""What a queue uses now counts as if it went on for this long, so that one pass does not give it everything."""
 
 
 class Standing(NamedTuple):
@@ -27,13 +40,137 @@ def standing(gang_id: str, demand: Demand) -> Standing:
     return Standing(not demand.repairing, not demand.essential, -demand.priority, demand.created, gang_id)
 
 
-Turn = tuple[bool, bool, float, Standing]
+@dataclass(frozen=True, eq=False)
+class Shares:
+    """All that the order between queues rests on. A new one is made whenever anything but their usage changes."""
+
+    settings: Settings
+    quotas: Quotas
+    past: Mapping[str, float]
+    capacity: Amounts
+    asks: Callable[[Demand], Sequence[Amounts]]
+    _known: dict[str, tuple[Amounts, float]] = field(default_factory=dict)
+    """By account: the usage that its share was last worked out for, and that share."""
+
+    def of(self, account: Account) -> float:
+        """Its dominant share of the cluster, blended with its past share of the GPUs, over its weight."""
+        used = self.quotas.used(account.name)
+        if account.name not in self._known or self._known[account.name][0] is not used:
+            self._known[account.name] = used, self._share(account, used)
+        return self._known[account.name][1]
+
+    def _share(self, account: Account, used: Amounts) -> float:
+        there = self.capacity
+        cards = max(cards_in(there), 1)
+        share = max(cards_in(used) / cards, *(used.get(name, 0) / there.get(name, 1) for name in (CPU, MEMORY)))
+        present = _FORESIGHT / (_FORESIGHT + self.settings.fair_share.half_life / math.log(2))
+        return (present * share + (1 - present) * self.past.get(account.name, 0) / cards) / account.weight
+
+    def urgency(self, place: Standing) -> float:
+        """The lower goes first."""
+        urgent = self.settings.is_urgent(-place.negated_priority) and not place.optional
+        return place.negated_priority if urgent else math.inf
 
 
-def turn(gang_id: str, demand: Demand, quotas: Quotas, capacity: Size) -> Turn:
-    """Among the first of each queue, the lower goes first: repairs, then guarantees, then the smallest share."""
-    borrows = not quotas.within_guarantee(demand.queue, demand.size)
-    return not demand.repairing, borrows, quotas.share(demand.queue, capacity), standing(gang_id, demand)
+_standing_of, _rank_of = attrgetter("standing"), attrgetter("rank")
+
+
+class Waiter(NamedTuple):
+    standing: Standing
+    key: Hashable
+    demand: Demand
+
+
+class _Best(NamedTuple):
+    """The first waiter under an account, as its siblings see it."""
+
+    rank: tuple[Any, ...]
+    waiter: Waiter
+    guarantee: Guarantee
+    asks: Sequence[Amounts]
+    used: Amounts
+    shares: Shares
+
+
+@dataclass(eq=False)
+class _Branch:
+    account: Account
+    children: dict[str, "_Branch"] = field(default_factory=dict)
+    waiters: list[Waiter] = field(default_factory=list)
+    best: _Best | None = None
+
+
+class Turns:
+    """Waiters, kept as a tournament over the tree. Finding the first looks again only where usage has changed."""
+
+    def __init__(self) -> None:
+        self._root = _Branch(Account(""))
+        self._paths: dict[Hashable, tuple[Waiter, Sequence[Account]]] = {}
+        self._leaves: dict[str, _Branch] = {}
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __iter__(self) -> Iterator[tuple[Waiter, Sequence[Account]]]:
+        return iter(self._paths.values())
+
+    @property
+    def spans_queues(self) -> bool:
+        return len(self._leaves) > 1
+
+    def add(self, waiter: Waiter, path: Sequence[Account]) -> None:
+        branch = self._root
+        for account in reversed(path):
+            branch = branch.children.get(account.name) or branch.children.setdefault(account.name, _Branch(account))
+            branch.best = None
+        insort(branch.waiters, waiter, key=_standing_of)
+        self._paths[waiter.key], self._leaves[path[0].name] = (waiter, path), branch
+
+    def remove(self, key: Hashable) -> None:
+        waiter, path = self._paths.pop(key)
+        branches = [self._root]
+        for account in reversed(path):
+            branches.append(branches[-1].children[account.name])
+            branches[-1].best = None
+        waiters = branches[-1].waiters
+        del waiters[bisect_left(waiters, waiter.standing, key=_standing_of)]
+        if not waiters:
+            del self._leaves[path[0].name]
+        while len(branches) > 1 and not (branches[-1].waiters or branches[-1].children):
+            emptied = branches.pop()
+            del branches[-1].children[emptied.account.name]
+
+    def first(self, shares: Callable[[], Shares]) -> Waiter:
+        if not self.spans_queues:
+            return next(iter(self._leaves.values())).waiters[0]
+        return _first_below(self._root, shares()).waiter
+
+
+def _first_below(branch: _Branch, shares: Shares) -> _Best:
+    return min([_best(child, shares) for child in branch.children.values()], key=_rank_of)
+
+
+def _covered(account: Account, asks: Sequence[Amounts], shares: Shares, by: Guarantee) -> Guarantee:
+    return by if account.guaranteed and any(shares.quotas.claim(account, asked) for asked in asks) else Guarantee.NONE
+
+
+def _best(branch: _Branch, shares: Shares) -> _Best:
+    account, used = branch.account, shares.quotas.used(branch.account.name)
+    known = branch.best if branch.best and branch.best.used is used else None
+    if known and known.shares is shares:
+        return known
+    if not branch.waiters:
+        _, waiter, guarantee, asks, *_ = _first_below(branch, shares)
+        guarantee = guarantee or _covered(account, asks, shares, Guarantee.INHERITED)
+    elif known and known.shares.asks is shares.asks:  # Only past use has changed.
+        _, waiter, guarantee, asks, *_ = known
+    else:
+        waiter, asks = branch.waiters[0], shares.asks(branch.waiters[0].demand)
+        guarantee = _covered(account, asks, shares, Guarantee.OWN)
+    place = waiter.standing
+    rank = place.not_repairing, shares.urgency(place), -guarantee, shares.of(account), place
+    branch.best = _Best(rank, waiter, guarantee, asks, used, shares)
+    return branch.best
 
 
 def places_in_line(waiting: Mapping[str, Demand]) -> dict[str, int]:
@@ -54,24 +191,3 @@ def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
         return gang_id
     request = demand.request if demand.request.has_rules else replace(demand.request, identities=())
     return request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts
-
-
-def claimant_for(
-    owner: str | None, demand: Demand, quotas: Quotas, budgets: Budgets, now: float, held: Size = NOTHING
-) -> Claimant:
-    """`held` is what the owner's holds already add to its queue's usage. A question is as new as can be."""
-    guaranteed = quotas.within_guarantee(demand.queue, demand.size, held)
-    created = now if owner is None else demand.created
-    shielded = bool(budgets) and any(map(budgets.covering, demand.deadlines.values()))
-    preempts = demand.preempts and quotas.evicts
-    return Claimant(
-        owner,
-        demand.priority,
-        created,
-        guaranteed,
-        demand.ends_by(now),
-        demand.repairing,
-        demand.queue,
-        preempts,
-        shielded,
-    )

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
@@ -12,7 +13,10 @@ from scheduler.kube.suspension import flip
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
+from scheduler.runtime.saving import Saving
 from scheduler.runtime.service import Service
+
+_LAST_SAVE_SECONDS = 5
 
 
 class Live:
@@ -24,6 +28,7 @@ class Live:
         self._leadership = Leadership(api, settings.leader, self._lease_read) if elected else None
         self._writer = Writer(api, service.clear_to_send)
         self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
+        self._saving = Saving(service, api) if settings.usage.config_map else None
         service.problems |= {kind.resource: "listing" for kind in WATCHED}
 
     @property
@@ -37,11 +42,18 @@ class Live:
     def _lease_read(self) -> None:
         if self._leadership and self._leadership.problem:
             self._service.warn(self._leadership.problem)
+        if self._saving:
+            self._saving.leadership_read()
         self._service.refresh()
 
     async def run(self) -> None:
-        electing = [self._leadership.run()] if self._leadership else []
-        await asyncio.gather(self._writer.run(), *(follower.run() for follower in self._followers.values()), *electing)
+        parts = filter(None, (self._writer, *self._followers.values(), self._leadership, self._saving))
+        await asyncio.gather(*(part.run() for part in parts))
+
+    async def stop(self) -> None:
+        if self._saving:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._saving.sync(), _LAST_SAVE_SECONDS)
 
     def post(self, action: Notice) -> None:
         self._writer.post(action)

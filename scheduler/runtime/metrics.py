@@ -2,12 +2,17 @@
 
 import math
 from collections import Counter as Tally
+from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.model.actions import Decision
+from scheduler.model.amounts import CARD, amount_of, cards_in, in_units
 from scheduler.model.objects import Workload
+from scheduler.model.past_use import Meter
+from scheduler.model.queues import DEFAULT_QUEUE, Queue
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityQuery
@@ -59,14 +64,25 @@ class Metrics:
             "gang_excess_span", "Domains that running gangs span beyond the best now possible.", "level"
         )
         self._gpu_seconds = counter("gpu_seconds", "GPU time allocated.", "queue", "namespace")
+        self._model_seconds = counter("gpu_model_seconds", "GPU time allocated, by model.", "queue", "model")
+        self._queues = gauge(
+            "queue_quota", "A queue's use, with those below it, and its quota.", "queue", "parent", "resource", "kind"
+        )
+        self.settings_refused = gauge(
+            "settings_refused", "1 while the settings file is bad, and the last good one is in force."
+        )
+        self.usage_problems = counter(
+            "usage_record_problems", "Times that past use could not be read or saved.", "problem"
+        )
         self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
         self._bind_failures = counter("bind_failures", "Binds that the API server refused.")
         self._node_failures = counter("gang_node_failures", "Times that a node failed under a running gang.")
         self._suspects = gauge("suspect_nodes", "Nodes that are avoided, by everyone or by one job.", "closed")
         self._rollbacks = counter("rollbacks", "Gangs rolled back.")
-        self._priority, self._namespace = _Bounded(16), _Bounded(200)
-        self._allocated: Tally[tuple[str, str]] = Tally()
+        self._priority, self._namespace, self._model = _Bounded(16), _Bounded(200), _Bounded(32)
+        self._running: Mapping[Meter, int] = {}
+        self._queue_series: set[tuple[str, ...]] = set()
         self.measured_at = -math.inf
 
     def record(self, decision: Decision) -> None:
@@ -105,10 +121,40 @@ class Metrics:
             self._excess.labels(level).set(
                 sum(max(gang.spans[level] - gang.best_spans[level], 0) for gang in found.spread_gangs)
             )
-        for labels, gpus in self._allocated.items():
-            self._gpu_seconds.labels(*labels).inc(gpus * max(snapshot.now - self.measured_at, 0))
-        self._allocated, self.measured_at = Tally(), snapshot.now
-        for pod in snapshot.gpu_pods:
-            self._allocated[pod.queue, self._namespace(pod.namespace)] += pod.size.gpu
-        for labels in self._allocated:
-            self._gpu_seconds.labels(*labels)
+        self._measure_queues(snapshot)
+        elapsed = max(snapshot.now - self.measured_at, 0)
+        for meter, parts in self._running.items():
+            self._bill(meter, parts / CARD * elapsed)
+        self._running, self.measured_at = snapshot.usage.running, snapshot.now
+        for meter in self._running:
+            self._bill(meter, 0)
+
+    def _bill(self, meter: Meter, seconds: float) -> None:
+        self._gpu_seconds.labels(meter.queue, self._namespace(meter.namespace)).inc(seconds)
+        self._model_seconds.labels(meter.queue, self._model(meter.model)).inc(seconds)
+
+    def _measure_queues(self, snapshot: Snapshot) -> None:
+        """A queue that has been removed loses its series."""
+        values: dict[tuple[str, ...], float] = {}
+        for name, queue in ({DEFAULT_QUEUE: Queue()} | snapshot.settings.queues).items():
+            used, past = snapshot.quotas.used(name), snapshot.past_cards.get(name, 0)
+            values |= {
+                (name, queue.parent, "cards", "used"): cards_in(used),
+                (name, queue.parent, "cards", "past"): past,
+            }
+            for key in queue.guaranteed | queue.limit:
+                amounts = {
+                    "used": amount_of(key, used),
+                    "guaranteed": queue.guaranteed.get(key),
+                    "limit": queue.limit.get(key),
+                }
+                values |= {
+                    (name, queue.parent, key, what): in_units(key, one)
+                    for what, one in amounts.items()
+                    if one is not None
+                }
+        for labels in self._queue_series - values.keys():
+            self._queues.remove(*labels)
+        for labels, value in values.items():
+            self._queues.labels(*labels).set(value)
+        self._queue_series = set(values)

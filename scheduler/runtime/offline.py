@@ -27,6 +27,9 @@ class Offline:
     async def run(self) -> None:
         """There is nothing to follow."""
 
+    async def stop(self) -> None:
+        """There is nothing to save."""
+
     def post(self, action: Notice) -> None:
         """There is nobody to tell."""
 

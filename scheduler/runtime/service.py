@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -60,6 +60,7 @@ class Backend(Protocol):
     @property
     def leading(self) -> bool: ...
     async def run(self) -> None: ...
+    async def stop(self) -> None: ...
     def post(self, action: Notice) -> None: ...
     def nominating(self, uids: Iterable[str]) -> bool: ...
     async def bind(self, action: Bind) -> Refusal | None: ...
@@ -80,8 +81,12 @@ class Service:
         self.metrics.staleness.set_function(lambda: 0 if self.backend.offline else self.backend.age)
         self.problems: dict[str, str] = {"kernels": "compiling"}
         """By source: what keeps Berth from being ready."""
+        self.chores: list[Callable[[], Awaitable[None]]] = []
+        """They run for as long as the service does."""
         self._loaded = self._caught_up = self._stopping = False
         self._warnings: dict[str, None] = {}
+        self._troubles: dict[str, str] = {}
+        self._logged: set[str] = set()
         self._waiters: dict[str, list[asyncio.Future[str]]] = {}
         self._pump: asyncio.TimerHandle | None = None
         self._pump_at, self._rest_until = math.inf, 0.0
@@ -90,7 +95,7 @@ class Service:
         self._measure_now, self._exporting = asyncio.Event(), asyncio.Lock()
 
     async def run(self) -> None:
-        await asyncio.gather(self._warm_and_measure(), self.backend.run())
+        await asyncio.gather(self._warm_and_measure(), self.backend.run(), *(chore() for chore in self.chores))
 
     async def _warm_and_measure(self) -> None:
         await asyncio.to_thread(warm_up)
@@ -99,7 +104,7 @@ class Service:
             began = time.monotonic()
             self._measure_now.clear()
             try:
-                await asyncio.to_thread(self.metrics.measure, await self._facts())
+                await asyncio.to_thread(self._measure, await self._facts())
             except Unavailable:
                 self._measure_now.set()
             except Exception:
@@ -107,6 +112,12 @@ class Service:
             await asyncio.sleep(max(_LEAST_BETWEEN_MEASURES, time.monotonic() - began))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._measure_now.wait(), _MEASURE_SECONDS)
+
+    def _measure(self, facts: Facts) -> None:
+        self.metrics.measure(facts)
+        for warning in set(facts.snapshot.warnings) - self._logged:
+            log.warning(warning)
+        self._logged = set(facts.snapshot.warnings)
 
     def measure_soon(self) -> None:
         """For the next scrape. This one does not wait."""
@@ -119,6 +130,7 @@ class Service:
         self.flush()
         await self._writes.finish(self.settings.timing.bind_retry)
         self.flush()
+        await self.backend.stop()
         self._questions.close()
         for threads in self._threads.values():
             threads.shutdown(wait=False, cancel_futures=True)
@@ -140,6 +152,17 @@ class Service:
             self._warnings[message] = None
             if len(self._warnings) > _MOST_WARNINGS:
                 del self._warnings[next(iter(self._warnings))]
+
+    def trouble(self, source: str, message: str) -> None:
+        """A warning that stands until its source clears it."""
+        if message and self._troubles.get(source) != message:
+            log.warning(message)
+        self._troubles[source] = message
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine.reconfigure(settings)
+        self.poke()
 
     def status(self, source: str, problem: str) -> None:
         if problem and self.problems.get(source) != problem:
@@ -260,7 +283,11 @@ class Service:
                 await asyncio.sleep(0)
         self._caught_up = True
         stale = [f"the data may be stale, and Berth is not deciding: {problem}" for problem in self.problems.values()]
-        return Facts(self.engine.snapshot(), self.backend.age, (*stale[:1], *self._warnings))
+        return Facts(
+            self.engine.snapshot(),
+            self.backend.age,
+            (*stale[:1], *filter(None, self._troubles.values()), *self._warnings),
+        )
 
     async def ask(self, question: Callable[[Facts], Result]) -> Result:
         return await self._questions.ask(question)

@@ -177,9 +177,10 @@ class Berth:
         notes = {keys.GANG_SIZE: str(run.pods)} | ({keys.REQUIRED_TOPOLOGY: job.required} if job.required else {})
         if job.spares and self._recovers:
             notes[keys.SPARES] = str(job.spares)
+        namespaces = self._queues[job.queue].namespaces if queued else []
         return Pod(
             "",
-            "sim",
+            namespaces[0] if namespaces else "sim",
             name,
             shape,
             labels,

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_SPARES
 from scheduler.model.node import Node
+from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.sim.baselines import RULES
@@ -53,6 +54,7 @@ class Outcome(BaseModel):
     preemptions: int
     wait_seconds: dict[str, Waits]
     goodput: float = Field(description="Share of GPU time in jobs that run whole, over the same time as allocation.")
+    gpu_hours: dict[str, float] = Field(description="By queue, with those below it, over the same time.")
     node_failures: int
     lost_to_failures: dict[str, Losses]
 
@@ -65,6 +67,8 @@ class Scenario:
     slowdown: float = 0
     deadlines: bool = False
     outages: Outages | None = None
+    stop_at_last: bool = False
+    """At the last submission, and not once every job has run."""
 
 
 def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lambda: None) -> Outcome:
@@ -108,7 +112,9 @@ class _Replay:
         self.down: set[int] = set()
         self.events: list[tuple[float, int, Callable[[], None]]] = []
         self.serial = count()
-        self.useful_gpus = self.finished = self.preemptions = self.failures = 0
+        self.useful_gpus = Counter[str]()
+        """By the queue that the trace gives."""
+        self.finished = self.preemptions = self.failures = 0
 
     def runs(self) -> deque[Run]:
         """A job larger than the commonest node is split evenly over as few pods as hold it."""
@@ -138,12 +144,17 @@ class _Replay:
             for when, row in outages.draw(len(self.size), first, max(job.submit + job.duration for job in jobs)):
                 self.at(when, partial(self.fail, row, outages.downtime))
         allocated, useful, stranded, expected = 0.0, 0.0, 0.0, len(arrivals)
-        while (arrivals or events) and self.finished < expected:
+        hours: dict[str, float] = {}
+        while (
+            (arrivals or events) and self.finished < expected and not (self.scenario.stop_at_last and self.now >= last)
+        ):
             then = min(arrivals[0].job.submit if arrivals else math.inf, events[0][0] if events else math.inf)
             then = min(then, max(self.policy.next_due, self.now + 1e-3))
             measured = max(min(then, last) - self.now, 0)
             allocated += measured * self.used.sum()
-            useful += measured * self.useful_gpus
+            useful += measured * self.useful_gpus.total()
+            for queue, gpus in self.useful_gpus.items():
+                hours[queue] = hours.get(queue, 0) + measured * gpus / 3600
             stranded += measured * (self.size - self.used)[self.used > 0].sum()
             self.now = then
             while events and events[0][0] <= then:
@@ -168,11 +179,19 @@ class _Replay:
                 for size, waits in sorted(self.waits.items())
             },
             goodput=useful / window / self.size.sum(),
+            gpu_hours=self.up_the_tree(hours),
             node_failures=self.failures,
             lost_to_failures={
                 size: Losses(interruptions=len(lost), seconds=sum(lost)) for size, lost in sorted(self.losses.items())
             },
         )
+
+    def up_the_tree(self, hours: dict[str, float]) -> dict[str, float]:
+        tree = self.scenario.settings.tree
+        return {
+            name: sum(used for queue, used in hours.items() if tree.is_below(queue or DEFAULT_QUEUE, name))
+            for name in sorted({*tree.accounts, *(queue or DEFAULT_QUEUE for queue in hours)})
+        }
 
     def decide(self) -> None:
         while True:
@@ -207,14 +226,14 @@ class _Replay:
             self.losses.setdefault(_size_class(run), []).append(self.now - life.interrupted)
         life.pace = 1 if compact else 1 + self.scenario.slowdown
         life.interrupted, life.ends = None, self.now + life.work_left * life.pace
-        self.useful_gpus += run.pods * run.gpus_per_pod
+        self.useful_gpus[run.job.queue] += run.pods * run.gpus_per_pod
         self.at(life.ends, partial(self.end, run, life.ends))
 
     def halt(self, run: Run) -> None:
         life = self.lives[run]
         if life.ends is not None:
             life.work_left, life.ends = (life.ends - self.now) / life.pace, None
-            self.useful_gpus -= run.pods * run.gpus_per_pod
+            self.useful_gpus[run.job.queue] -= run.pods * run.gpus_per_pod
 
     def vacate(self, run: Run) -> None:
         self.halt(run)

@@ -22,6 +22,7 @@ tests:
     input_series:
       - {series: 'berth_leader{job="berth"}', values: 0x60}
       - {series: 'berth_read_only{job="berth"}', values: 0x60}
+      - {series: 'berth_settings_refused{job="berth"}', values: 1x60}
       - {series: 'berth_gangs{job="berth", state="degraded"}', values: 1x60}
       - {series: 'berth_watch_staleness_seconds{job="berth"}', values: 0+60x60}
       - {series: 'berth_bind_failures_total{job="berth"}', values: 0+1x60}
@@ -35,6 +36,7 @@ tests:
           - {labels: '{alertname="BerthStaleWatch"}', value: 1}
           - {labels: '{alertname="BerthNoLeader"}', value: 1}
           - {labels: '{alertname="BerthFailingBinds"}', value: 1}
+          - {labels: '{alertname="BerthBadSettings"}', value: 1}
           - {labels: '{alertname="BerthHighPreemption"}', value: 1}
   - name: no replica at all
     promql_expr_test:

@@ -208,7 +208,7 @@ class Harsh(World):
             assert victim.priority < newcomer.priority, "evicts its equal or its better"
         elif not eviction.removed:
             owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
-            assert self.usage(victim.queue) > owed, "evicts from a queue within its guarantee"
+            assert self.usage(victim.queue) - victim.gpus >= owed, "evicts from a queue within its guarantee"
             assert self.usage(newcomer.queue) < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")
         for node, seats in Counter(seat.node for seat in hold.seats).items():

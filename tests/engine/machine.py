@@ -19,7 +19,6 @@ from hypothesis.stateful import (
 from scheduler.engine import Engine, admission, starter
 from scheduler.gangs.demand import Demand
 from scheduler.model.actions import PLACED, Bind, Flip, Removal, Remove, Work
-from scheduler.model.resources import Size
 from tests import job_controller
 from tests.builders import decode, gang, node, nodes, pod, thing
 from tests.engine.harsh import GPU, NODES, QUEUES, TIMING, Harsh, Job, job_name
@@ -93,9 +92,10 @@ def rebuilt(world):
 def books(engine):
     store, ledger = engine._store, engine._ledger
     view = ledger.unused()
-    usage = Counter({queue: size.gpu for queue, size in ledger.usage.items()})
+    usage = Counter({(name, key): n for name, amounts in ledger.usage.by_account.items() for key, n in amounts.items()})
     for hold in ledger.holds:
-        usage[hold.queue] -= hold.quota.gpu
+        for account in ledger.usage.tree.path(hold.queue):
+            usage.subtract({(account.name, key): n for key, n in ledger.usage.amounts(hold.quota_loads).items()})
     room = {
         (name, resource): int(view.free[column, row])
         for name, row in view.fleet.rows.items()
@@ -314,7 +314,7 @@ class Cluster(RuleBasedStateMachine):
         world.delete(*(pod.name for pod in world.pods()))
         engine = world.engine
         assert (world.holds(), engine._cache.gangs, engine.snapshot().spoken_for) == ([], {}, set())
-        assert set(world.ledger.usage.values()) <= {Size()}
+        assert (world.ledger.usage.by_account, world.ledger.usage.running) == ({}, {})
 
     def _check_none_left_suspended(self):
         """As the others end, each gets its turn."""

@@ -233,9 +233,9 @@ def test_a_spare_is_not_lent_to_what_a_budget_protects_and_is_given_up_to_higher
 def test_only_idle_spares_count_against_the_queue():
     red = {"labels": {keys.QUEUE: "red"}}
     world = in_leaf_a(names="a1 a2 a3 a4", queues={"red": {"guaranteed": 24, "limit": 24}}, **red, **spares(2))
-    assert (world.holds(), world.facts().snapshot.quotas.used("red").gpu) == ([("a3", "spare")], 24)
+    assert (world.holds(), world.facts().snapshot.quotas.used("red")["gpu"]) == ([("a3", "spare")], 24)
     world.add(gang("borrower", 2))
-    assert (world.where("borrower"), world.facts().snapshot.quotas.used("red").gpu) == (["a3", "a4"], 16)
+    assert (world.where("borrower"), world.facts().snapshot.quotas.used("red")["gpu"]) == (["a3", "a4"], 16)
 
 
 def test_a_spare_whose_node_dies_is_replaced():

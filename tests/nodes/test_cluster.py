@@ -47,7 +47,7 @@ def archives(release):
 
 
 @pytest.fixture
-def start(archives, tmp_path):
+def start(archives, tmp_path, request):
     clusters = []
 
     def started(network, *names):
@@ -57,7 +57,8 @@ def start(archives, tmp_path):
     yield started
     for cluster in clusters:
         with cluster:
-            print(cluster.describe())
+            if request.session.testsfailed:
+                print(cluster.describe())
 
 
 def install(cluster, chart, tag, **values):

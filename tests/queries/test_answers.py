@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 
 from scheduler.queries.capacity import capacity
 from scheduler.queries.drain import drain
-from scheduler.queries.facts import NotFound
 from scheduler.queries.models import CapacityQuery, DrainQuery
 from tests.builders import CLIQUE, budget, decode, gang, merged, node, nodes, pod, segments
 from tests.world import World, still
-from topology.errors import InputError
+from topology.errors import InputError, NotFound
 
 CORDONED = {"spec": {"unschedulable": True}}
 

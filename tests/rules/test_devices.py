@@ -85,7 +85,7 @@ def test_a_class_that_answers_for_an_extended_resource_has_one_pool_for_both_way
     assert [world.place(1, gpus).fits for gpus in (3, 4)] + [world.explain("claims-two").fits] == [True, False, True]
     world.add(pod("plain-too", 2, on="a1"))
     assert not world.explain("claims-two").fits
-    assert world.facts().snapshot.capacity.gpu == 4
+    assert world.facts().snapshot.capacity["gpu"] == 4
 
 
 def test_a_class_can_be_asked_for_by_its_own_name():

@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server keeps refusing Berth's binds.
+      - alert: BerthBadSettings
+        expr: max by (job) (berth_settings_refused) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Berth refuses its settings file, and a replica that restarts will not come up.
       - alert: BerthHighPreemption
         expr: sum by (job) (increase(berth_preemptions_total[6h])) / sum by (job) (increase(berth_jobs_started_total[6h])) > 0.05
         for: 30m

@@ -46,6 +46,9 @@ capabilities: {drop: [ALL]}
 {{- if .Values.tls.secretName }}
 {{- $_ := merge $own.security (dict "tls_cert_file" "/etc/berth/tls/tls.crt" "tls_key_file" "/etc/berth/tls/tls.key") }}
 {{- end }}
+{{- if ne $mode "read-only" }}
+{{- $_ := set $own "usage" (dict "config_map" (printf "%s/%s-usage" .Release.Namespace (include "berth.name" .))) }}
+{{- end }}
 {{- if eq $mode "scheduler" }}
 {{- $_ := set $own "own_kube_scheduler" true }}
 {{- $_ := set $own "leader" (dict "lease" (printf "%s/%s" .Release.Namespace (include "berth.name" .))) }}

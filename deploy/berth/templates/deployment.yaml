@@ -21,7 +21,9 @@ spec:
       labels:
         {{- include "berth.selector" . | nindent 8 }}
       annotations:
-        checksum/settings: {{ print (include "berth.settings" .) (toYaml .Values.matrices) | sha256sum }}
+        {{- /* Berth takes these up while it runs, so a change to them restarts nothing. */}}
+        {{- $fixed := omit (include "berth.settings" . | fromYaml) "queues" "bookings" "fair_share" "urgent_priority" }}
+        checksum/settings: {{ print (toYaml $fixed) (toYaml .Values.matrices) | sha256sum }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false

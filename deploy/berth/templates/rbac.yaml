@@ -38,14 +38,20 @@ rules:
 {{- if eq $mode "scheduler" }}
 {{- $_ := set $bound (printf "%s-kube-scheduler" $role) "system:kube-scheduler" }}
 {{- $_ := set $bound (printf "%s-volume-scheduler" $role) "system:volume-scheduler" }}
+{{- end }}
+{{- if ne $mode "read-only" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "berth.metadata" . | nindent 2 }}
 rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-usage], verbs: [get, update]}
+  {{- if eq $mode "scheduler" }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -278,18 +278,20 @@ class Devices(_message.Message):
     def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ...) -> None: ...
 
 class QueueUse(_message.Message):
-    __slots__ = ("name", "gpus", "guaranteed_gpus", "limit_gpus", "waiting_gangs")
+    __slots__ = ("name", "gpus", "guaranteed_gpus", "limit_gpus", "waiting_gangs", "parent")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     GUARANTEED_GPUS_FIELD_NUMBER: _ClassVar[int]
     LIMIT_GPUS_FIELD_NUMBER: _ClassVar[int]
     WAITING_GANGS_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
     name: str
     gpus: int
     guaranteed_gpus: int
     limit_gpus: int
     waiting_gangs: int
-    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., guaranteed_gpus: _Optional[int] = ..., limit_gpus: _Optional[int] = ..., waiting_gangs: _Optional[int] = ...) -> None: ...
+    parent: str
+    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., guaranteed_gpus: _Optional[int] = ..., limit_gpus: _Optional[int] = ..., waiting_gangs: _Optional[int] = ..., parent: _Optional[str] = ...) -> None: ...
 
 class SpreadGang(_message.Message):
     __slots__ = ("name", "spans", "best_spans")

@@ -1,0 +1,126 @@
+"""What queues count: `gpu`, `cpu` and `memory` as pods ask for them, and physical cards by GPU model."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from scheduler.model.node import Node, label_number
+from scheduler.model.resources import DRA_MIG, NVIDIA_GPU, Resources, Size, is_slice, size_of
+from scheduler.model.text import counted
+
+Amounts = Mapping[str, int]
+"""Without zeros. Any name but those of a Size is a model, in upper case, and counts parts of a card."""
+
+NOTHING: Amounts = {}
+CARD = 720_720
+"""Parts in one card. Every number up to 16 divides it, so slices add up exactly."""
+
+_MIG_PROFILE = re.compile(r"(?i)mig-(\d{1,2})g\.(\d{1,4})gb")
+_MEMORY_IN_NAME = re.compile(r"(?i)-(\d{1,4})GB")
+_OF_SLICES = re.compile(r"(?i)-(MIG-.*|SHARED)$")
+_FOUR_MIG_SLICES = re.compile(r"(?i)\b(A30|RTX)\b")
+_PARTITIONS = {"amd.com/s": 1, "amd.com/d": 2, "amd.com/t": 3, "amd.com/q": 4, "amd.com/c": 8, DRA_MIG: 7, "aws.": 2}
+
+
+def plus(amounts: Amounts, other: Amounts, times: int = 1) -> Amounts:
+    summed = dict(amounts)
+    for name, amount in other.items():
+        summed[name] = summed.get(name, 0) + times * amount
+        if not summed[name]:
+            del summed[name]
+    return summed
+
+
+def is_model(name: str) -> bool:
+    return name not in Size._fields
+
+
+def is_about_gpus(name: str) -> bool:
+    return name not in ("cpu", "memory")
+
+
+@lru_cache(maxsize=8192)
+def key_matches(key: str, model: str) -> bool:
+    """By whole words, so that A10 is not A100."""
+    return is_model(model) and bool(re.search(rf"(?<![A-Z0-9]){re.escape(key)}(?![A-Z0-9])", model))
+
+
+def amount_of(key: str, amounts: Amounts) -> int:
+    """What counts toward one key of a guarantee or a limit."""
+    if not is_model(key):
+        return amounts.get(key, 0)
+    return sum(parts for model, parts in amounts.items() if key_matches(key, model))
+
+
+def cards_in(amounts: Amounts) -> float:
+    return sum(parts for name, parts in amounts.items() if is_model(name)) / CARD
+
+
+def in_units(key: str, amount: int) -> float:
+    """Cards, GPUs, cores or bytes."""
+    return amount / (CARD if is_model(key) else 1000 if key == "cpu" else 1)
+
+
+def shown(key: str, amount: int) -> str:
+    if is_model(key):
+        return f"{round(amount / CARD, 2):,g} {key}"
+    if key == "gpu":
+        return counted(amount, "GPU")
+    return f"{amount / 1000:g} CPUs" if key == "cpu" else f"{amount / 2**30:g}Gi"
+
+
+def model_name(text: str) -> str:
+    """A product label has hyphens where a DRA driver has spaces."""
+    return "-".join(text.upper().split())
+
+
+class Cards(NamedTuple):
+    """What a node's accelerator resources stand for."""
+
+    product: str = ""
+    replicas: int = 1
+    """Time slices of each device."""
+    sliced: bool = False
+    """nvidia.com/gpu counts slices here."""
+    mebibytes: int = 0
+
+    @staticmethod
+    def of(node: Node) -> "Cards":
+        replicas, memory = (label_number(node.labels, f"{NVIDIA_GPU}.{name}") for name in ("replicas", "memory"))
+        return Cards(node.product, max(replicas, 1), bool(node.sharing), 0 if node.sharing == "mig" else memory)
+
+    @property
+    def model(self) -> str:
+        return model_name(_OF_SLICES.sub("", self.product)) or "UNKNOWN"
+
+    def share(self, resource: str) -> Fraction:
+        """Of a card, for one unit."""
+        if resource == NVIDIA_GPU and not self.sliced:
+            return Fraction(1)
+        if profile := _MIG_PROFILE.search(self.product if resource.startswith(NVIDIA_GPU) else resource):
+            shared = self.product.endswith("-SHARED") or resource.endswith(".shared")
+            return self._mig_share(int(profile[1]), int(profile[2])) / (self.replicas if shared else 1)
+        parts = next((count for start, count in _PARTITIONS.items() if resource.startswith(start)), self.replicas)
+        return Fraction(1, parts)
+
+    def _mig_share(self, compute: int, gigabytes: int) -> Fraction:
+        """The larger of its shares of compute and of memory, which comes in eighths. A 3g profile has four of those."""
+        named = _MEMORY_IN_NAME.search(self.model)
+        whole = self.mebibytes / 1024 or (int(named[1]) if named else 0)
+        eighths = round(8 * gigabytes / whole) if whole else 4 * (compute == 3)
+        return min(
+            max(Fraction(compute, 4 if _FOUR_MIG_SLICES.search(self.model) else 7), Fraction(eighths, 8)), Fraction(1)
+        )
+
+
+@lru_cache(maxsize=8192)
+def amounts_of(requests: Resources, cards: Cards | None = None) -> Amounts:
+    """Without `cards`, as long as the node is not chosen, no model is counted."""
+    size = size_of(requests)
+    amounts = size._asdict()
+    if cards is not None:
+        slices = sum(count * cards.share(name) for name, count in requests if is_slice(name))
+        amounts[cards.model] = round(CARD * (size.gpu * cards.share(NVIDIA_GPU) + slices))
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -1,0 +1,70 @@
+"""Past use of GPUs, and the record in which it is saved. Time is counted in seconds of whole cards."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from scheduler.model import formats
+from topology.errors import InputError
+
+MOST_BYTES = 900_000
+"""A ConfigMap holds 1 MiB."""
+MERGED = "(merged)"
+"""In place of a namespace, on days that had to be made smaller."""
+
+
+class Meter(NamedTuple):
+    """What GPU time is kept by."""
+
+    queue: str
+    namespace: str
+    model: str
+
+
+Day = Mapping[Meter, float]
+
+
+class PastUse(NamedTuple):
+    at: float
+    decayed: Mapping[str, float]
+    """By queue."""
+    days: Mapping[int, Day]
+    """By UTC day, counted from 1970."""
+
+
+def encode(past: PastUse, most_bytes: int = MOST_BYTES) -> str:
+    """To fit, the oldest days lose their namespaces first, and then go."""
+    days = sorted(past.days)
+
+    def text(cuts: int) -> str:
+        numbers: dict[Meter, int] = {}
+        rows = {
+            day: [(numbers.setdefault(meter, len(numbers)), round(seconds)) for meter, seconds in meters.items()]
+            for age, day in enumerate(days)
+            if age >= cuts - len(days)
+            for meters in [_merged(past.days[day]) if age < cuts else past.days[day]]
+        }
+        decayed = {queue: round(seconds) for queue, seconds in past.decayed.items()}
+        return formats.encode(formats.UsageRecord(formats.VERSION, past.at, decayed, list(numbers), rows))
+
+    if len((whole := text(0)).encode()) <= most_bytes:
+        return whole
+    return text(bisect_left(range(2 * len(days)), True, key=lambda cuts: len(text(cuts).encode()) <= most_bytes))
+
+
+def _merged(day: Day) -> Day:
+    merged = Counter[Meter]()
+    for meter, seconds in day.items():
+        merged[meter._replace(namespace=MERGED)] += round(seconds)
+    return merged
+
+
+def decode(text: str) -> PastUse:
+    record = formats.decode(text, formats.UsageRecord)
+    meters = [Meter(*names) for names in record.meters]
+    try:
+        days = {day: {meters[number]: seconds for number, seconds in rows} for day, rows in record.days.items()}
+    except IndexError:
+        raise InputError("a day names a meter that is not listed") from None
+    return PastUse(record.at, record.decayed, days)

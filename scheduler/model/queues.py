@@ -1,0 +1,189 @@
+"""Queues and bookings as the settings state them, and the tree that the queues form."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from scheduler.model.amounts import CARD, NOTHING, Amounts, is_model, model_name, plus, shown
+from scheduler.model.resources import CPU, Size, parse_amount
+from topology.strict import Strict
+
+DEFAULT_QUEUE = "default"
+SYSTEM_CRITICAL = 2_000_000_000
+"""The priority of system-cluster-critical. From here up, pods are never victims."""
+
+_DEEPEST = 16
+_MODEL_KEY = "[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}"
+_YEAR = 366 * 86400
+
+
+def _key(written: object) -> str:
+    name = str(written).strip()
+    if name.lower() in Size._fields:
+        return name.lower()
+    slip = not re.search(r"\d", name) and difflib.get_close_matches(name.lower(), Size._fields, 1, 0.65)
+    if slip or not re.fullmatch(_MODEL_KEY, name):
+        raise ValueError(f"{name[:80]!r} is not gpu, cpu, memory or a GPU model such as H100")
+    return model_name(name)
+
+
+def _amounts(value: Any) -> dict[str, int]:
+    amounts: dict[str, int] = {}
+    for written, quantity in value.items() if isinstance(value, dict) else [("gpu", value)]:
+        if (key := _key(written)) in amounts:
+            raise ValueError(f"{key} is given twice")
+        amounts[key] = parse_amount(key, str(quantity))
+        if is_model(key):  # Read in thousandths, as CPUs are, since part of a card is a quota too.
+            amounts[key] = parse_amount(CPU, str(quantity)) * CARD // 1000
+    return amounts
+
+
+_QUANTITY = {"type": ["number", "string"]}
+Quota = Annotated[
+    dict[str, int],
+    BeforeValidator(_amounts),
+    WithJsonSchema({"type": ["number", "string", "object"], "additionalProperties": _QUANTITY}),
+]
+Weight = Annotated[float, Field(gt=0), AfterValidator(lambda weight: min(max(weight, 1e-9), 1e9))]
+"""A file may say `.inf`. Shares are divided by it, and must stay finite and distinct."""
+Duration = Annotated[float, Field(ge=0, le=_YEAR)]
+
+
+class Queue(Strict):
+    parent: str = Field("", description="The queue above it.")
+    guaranteed: Quota = Field(
+        {}, description="GPUs, or a map of `gpu`, `cpu`, `memory` and GPU models. Reclaimed by preemption."
+    )
+    limit: Quota = Field({}, description="The most that it and the queues below may use, in the same form.")
+    weight: Weight = Field(1, description="Its share of contended capacity, relative to its siblings.")
+    min_runtime: Duration | None = Field(
+        None, description="Its jobs are not preempted or reclaimed until they have run this long. Inherited."
+    )
+    namespaces: list[str] = Field([], description="Pods of these namespaces join it; if set, no others may.")
+
+    @model_validator(mode="after")
+    def _guarantee_within_limit(self) -> Self:
+        for name, amount in self.guaranteed.items():
+            if amount > self.limit.get(name, amount):
+                raise ValueError(f"the guaranteed {name} is above the limit")
+        return self
+
+
+class Booking(Strict):
+    name: str = Field(min_length=1, max_length=63, description="What reasons and Events call it.")
+    domain: str = Field(pattern="^[^=]+=.+$", description="LEVEL=NAME, where the level may be any node label.")
+    start: AwareDatetime = Field(alias="from", description="With its zone, as in `2027-01-05T09:00:00Z`.")
+    until: AwareDatetime = Field(description="When it ends.")
+    queues: list[str] = Field([], description="Kept for these and the queues below them. With none, for maintenance.")
+    lead: Duration = Field(
+        86400, description="For this long before, other work starts there only if it will end in time."
+    )
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.until <= self.start:
+            raise ValueError(f"booking {self.name} ends before it starts")
+        return self
+
+    @property
+    def times(self) -> tuple[float, float, float]:
+        """When its lead time begins, when it starts, and when it ends."""
+        return self.start.timestamp() - self.lead, self.start.timestamp(), self.until.timestamp()
+
+
+class Account(NamedTuple):
+    """A place in the tree. The pods of a queue that has children are an account of their own below it."""
+
+    name: str
+    guaranteed: Amounts = NOTHING
+    limit: Amounts = NOTHING
+    weight: float = 1
+
+
+class QueueTree:
+    def __init__(self, queues: Mapping[str, Queue]) -> None:
+        """Raises ValueError, naming the queue, for a tree that does not hold together."""
+        self._queues, self.children = queues, dict[str, list[str]]()
+        lineages = {name: self._lineage(name) for name in queues}
+        for name, queue in queues.items():
+            self.children.setdefault(queue.parent, []).append(name)
+        self.accounts: dict[str, Account] = {}
+        own: dict[str, Account] = {}
+        for name in sorted(queues, key=lambda name: -len(lineages[name])):
+            guaranteed, left = self._divide(name)
+            self.accounts[name] = Account(name, guaranteed, queues[name].limit, queues[name].weight)
+            if name in self.children:
+                own[name] = Account(f"{name} itself", left)
+        self._paths = {
+            name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
+            for name, lineage in lineages.items()
+        }
+        self._min_runtimes = {
+            name: next((queues[above].min_runtime for above in lineage if queues[above].min_runtime is not None), None)
+            for name, lineage in lineages.items()
+        }
+        self._model_keys = {
+            name: tuple(sorted({key for one in path for key in (*one.guaranteed, *one.limit) if is_model(key)}))
+            for name, path in self._paths.items()
+        }
+
+    def _lineage(self, name: str) -> list[str]:
+        lineage = [name]
+        while parent := self._queues[lineage[-1]].parent:
+            if parent not in self._queues:
+                near = difflib.get_close_matches(parent, self._queues, 1)
+                hint = f"; did you mean {near[0]}?" if near else ""
+                raise ValueError(f"queue {lineage[-1]} has the unknown parent {parent[:80]!r}{hint}")
+            if parent in lineage:
+                raise ValueError(f"queues form a cycle: {' -> '.join([*lineage[lineage.index(parent) :], parent])}")
+            if len(lineage) == _DEEPEST:
+                raise ValueError(f"queue {name} is more than {_DEEPEST} deep")
+            lineage.append(parent)
+        return lineage
+
+    def _divide(self, name: str) -> tuple[Amounts, Amounts]:
+        """Its guarantee, with its children's for the keys that it leaves out; and what is left for its own pods."""
+        queue, promised = self._queues[name], NOTHING
+        for child in self.children.get(name, ()):
+            guaranteed = self.accounts[child].guaranteed
+            promised = plus(promised, guaranteed)
+            if "gpu" in queue.guaranteed and "gpu" not in guaranteed:
+                cards = sum(parts for key, parts in guaranteed.items() if is_model(key))
+                promised = plus(promised, {"gpu": math.ceil(cards / CARD)})
+        for what, stated in (("guarantee", queue.guaranteed), ("limit", queue.limit)):
+            for key, amount in stated.items():
+                if promised.get(key, 0) > amount:
+                    raise ValueError(
+                        f"the children of queue {name} are guaranteed {shown(key, promised[key])} in all, "
+                        f"above its {what} of {shown(key, amount)}"
+                    )
+        inferred = {
+            key: amount for key, amount in promised.items() if not (is_model(key) and "gpu" in queue.guaranteed)
+        }
+        return inferred | queue.guaranteed, {
+            key: amount - promised.get(key, 0) for key, amount in queue.guaranteed.items()
+        }
+
+    def path(self, queue: str) -> tuple[Account, ...]:
+        """From the account that its pods are in, up to the top."""
+        return self._paths.get(queue) or (Account(queue),)
+
+    def is_below(self, queue: str, above: str) -> bool:
+        """Or is the same."""
+        return any(account.name == above for account in self.path(queue))
+
+    def apart(self, queue: str, other: str) -> list[Account]:
+        """The first one's path, up to where the two meet."""
+        shared = {account.name for account in self.path(other)}
+        return [account for account in self.path(queue) if account.name not in shared]
+
+    def min_runtime(self, queue: str) -> float:
+        return self._min_runtimes.get(queue) or 0
+
+    def model_keys(self, queue: str) -> tuple[str, ...]:
+        """Of every guarantee and limit on its path."""
+        return self._model_keys.get(queue, ())

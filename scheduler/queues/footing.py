@@ -1,0 +1,132 @@
+"""The ways in which a demand may be placed as things stand: on which nodes, against which quota, and with what claim.
+
+Admission, the searches and every answer start from here, so that quota and topology are decided together.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.cluster.budgets import Budgets
+from scheduler.gangs.demand import Demand
+from scheduler.model.amounts import NOTHING, Amounts, Cards, amount_of, amounts_of, plus
+from scheduler.model.request import Seat
+from scheduler.model.resources import device_of
+from scheduler.model.settings import Settings
+from scheduler.placement.holds import Claimant, Hold
+from scheduler.placement.jit import Flags
+from scheduler.placement.usage import Usage
+from scheduler.placement.view import Closure, View
+from scheduler.queues import bookings
+from scheduler.queues.quotas import Excess, Quotas
+
+
+class Grant(NamedTuple):
+    asked: Amounts
+    claimant: Claimant
+    closures: tuple[Closure, ...]
+    excess: Excess | None
+    """What keeps it from this way for now."""
+    earmarks: Sequence[Hold] = ()
+    """Those whose quota is kept from it."""
+
+
+@dataclass(frozen=True)
+class Footing:
+    settings: Settings
+    usage: Usage
+    budgets: Budgets
+    view: View
+    """For its nodes and their sizes alone."""
+    earmarks: Sequence[Hold]
+    now: float
+
+    def quotas(self, owner: str | None, demand: Demand) -> Quotas:
+        """Without the owner's own holds, which the demand takes over."""
+        held = self.usage.held.get(owner, NOTHING) if owner else NOTHING
+        return Quotas(self.usage.tree, self.usage.by_account).without([(demand.queue, held)])
+
+    def asks(self, demand: Demand) -> list[tuple[Amounts, Flags | None]]:
+        """What the demand would count as on each group of nodes that its queue's quota tells apart."""
+        keys, fleet = self.usage.tree.model_keys(demand.queue), self.view.fleet
+        shapes = [role.shape for role in demand.request.roles if role.shape.accelerated] if keys else []
+        if not shapes:
+            return [(_asked(demand, None), None)]
+        usable = np.zeros(len(fleet), np.bool_)
+        for shape in shapes:
+            device, count = device_of(shape.requests) or ("", 0)
+            usable |= fleet.eligible(shape) & (self.view.allocatable[self.view.columns.get(device, 0)] >= count)
+        if not usable.any():
+            return [(_asked(demand, None), None)]
+        groups: dict[Hashable, tuple[Amounts, Flags | None]] = {}
+        kinds, codes = fleet.cards
+        for code, cards in enumerate(kinds):
+            if not ((nodes := codes == code) & usable).any():
+                continue
+            asked = _asked(demand, cards)
+            _, alike = groups.get(counted := tuple(amount_of(key, asked) for key in keys), (asked, None))
+            groups[counted] = asked, nodes if alike is None else nodes | alike
+        return list(groups.values()) if len(groups) > 1 else [(asked, None) for asked, _ in groups.values()]
+
+    def choices(self, owner: str | None, demand: Demand) -> list[Grant]:
+        """One for each group of GPU models: those within a limit first, and of those the guaranteed."""
+        grants = []
+        for asked, nodes in self.asks(demand):
+            grant = self._grant(owner, demand, asked)
+            grants.append(grant if nodes is None else grant._replace(closures=(*grant.closures, _only(demand, nodes))))
+        return sorted(grants, key=lambda grant: (grant.excess is not None, -grant.claimant.guaranteed))
+
+    def open(self, choices: Sequence[Grant], demand: Demand) -> list[Grant]:
+        """To be tried in turn: each guaranteed model, then all that it has quota for together.
+
+        Each of those could take the whole gang, so any mix of them is within the limits too. A gang that runs keeps to
+        its model by the planner's own rule.
+        """
+        allowed = [grant for grant in choices if grant.excess is None]
+        if len(allowed) < 2:
+            return allowed
+        nodes = ~np.logical_and.reduce([grant.closures[-1].nodes for grant in allowed])
+        together = allowed[-1]._replace(closures=(*allowed[-1].closures[:-1], _only(demand, nodes)))
+        return [*(grant for grant in allowed if grant.claimant.guaranteed and not demand.pinned), together]
+
+    def on(self, owner: str | None, demand: Demand, seats: Iterable[Seat]) -> Grant:
+        """Once its nodes are chosen."""
+        loads = ((seat.node, seat.shape.requests) for seat in (*seats, *demand.kept))
+        return self._grant(owner, demand, self.usage.amounts(loads))
+
+    def _grant(self, owner: str | None, demand: Demand, asked: Amounts) -> Grant:
+        settings, quotas = self.settings, self.quotas(owner, demand)
+        claimant = Claimant(
+            owner,
+            demand.priority,
+            self.now if owner is None else demand.created,  # A question is as new as can be.
+            quotas.guarantee(demand.queue, asked),
+            demand.ends_by(self.now),
+            demand.repairing,
+            demand.queue,
+            preempts=demand.preempts and settings.preemption == "evict",
+            shielded=bool(self.budgets) and any(map(self.budgets.covering, demand.deadlines.values())),
+            urgency=demand.priority if settings.is_urgent(demand.priority) else -math.inf,
+        )
+        if settings.tree.min_runtime(demand.queue):
+            claimant = claimant._replace(shielded=True)
+        earmarks = [hold for hold in self.earmarks if hold.keeps_quota_from(claimant)]
+        closures = tuple(bookings.closures(settings, self.view.fleet, demand, self.now))
+        return Grant(asked, claimant, closures, quotas.over_limit(demand.queue, asked, earmarks), earmarks)
+
+
+def _asked(demand: Demand, cards: Cards | None) -> Amounts:
+    """With the kept room: all that the gang has beyond its live members, once this is granted."""
+    asked = NOTHING
+    for role in demand.request.roles:
+        asked = plus(asked, amounts_of(role.shape.requests, cards), len(role.ranks))
+    for seat in demand.kept:
+        asked = plus(asked, amounts_of(seat.shape.requests, cards))
+    return asked
+
+
+def _only(demand: Demand, nodes: Flags) -> Closure:
+    return Closure(f"of a model for which queue {demand.queue} has no quota left", ~nodes, only_accelerators=True)
