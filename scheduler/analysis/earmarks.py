@@ -13,6 +13,7 @@ from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.model.request import Request
 from scheduler.placement.clearing import Blocker, clear_room
+from scheduler.placement.holds import HoldKind
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.members import told_apart
@@ -44,14 +45,19 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], 
     occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=owner)
     blockers = [occupant.blocker(end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
     for grant in grants:
-        for_nodes = _nodes_to_wait_for(snapshot, demand, grant, blockers)
+        view, keeps_nodes = snapshot.view_for(grant), with_nodes and not grant.excess
+        if not keeps_nodes:  # Its quota is worth keeping though other gangs have the nodes first.
+            view = view.releasing(
+                hold for hold in snapshot.holds_against(grant.claimant) if hold.kind is HoldKind.EARMARK
+            )
+        for_nodes = _nodes_to_wait_for(snapshot, demand, view, blockers)
         for_quota = _quota_to_wait_for(snapshot, demand, grant, blockers) if for_nodes else None
         if for_nodes is None or for_quota is None:
             continue
         nodes, ends = for_nodes[0], for_nodes[1] + for_quota
         latest = max((known for known in ends if known < math.inf), default=-math.inf)
         start = None if math.inf in ends else _after_bookings(snapshot, demand, nodes, max(latest, snapshot.now))
-        return Earmark(grant, nodes if with_nodes and not grant.excess else {}, start, latest)
+        return Earmark(grant, nodes if keeps_nodes else {}, start, latest)
     return None
 
 
@@ -81,10 +87,10 @@ def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str]
 
 
 def _nodes_to_wait_for(
-    snapshot: Snapshot, demand: Demand, grant: Grant, blockers: Sequence[Blocker]
+    snapshot: Snapshot, demand: Demand, free: View, blockers: Sequence[Blocker]
 ) -> tuple[dict[int, str], list[float]] | None:
     """With the ends of the work that is on them."""
-    view = demand.within(snapshot.view_for(grant)).without(snapshot.leaving)
+    view = demand.within(free).without(snapshot.leaving)
     problem = Problem(view, demand.request, demand.pinned)
     clearing = clear_room(problem, blockers)
     if clearing is None:
@@ -103,7 +109,7 @@ def _nodes_to_wait_for(
     chosen = set(clearing.nodes.values())
     ends += [pod.deletion_due or snapshot.now + pod.grace for pod in snapshot.leaving if pod.node in chosen]
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
-    nodes = clearing.nodes | freed_nodes(snapshot.view_for(grant), demand.request, clearing.nodes)
+    nodes = clearing.nodes | freed_nodes(free, demand.request, clearing.nodes)
     return nodes, ends
 
 

@@ -27,12 +27,15 @@ def _content(file: Path) -> bytes | None:
 
 async def follow_settings(service: Service, file: Path) -> None:
     """A change counts once it has been read twice, since an editor may be halfway through writing."""
-    loaded = seen = None
+    seen = await asyncio.to_thread(_content, file)
+    loaded = None if seen and seen.strip() else seen  # It is read once more, in case it changed during the start.
     while True:
         before, seen = seen, await asyncio.to_thread(_content, file)
         if seen == before and seen != loaded:
             loaded = seen
             try:
+                if seen is not None and not seen.strip():
+                    raise InputError(f"{file} is empty, as a failed write leaves it; write {{}} for the defaults")
                 _apply(service, await asyncio.to_thread(load_settings, file))
             except InputError as error:
                 _refuse(service, f"the last good settings stay in force: {error}")

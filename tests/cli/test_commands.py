@@ -7,7 +7,7 @@ import yaml
 
 from scheduler.cli.main import run as main
 from tests.builders import node, pod
-from tests.tools import BERTH, ROOT, run
+from tests.tools import BERTH, ROOT, Berth, eventually, run
 from tests.topology.matrices import PAIRS
 
 EXAMPLES = ROOT / "deploy/examples"
@@ -162,3 +162,18 @@ def test_a_full_cluster_whose_dump_is_cut_off_is_not_said_to_have_room(berth, tm
         (tmp_path / "dump.yaml").write_text(text)
         statuses.append(berth("place", "--snapshot", "dump.yaml", "--pods", 1, "--gpus", 8)[0])
     assert statuses == [1, 2]
+
+
+def test_a_running_berth_follows_its_settings_file_and_keeps_them_if_it_is_emptied(tmp_path):
+    def asked():
+        return berth.http.post("/v1/placements", json={"pods": 1, "gpus_per_pod": 8, "queue": "red"}).json()
+
+    (file := tmp_path / "settings.yaml").write_text("queues: {red: {limit: 4}}")
+    with Berth(tmp_path, "--demo", "--config", file) as berth:
+        assert berth.ready() and asked()["cause"] == "over-quota"
+        file.write_text("")
+        eventually(lambda: any("is empty" in warning for warning in asked()["warnings"]))
+        assert asked()["cause"] == "over-quota"
+        file.write_text("queues: {red: {limit: 8}}\nmax_earmarks: 5")
+        eventually(lambda: asked()["fits"])
+        assert asked()["warnings"] == ["these settings have changed, and take effect at the next start: max_earmarks"]

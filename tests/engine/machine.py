@@ -337,7 +337,12 @@ class Cluster(RuleBasedStateMachine):
         runs = list(world.engine._cache.gangs.values())
 
         def state():
-            return world.holds(), len(world.decisions), [run.setbacks.version for run in runs]
+            return (
+                world.holds(),
+                len(list(world.ledger.holds)),
+                len(world.decisions),
+                [run.setbacks.version for run in runs],
+            )
 
         before = state()
         world.wait(2 * TIMING.report_interval)
