@@ -153,6 +153,11 @@ class Verbs:
             return _Check(known | (not shape.accelerated), ~known, known)
         room = view.room_for(shape)[rows] > 0
         held = known & ~room & (ledger.unused().room_for(shape)[rows] > 0) if ledger.holds else np.zeros_like(known)
+        if (gang := self._cache.of.get(pod.uid)) and gang.attempt and pod.uid in gang.attempt.seats:
+            # A later preemption's hold lies on top of its victims, and would seem to take the reserved room too.
+            seat = gang.attempt.seats[pod.uid]
+            reserved = held & (rows == view.fleet.rows.get(seat.node, -1))
+            room, held = room | reserved, held & ~reserved
         held_pods = view.occupancy.held if shape.rules else view.occupancy.held.repelling
         if held_pods.holds:  # kube-scheduler applies the rules to the pods that it sees, but not to these.
             labelled = pod.labelled_shape

@@ -97,8 +97,8 @@ def test_inspect(berth, tmp_path):
 
 
 BAD_SETTINGS = {
-    "preemtion: off": "unknown field 'preemtion'; the valid ones are version, scheduler_names, preemption",
-    "queues: {red: {limt: 8}}": "queues.red: unknown field 'limt'; the valid ones are guaranteed, limit",
+    "preemtion: off": "unknown field 'preemtion'; the valid ones are version, scheduler_names, own_kube",
+    "queues: {red: {limt: 8}}": "queues.red: unknown field 'limt'; the valid ones are parent, guaranteed, limit",
     "queues: {red: {limit: 8, guaranteed: 9}}": "above the limit",
     "topology: {levels: {rack: x}}": "unknown level 'rack'",
     "version: 2": "version: Input should be 1",

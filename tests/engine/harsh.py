@@ -209,7 +209,8 @@ class Harsh(World):
         elif not eviction.removed:
             owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
             assert self.usage(victim.queue) - victim.gpus >= owed, "evicts from a queue within its guarantee"
-            assert self.usage(newcomer.queue) < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
+            working = self.usage(newcomer.queue, lambda pod: pod.occupies and self.is_sound(pod.node))
+            assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")
         for node, seats in Counter(seat.node for seat in hold.seats).items():
             staying = sum(
@@ -238,7 +239,8 @@ class Harsh(World):
     def settle(self):
         super().settle()
         held = {(hold.owner, hold.kind, seat.rank) for hold in self.ledger.holds for seat in hold.seats}
-        self.held_since = {key: self.held_since.get(key, self.now) for key in held}
+        # While the watch is stalled Berth rightly evicts the same victims again, as it has not seen them go.
+        self.held_since = {key: self.held_since.get(key, self.now) if self.watching else self.now for key in held}
         for (owner, kind, _), since in self.held_since.items():
             assert self.now - since <= LONGEST_HOLD[kind] + 1, f"the {kind} of {owner} lasts for ever"
             assert self.jobs[job_name(owner)].flaw not in ("invalid", "crashes"), f"{owner} is broken, and holds room"

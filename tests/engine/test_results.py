@@ -220,3 +220,19 @@ def test_a_plan_is_stopped_when_its_gang_goes_or_its_time_is_up(planning_in_thre
     world.wait(31)
     resume_for_good(world)
     assert "planning it took over 30 s" in world.said("slow-0")
+
+
+def test_a_lone_pod_keeps_its_reserved_room_beside_a_later_preemption():
+    world = World(
+        node("a1"),
+        pod("old", 4, on="a1"),
+        pod("first", 4, on="a1", priority=99),
+        pod("lone", 4, **HIGH, preemptionPolicy="Never"),
+    )
+    world.forbids = lambda pod, node: True
+    world.finish("first")
+    world.add(gang("new", 1, 2, **HIGH))
+    assert world.holds() == [("a1", "preemption"), ("a1", "reservation")]
+    world.forbids = lambda pod, node: False
+    world.wait(10)
+    assert world.where("lone") == ["a1"]
