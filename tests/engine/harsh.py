@@ -238,7 +238,12 @@ class Harsh(World):
 
     def settle(self):
         super().settle()
-        held = {(hold.owner, hold.kind, seat.rank) for hold in self.ledger.holds for seat in hold.seats}
+        # Where victims stick, a gang may wait for others' to go instead, which is a new wait on other nodes.
+        held = {
+            (hold.owner, hold.kind, seat.node if hold.kind == "preemption" else seat.rank)
+            for hold in self.ledger.holds
+            for seat in hold.seats
+        }
         # While the watch is stalled Berth rightly evicts the same victims again, as it has not seen them go.
         self.held_since = {key: self.held_since.get(key, self.now) if self.watching else self.now for key in held}
         for (owner, kind, _), since in self.held_since.items():

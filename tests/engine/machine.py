@@ -308,7 +308,8 @@ class Cluster(RuleBasedStateMachine):
         for member in world.pods():
             waits = member.reported and member.reported[0] not in (PLACED, "Degraded", "MemberLost", "Split")
             assert not (member.live and waits), f"{member.name} runs, and still says {member.reported}"
-            assert not (member.pending and member.nominated and "-" in member.name), f"{member.name} is left nominated"
+            in_gang = member.pending and not world.engine._cache.of[member.uid].solo
+            assert not (in_gang and member.nominated), f"{member.name} is left nominated"
         self._check_none_left_suspended()
         world.delete(*(job.name for job in world.jobs.values() if job.controlled))
         world.delete(*(pod.name for pod in world.pods()))
