@@ -3,6 +3,7 @@ WORKDIR /src
 COPY constraints.txt pyproject.toml README.md ./
 COPY topology topology
 COPY scheduler scheduler
+COPY berth berth
 COPY deploy/install.sh deploy/
 RUN sh deploy/install.sh /opt/berth
 

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class NotFound(InputError):
     pass
+
+
+class ServerError(InputError):
+    """The Berth that was named is down, slow or something else, or refuses the token."""

@@ -5,7 +5,20 @@ import platform
 import sys
 from importlib import import_module
 
-BENCHMARKS = ("planner", "rules", "quality", "packing", "failures", "queues", "verbs", "stalls", "memory", "cluster")
+BENCHMARKS = (
+    "planner",
+    "rules",
+    "quality",
+    "packing",
+    "failures",
+    "queues",
+    "estimates",
+    "listing",
+    "verbs",
+    "stalls",
+    "memory",
+    "cluster",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

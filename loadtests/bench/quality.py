@@ -73,7 +73,7 @@ def lingjun(count):
 
 
 def scenario_at(load, trace="cluster04", **settings):
-    jobs = read_trace(TRACES / f"itp/{trace}.csv.gz")
+    jobs = read_trace(TRACES / f"itp/{trace}.csv.gz").jobs
     demand = sum(job.gpus * job.duration for job in jobs) / (jobs[-1].submit - jobs[0].submit)
     return Scenario(lingjun(round(demand / load / 8)), jobs, Settings(**settings))
 

@@ -1,7 +1,7 @@
 """The smallest changes found that would make a request fit. Each is checked by planning again with it applied."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,26 +9,38 @@ from msgspec.structs import replace
 
 from scheduler.analysis.allowance import weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
-from scheduler.gangs.demand import request_for_one
+from scheduler.analysis.victims import Victims, choose_victims, gpu_hours_lost
+from scheduler.gangs.demand import Demand, request_for_one
+from scheduler.model.pod import Pod
 from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.request import Request, Seat
 from scheduler.model.selectors import CORDON
-from scheduler.model.text import counted, listed
+from scheduler.model.text import counted, domain_noun, domains, listed
 from scheduler.placement.clearing import Blocker, clear_room
-from scheduler.placement.diagnosis import domain_noun
 from scheduler.placement.expansion import nodes_to_add
 from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
+from scheduler.placement.purchases import LEAF, Overgrown, copies_of, overgrown_leaf
 from scheduler.placement.view import View
 from topology.errors import InputError
 
 _MOST_MOVES = 64
 _MOVE_ROUNDS = 4
+_MOST_CUTS = 3
+"""Segments much smaller than those asked for would be no use to the job."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    name: str
+    pods: int
+    gpus: int
+    gpu_hours: float
 
 
 @dataclass(frozen=True)
 class Remedy:
-    action: Literal["uncordon", "move", "relax", "add-nodes"]
+    action: Literal["uncordon", "move", "relax", "add-nodes", "preempt"]
     summary: str
     nodes: list[str] = field(default_factory=list)
     """To uncordon; to vacate; or, once for each node to add, the existing node that it is like and beside."""
@@ -38,6 +50,42 @@ class Remedy:
     segment_size: int | None = None
     racks: list[int] = field(default_factory=list)
     """For each node to add: 0 to join its model's NVLink domain, or the number of a new one."""
+    like: str = ""
+    """The domain, where the nodes to add are whole copies of one."""
+    losses: list[Loss] = field(default_factory=list)
+
+
+def preemption(snapshot: Snapshot, demand: Demand) -> Remedy | None:
+    """What Berth would do by itself, were this submitted."""
+    if snapshot.settings.preemption == "off" or not demand.preempts or demand.request.unchecked:
+        return None
+    found = choose_victims(snapshot, None, demand)
+    if not isinstance(found, Victims) or not found.victims:
+        return None
+    losses = _losses(snapshot, (pod for victim in found.victims for pod in victim.pods))
+    pods = {pod.full_name: pod.node for victim in found.victims for pod in victim.pods}
+    summary = f"preempt {_costing(losses)}"
+    if snapshot.settings.preemption == "report":
+        summary += ", though preemption is set only to report"
+    return Remedy("preempt", summary, sorted(set(pods.values())), sorted(pods), losses=losses)
+
+
+def _losses(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Loss]:
+    """The largest first."""
+    jobs: dict[str, dict[str, Pod]] = {}
+    for pod in pods:
+        jobs.setdefault((snapshot.gang_of.get(pod.uid) or pod).full_name, {})[pod.uid] = pod
+    losses = [
+        Loss(name, len(own), sum(pod.size.gpu for pod in own.values()), gpu_hours_lost(own.values(), snapshot.now))
+        for name, own in jobs.items()
+    ]
+    return sorted(losses, key=lambda loss: (-loss.gpus, loss.name))
+
+
+def _costing(losses: Sequence[Loss]) -> str:
+    """Without the hours, since it goes on pods, where a text that changed with the time would be written for ever."""
+    names = ", ".join(loss.name for loss in losses[:3]) + (f" and {len(losses) - 3:,} more" if losses[3:] else "")
+    return f"{counted(len(losses), 'job')} on {counted(sum(loss.gpus for loss in losses), 'GPU')} ({names})"
 
 
 class Remedies:
@@ -98,9 +146,13 @@ class Remedies:
                     break
                 view, moves = placed[0], moves | placed[1]
             else:
+                restarted = (occupants[index].pods for index in clearing.chosen)
+                disturbed = (pod for own in restarted if any(one.full_name in moves for one in own) for pod in own)
+                losses = _losses(self.snapshot, disturbed)
                 summary = "move " + listed(f"{pod} to {node}" for pod, node in moves.items())
                 vacated = sorted({pod.node for pod in pods if pod.full_name in moves})
-                return Remedy("move", summary, vacated, sorted(moves), moves)
+                summary += f", which restarts {_costing(losses)}"
+                return Remedy("move", summary, vacated, sorted(moves), moves, losses=losses)
         return None
 
     @staticmethod
@@ -124,26 +176,37 @@ class Remedies:
             required = fabric.resolve(request.required)
             wider = fabric.levels[: fabric.levels.index(required)] if required in fabric.levels else ()
             for level in (*reversed(wider), ""):
-                if self._fits(self.view, replace(request, required=level)):
+                if cost := self._spread(replace(request, required=level), required):
                     summary = f"require one {domain_noun(level)} instead" if level else "drop the required level"
-                    yield Remedy("relax", summary, required=level)
+                    yield Remedy("relax", summary + cost, required=level)
                     break
         for size in range(request.segment_size - 1, 0, -1):
             # Where an operator has cut the segments unevenly, no other size can be asked of it.
-            if request.segment_size % size or (
-                size > 1 and any((run.end - run.first) % size for run in request.segment_runs)
-            ):
+            uneven = request.segment_size % size or any((run.end - run.first) % size for run in request.segment_runs)
+            if size > 1 and (uneven or size * _MOST_CUTS < request.segment_size):
                 continue
             runs = tuple(run._replace(size=size) for run in request.segment_runs)
-            if self._fits(self.view, replace(request, segment_size=size, segment_runs=runs)):
-                yield Remedy("relax", f"use segments of {size}" if size > 1 else "drop the segments", segment_size=size)
+            if cost := self._spread(replace(request, segment_size=size, segment_runs=runs), request.segment_level):
+                summary = f"use segments of {size}" if size > 1 else "drop the segments"
+                yield Remedy("relax", summary + cost, segment_size=size)
                 break
+
+    def _spread(self, relaxed: Request, level: str) -> str:
+        """What it gives up; empty if it still does not fit."""
+        nodes, fleet = plan(self.view, relaxed, self.pinned).nodes, self.view.fleet
+        if nodes is None:
+            return ""
+        level = fleet.fabric.resolve(level)
+        return f", to span {domains(fleet.fabric.span(fleet.rows_of(nodes.values()), level), level)}"
 
     def _add_nodes(self) -> Remedy | None:
         added = nodes_to_add(self.view, self.request, self.pinned)
         if not added:
             return None
         models, racks = [model for model, _ in added], [rack for _, rack in added]
+        overgrown = None if any(racks) else overgrown_leaf(self.view.fleet, models)
+        if overgrown and (leaves := self._add_leaves(overgrown, len(added))):
+            return leaves
         like = listed(
             f"{count} like {name}" if count < len(added) else f"like {name}" for name, count in Counter(models).items()
         )
@@ -151,4 +214,20 @@ class Remedies:
         if new := len(set(racks) - {0}):
             some = "" if all(racks) else f"{len(added) - racks.count(0):,} of them "
             where = f"{some}in {counted(new, 'new NVLink domain')}"
-        return Remedy("add-nodes", f"add {counted(len(added), 'node')} ({like}, {where})", models, racks=racks)
+        summary = f"add {counted(len(added), 'node')} ({like}, {where})"
+        if overgrown:
+            summary += f", if {overgrown.domain} can have {overgrown.needed:,}; the largest has {overgrown.largest:,}"
+        return Remedy("add-nodes", summary, models, racks=racks)
+
+    def _add_leaves(self, leaf: Overgrown, lacking: int) -> Remedy | None:
+        """Whole new ones, where at least half of one is needed."""
+        fleet, count = self.view.fleet, -(-lacking // len(leaf.rows))
+        if 2 * lacking < len(leaf.rows):
+            return None
+        rows, nodes = zip(*copies_of(fleet, leaf.rows, LEAF, count), strict=True)
+        if not self._fits(self.view.with_added(nodes, list(rows))):
+            return None
+        summary = f"add {domains(count, LEAF)} like {leaf.domain} ({counted(len(nodes), 'node')})"
+        return Remedy(
+            "add-nodes", summary, [fleet.node(row).name for row in rows], racks=[0] * len(rows), like=leaf.domain
+        )

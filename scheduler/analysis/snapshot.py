@@ -1,11 +1,13 @@
 """A copy of the cluster that a thread can read while the loop goes on."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.cluster.budgets import Budgets
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.amounts import Amounts
 from scheduler.model.cancellation import checkpoint
@@ -19,7 +21,9 @@ from scheduler.placement.usage import Usage
 from scheduler.placement.view import View
 from scheduler.queues import bookings
 from scheduler.queues.footing import Footing, Grant
-from scheduler.queues.order import equivalence_class, places_in_line
+from scheduler.queues.history import RunTime
+from scheduler.queues.order import equivalence_class
+from scheduler.queues.positions import Positions
 from scheduler.queues.quotas import Quotas
 
 
@@ -47,6 +51,8 @@ class Snapshot:
     holds: list[Hold]
     pods: dict[str, Pod]
     gangs: dict[str, GangSummary]
+    unqueued: dict[str, GangSummary]
+    """Lone pending pods with accelerators that are left to kube-scheduler."""
     objects: dict[Key, Named]
     budgets: Budgets
     usage: Usage
@@ -61,6 +67,9 @@ class Snapshot:
     """UIDs of the pods that Berth is evicting or deleting."""
     not_suspendable: frozenset[str]
     """UIDs of the jobs that Berth has failed to suspend."""
+    run_times: Mapping[str, Sequence[RunTime]]
+    """By queue."""
+    deciding: bool
 
     @property
     def quotas(self) -> Quotas:
@@ -103,10 +112,22 @@ class Snapshot:
         )
 
     @cached_property
-    def places_in_line(self) -> dict[str, int]:
-        return places_in_line(
-            {gang.id: gang.demand for gang in self.gangs.values() if gang.demand and gang.demand.pods}
-        )
+    def jobs(self) -> dict[str, GangSummary]:
+        """By id: the gangs that have members, and the lone pods that are pending."""
+        every = self.gangs | self.unqueued
+        return {
+            gang.id: gang for gang in every.values() if gang.roster.pending or gang.roster.live or gang.roster.stranded
+        }
+
+    @cached_property
+    def waiting(self) -> dict[str, Demand]:
+        """Where Berth only looks on, every scheduler's gangs, as it would try them."""
+        ours = (gang for gang in self.jobs.values() if gang.served or not self.deciding)
+        return {gang.id: gang.demand for gang in ours if gang.demand and gang.demand.pods}
+
+    @cached_property
+    def positions(self) -> Positions:
+        return Positions(self.waiting, self.footing, self.past_cards, self.capacity)
 
     @cached_property
     def gpu_pods(self) -> list[Pod]:
@@ -117,6 +138,14 @@ class Snapshot:
             for pod in self.pods.values()
             if pod.size.gpu and pod.occupies and pod.node in nodes and not sliced[nodes[pod.node]]
         ]
+
+    @cached_property
+    def gpu_users(self) -> dict[str, Counter[str]]:
+        """By node: the GPUs of each gang or lone pod."""
+        users: dict[str, Counter[str]] = {}
+        for pod in self.gpu_pods:
+            users.setdefault(pod.node, Counter())[(self.gang_of.get(pod.uid) or pod).full_name] += pod.size.gpu
+        return users
 
     @cached_property
     def gang_of(self) -> dict[str, GangSummary]:

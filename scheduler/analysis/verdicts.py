@@ -3,9 +3,12 @@
 A reason that is about room is worded by placement.diagnosis.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
+
+import numpy as np
 
 from scheduler.analysis.remedies import Remedies, Remedy
 from scheduler.analysis.snapshot import Snapshot
@@ -21,6 +24,7 @@ from scheduler.placement.view import Closure, View
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
+START_UNKNOWN = "its start time is unknown"
 Depth = Literal["none", "in place", "all"]
 
 
@@ -46,6 +50,8 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
         return Verdict(placement, view=view)
     reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(grant.claimant), snapshot.leaving)
     reason = _if_only_closed(view, demand, choices, reason) if view.closures else reason
+    if reason.cause is Cause.FULL and (users := _users_of_pool(snapshot, view, demand)):
+        reason = Reason(reason.cause, f"{reason.text}; in use by {users}")
     if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
         reason = Reason(Cause.TERMINATING, f"{reason.text}; {stuck} is stuck terminating, and is not waited for")
     if remedies == "none":
@@ -67,6 +73,17 @@ def _if_only_closed(view: View, demand: Demand, choices: Sequence[Grant], reason
     if excess and fits_with(one for one in view.closures if one.until):
         return Reason(Cause.OVER_QUOTA, f"{reason.text}; elsewhere it {excess.text}")
     return reason
+
+
+def _users_of_pool(snapshot: Snapshot, view: View, demand: Demand) -> str:
+    """The largest first. Empty where the pool is the whole cluster."""
+    shape, used = demand.main_shape, Counter[str]()
+    if not shape.constraints.required:
+        return ""
+    for row in np.flatnonzero(view.eligible(shape)).tolist():
+        used.update(snapshot.gpu_users.get(view.fleet.node(row).name, {}))
+    names = sorted(used, key=lambda name: (-used[name], name))
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _in_the_way(view: View, demand: Demand, pods: Sequence[Pod]) -> str:
@@ -96,6 +113,6 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
         parts.append(", or ".join(in_place))
     if gang.setback and verdict.reason.cause is not Cause.BACKING_OFF:
         parts.append(gang.setback)
-    if place and verdict.reason.cause not in (Cause.INVALID, Cause.NEVER_FITS):
-        parts += [f"number {place} in line", gang.preemption_note or "its start time is unknown"]
+    if place:
+        parts += [f"number {place} in line", gang.preemption_note or START_UNKNOWN]
     return "; ".join([*parts, *gang.terms.notes])

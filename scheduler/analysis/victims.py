@@ -43,10 +43,19 @@ class Victims(NamedTuple):
     nodes: dict[int, str]
 
 
-def work_lost(pods: Sequence[Pod], now: float) -> float:
+def _unsaved(pods: Collection[Pod], now: float) -> Iterable[tuple[Pod, float]]:
     """A checkpoint is the whole job's, whichever member notes it."""
     saved = max(pod.checkpoint or 0 for pod in pods)
-    return sum(weight(pod) * max(now - max(pod.started or pod.created, saved), 1) for pod in pods)
+    return ((pod, max(now - max(pod.started or pod.created, saved), 1)) for pod in pods)
+
+
+def work_lost(pods: Sequence[Pod], now: float) -> float:
+    return sum(weight(pod) * seconds for pod, seconds in _unsaved(pods, now))
+
+
+def gpu_hours_lost(pods: Collection[Pod], now: float) -> float:
+    """To three figures."""
+    return round(float(f"{sum(pod.size.gpu * seconds for pod, seconds in _unsaved(pods, now)) / 3600:.3g}"), 1)
 
 
 class NotYet(NamedTuple):
@@ -56,7 +65,7 @@ class NotYet(NamedTuple):
 
 
 def choose_victims(
-    snapshot: Snapshot, owner: str, demand: Demand, spared: Collection[str] = ()
+    snapshot: Snapshot, owner: str | None, demand: Demand, spared: Collection[str] = ()
 ) -> Victims | NotYet | None:
     """`spared` are the UIDs of pods whose eviction was refused."""
     soonest = math.inf

@@ -18,10 +18,11 @@ from pydantic import ValidationError
 from scheduler.api.handlers import Extender
 from scheduler.api.messages import to_message
 from scheduler.api.proto import placement_pb2 as pb
-from scheduler.api.queries import QUERIES
+from scheduler.api.queries import respond
 from scheduler.api.security import Guard
 from scheduler.model import wire
 from scheduler.model.limits import MAX_QUERY_BYTES
+from scheduler.queries.catalogue import QUERIES
 from scheduler.runtime.questions import Busy
 from scheduler.runtime.service import Service, Unavailable
 from topology.errors import InputError, NotFound
@@ -67,8 +68,8 @@ class _Placement:
             if method.server_streaming:
                 handlers[method.name] = grpc.unary_stream_rpc_method_handler(self._snapshot, *coding)
             else:
-                respond = verbs.get(method.name) or self._query(method.name, reply)
-                handlers[method.name] = grpc.unary_unary_rpc_method_handler(self._unary(request, respond), *coding)
+                handle = verbs.get(method.name) or self._query(method.name, reply)
+                handlers[method.name] = grpc.unary_unary_rpc_method_handler(self._unary(request, handle), *coding)
         return handlers
 
     @asynccontextmanager
@@ -88,21 +89,19 @@ class _Placement:
                 code or grpc.StatusCode.INTERNAL, str(error)[:1000] if code else "Berth's log has the details"
             )
 
-    def _unary(self, request: type[Message], respond: Callable[[Any], Awaitable[Message]]) -> Callable[[Any, Any], Any]:
+    def _unary(self, request: type[Message], handle: Callable[[Any], Awaitable[Message]]) -> Callable[[Any, Any], Any]:
         async def call(data: bytes, context: Context) -> Message:
             async with self._guarded(context):
-                return await respond(request.FromString(data))
+                return await handle(request.FromString(data))
 
         return call
 
     def _query(self, name: str, reply: type[Message]) -> Callable[[Message], Awaitable[Message]]:
-        query = QUERIES[name]
+        async def ask(request: Message) -> Message:
+            question = QUERIES[name].question.model_validate(MessageToDict(request, preserving_proto_field_name=True))
+            return await self._service.ask(lambda facts: to_message(respond(facts, name, question), reply))
 
-        async def respond(request: Message) -> Message:
-            question = query.question.model_validate(MessageToDict(request, preserving_proto_field_name=True))
-            return await self._service.ask(lambda facts: to_message(query.answer(facts, question), reply))
-
-        return respond
+        return ask
 
     async def _snapshot(self, request: bytes, context: Context) -> AsyncIterator[Message]:
         async with self._guarded(context):

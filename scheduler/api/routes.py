@@ -10,13 +10,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scheduler.api.bodies import TooLarge, read_body, until_hang_up
-from scheduler.api.queries import QUERIES
+from scheduler.api.queries import respond
 from scheduler.api.security import Guard
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries import models
@@ -67,7 +68,7 @@ class _Gate:
 
 
 def query_app(service: Service, guard: Guard) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(  # It serves Swagger UI's files itself.
         title="Berth",
         version=version("berth-scheduler"),
         summary="Placement questions. None reserves anything.",
@@ -121,7 +122,7 @@ def _queries(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=problems, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
     async def ask(request: Request, name: str, question: BaseModel) -> Response:
-        answering = service.ask(lambda facts: QUERIES[name].answer(facts, question).model_dump_json())
+        answering = service.ask(lambda facts: respond(facts, name, question).model_dump_json())
         return Response(await until_hang_up(request, answering), media_type="application/json")
 
     @router.post("/placements", response_model=models.PlacementAnswer)
@@ -162,6 +163,21 @@ def _queries(service: Service) -> APIRouter:
     async def gangs(request: Request) -> Response:
         """Every gang, those that wait first, with their reasons."""
         return await ask(request, "Gangs", models.NoQuery())
+
+    @router.get("/queue", response_model=models.QueueAnswer)
+    async def queue(request: Request, query: Annotated[models.QueueQuery, Query()]) -> Response:
+        """Jobs in the order in which they will be tried, with who blocks each and when it may start; then the rest."""
+        return await ask(request, "Queue", query)
+
+    @router.get("/quota", response_model=models.QuotaAnswer)
+    async def quota(request: Request, query: Annotated[models.QuotaQuery, Query()]) -> Response:
+        """The tree of queues, with what each is guaranteed and uses; and the bookings."""
+        return await ask(request, "Quota", query)
+
+    @router.get("/usage", response_model=models.UsageAnswer)
+    async def usage(request: Request, query: Annotated[models.UsageQuery, Query()]) -> Response:
+        """GPU-hours by day, queue, namespace or model."""
+        return await ask(request, "Usage", query)
 
     @router.get("/snapshot")
     async def snapshot() -> Response:

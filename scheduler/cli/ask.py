@@ -1,35 +1,74 @@
 """Commands that answer a question and change nothing."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from scheduler.cli.options import Config, Demo, Json, Kubeconfig, KubeContext, Snapshots, Source
+from scheduler.cli.completion import JobName
+from scheduler.cli.options import (
+    Add,
+    Clusters,
+    Csv,
+    InQueue,
+    Json,
+    Like,
+    Namespace,
+    OwnNamespace,
+    Source,
+    split_name,
+    with_source,
+)
 from topology.errors import InputError
 
 
-def _ask(source: Source, method: str, as_json: bool, show: Callable[[Any], None], **fields: Any) -> Any:
-    from pydantic import ValidationError
+def _answer(source: Source, method: str, **fields: Any) -> Any:
+    from scheduler.cli.sources import asker_of
+    from scheduler.client.asking import question_for
 
-    from scheduler.api.queries import QUERIES
-    from scheduler.cli import render
-    from scheduler.cli.sources import facts_of
-    from topology.strict import describe
+    question = question_for(method, **fields)
+    return asker_of(source).ask(method, question)
 
-    query = QUERIES[method]
-    try:
-        question = query.question.model_validate({name: value for name, value in fields.items() if value is not None})
-    except ValidationError as error:
-        raise InputError(describe(error.errors())) from error
-    answer = query.answer(facts_of(source), question)
+
+def _show(answer: Any, as_json: bool, own_blocks: Any = None) -> None:
+    from scheduler.cli import terminal
+    from scheduler.queries.wording import in_full
+
     if as_json:
         print(answer.model_dump_json(indent=2))
     else:
-        show(answer)
-        render.provenance(answer)
-    return answer
+        terminal.show(in_full(answer, own_blocks))
+
+
+def _show_rows(answer: Any, as_json: bool, as_csv: bool, rows: list[Any], columns: list[str]) -> None:
+    from scheduler.cli import terminal
+
+    if as_json and as_csv:
+        raise InputError("give either --json or --csv")
+    if not as_csv:
+        return _show(answer, as_json)
+    terminal.write_csv(columns, ([getattr(row, column) for column in columns] for row in rows))
+    for note in (*answer.warnings, *(f"not checked: {what}" for what in answer.not_checked)):
+        terminal.warn(note)
+
+
+def _compare(source: Source, clusters: list[str], method: str, as_json: bool, **fields: Any) -> bool:
+    """Whether any has room."""
+    import json
+
+    from scheduler.cli import terminal
+    from scheduler.cli.sources import clusters_of
+    from scheduler.client.asking import question_for
+    from scheduler.client.comparing import compare
+
+    comparison = compare(clusters_of(source, clusters), method, question_for(method, **fields))
+    if all(isinstance(answer, InputError) for answer in comparison.answers.values()):
+        raise InputError("; ".join(f"{name}: {error}" for name, error in comparison.answers.items()))
+    if as_json:
+        print(json.dumps(comparison.as_json(), indent=2))
+    else:
+        terminal.show(comparison.blocks())
+    return comparison.best is not None
 
 
 def _pairs(option: str, entries: list[str] | None) -> dict[str, str] | None:
@@ -39,13 +78,9 @@ def _pairs(option: str, entries: list[str] | None) -> dict[str, str] | None:
     return {key: value for key, _, value in (pair.partition("=") for pair in pairs)} or None
 
 
-def _text_of(file: Path) -> str:
-    from scheduler.kube.files import read_text
-
-    return read_text(Path("/dev/stdin") if str(file) == "-" else file)
-
-
+@with_source
 def place(
+    source: Source,
     pods: Annotated[int | None, typer.Option(help="How many pods.")] = None,
     gpus: Annotated[int | None, typer.Option(help="GPUs for each.")] = None,
     required: Annotated[str | None, typer.Option(metavar="LEVEL", help="All within one domain of this level.")] = None,
@@ -62,18 +97,17 @@ def place(
     tolerate: Annotated[list[str] | None, typer.Option(metavar="KEY", help="A taint to tolerate.")] = None,
     gpu_resource: Annotated[str | None, typer.Option(help="What --gpus counts, such as amd.com/gpu.")] = None,
     queue: Annotated[str | None, typer.Option(help="Also check this queue's limit.")] = None,
+    priority: Annotated[int | None, typer.Option(help="Also say who would be preempted for it.")] = None,
     files: Annotated[
         list[Path] | None, typer.Option("--file", "-f", metavar="MANIFEST", help="A job, in place of the above.")
     ] = None,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
+    add: Add = None,
+    like: Like = None,
+    clusters: Clusters = None,
     as_json: Json = False,
 ) -> None:
     """Will it fit, where, and if not, what would help? Exits 0 if it fits, 1 if not, 2 on bad input."""
-    from scheduler.cli import render
+    from scheduler.cli.sources import text_of
 
     fields: dict[str, Any] = {
         "pods": pods,
@@ -86,6 +120,7 @@ def place(
         "tolerations": tolerate and [{"key": key, "operator": "Exists"} for key in tolerate],
         "gpu_resource": gpu_resource,
         "queue": queue,
+        "priority": priority,
     }
     if (
         any(value is not None for value in fields.values())
@@ -94,104 +129,123 @@ def place(
     ):
         raise InputError("give either --pods and --gpus, or -f MANIFEST alone")
     if files:
-        texts = [_text_of(file) for file in files]
+        texts = [text_of(file) for file in files]
         # The leading marker makes the whole YAML, even where the first file is JSON.
         fields = {"manifest": texts[0] if len(texts) == 1 else "".join(f"---\n{text}\n" for text in texts)}
-    source = Source(snapshot, demo, kubeconfig, context, config)
-    answer = _ask(source, "PlaceManifest" if files else "Place", as_json, render.placement, **fields)
+    method, fields = "PlaceManifest" if files else "Place", fields | {"add": add, "like": like}
+    if clusters:
+        raise typer.Exit(0 if _compare(source, clusters, method, as_json, **fields) else 1)
+    _show(answer := _answer(source, method, **fields), as_json)
     raise typer.Exit(0 if answer.fits else 1)
 
 
+@with_source
 def explain(
-    name: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="A pod or a gang.")],
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
+    source: Source,
+    name: JobName,
+    namespace: OwnNamespace = None,
     as_json: Json = False,
 ) -> None:
     """Why a pod or gang is pending; or, if it runs, how well it sits."""
-    from scheduler.cli import render
-
-    namespace, _, name = name.rpartition("/")
-    source = Source(snapshot, demo, kubeconfig, context, config)
-    _ask(source, "Explain", as_json, render.explanation, namespace=namespace or "default", name=name)
+    namespace, name = split_name(name, namespace)
+    _show(_answer(source, "Explain", namespace=namespace, name=name), as_json)
 
 
+@with_source
+def queue(
+    source: Source,
+    queue: InQueue = None,
+    namespace: Namespace = None,
+    state: Annotated[str | None, typer.Option(help="Such as waiting, held, running or degraded.")] = None,
+    limit: Annotated[int | None, typer.Option(help="At most this many jobs.")] = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """Who waits, in the order in which they will be tried, and when each may start; then who runs."""
+    from scheduler.queries.models import QueuedJob
+
+    answer = _answer(source, "Queue", queue=queue, namespace=namespace, state=state, limit=limit)
+    _show_rows(answer, as_json, as_csv, answer.jobs, list(QueuedJob.model_fields))
+
+
+@with_source
+def quota(source: Source, queue: InQueue = None, namespace: Namespace = None, as_json: Json = False) -> None:
+    """The tree of queues, with what each is guaranteed, uses and has borrowed; and the bookings."""
+    _show(_answer(source, "Quota", queue=queue, namespace=namespace), as_json)
+
+
+@with_source
+def usage(
+    source: Source,
+    since: Annotated[str, typer.Option(help="A span such as 12h, 7d or 4w, or a date.")] = "7d",
+    by: Annotated[str, typer.Option(help="Any of day, queue, namespace and model, with commas.")] = "queue",
+    queue: InQueue = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """GPU-hours used. Only a running Berth has counted them, so give --server."""
+    answer = _answer(source, "Usage", since=since, by=by, queue=queue, namespace=namespace)
+    _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
+
+
+@with_source
 def capacity(
+    source: Source,
     gpus: Annotated[
         int | None, typer.Option(help="Count slots for pods of this size. Default: the commonest node.")
     ] = None,
     gpu_resource: Annotated[str | None, typer.Option(help="What --gpus counts.")] = None,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
+    add: Add = None,
+    like: Like = None,
+    clusters: Clusters = None,
     as_json: Json = False,
 ) -> None:
     """Free GPUs by model, the largest gang that fits at each level, and use by queue."""
-    from scheduler.cli import render
+    fields = {"gpus_per_pod": gpus, "gpu_resource": gpu_resource, "add": add, "like": like}
+    if clusters:  # Each would otherwise count pods of its own commonest size.
+        _compare(source, clusters, "Capacity", as_json, **fields | {"gpus_per_pod": 1 if gpus is None else gpus})
+    else:
+        _show(_answer(source, "Capacity", **fields), as_json)
 
-    source = Source(snapshot, demo, kubeconfig, context, config)
-    _ask(source, "Capacity", as_json, render.capacity, gpus_per_pod=gpus, gpu_resource=gpu_resource)
 
-
+@with_source
 def drain(
+    source: Source,
     nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...")] = None,
     domain: Annotated[str | None, typer.Option(metavar="LEVEL=NAME", help="Every node of a domain.")] = None,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
     as_json: Json = False,
 ) -> None:
     """What draining these nodes would break. It drains nothing."""
-    from scheduler.cli import render
-
     names = [name for entry in nodes or () for name in entry.split(",") if name]
-    _ask(
-        Source(snapshot, demo, kubeconfig, context, config), "Drain", as_json, render.drain, nodes=names, domain=domain
-    )
+    _show(_answer(source, "Drain", nodes=names, domain=domain), as_json)
 
 
+@with_source
 def topology(
+    source: Source,
     show_nodes: Annotated[bool, typer.Option("--nodes", help="List nodes even in a large cluster.")] = False,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
     as_json: Json = False,
 ) -> None:
     """The cluster as a tree, with the label scheme found and the nodes that it could not place."""
-    from scheduler.cli import render
+    from scheduler.queries import wording
 
-    _ask(
-        Source(snapshot, demo, kubeconfig, context, config),
-        "Topology",
-        as_json,
-        lambda answer: render.topology(answer, show_nodes),
-    )
+    answer = _answer(source, "Topology")
+    _show(answer, as_json, wording.topology(answer, show_nodes))
 
 
+@with_source
 def snapshot(
+    source: Source,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """Save a dump with only the fields Berth reads: no environment variables, commands or images."""
     from scheduler.cli.sources import save_snapshot
 
-    save_snapshot(Source(snapshot, demo, kubeconfig, context, config), output)
+    save_snapshot(source, output)
 
 
 def inspect(
@@ -202,10 +256,11 @@ def inspect(
     import json
 
     from scheduler.cli import terminal
+    from scheduler.cli.sources import text_of
     from topology.layout import LINKS
     from topology.smi import parse_matrix
 
-    layout = parse_matrix(_text_of(file))
+    layout = parse_matrix(text_of(file))
     nics = layout.nearest_nics
     if as_json:
         found = {"gpus": layout.gpus, "nvlink_domains": layout.nvlink_domains, "numa": layout.numa}
@@ -225,8 +280,10 @@ def inspect(
     )
 
 
+@with_source
 def simulate(
-    trace: Annotated[Path, typer.Argument(help="CSV (or .csv.gz) with submit time, duration and GPUs.")],
+    source: Source,
+    trace: Annotated[Path, typer.Argument(help="CSV with submit time, duration and GPUs, or what sacct printed.")],
     nodes: Annotated[
         int | None, typer.Option(min=1, max=50_000, help="Generate a fleet of this many 8-GPU nodes.")
     ] = None,
@@ -242,17 +299,16 @@ def simulate(
     ] = None,
     repair_hours: Annotated[float, typer.Option(help="How long a failed node stays down.")] = 4,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the results, as .png or .svg.")] = None,
-    snapshot: Snapshots = None,
-    demo: Demo = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    config: Config = None,
+    add: Add = None,
+    like: Like = None,
     as_json: Json = False,
 ) -> None:
     """Replay a job trace through the real scheduler in virtual time, on a cluster's nodes or a generated fleet."""
     from scheduler.cli.simulation import run_simulation
+    from scheduler.client.asking import checked
+    from scheduler.queries.models import WhatIf
     from scheduler.sim.outages import Outages
 
-    source = Source(snapshot, demo, kubeconfig, context, config)
     outages = None if failure_days is None else Outages(failure_days, repair_hours * 3600)
-    run_simulation(source, trace, nodes, policy or ["berth"], slowdown, deadlines, outages, plot, as_json)
+    bought = checked(WhatIf, add=add, like=like)
+    run_simulation(source, trace, nodes, bought, policy or ["berth"], slowdown, deadlines, outages, plot, as_json)

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from scheduler.cli.options import Source
-from scheduler.cli.sources import dump_of, facts_of, settings_of
+from scheduler.cli.sources import dump_of, local_of
+from scheduler.client.local import checked_settings
 from scheduler.kube.client import Api, ApiError, connect
 from scheduler.kube.files import read_text, text_documents
 from scheduler.kube.kinds import WATCHED
@@ -40,7 +41,7 @@ class Finding(NamedTuple):
 
 
 def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> Iterator[Finding]:
-    settings = settings_of(source)
+    settings = checked_settings(source.config)
     if scheduler_config:
         yield from _configuration(scheduler_config, settings)
     if dump_of(source) is None:
@@ -129,7 +130,7 @@ async def _may(api: Api, verb: str, group: str, resource: str, named: str) -> bo
 
 
 def _labels(source: Source) -> Iterator[Finding]:
-    found = topology(facts_of(source), NoQuery())
+    found = topology(local_of(source).facts(), NoQuery())
     nodes = [node for node in found.nodes if node.gpus or node.slices]
     if not nodes:
         yield Finding("error", "GPUs", "no node offers an accelerator", "install the device plugin or the DRA driver")

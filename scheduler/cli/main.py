@@ -2,19 +2,34 @@
 
 import io
 import os
+import shlex
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from scheduler.cli import ask, operate
+from scheduler.cli import ask, operate, steer
 from topology.errors import InputError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (ask.place, ask.explain, ask.capacity, ask.drain, ask.topology, ask.snapshot, ask.inspect, ask.simulate):
-    app.command(rich_help_panel="Ask")(command)
-for operation in (operate.serve, operate.scheduler_config, operate.doctor, operate.resume_all, operate.agent):
-    app.command(rich_help_panel="Operate")(operation)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Jobs": [ask.queue, ask.explain, ask.place, steer.top, steer.hold, steer.release],
+    "The cluster": [
+        ask.quota,
+        ask.usage,
+        ask.capacity,
+        ask.drain,
+        ask.topology,
+        ask.snapshot,
+        ask.inspect,
+        ask.simulate,
+    ],
+    "Operate": [operate.serve, operate.scheduler_config, operate.doctor, operate.resume_all, operate.agent],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _version(asked: bool) -> None:
@@ -32,11 +47,11 @@ def _berth(
     """Topology-aware GPU gang scheduling for Kubernetes. Try: berth place --demo --pods 16 --gpus 8"""
 
 
-def run() -> None:
+def run(name: str | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the locale cannot show.
     try:
-        app()
+        app(prog_name=name)
     except InputError as error:
         _fail(f"{error}", 2)
     except Exception as error:
@@ -45,8 +60,19 @@ def run() -> None:
         _fail(f"internal error: {error!r}; set BERTH_DEBUG=1 for the traceback", 3)
 
 
+def run_as_plugin() -> None:
+    run("kubectl berth")
+
+
+def complete_for_kubectl() -> None:
+    """kubectl gives the words typed so far, and reads a choice from each line."""
+    words = ["berth", *sys.argv[1:]]
+    os.environ.update(_BERTH_COMPLETE="complete_bash", COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1))
+    run("berth")
+
+
 def _fail(message: str, status: int) -> None:
-    from scheduler.cli.terminal import printable
+    from scheduler.queries.wording import printable
 
     print(f"berth: {printable(message)}", file=sys.stderr)
     sys.exit(status)

@@ -32,7 +32,8 @@ def serve(
 
     from scheduler.api import server
     from scheduler.api.security import check_exposure
-    from scheduler.cli.sources import dump_of, loading, settings_of
+    from scheduler.cli.sources import dump_of, loading
+    from scheduler.client.local import checked_settings
     from scheduler.kube.client import connect
     from scheduler.runtime.live import Live
     from scheduler.runtime.logs import configure_logging
@@ -41,7 +42,7 @@ def serve(
     from scheduler.runtime.service import Service
 
     source = Source(snapshot, demo, kubeconfig, context, config)
-    settings, dump = settings_of(source), dump_of(source)
+    settings, dump = checked_settings(config), dump_of(source)
     check_exposure(settings.security, host, extender=not read_only)
     if pod_lifetime and not dump:
         raise InputError("--pod-lifetime works only with --snapshot or --demo")
@@ -115,13 +116,14 @@ def doctor(
 
     from scheduler.cli import terminal
     from scheduler.cli.doctor import examine
+    from scheduler.queries.wording import Tone
 
     findings = list(examine(Source(snapshot, demo, kubeconfig, context, config), scheduler_config, read_only))
     if as_json:
         print(json.dumps({"findings": [finding._asdict() for finding in findings]}, indent=2))
+    tones: dict[str, Tone] = {"ok": "good", "warning": "warning", "error": "bad"}
     for finding in () if as_json else findings:
-        style = {"ok": "green", "warning": "yellow", "error": "red"}[finding.severity]
-        terminal.say(f"{finding.severity:8}{finding.check}: {finding.fact}", style)
+        terminal.say(f"{finding.severity:8}{finding.check}: {finding.fact}", tones[finding.severity])
         if finding.remedy:
             terminal.say(f"{'':8}-> {finding.remedy}")
     raise typer.Exit(any(finding.severity == "error" for finding in findings))
@@ -152,12 +154,12 @@ def resume_all(
                 except ApiError as error:
                     if not error.status:
                         raise InputError(str(error)) from error
-                    terminal.say(f"cannot list {kind.resource}: {error}", "red")
+                    terminal.say(f"cannot list {kind.resource}: {error}", "bad")
                     failed, releases = True, []
                 for release in releases:
                     refusal = None if dry_run else await flip(api, release)
                     outcome = refusal.message if refusal else "would be released" if dry_run else "released"
-                    terminal.say(f"{kind.name} {release.job.full_name}: {outcome}", "red" if refusal else "")
+                    terminal.say(f"{kind.name} {release.job.full_name}: {outcome}", "bad" if refusal else "")
                     failed |= refusal is not None
         return failed
 

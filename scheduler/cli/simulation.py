@@ -2,27 +2,37 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
-from scheduler.cli.sources import facts_of, settings_of
+from scheduler.cli.sources import local_of, remote_of
+from scheduler.client.local import checked_settings
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, to_model
+from scheduler.kube.files import text_documents
 from scheduler.model.node import Node
 from scheduler.model.settings import Settings
+from scheduler.model.text import counted, listed, roughly
+from scheduler.placement.fleet import Fleet
+from scheduler.placement.purchases import copies
+from scheduler.queries.models import WhatIf
 from scheduler.sim.outages import Outages
-from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Scenario, replay
+from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Recorded, Scenario, recorded, replay
 from scheduler.sim.trace import read_trace
 from topology.errors import InputError
+
+_RECORDED = "what happened"
 
 
 def run_simulation(
     source: Source,
     trace: Path,
     size: int | None,
+    bought: WhatIf,
     policies: Sequence[str],
     slowdown: float,
     deadlines: bool,
@@ -39,16 +49,28 @@ def run_simulation(
         raise InputError("--plot takes a .png, .svg or .pdf file in a folder that exists")
     if plot and not find_spec("matplotlib"):
         raise InputError("--plot needs matplotlib; install Berth with its extra, as in pip install '.[plot]'")
-    jobs, settings = read_trace(trace), settings_of(source)
-    scenario = Scenario(_nodes(source, size, settings), jobs, settings, slowdown, deadlines, outages)
+    (jobs, notes), settings = read_trace(trace), checked_settings(source.config)
+    nodes = _nodes(source, size, settings)
+    added = [node for _, node in copies(Fleet(nodes), bought.like, bought.add)] if bought.add else []
+    scenario = Scenario([*nodes, *added], jobs, settings, slowdown, deadlines, outages)
+    happened = recorded(replace(scenario, nodes=nodes))
+    if added:
+        notes.append(f"the replay has {counted(len(added), 'node')} added, as {bought.add:,} more like {bought.like}")
+    if settings.queues and (unknown_queues := {job.queue for job in jobs} - {"", *settings.queues}):
+        notes.append(f"the settings have no queue {listed(unknown_queues)}, so those jobs are in the default one")
     with terminal.progress() as bars:
         outcomes = [
             replay(scenario, name, partial(bars.advance, bars.add_task(name, total=len(jobs)))) for name in policies
         ]
+    if not any(outcome.jobs for outcome in outcomes):
+        raise InputError(f"no job of {trace} can run: each has no GPUs, or exceeds the cluster or its queue's limit")
     if as_json:
-        print(json.dumps({"outcomes": [outcome.model_dump() for outcome in outcomes]}, indent=2))
+        report = {"outcomes": [one.model_dump() for one in outcomes], "recorded": happened and happened.model_dump()}
+        print(json.dumps(report | {"warnings": notes}, indent=2))
     else:
-        show_outcomes(outcomes)
+        show_outcomes(outcomes, happened)
+        for note in notes:
+            terminal.warn(note)
     if plot:
         from scheduler.sim.plot import draw
 
@@ -56,33 +78,31 @@ def run_simulation(
 
 
 def _nodes(source: Source, size: int | None, settings: Settings) -> list[Node]:
-    if size is None:
-        return [node for node in facts_of(source).snapshot.view.fleet.nodes if node]
-    if source.snapshots or source.demo or source.kubeconfig or source.context:
-        raise InputError("give either --nodes or a cluster")
-    fleet = Dump(generate=partial(samples.fleet, size)).objects(lambda warning: None)
-    return [node for node in to_model(fleet, settings, terminal.warn) if isinstance(node, Node)]
+    if size is not None:
+        if source.is_local or source.server:
+            raise InputError("give either --nodes or a cluster")
+        dump = Dump(generate=partial(samples.fleet, size))
+    elif remote := remote_of(source._replace(config=None)):
+        dump = Dump(generate=partial(text_documents, remote.call("/v1/snapshot").decode(errors="replace")))
+    else:
+        return [node for node in local_of(source).facts().snapshot.view.fleet.nodes if node]
+    values = to_model(dump.objects(lambda warning: None), settings, terminal.warn)
+    return [node for node in values if isinstance(node, Node)]
 
 
-def show_outcomes(outcomes: Sequence[Outcome]) -> None:
+def show_outcomes(outcomes: Sequence[Outcome], happened: Recorded | None = None) -> None:
     def name(outcome: Outcome) -> str:
         return f"{outcome.policy}*" if outcome.reimplementation else outcome.policy
 
     def percent(share: float | None) -> str | None:
         return None if share is None else f"{share:.2%}"
 
-    def span(seconds: float) -> str:
-        return (
-            f"{seconds:.0f} s"
-            if seconds < 120
-            else f"{seconds / 60:.0f} min"
-            if seconds < 7200
-            else f"{seconds / 3600:.1f} h"
-        )
-
+    past = [(_RECORDED, happened)] if happened else []
+    waited: list[tuple[str, Outcome | Recorded]] = [*past, *((name(outcome), outcome) for outcome in outcomes)]
     terminal.table(
         ["Policy", "Jobs", "Not run", "Allocation", "Fewest leaves", "Stranded GPUs", "Preemptions"],
-        [
+        [(label, one.jobs, None, percent(one.allocation), None, None, None) for label, one in past]
+        + [
             (
                 name(o),
                 o.jobs,
@@ -99,8 +119,8 @@ def show_outcomes(outcomes: Sequence[Outcome]) -> None:
         ["Job size", "Policy", "Jobs", "Wait p50", "p90", "p99"],
         sorted(
             (
-                (size, name(outcome), waits.jobs, span(waits.p50), span(waits.p90), span(waits.p99))
-                for outcome in outcomes
+                (size, label, waits.jobs, roughly(waits.p50), roughly(waits.p90), roughly(waits.p99))
+                for label, outcome in waited
                 for size, waits in outcome.wait_seconds.items()
             ),
             key=lambda row: row[0],
@@ -116,10 +136,10 @@ def show_outcomes(outcomes: Sequence[Outcome]) -> None:
         terminal.table(
             ["Job size", "Policy", "Interruptions", "Mean time lost"],
             sorted(
-                (size, name(outcome), lost.interruptions, span(lost.seconds / lost.interruptions))
+                (size, name(outcome), lost.interruptions, roughly(lost.seconds / lost.interruptions))
                 for outcome in outcomes
                 for size, lost in outcome.lost_to_failures.items()
             ),
         )
     if any(outcome.reimplementation for outcome in outcomes):
-        terminal.say("* A re-implementation of the rule for choosing nodes, not that scheduler itself.", "dim")
+        terminal.say("* A re-implementation of the rule for choosing nodes, not that scheduler itself.", "faint")

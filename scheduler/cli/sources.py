@@ -1,39 +1,54 @@
-"""Gets the cluster for a command that asks once."""
+"""Gets the cluster for a command that asks once. What a running Berth can answer loads none of the engine."""
 
-import asyncio
 import gc
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, BinaryIO, cast
-
-from rich.markup import escape
+from typing import IO, TYPE_CHECKING, BinaryIO, cast
 
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
-from scheduler.engine import Engine
-from scheduler.kube import samples
-from scheduler.kube.dump import Dump, Raw, Warn, Watch, snapshot_chunks, to_model
-from scheduler.kube.nodes import saved_layout
-from scheduler.model.actions import Fault
-from scheduler.model.settings import Settings
-from scheduler.placement.warm import warm_up
-from scheduler.queries.facts import Facts
-from scheduler.runtime.config import load_settings
+from scheduler.client.asking import Asker
+from scheduler.client.remote import Remote
+from scheduler.queries.wording import printable
 from topology.errors import InputError
 
-
-def settings_of(source: Source) -> Settings:
-    settings = load_settings(source.config)
-    for saved in settings.topology.matrices:
-        saved_layout(saved.file)
-    return settings
+if TYPE_CHECKING:
+    from scheduler.client.local import Local
+    from scheduler.kube.dump import Dump, Watch
 
 
-def dump_of(source: Source) -> Dump | None:
+def text_of(file: Path) -> str:
+    from scheduler.kube.files import read_text
+
+    return read_text(Path("/dev/stdin") if str(file) == "-" else file)
+
+
+def asker_of(source: Source, name: str = "") -> Asker:
+    return remote_of(source, name) or local_of(source)
+
+
+def remote_of(source: Source, name: str = "") -> Remote | None:
+    if not source.url:
+        return None
+    if source.is_local:
+        raise InputError("give only one of --server, --snapshot, --demo and --kubeconfig")
+    if source.config:
+        raise InputError("a running Berth answers by its own settings; leave out --config, or name a cluster to read")
+    files = source.token_files or []
+    own = [entry.removeprefix(f"{name}=") for entry in files if name and entry.startswith(f"{name}=")]
+    file = next(iter(own or [entry for entry in files if not name or "=" not in entry]), None)
+    return Remote(source.url, text_of(Path(file)) if file else "", source.timeout)
+
+
+def dump_of(source: Source) -> "Dump | None":
     """None for a live cluster."""
+    from scheduler.kube import samples
+    from scheduler.kube.dump import Dump
+
     if bool(source.snapshots) + source.demo + bool(source.kubeconfig or source.context) > 1:
         raise InputError("give only one of --snapshot, --demo and --kubeconfig")
     if source.demo:
@@ -42,15 +57,15 @@ def dump_of(source: Source) -> Dump | None:
 
 
 @contextmanager
-def loading() -> Iterator[Watch]:
+def loading() -> Iterator["Watch"]:
     """Shows a bar for each file. The collector would only scan, again and again, what is all being kept."""
+    from rich.markup import escape
+
     gc.disable()
     with terminal.progress() as bars:
 
         def watch(stream: IO[bytes], size: int, name: str) -> IO[bytes]:
-            return bars.wrap_file(
-                cast(BinaryIO, stream), size, description=escape(terminal.printable(f"Reading {name}"))
-            )
+            return bars.wrap_file(cast(BinaryIO, stream), size, description=escape(printable(f"Reading {name}")))
 
         try:
             yield watch
@@ -58,42 +73,51 @@ def loading() -> Iterator[Watch]:
             gc.enable()
 
 
-def objects_of(source: Source, dump: Dump | None, warn: Warn, watch: Watch) -> Iterable[Raw]:
-    if dump:
-        return dump.objects(warn, watch)
-    from scheduler.kube.client import connect
-    from scheduler.kube.watch import list_everything
+def local_of(source: Source) -> "Local":
+    from scheduler.placement.warm import warm_up
 
-    async def read() -> list[Raw]:
-        async with connect(source.kubeconfig, source.context) as api:
-            return await list_everything(api, warn)
-
-    return asyncio.run(read())
-
-
-def facts_of(source: Source) -> Facts:
-    settings, dump, warnings = settings_of(source), dump_of(source), list[str]()
-    engine, began = Engine(settings, time.time), time.time()
     with loading() as watch:
-        for value in to_model(objects_of(source, dump, warnings.append, watch), settings, warnings.append):
-            engine.apply(value)
+        local = _read(source, watch)
     with terminal.progress() as bars:
         bars.add_task("Loading kernels (they compile on the first run)", total=None)
         warm_up()
-    while not engine.up_to_date:
-        for action in engine.advance():
-            if isinstance(action, Fault):
-                warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
-    taken = (dump.taken if dump else began) or time.time()
-    return Facts(engine.snapshot(), time.time() - taken, tuple(warnings))
+    return local
+
+
+def _read(source: Source, watch: "Watch | None" = None) -> "Local":
+    from scheduler.client.local import Local
+
+    local = Local(source.config)
+    if dump := dump_of(source):
+        local.read_dump(dump, watch)
+    else:
+        local.read_live(source.kubeconfig, source.context)
+    return local
+
+
+def clusters_of(source: Source, entries: Sequence[str]) -> dict[str, Callable[[], Asker]]:
+    if source.snapshots or source.demo or source.context or source.server:
+        raise InputError("with --cluster, name every cluster that way")
+    clusters: dict[str, Callable[[], Asker]] = {}
+    for name, _, where in (entry.partition("=") for entry in entries):
+        if not (name and where):
+            raise InputError(f"--cluster takes NAME=FILE, NAME=URL or NAME=context:CONTEXT, not {name!r}")
+        if name in clusters:
+            raise InputError(f"two clusters are called {name}")
+        if where.lower().startswith(("http://", "https://")):
+            served = Source(server=where, token_files=source.token_files, timeout=source.timeout)
+            clusters[name] = partial(asker_of, served, name)
+        elif where.startswith("context:"):
+            clusters[name] = partial(_read, source._replace(context=where.removeprefix("context:")))
+        else:
+            clusters[name] = partial(_read, Source([Path(where)], config=source.config))
+    return clusters
 
 
 def save_snapshot(source: Source, output: Path | None) -> None:
     """Nothing is written unless all was read, so a bad input cannot cost the user an earlier snapshot."""
-    dump, began = dump_of(source), time.time()
-    with loading() as watch:
-        objects = list(objects_of(source, dump, terminal.warn, watch))
-    chunks = snapshot_chunks(objects, (dump and dump.taken) or began)
+    remote = remote_of(source)
+    chunks = [remote.call("/v1/snapshot")] if remote else _snapshot_chunks(source)
     if output is None or str(output) == "-":
         sys.stdout.buffer.writelines(chunks)
         return
@@ -102,3 +126,13 @@ def save_snapshot(source: Source, output: Path | None) -> None:
             stream.writelines(chunks)
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from error
+
+
+def _snapshot_chunks(source: Source) -> Iterator[bytes]:
+    from scheduler.client.local import read_live
+    from scheduler.kube.dump import snapshot_chunks
+
+    dump, began, warn = dump_of(source), time.time(), terminal.warn
+    with loading() as watch:
+        objects = list(dump.objects(warn, watch)) if dump else read_live(source.kubeconfig, source.context, warn)
+    return snapshot_chunks(objects, (dump and dump.taken) or began)

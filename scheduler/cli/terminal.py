@@ -1,46 +1,76 @@
 """Output in which users' text stays text: no markup is parsed, and no control character reaches the terminal."""
 
-from collections.abc import Iterable, Iterator
+import csv
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
+import typer
 
-console = Console(markup=False, highlight=False, emoji=False)
-errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+from scheduler.queries.wording import Block, Table, Tone, printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_STYLES: Mapping[Tone, Mapping[str, Any]] = {
+    "": {"reset": False},
+    "strong": {"bold": True},
+    "good": {"bold": True, "fg": "green"},
+    "bad": {"bold": True, "fg": "red"},
+    "faint": {"dim": True},
+    "warning": {"fg": "yellow"},
+}
+_LEAST_OF_LAST_COLUMN = 30
 
 
-def printable(value: object) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
-
-
-def text(value: object, style: str = "") -> Text:
-    return Text(printable(value), style)
-
-
-def say(value: object, style: str = "") -> None:
-    console.print(text(value, style), soft_wrap=True)
+def say(value: object, tone: Tone = "") -> None:
+    typer.secho(printable(value), **_STYLES[tone])
 
 
 def warn(message: str) -> None:
-    errors.print(text(f"warning: {message}", "yellow"), soft_wrap=True)
+    typer.secho(printable(f"warning: {message}"), err=True, **_STYLES["warning"])
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in headings:
-        drawn.add_column(text(heading), overflow="fold")
-    for row in rows:
-        drawn.add_row(*(text("-" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
-    if drawn.row_count:
-        # A pipe has no width, and names should not be folded for it.
-        (console if console.is_terminal else Console(width=200)).print(drawn)
+def table(headings: Sequence[str], rows: Sequence[Collection[object]]) -> None:
+    """On a terminal, a long last column is cut so that each row keeps to one line. A pipe gets all of it."""
+    if not (lines := Table(headings, rows).as_lines()):
+        return
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns, len(lines[0]) - len(headings[-1]) + _LEAST_OF_LAST_COLUMN)
+        lines = [line if len(line) <= width else line[: width - 3] + "..." for line in lines]
+    say(lines[0], "strong")
+    print(*lines[1:], "", sep="\n")
+
+
+def show(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, Table):
+            table(*block)
+        elif block.tone == "warning":
+            warn(block.text)
+        else:
+            say(*block)
+
+
+def write_csv(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A spreadsheet would take text that starts with = + - or @ for a formula, so that gets an apostrophe first."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, (str, list)):
+            return value
+        text = printable(" ".join(value) if isinstance(value, list) else value)
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows([headings, *(map(cell, row) for row in rows)])
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def progress() -> Iterator["Progress"]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
         yield bars

@@ -31,7 +31,8 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
     if pod.pending and pod.shape.accelerated:
         pod = _avoiding(pod, lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name))))
     job = job_of(pod, lookup, settings)
-    return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job), declaration
+    since = declaration.stepped_back_to
+    return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job, stepped_back_to=since), declaration
 
 
 def _avoiding(pod: Pod, avoidance: Named | None) -> Pod:

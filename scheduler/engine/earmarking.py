@@ -10,6 +10,7 @@ from typing import Any
 
 from scheduler.analysis.earmarks import Earmark, choose_earmark, freed_nodes
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.outbox import Outbox
@@ -62,7 +63,7 @@ class Earmarking:
         if (hold := self._earmark_of(gang)) is None:
             return ""
         start = self._tracks[gang].start
-        when = "its start time is unknown" if start is None else f"it should start by {timestamp(start)}"
+        when = START_UNKNOWN if start is None else f"it should start by {timestamp(start)}"
         return f"{counted(len(hold.nodes), 'node') if hold.seats else 'quota is'} earmarked for it; {when}"
 
     def reconsider(self) -> None:

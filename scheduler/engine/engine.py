@@ -179,6 +179,8 @@ class Engine:
                 self._recovery.member_changed(gang, old, new)
             self._suspects.pod_changed(old, new, gang.name if gang and not gang.solo else declaration.name)
             if old and old.live and not (new and new.live):
+                if not (self._evictions.speaks_for(pod.uid) or pod.stranded):
+                    self._history.pod_stopped(old, gang, self._agenda.now())
                 self._evictions.pod_stopped(pod.uid)
             self._agenda.touch(*(self._cache.update(new, declaration) if new else self._cache.remove(pod.uid)))
             if new and new.occupies and not (old and old.occupies):
@@ -217,8 +219,7 @@ class Engine:
         self._bookings.reconfigure()
 
     def past_use(self) -> PastUse:
-        self._history.follow(self._agenda.now())
-        self._history.refresh(self._agenda.now())
+        self._history.follow(self._agenda.now(), refresh_after=0)
         return self._history.as_counted()
 
     def restore_past_use(self, saved: PastUse) -> None:
@@ -445,4 +446,5 @@ class Engine:
         return name in self._ledger.nodes
 
     def snapshot(self) -> Snapshot:
+        self._history.follow(self._agenda.now(), refresh_after=1)
         return self._snapshots.take()

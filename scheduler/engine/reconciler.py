@@ -20,7 +20,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.life import Circumstances, status_after_start, status_before_start
-from scheduler.gangs.quorum import demands_of
+from scheduler.gangs.quorum import demands_of, obstacle_in_terms
 from scheduler.gangs.states import NOT_STARTED, STOPPING, State, Status
 from scheduler.model import keys
 from scheduler.model.actions import Fault, Nominate, Note
@@ -157,7 +157,7 @@ class Reconciler:
         if gang.roster.declarations[pod.uid].missing and pod.shape.accelerated and now < pod.created + _OWNER_GRACE:
             gang.setbacks.postpone(now + _OWNER_GRACE)  # The controller object may yet make a gang of it.
             return False
-        if gang.roster.terms.error or keys.GANG in pod.gates or now < gang.setbacks.retry_at:
+        if obstacle_in_terms(gang) or keys.GANG in pod.gates or now < gang.setbacks.retry_at:
             return False
         if pod.gates or not (pod.shape.accelerated or pod.refusal):
             return True
@@ -205,11 +205,13 @@ class Reconciler:
         return Reason(Cause.BACKING_OFF, f"{setbacks.last}; trying again at {timestamp(setbacks.retry_at)}")
 
     def _set_demands(self, gang: Gang, found: list[Demand] | Reason) -> None:
-        had_demands = bool(gang.demands)
+        had_demands = gang.demands
         gang.blocked, gang.demands = (found, []) if isinstance(found, Reason) else (None, found)
         if gang.demands and self._mandate.covers(gang):
             if gang.waiting_since is None:
                 gang.waiting_since = _waiting_since(gang, self._agenda.now())
+            if had_demands and had_demands[-1].created < gang.minimal_demand.created:
+                self._searches.stepped_back(gang)
             self._line.enter(gang)
         elif had_demands:
             if not gang.roster.pending:

@@ -246,6 +246,6 @@ def _word(snapshot: Snapshot, ids: list[str], known: dict[str, Reason]) -> dict[
         verdict = shared or Verdict(reason=known[gang.id])
         if verdict.reason:
             subject = "" if gang.solo else f"gang {gang.name}: "
-            text = subject + sentence(gang, verdict, snapshot.places_in_line.get(gang.id))
+            text = subject + sentence(gang, verdict, snapshot.positions.of.get(gang.id))
             messages[gang.id] = Message(verdict.reason.cause.condition, text)
     return messages

@@ -55,6 +55,12 @@ class Searches:
         self._preemption.forget(gang)
         self._earmarking.forget(gang)
 
+    def stepped_back(self, gang: Gang) -> None:
+        """Its earmark was made on an age that it no longer has."""
+        self._workers.cancel(Lane.SEARCH, gang)
+        self._preemption.search_again(gang)
+        self._earmarking.stop(gang)
+
     def hold_expired(self, gang: Gang, kind: HoldKind) -> None:
         if kind is HoldKind.PREEMPTION:
             self._preemption.hold_expired(gang)

@@ -30,6 +30,7 @@ class Snapshots:
     _evictions: Evictions
     _agenda: Agenda
     _gangs: dict[str, GangSummary] = field(default_factory=dict, init=False)
+    _unqueued: dict[str, GangSummary] = field(default_factory=dict, init=False)
     _latest: tuple[int, Snapshot] | None = field(default=None, init=False)
 
     def cluster_version(self) -> int:
@@ -38,12 +39,18 @@ class Snapshots:
 
     def update(self, gang: Gang, preemption_note: str, spares_note: str) -> None:
         """A lone pod counts as a gang only while it stands in line."""
-        if gang.state is State.UNQUEUED or (gang.solo and gang.attempt and gang.attempt.committed):
+        unqueued, pending = gang.state is State.UNQUEUED, gang.roster.pending.values()
+        binding = gang.solo and gang.attempt and gang.attempt.committed
+        if binding or (unqueued and not any(pod.shape.accelerated for pod in pending)):
             return self.forget(gang)
-        self._gangs[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note), None
+        names = self._store.settings.scheduler_names
+        served = self._mandate.covers(gang) or any(pod.scheduler in names for pod in pending)
+        kept, other = (self._unqueued, self._gangs) if unqueued else (self._gangs, self._unqueued)
+        other.pop(gang.id, None)
+        kept[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note, served), None
 
     def forget(self, gang: Gang) -> None:
-        if self._gangs.pop(gang.id, None):
+        if self._gangs.pop(gang.id, None) or self._unqueued.pop(gang.id, None):
             self._latest = None
 
     def summary(self, gang: Gang) -> GangSummary | None:
@@ -65,6 +72,7 @@ class Snapshots:
             [*ledger.holds, *promised],
             dict(store.pods),
             dict(self._gangs),
+            dict(self._unqueued),
             dict(store.objects),
             store.budgets.copy(),
             ledger.usage.copy(),
@@ -75,6 +83,8 @@ class Snapshots:
             self._evictions.leaving(),
             self._evictions.spoken_for,
             self._evictions.not_suspendable,
+            self._history.run_times(),
+            self._mandate.deciding,
         )
 
     def _promised_by_others(self) -> list[Hold]:

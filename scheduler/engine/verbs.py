@@ -198,7 +198,7 @@ class Verbs:
             return _only(gang.attempt.seats[seen.uid].node, names)
         decoded = store.as_decoded(seen.uid) if seen.uid in store.pods else seen
         pod, declaration = resolve(decoded, store.objects.get, store.settings)
-        if declaration.name or declaration.terms.error or self._over_limit(pod):
+        if declaration.name or declaration.terms.error or declaration.terms.held or self._over_limit(pod):
             return Filtered(unresolvable=dict.fromkeys(names, WAITING))
         return _sorted_out(names, self._check(pod, self._rows(names)))
 

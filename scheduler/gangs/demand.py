@@ -101,6 +101,11 @@ class Demand:
         return self.essential and (bool(self.pinned) or self.restarting)
 
     @property
+    def main_shape(self) -> Shape:
+        """That of its workers, and not of a launcher."""
+        return max((role.shape for role in self.request.roles), key=lambda shape: (shape.accelerated, shape.gpus))
+
+    @property
     def absent(self) -> int:
         """How many of its ranks have no pod to bind yet."""
         return self.request.pods - len(self.pods)

@@ -7,7 +7,7 @@ from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.roster import Roster
 from scheduler.gangs.setbacks import Setbacks
-from scheduler.gangs.states import STOPPING, TRANSITIONS, PublicState, State, Status
+from scheduler.gangs.states import NOT_STARTED, STOPPING, TRANSITIONS, PublicState, State, Status
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Reason
 from scheduler.workloads.declarations import Declaration
@@ -60,6 +60,8 @@ class Gang:
     def public_state(self) -> PublicState:
         if self.attempt and self.attempt.starts_gang:
             return PublicState.BINDING if self.attempt.arrived else PublicState.RESERVED
+        if self.state in NOT_STARTED and self.roster.terms.held:
+            return PublicState.HELD
         if self.state in STOPPING and not self.roster.live:
             return PublicState.FINISHED
         if self.state is State.FINISHED and self.roster.stranded:

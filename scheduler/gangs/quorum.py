@@ -35,11 +35,20 @@ class Held(NamedTuple):
 NOTHING_HELD = Held()
 
 
+def obstacle_in_terms(gang: Gang) -> Reason | None:
+    """A hold does not keep a running gang from replacing a member."""
+    if gang.roster.terms.error:
+        return Reason(Cause.INVALID, gang.roster.terms.error)
+    if gang.roster.terms.held and not gang.roster.live:
+        return Reason(Cause.ON_HOLD, f"it is held; `berth release {gang.full_name}` lets it start")
+    return None
+
+
 def demands_of(gang: Gang, held: Held = NOTHING_HELD) -> list[Demand] | Reason:
     """The most first."""
     roster, terms = gang.roster, gang.roster.terms
-    if terms.error:
-        return Reason(Cause.INVALID, terms.error)
+    if obstacle := obstacle_in_terms(gang):
+        return obstacle
     if len(roster.pending) + len(roster.live) > MAX_GANG_SIZE:
         return Reason(Cause.INVALID, f"a gang may have at most {MAX_GANG_SIZE:,} members")
     if terms.minimum is None:

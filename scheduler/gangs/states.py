@@ -60,6 +60,7 @@ class PublicState(StrEnum):
 
     GATHERING = "gathering"
     WAITING = "waiting"
+    HELD = "held"
     RESERVED = "reserved"
     BINDING = "binding"
     RUNNING = "running"

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from scheduler.gangs.demand import Demand, request_for
 from scheduler.gangs.gang import Gang
+from scheduler.gangs.quorum import obstacle_in_terms
 from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base
 from scheduler.gangs.roster import Roster
-from scheduler.gangs.states import PublicState
+from scheduler.gangs.states import PublicState, State
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Reason
@@ -32,9 +33,14 @@ class GangSummary:
     """What preemption or an earmark is doing for it."""
     setback: str
     spares_note: str
+    served: bool
+    """Berth schedules it, and does not only look on."""
 
     @classmethod
-    def of(cls, gang: Gang, preemption_note: str, spares_note: str) -> "GangSummary":
+    def of(cls, gang: Gang, preemption_note: str, spares_note: str, served: bool) -> "GangSummary":
+        demand, blocked = gang.minimal_demand if gang.demands else None, gang.blocked
+        if gang.state is State.UNQUEUED and not (blocked := obstacle_in_terms(gang)):
+            demand = next((Demand.of_pod(pod) for pod in gang.roster.pending.values() if not pod.gates), None)
         return cls(
             gang.id,
             gang.namespace,
@@ -42,12 +48,13 @@ class GangSummary:
             gang.solo,
             gang.public_state,
             gang.roster.copy(),
-            gang.minimal_demand if gang.demands else None,
-            gang.blocked,
+            demand,
+            blocked,
             gang.attempt.seats.values() if gang.attempt else (),
             preemption_note,
             gang.setbacks.last,
             spares_note,
+            served,
         )
 
     @property
@@ -61,6 +68,16 @@ class GangSummary:
     @cached_property
     def pending(self) -> tuple[Pod, ...]:
         return tuple(self.roster.pending.values())
+
+    @property
+    def speaker(self) -> Pod:
+        """The member whose queue and age stand for the gang's."""
+        roster = self.roster
+        return next(iter((roster.live or roster.pending or roster.stranded).values()))
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod.size.gpu for pod in (*self.roster.live.values(), *self.pending))
 
     @cached_property
     def live(self) -> dict[int, Pod]:

@@ -13,7 +13,17 @@ from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
 from scheduler.model import formats, keys, wire
 from scheduler.model.indexes import LISTED
-from scheduler.model.objects import ClusterObject, DisruptionBudget, Group, Key, Named, Namespace, Terms, Workload
+from scheduler.model.objects import (
+    ClusterObject,
+    DisruptionBudget,
+    Group,
+    Key,
+    Named,
+    Namespace,
+    PriorityClass,
+    Terms,
+    Workload,
+)
 from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Switch
@@ -33,6 +43,17 @@ class _BudgetPart(wire.Wire, frozen=True):
 class _Budget(wire.Object, frozen=True):
     spec: _BudgetPart = _BudgetPart()
     status: _BudgetPart = _BudgetPart()
+
+
+class _PriorityClass(wire.Object, frozen=True):
+    value: wire.Int32 = 0
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
+def _priority_class(kind: str, found: _PriorityClass, _: Settings) -> PriorityClass:
+    preempts = found.preemption_policy != "Never"
+    return PriorityClass(kind, "", found.metadata.name, found.value, preempts, found.global_default)
 
 
 def _namespace(kind: str, namespace: wire.Object, _: Settings) -> Namespace:
@@ -199,6 +220,7 @@ KINDS = (
     ),
     BUDGETS,
     Kind("Namespace", "", "namespaces", wire.Object, _namespace, namespaced=False),
+    Kind("PriorityClass", "scheduling.k8s.io", "priorityclasses", _PriorityClass, _priority_class, namespaced=False),
     *CLAIMABLE,
     LISTINGS,
     Kind(

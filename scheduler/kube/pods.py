@@ -64,6 +64,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         grace=spec.termination_grace_period_seconds,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         priority=spec.priority,
+        priority_class=sys.intern(spec.priority_class_name),
         preempts=spec.preemption_policy != "Never",
         restarts=spec.restart_policy == "Always",
         created=seconds(meta.creation_timestamp) or 0,

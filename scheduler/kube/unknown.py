@@ -18,7 +18,7 @@ _MOST, _LONGEST = 10, 100
 _HARMLESS: dict[type, str] = {
     wire.PodSpec: """
         automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC
-        hostPID hostUsers hostname hostnameOverride imagePullSecrets os priorityClassName readinessGates
+        hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
         runtimeClassName securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
         subdomain""",
     wire.Container: """

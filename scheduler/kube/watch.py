@@ -113,6 +113,10 @@ async def served_path(api: Api, kind: Kind) -> str | None:
     return None
 
 
+async def list_objects(api: Api, kind: Kind, path: str, warn: Warn) -> list[Raw]:
+    return [(kind, one) async for items, _ in pages(api, path) for item in items if (one := _to_wire(kind, item, warn))]
+
+
 async def list_everything(api: Api, warn: Warn) -> list[Raw]:
     """One reading of the cluster, for a command that asks once."""
     found: list[Raw] = []
@@ -120,9 +124,7 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
     for kind in WATCHED:
         try:
             if path := await served_path(api, kind):
-                async for items, _ in pages(api, path):
-                    found += [(kind, value) for item in items if (value := _to_wire(kind, item, warn))]
-                found += listings([kind])
+                found += [*await list_objects(api, kind, path, warn), *listings([kind])]
         except ApiError as error:
             if kind in (NODES, PODS) or error.status != 403:
                 raise InputError(f"cannot list {kind.resource}: {error}") from error

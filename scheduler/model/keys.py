@@ -17,6 +17,10 @@ SPARES = "berth.dev/spares"
 """Annotation: how many nodes are kept ready beside the running gang."""
 LAST_CHECKPOINT = "berth.dev/last-checkpoint"
 """Annotation: when the job last saved its work, as an RFC 3339 time or Unix seconds."""
+HOLD = "berth.dev/hold"
+"""Annotation, on a pod or its controller: `true` keeps the job from starting."""
+IN_LINE_SINCE = "berth.dev/in-line-since"
+"""Annotation, on a pod or its controller: it waits as if created then, in Unix seconds. Only a later time counts."""
 
 PLAN = "berth.dev/plan"
 """Annotation that Berth writes as a member binds."""
@@ -40,6 +44,8 @@ POD_KEYS = frozenset(
         QUEUE,
         SPARES,
         LAST_CHECKPOINT,
+        HOLD,
+        IN_LINE_SINCE,
         PLAN,
         NUDGE,
     }

@@ -59,6 +59,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
     """Which ranks form each segment, where the operator says. Otherwise segments cover the pods with accelerators."""
     role_domains: tuple[tuple[str, Together], ...] = ()
     spares: int = 0
+    held: bool = False
+    """By its owner."""
 
     @property
     def confines_subgroups(self) -> bool:
@@ -81,6 +83,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.segments or (other.segments if same_segments else ()),
             self.role_domains or other.role_domains,
             self.spares or other.spares,
+            self.held or other.held,
         )
 
 
@@ -168,6 +171,12 @@ class HyperNode(Named, frozen=True):
 
 class Namespace(Named, frozen=True):
     labels: dict[str, str]
+
+
+class PriorityClass(Named, frozen=True):
+    value: int
+    preempts: bool
+    default: bool
 
 
 class DisruptionBudget(Named, frozen=True):

@@ -124,6 +124,7 @@ class Pod(Struct, frozen=True, gc=False):
     grace: float = 30
     gates: tuple[str, ...] = ()
     priority: int = 0
+    priority_class: str = ""
     preempts: bool = True
     restarts: bool = False
     """restartPolicy is Always: the pod does not end by itself."""
@@ -161,6 +162,8 @@ class Pod(Struct, frozen=True, gc=False):
     stranded: str = ""
     """What has happened to its node, for a gang's member or a terminating pod. It then counts against no queue."""
     job: Job | None = None
+    stepped_back_to: float = 0
+    """Its owner has given up its place in line, for that of a pod created then."""
     stand_in: str = ""
     """Set on a pod that does not exist, and keeps a suspended job's place in line. It says why that was suspended."""
 
@@ -174,7 +177,8 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def in_line_since(self) -> float:
-        return self.created if self.job is None or self.job.in_line_since is None else self.job.in_line_since
+        since = self.created if self.job is None or self.job.in_line_since is None else self.job.in_line_since
+        return max(since, self.stepped_back_to)
 
     @property
     def identity(self) -> Identity:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, With
 
 from scheduler.model.amounts import CARD, NOTHING, Amounts, is_model, model_name, plus, shown
 from scheduler.model.resources import CPU, Size, parse_amount
+from topology.errors import InputError
 from topology.strict import Strict
 
 DEFAULT_QUEUE = "default"
@@ -175,6 +176,12 @@ class QueueTree:
     def is_below(self, queue: str, above: str) -> bool:
         """Or is the same."""
         return any(account.name == above for account in self.path(queue))
+
+    def within(self, queue: str) -> set[str]:
+        """It and the queues below it. Raises InputError for one that does not exist."""
+        if queue not in (known := dict.fromkeys([*self._queues, DEFAULT_QUEUE])):
+            raise InputError(f"unknown queue {queue!r}; the queues are {', '.join(known)}")
+        return {name for name in known if self.is_below(name, queue)}
 
     def apart(self, queue: str, other: str) -> list[Account]:
         """The first one's path, up to where the two meet."""

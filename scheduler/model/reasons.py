@@ -16,6 +16,7 @@ class Cause(StrEnum):
     WAITING_FOR_MEMBERS = "waiting-for-members"
     INVALID = "invalid"
     BACKING_OFF = "backing-off"
+    ON_HOLD = "on-hold"
 
     @property
     def condition(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler.model.pod import Shape
 from scheduler.model.resources import Size, size_of
@@ -51,6 +52,11 @@ class Request(Struct, frozen=True, cache_hash=True):
         for role in self.roles:
             size = size.plus(size_of(role.shape.requests), len(role.ranks))
         return size
+
+    @property
+    def anonymous(self) -> "Request":
+        """The same for gangs that differ only in their labels."""
+        return replace(self, identities=())
 
     @property
     def has_rules(self) -> bool:

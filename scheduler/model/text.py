@@ -12,6 +12,23 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def domain_noun(level: str) -> str:
+    return "NVLink domain" if level == "nvlink" else level
+
+
+def domains(count: int, level: str) -> str:
+    if level == "leaf" and count != 1:
+        return f"{count:,} leaves"
+    return counted(count, domain_noun(level) if level.isalpha() else f"{level} domain")
+
+
+def roughly(seconds: float) -> str:
+    for below, unit, name in ((120, 1, "s"), (7200, 60, "min"), (3 * 86400, 3600, "h")):
+        if seconds < below:
+            return f"{seconds / unit:.1f} h" if name == "h" and seconds < 36000 else f"{seconds / unit:.0f} {name}"
+    return f"{seconds / 86400:,.0f} d"
+
+
 def listed(names: Iterable[str], most: int = 3) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")

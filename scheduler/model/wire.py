@@ -236,6 +236,7 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Name, ...] = ()
     priority: Int32 = 0
+    priority_class_name: str = ""
     preemption_policy: str = ""
     restart_policy: str = "Always"
     active_deadline_seconds: Int64 | None = None

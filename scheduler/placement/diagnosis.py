@@ -9,8 +9,10 @@ from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
-from scheduler.model.text import counted, listed
+from scheduler.model.text import counted, domain_noun, listed
+from scheduler.placement.fleet import UNSELECTED
 from scheduler.placement.holds import Hold
+from scheduler.placement.jit import Flags
 from scheduler.placement.parts import Part, mates
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
@@ -18,7 +20,7 @@ from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed, why_tied
 from scheduler.placement.view import View
 from topology.fabric import CLUSTER
-from topology.schemes import NODE, NVLINK
+from topology.schemes import NODE
 
 
 def diagnose(
@@ -58,16 +60,35 @@ def diagnose(
         return Reason(Cause.FRAGMENTED, f"{facts}; {counted(free_devices, 'GPU')} are free, but not together")
     if not device and part.slots(problem.free).sum() >= request.pods:
         return Reason(Cause.FRAGMENTED, facts)
-    return Reason(Cause.EXCLUDED if _fits_on_any_node(problem) else Cause.FULL, facts)
+    if _fits_on_any_node(problem, of_its_pool=True):
+        return Reason(Cause.EXCLUDED, facts)
+    if pool := _pool(problem, part):
+        return Reason(Cause.FULL, f"{pool}; {_shortage(problem, of_its_pool=True)}")
+    return Reason(Cause.FULL, facts)
 
 
-def _fits_on_any_node(problem: Problem) -> bool:
-    """Were it not for its selectors, the taints, and affinities to pods that are not there."""
+def _pool(problem: Problem, part: Part) -> str:
+    """The nodes that its selector and affinity choose, if those are not all."""
+    constraints, fleet = part.shape.constraints, problem.view.fleet
+    if (selected := fleet.selected(constraints)).sum() == len(fleet.rows):
+        return ""
+    plain = [rule for choices in constraints.required if len(choices) == 1 for rule in choices[0]]
+    names = [f"{rule.key}={'|'.join(rule.values[:3])}" for rule in plain if rule.operator == "In"]
+    free = int((part.slots(problem.free) > 0).sum())
+    return f"{','.join(names) or 'its node affinity'}: {free:,} of {int(selected.sum()):,} free"
+
+
+def _fits_on_any_node(problem: Problem, of_its_pool: bool = False) -> bool:
+    """Were it not for the taints, affinities to pods that are not there and, unless `of_its_pool`, its selectors."""
     fleet, parts = problem.view.fleet, problem.parts
+
+    def considered(part: Part) -> Flags:
+        return fleet.selected(part.shape.constraints) if of_its_pool else fleet.present
+
     problem.parts = [
         replace(
             part,
-            eligible=part.eligible | (fleet.present & ~problem.view.eligible(part.shape)),
+            eligible=part.eligible | (considered(part) & ~problem.view.eligible(part.shape)),
             rules=tuple(rule for rule in part.rules if not isinstance(rule, Attraction)),
         )
         for part in parts
@@ -78,16 +99,13 @@ def _fits_on_any_node(problem: Problem) -> bool:
         problem.parts = parts
 
 
-def domain_noun(level: str) -> str:
-    return "NVLink domain" if level == NVLINK else level
-
-
-def _shortage(problem: Problem, idle: bool = False) -> str:
+def _shortage(problem: Problem, idle: bool = False, of_its_pool: bool = False) -> str:
     """What the tightest part needs against what there is, then the nodes that are ruled out."""
     part, text = _need(problem, idle)
     if len(part.ranks) > 1:
         text += why_tied(part.shape)
-    ruled_out = ", ".join(f"{counted(count, 'node')} {cause}" for cause, count in _ruled_out(problem, part) if count)
+    causes = [entry for entry in _ruled_out(problem, part) if entry[1] and not (of_its_pool and entry[0] == UNSELECTED)]
+    ruled_out = ", ".join(f"{counted(count, 'node')} {cause}" for cause, count in causes)
     return f"{text} ({ruled_out})" if ruled_out else text
 
 

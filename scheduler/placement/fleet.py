@@ -23,6 +23,7 @@ from topology.layout import Layout
 
 Value = TypeVar("Value", bound=Hashable)
 Cached = TypeVar("Cached")
+UNSELECTED = "not matching the node selector, affinity or volumes"
 _BARRING = ("NoSchedule", "NoExecute")
 
 
@@ -54,6 +55,8 @@ class Fleet:
         self._eligible = Memo[Flags](2048)
         self._domains = Memo[Flags](512)
         self._dislike = Memo[Ints](256)
+        self.holds_when_empty = Memo[bool](16384)
+        """By request."""
         self.grades = Memo[tuple[Ints, Ints, Ints]](64)
         """Link grades by pod size, kept here because they last as long as the layouts do."""
 
@@ -219,9 +222,7 @@ class Fleet:
 
     def exclusions(self, shape: Shape) -> dict[str, Flags]:
         """Each cause that keeps this shape off nodes, whatever is free, with the nodes it applies to."""
-        causes = {
-            "not matching the node selector, affinity or volumes": self.present & ~self.selected(shape.constraints)
-        }
+        causes = {UNSELECTED: self.present & ~self.selected(shape.constraints)}
         for mask in shape.constraints.masks:
             causes[mask.text] = causes.get(mask.text, False) | (self.present & ~self.matching_any(mask.nodes))
         if dict(shape.requests).get(NVIDIA_GPU, 0) > 1:

@@ -44,6 +44,16 @@ def _admitted(problem: Problem, free: Ints, rows: Rows, exact: bool) -> Placemen
     return None if waves is None else Placement({rank: node(rows[rank]).name for rank in sorted(rows)}, exact, waves)
 
 
+def fits_when_empty(view: View, request: Request) -> bool:
+    """False only where it is proved not to."""
+
+    def check() -> bool:
+        problem = Problem(view.emptied(), request)
+        return fits(problem, problem.free) or not solve(problem, problem.free, polish=False).exact
+
+    return check() if request.has_rules else view.fleet.holds_when_empty.get(request.anonymous, check)
+
+
 def fits(problem: Problem, free: Ints) -> bool:
     """Whether `solve` would find a placement."""
     if problem.countable and problem.view.fleet.rows:

@@ -182,11 +182,14 @@ class View:
             nodes[self.fleet.rows[node.name]] = node
         return replace(self, fleet=Fleet(nodes, self.fleet.fabric))
 
-    def with_added(self, added: Sequence[Node], rows: Sequence[int], racks: Sequence[int]) -> "View":
-        """With more nodes, each empty and as large as the one in its row. `racks` is as in `Fabric.with_copies`."""
+    def with_added(self, added: Sequence[Node], rows: Sequence[int], racks: Sequence[int] | None = None) -> "View":
+        """With more nodes, each empty and as large as the one in its row.
+
+        `racks` is as in `Fabric.with_copies`. Without it the network is built anew, from the nodes' own sites.
+        """
         sizes = self.allocatable[:, rows]
         return View(
-            Fleet([*self.fleet.nodes, *added], self.fleet.fabric.with_copies(rows, racks)),
+            Fleet([*self.fleet.nodes, *added], None if racks is None else self.fleet.fabric.with_copies(rows, racks)),
             self.columns,
             np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
             np.ascontiguousarray(np.hstack([self.free, sizes])),

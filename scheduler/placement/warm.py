@@ -8,6 +8,7 @@ from scheduler.model.request import Request, Role
 from scheduler.model.resources import NVIDIA_GPU
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.jit import KERNELS
+from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.problem import Problem
 from scheduler.placement.scoring import ShapeMix, score_nodes
@@ -32,4 +33,7 @@ def _run_each() -> None:
     ledger.charge("pod", "a", shape.requests, Payer(""))
     clear_room(Problem(ledger.view(), Request((Role(shape, (0, 1)),))), [Blocker([("a", shape.requests)], 0, 1)])
     mix.observe(shape)
+    one, none = np.ones(1, np.int64), np.zeros(0, np.int64)
+    kinds, jobs = Kinds(one, one[None] - 1, one[None] > 0), Jobs(np.arange(2), one - 1, one, none[None], one - 1)
+    play_out(one, none, kinds, jobs, np.ones(1), none, False)
     score_nodes(ledger.view(), shape, np.flatnonzero(ledger.view().slots(shape)), mix)

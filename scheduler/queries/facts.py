@@ -1,10 +1,16 @@
 """What every query reads, and what every answer says about it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.gangs.states import PublicState
+from scheduler.gangs.summary import GangSummary
+from scheduler.model.resources import Resources
+from scheduler.model.text import counted
+from scheduler.placement.purchases import copies
+from scheduler.queries.models import WhatIf
 
 _MOST_WARNINGS = 20
 
@@ -20,10 +26,49 @@ class Facts:
     snapshot: Snapshot
     age: float = 0
     warnings: tuple[str, ...] = ()
+    made_up: bool = False
+    subject: str = ""
+    """The id of the gang that is asked about. What is held for it is not in its way."""
 
-    def provenance(self, not_checked: Iterable[str] = (), warnings: Iterable[str] = ()) -> Provenance:
+    def unseen(self, of_queues: bool) -> list[str]:
+        """What the leading Berth knows, where this is not that one and it could change the answer."""
+        snapshot = self.snapshot
+        if snapshot.deciding or self.made_up:
+            return []
+        others = (gang for gang in snapshot.jobs.values() if gang.id != self.subject)
+        unseen = ["earmarks and other held room"] * any(gang.served and _may_hold_room(gang) for gang in others)
+        unseen += ["queues"] * (not snapshot.settings.queues and (of_queues or bool(unseen)))
+        unseen += ["past use and run times"] * of_queues
+        return [f"what only the leading Berth knows (ask it with --server): {', '.join(unseen)}"] if unseen else []
+
+    def having_bought(self, query: WhatIf) -> "Facts":
+        """New nodes run the same DaemonSets as their models."""
+        if not query.add:
+            return self
+        view, own = self.snapshot.view, dict[str, list[Resources]]()
+        rows, nodes = zip(*copies(view.fleet, query.like, query.add), strict=True)
+        for pod in self.snapshot.pods.values():
+            if pod.belongs_to_node and pod.occupies:
+                own.setdefault(pod.node, []).append(pod.footprint)
+        models = (view.fleet.node(row).name for row in rows)
+        loads = [(node.name, load) for model, node in zip(models, nodes, strict=True) for load in own.get(model, ())]
+        note = f"this is with {counted(len(nodes), 'node')} added, as {query.add:,} more like {query.like}"
+        snapshot = replace(self.snapshot, view=view.with_added(nodes, list(rows)).plus(loads, -1))
+        return replace(self, snapshot=snapshot, warnings=(note, *self.warnings))
+
+    def provenance(
+        self, not_checked: Iterable[str] = (), warnings: Iterable[str] = (), *, of_queues: bool = False
+    ) -> Provenance:
         snapshot = self.snapshot
         every = [*warnings, *snapshot.warnings, *self.warnings, *snapshot.view.fleet.warnings]
         if len(every) > _MOST_WARNINGS:
             every[_MOST_WARNINGS:] = [f"and {len(every) - _MOST_WARNINGS:,} more"]
-        return {"age_seconds": round(max(self.age, 0), 1), "not_checked": list(not_checked), "warnings": every}
+        return {
+            "age_seconds": round(max(self.age, 0), 1),
+            "not_checked": [*not_checked, *self.unseen(of_queues)],
+            "warnings": every,
+        }
+
+
+def _may_hold_room(gang: GangSummary) -> bool:
+    return bool(gang.demand or gang.terms.spares or gang.state is PublicState.DEGRADED)

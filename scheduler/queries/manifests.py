@@ -1,7 +1,7 @@
 """Answers for a manifest, by making the pods its controller would and reading them as the scheduler does."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from scheduler.gangs.quorum import demands_of
 from scheduler.model import keys
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.limits import MAX_GANG_SIZE
-from scheduler.model.objects import ClusterObject, Named, Workload
+from scheduler.model.objects import ClusterObject, Named, PriorityClass, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.resources import device_of
@@ -22,7 +22,7 @@ from scheduler.placement.compromises import compromises
 from scheduler.placement.replicas import place_in_turn
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import PlacementAnswer
-from scheduler.queries.placements import answer
+from scheduler.queries.placements import answer, with_preemption
 from scheduler.workloads.controllers import CONTROLLERS, Lookup
 from topology.errors import InputError
 
@@ -41,7 +41,10 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
         kinds = {one.kind for one in CONTROLLERS.values() if one.locate or one.creates}
         raise InputError(f"the manifest has no pods; give Pods, or one of {listed(kinds, len(kinds))}")
     objects = known | {workload.key: workload for workload in workloads}
-    fresh = [_as_admitted(pod) for pod in pods]
+    classes = {one.name: one for one in objects.values() if isinstance(one, PriorityClass)}
+    if unknown := {pod.priority_class for pod in pods if not pod.priority} - {"", *classes}:
+        notes.append(f"no PriorityClass {listed(unknown)} was found, so this is for priority 0")
+    fresh = [_as_admitted(pod, classes) for pod in pods]
     resolved = [resolve(pod, objects.get, snapshot.settings) for pod in fresh]
     one_by_one = not any(declared.name or declared.terms.error for _, declared in resolved)
     if one_by_one:
@@ -76,6 +79,7 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
         verdict = judge(snapshot, demand, remedies="all" if demand is minimal_demand else "none")
         if verdict.reason is None:
             break
+    verdict = with_preemption(snapshot, demand, verdict)
     if demand is not demands[0] and not verdict.reason:
         notes.append(f"it would start at its minimum of {demand.request.pods} pods")
     if one_by_one and verdict.view and any(role.shape.preferences for role in demand.request.roles):
@@ -92,8 +96,11 @@ def _maker_of_pods(workload: Workload, lookup: Lookup) -> Workload:
     return replace(creates(workload, lookup) if creates else workload, uid="")
 
 
-def _as_admitted(pod: Pod) -> Pod:
-    """Unscheduled, and tolerating its accelerator's taint, as in a query."""
+def _as_admitted(pod: Pod, classes: Mapping[str, PriorityClass]) -> Pod:
+    """Unscheduled, with its class's priority, and tolerating its accelerator's taint, as in a query."""
+    usual = min((one for one in classes.values() if one.default), key=lambda one: one.value, default=None)
+    if stated := classes.get(pod.priority_class) if pod.priority_class or pod.priority else usual:
+        pod = replace(pod, priority=stated.value, preempts=stated.preempts)
     shape, constraints = pod.shape, pod.shape.constraints
     if device := device_of(shape.requests):
         tolerations = (*constraints.tolerations, Toleration(device[0], "Exists", effect="NoSchedule"))

@@ -1,14 +1,16 @@
 """Questions and answers, as they appear in JSON. The .proto file mirrors these field for field."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
 from topology.strict import Strict
 
 Name = Annotated[str, Field(max_length=320)]
 Count = Annotated[StrictInt, Field(ge=1, le=MAX_GANG_SIZE)]
+JobState = Literal["waiting", "held", "gathering", "reserved", "binding", "running", "degraded"]
+Grouping = Literal["day", "queue", "namespace", "model"]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
 
 
@@ -34,7 +36,18 @@ class RoleQuery(_Pods):
     pods: Count
 
 
-class PlacementQuery(_Pods):
+class WhatIf(Strict):
+    add: Annotated[int, Field(ge=0, le=20_000)] = Field(0, description="Answer as if this many were bought...")
+    like: Name = Field("", description="...of this node, or of this domain, as in leaf=r03.")
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if bool(self.add) != bool(self.like):
+            raise ValueError("give add and like together")
+        return self
+
+
+class PlacementQuery(WhatIf, _Pods):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -51,6 +64,9 @@ class PlacementQuery(_Pods):
     segment_size: Count | None = None
     segment_level: Name | None = None
     queue: Name = Field("", description="Also check this queue's limit.")
+    priority: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = Field(
+        None, description="Also say who would be preempted for it."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -65,7 +81,7 @@ class PlacementQuery(_Pods):
         return self
 
 
-class ManifestQuery(Strict):
+class ManifestQuery(WhatIf):
     manifest: str = Field(
         max_length=MAX_QUERY_BYTES,
         description="YAML or JSON: a job, with any PodGroup or claim template that it names.",
@@ -81,7 +97,7 @@ class ExplainQuery(Strict):
     name: Name
 
 
-class CapacityQuery(Strict):
+class CapacityQuery(WhatIf):
     gpus_per_pod: Annotated[int, Field(ge=1, le=1024)] | None = Field(
         None, description="Defaults to the commonest node."
     )
@@ -95,13 +111,35 @@ class DrainQuery(Strict):
     domain: Name = Field("", description="LEVEL=NAME. Where names repeat, give the path, as in leaf=spine-1/r1.")
 
 
+class QuotaQuery(Strict):
+    queue: Name = Field("", description="Only this queue and those below it.")
+    namespace: Name = ""
+
+
+class QueueQuery(QuotaQuery):
+    state: Annotated[JobState | Literal[""], BeforeValidator(lambda state: str(state).lower())] = ""
+    limit: Annotated[int, Field(ge=1, le=10**9)] | None = Field(None, description="At most this many jobs.")
+
+
+def _split(values: Any) -> Any:
+    listed = [values] if isinstance(values, str) else values
+    if not isinstance(listed, (list, tuple)):
+        return values
+    return list(dict.fromkeys(name.strip().lower() for value in listed for name in str(value).split(",")))
+
+
+class UsageQuery(QuotaQuery):
+    since: Name = Field("7d", description="A span such as 12h, 7d or 4w, or a date. All of that UTC day counts.")
+    by: Annotated[list[Grouping], BeforeValidator(_split)] = ["queue"]
+
+
 class NoQuery(Strict):
     pass
 
 
 class Answer(BaseModel):
     age_seconds: float = Field(description="How old the data is.")
-    not_checked: list[str] = Field(description="What only kube-scheduler or the kubelet can decide.")
+    not_checked: list[str] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
     warnings: list[str]
 
 
@@ -110,8 +148,15 @@ class Assignment(BaseModel):
     node: str
 
 
+class Loss(BaseModel):
+    name: str
+    pods: int
+    gpus: int
+    gpu_hours: float = Field(description="Of work since its start or its last checkpoint.")
+
+
 class RemedyAnswer(BaseModel):
-    action: Literal["uncordon", "move", "relax", "add-nodes"]
+    action: Literal["uncordon", "move", "relax", "add-nodes", "preempt"]
     nodes: list[str] = Field(description="To uncordon or vacate; for add-nodes, the model of each node to add.")
     pods: list[str]
     summary: str
@@ -121,6 +166,8 @@ class RemedyAnswer(BaseModel):
     racks: list[int] = Field(
         description="For each node to add: 0 to join its model's NVLink domain, or the number of a new one."
     )
+    like: str = Field("", description="The domain, where the nodes to add are whole copies of one.")
+    losses: list[Loss] = Field([], description="The jobs that a move restarts, or that would be preempted.")
 
 
 class Bottleneck(BaseModel):
@@ -139,6 +186,7 @@ class PlacementAnswer(Answer):
     cause: str = Field(description="Empty if it fits; otherwise a fixed word such as fragmented or over-quota.")
     remedies: list[RemedyAnswer]
     bottleneck: Bottleneck | None
+    missing_levels: list[str] = Field([], description="Those of `spans` for which none of the nodes has a label.")
 
 
 class Explanation(PlacementAnswer):
@@ -246,6 +294,7 @@ class NodeAnswer(BaseModel):
     links: str = Field(description="Where its link layout comes from.")
     missing_levels: list[str]
     uses: list[Use]
+    taints: list[str] = Field([], description="The keys of those that keep pods away, apart from what `state` says.")
 
 
 class TopologyAnswer(Answer):
@@ -267,3 +316,73 @@ class GangAnswer(BaseModel):
 
 class GangsAnswer(Answer):
     gangs: list[GangAnswer]
+
+
+class QueuedJob(BaseModel):
+    position: int | None = Field(None, description="From 1. None for one that runs, is held, or cannot start.")
+    namespace: str
+    name: str
+    state: str
+    queue: str
+    priority: int
+    gpus: int
+    pods: int
+    since: str = Field(description="When it started, or else the age by which it stands in line.")
+    cause: str = ""
+    reason: str = ""
+    blocked_by: list[str] = Field([], description="The jobs whose end it likely waits for, or else the one ahead.")
+    earliest_start_seconds: int | None = Field(None, description="An estimate, from now. None if unknown.")
+    latest_start_seconds: int | None = None
+
+
+class QueueAnswer(Answer):
+    jobs: list[QueuedJob] = Field(description="Those that wait first, in the order in which they will be tried.")
+
+
+class QueueQuota(BaseModel):
+    """Amounts are by `gpu`, `cpu` (cores), `memory` (bytes) and GPU model (cards), and include the queues below."""
+
+    name: str
+    parent: str
+    depth: int
+    weight: float
+    guaranteed: dict[str, float]
+    limit: dict[str, float]
+    used: dict[str, float] = Field(description="With what is held for it.")
+    borrowed: dict[str, float] = Field(description="Use above the guarantee.")
+    decayed_usage: float = Field(description="The cards that, used for ever, would weigh as much as its past use.")
+    share: float = Field(description="Of the cluster's cards, now.")
+    fair_share: float = Field(description="What the weights give it, among the queues that use or want any.")
+    waiting_jobs: int
+
+
+class BookingAnswer(BaseModel):
+    name: str
+    domain: str
+    start: str
+    until: str
+    queues: list[str] = Field(description="Empty for maintenance.")
+    nodes: int
+    state: Literal["coming", "active", "over"]
+
+
+class QuotaAnswer(Answer):
+    queues: list[QueueQuota] = Field(description="A parent comes before its children.")
+    bookings: list[BookingAnswer]
+
+
+class UsageRow(BaseModel):
+    """What it is not grouped by is empty."""
+
+    day: str = ""
+    queue: str = ""
+    namespace: str = ""
+    model: str = ""
+    gpu_hours: float
+
+
+class UsageAnswer(Answer):
+    since: str = Field(description="The first UTC day counted.")
+    by: list[str]
+    rows: list[UsageRow]
+    gpu_hours: float

@@ -4,10 +4,14 @@ from collections import Counter
 
 import numpy as np
 
+from scheduler.model.resources import WHOLE_DEVICES
 from scheduler.queries.capacity import accelerators, trouble
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import DomainAnswer, NodeAnswer, NoQuery, TopologyAnswer, Use
 from topology.schemes import NODE, NVLINK
+
+_NOT_SHOWN = ("node.kubernetes.io/", *WHOLE_DEVICES)
+"""The node's state, and taints that every GPU pod tolerates."""
 
 
 def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
@@ -57,6 +61,11 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
                 state=state or ("suspect for one job" if doubted else "degraded" if node.degraded else ""),
                 links=node.layout.source if node.layout else "none",
                 missing_levels=[level for level, labelled in tiers.items() if not labelled[row]],
+                taints=[
+                    taint.key
+                    for taint in node.taints
+                    if taint.effect != "PreferNoSchedule" and not taint.key.startswith(_NOT_SHOWN)
+                ],
                 uses=[
                     Use(owner=owner, gpus=gpus, gang=gang, held=held)
                     for (owner, gang, held), gpus in uses.get(node.name, Counter()).items()

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from scheduler.analysis.remedies import preemption
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge
 from scheduler.gangs.demand import Demand, Traits, request_for
 from scheduler.gangs.ranks import in_segment
@@ -19,7 +21,6 @@ from scheduler.placement.penalties import link_grades
 from scheduler.placement.view import View
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Assignment, Bottleneck, PlacementAnswer, PlacementQuery, RemedyAnswer, RoleQuery
-from topology.errors import InputError
 from topology.fabric import CLUSTER
 from topology.layout import LINKS, SLOWEST
 from topology.schemes import NODE, NVLINK
@@ -30,15 +31,22 @@ ADMISSION = "admission and ResourceQuotas"
 
 def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
     snapshot = facts.snapshot
-    if query.queue and query.queue not in (known := [*snapshot.settings.queues, DEFAULT_QUEUE]):
-        raise InputError(f"unknown queue {query.queue!r}; the queues are {', '.join(known)}")
-    demand = Demand(request_of(query, snapshot.view.fleet.main_device), {}, query.queue, 0, snapshot.now)
-    verdict = judge(snapshot, demand)
+    queue = query.queue or ("" if query.priority is None else DEFAULT_QUEUE)
+    if queue:
+        snapshot.settings.tree.within(queue)
+    request = request_of(query, snapshot.view.fleet.main_device)
+    demand = Demand(request, {}, queue, query.priority or 0, snapshot.now)
+    verdict = with_preemption(snapshot, demand, judge(snapshot, demand)) if queue else judge(snapshot, demand)
     warnings = compromises(snapshot.view.fleet, demand.request.seats(verdict.placement.nodes or {}))
     found = answer(facts, verdict, demand.request.shapes(), warnings)
     if snapshot.view.occupancy.repels:
         found.not_checked.append("other pods' anti-affinity, which needs a manifest's namespace and labels")
     return found
+
+
+def with_preemption(snapshot: Snapshot, demand: Demand, verdict: Verdict) -> Verdict:
+    remedy = preemption(snapshot, demand) if verdict.reason else None
+    return replace(verdict, remedies=[remedy, *verdict.remedies]) if remedy else verdict
 
 
 def request_of(query: PlacementQuery, main_device: str) -> Request:
@@ -68,11 +76,14 @@ def answer(
 ) -> PlacementAnswer:
     nodes, fleet = verdict.placement.nodes or {}, facts.snapshot.view.fleet
     unchecked = sorted({what for shape in set(shapes.values()) for what in shape.not_checked})
+    rows = fleet.rows_of(nodes.values())
+    spans = fleet.fabric.spans(rows) if nodes else {}
     return PlacementAnswer(
         fits=bool(nodes),
         exact=verdict.placement.exact,
         assignments=[Assignment(rank=rank, node=nodes[rank]) for rank in sorted(nodes)],
-        spans=fleet.fabric.spans(fleet.rows_of(nodes.values())) if nodes else {},
+        spans=spans,
+        missing_levels=[level for level in spans if not fleet.fabric.labelled(level)[rows].any()],
         reason=verdict.reason.text if verdict.reason else "",
         cause=verdict.reason.cause if verdict.reason else "",
         remedies=[RemedyAnswer(**asdict(remedy)) for remedy in verdict.remedies],

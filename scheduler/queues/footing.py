@@ -71,6 +71,11 @@ class Footing:
             groups[counted] = asked, nodes if alike is None else nodes | alike
         return list(groups.values()) if len(groups) > 1 else [(asked, None) for asked, _ in groups.values()]
 
+    def on_commonest_model(self, demand: Demand) -> Amounts:
+        kinds, codes = self.view.fleet.cards
+        usable = codes[self.view.emptied().slots_without_rules(demand.main_shape) > 0]
+        return _asked(demand, kinds[np.bincount(usable).argmax()] if len(usable) else None)
+
     def choices(self, owner: str | None, demand: Demand) -> list[Grant]:
         """One for each group of GPU models: those within a limit first, and of those the guaranteed."""
         grants = []

@@ -1,15 +1,28 @@
-"""Past use of GPUs: decayed for fair share, and by day for reports. Time is counted in seconds of whole cards."""
+"""Past use of GPUs: decayed for fair share, by day for reports, and as run times for estimates.
+
+Use is counted in seconds of whole cards.
+"""
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from scheduler.gangs.gang import Gang
 from scheduler.model.amounts import CARD
 from scheduler.model.past_use import Meter, PastUse
+from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.placement.usage import Usage
 
 DAY = 86400
 _REFRESH_SECONDS = 60.0
+_RUN_TIMES_KEPT = 1000
+"""For each queue."""
+
+
+class RunTime(NamedTuple):
+    seconds: float
+    pods: int
 
 
 class History:
@@ -23,6 +36,7 @@ class History:
         self._days: dict[int, dict[Meter, float]] = {}
         self._published: dict[int, Mapping[Meter, float]] = {}
         self._refreshed = now
+        self._run_times: dict[str, tuple[RunTime, ...]] = {}
         self.by_account: Mapping[str, float] = {}
         """Decayed use, as the cards that would come to as much if they were used for ever. Replaced at each refresh."""
 
@@ -35,11 +49,20 @@ class History:
         self._settings = settings
         self.refresh(now)
 
-    def follow(self, now: float) -> None:
+    def pod_stopped(self, pod: Pod, gang: Gang | None, now: float) -> None:
+        """By itself or by its owner's doing. A gang's run counts once, as its last member stops."""
+        if pod.shape.accelerated and not (gang and len(gang.roster.live) > 1):
+            run = RunTime(max(now - (pod.started or pod.created), 0), (gang and gang.roster.terms.minimum) or 1)
+            self._run_times[pod.queue] = (*self._run_times.get(pod.queue, ())[1 - _RUN_TIMES_KEPT :], run)
+
+    def run_times(self) -> Mapping[str, tuple[RunTime, ...]]:
+        return dict(self._run_times)
+
+    def follow(self, now: float, refresh_after: float = _REFRESH_SECONDS) -> None:
         changed, self._usage.changed_meters = self._usage.changed_meters, set()
         for meter in changed:
             self._count(meter, now)
-        if now >= self._refreshed + _REFRESH_SECONDS:
+        if now >= self._refreshed + refresh_after:
             self.refresh(now)
 
     def _count(self, meter: Meter, now: float) -> None:

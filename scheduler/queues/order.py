@@ -4,15 +4,13 @@ Running gangs that are short of a member go first, then urgent work. After that 
 tree down: at each level a queue within its guarantee goes first, and then the one with the smallest share.
 """
 
+import heapq
 import math
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
-
-from msgspec.structs import replace
 
 from scheduler.gangs.demand import Demand
 from scheduler.model.amounts import Amounts, cards_in
@@ -145,6 +143,23 @@ class Turns:
             return next(iter(self._leaves.values())).waiters[0]
         return _first_below(self._root, shares()).waiter
 
+    def in_order(self, shares: Shares) -> Iterator[Waiter]:
+        """As `first` would give them. Between two, the caller may change the usage on the path of the last."""
+        if not self.spans_queues:
+            return (waiter for leaf in self._leaves.values() for waiter in leaf.waiters)
+        return (best.waiter for best in _merged_below(self._root, shares))
+
+
+def _merged_below(branch: _Branch, shares: Shares) -> Iterator[_Best]:
+    return heapq.merge(*(_each(child, shares) for child in branch.children.values()), key=_rank_of)
+
+
+def _each(branch: _Branch, shares: Shares) -> Iterator[_Best]:
+    for waiter in branch.waiters:
+        yield _entered(branch.account, waiter, shares)
+    for below in _merged_below(branch, shares):
+        yield _passed_up(branch.account, below, shares)
+
 
 def _first_below(branch: _Branch, shares: Shares) -> _Best:
     return min([_best(child, shares) for child in branch.children.values()], key=_rank_of)
@@ -154,32 +169,34 @@ def _covered(account: Account, asks: Sequence[Amounts], shares: Shares, by: Guar
     return by if account.guaranteed and any(shares.quotas.claim(account, asked) for asked in asks) else Guarantee.NONE
 
 
+def _ranked(account: Account, waiter: Waiter, guarantee: Guarantee, asks: Sequence[Amounts], shares: Shares) -> _Best:
+    place = waiter.standing
+    rank = place.not_repairing, shares.urgency(place), -guarantee, shares.of(account), place
+    return _Best(rank, waiter, guarantee, asks, shares.quotas.used(account.name), shares)
+
+
+def _entered(account: Account, waiter: Waiter, shares: Shares) -> _Best:
+    asks = shares.asks(waiter.demand)
+    return _ranked(account, waiter, _covered(account, asks, shares, Guarantee.OWN), asks, shares)
+
+
+def _passed_up(account: Account, below: _Best, shares: Shares) -> _Best:
+    guarantee = below.guarantee or _covered(account, below.asks, shares, Guarantee.INHERITED)
+    return _ranked(account, below.waiter, guarantee, below.asks, shares)
+
+
 def _best(branch: _Branch, shares: Shares) -> _Best:
-    account, used = branch.account, shares.quotas.used(branch.account.name)
-    known = branch.best if branch.best and branch.best.used is used else None
+    account = branch.account
+    known = branch.best if branch.best and branch.best.used is shares.quotas.used(account.name) else None
     if known and known.shares is shares:
         return known
     if not branch.waiters:
-        _, waiter, guarantee, asks, *_ = _first_below(branch, shares)
-        guarantee = guarantee or _covered(account, asks, shares, Guarantee.INHERITED)
+        branch.best = _passed_up(account, _first_below(branch, shares), shares)
     elif known and known.shares.asks is shares.asks:  # Only past use has changed.
-        _, waiter, guarantee, asks, *_ = known
+        branch.best = _ranked(account, known.waiter, known.guarantee, known.asks, shares)
     else:
-        waiter, asks = branch.waiters[0], shares.asks(branch.waiters[0].demand)
-        guarantee = _covered(account, asks, shares, Guarantee.OWN)
-    place = waiter.standing
-    rank = place.not_repairing, shares.urgency(place), -guarantee, shares.of(account), place
-    branch.best = _Best(rank, waiter, guarantee, asks, used, shares)
+        branch.best = _entered(account, branch.waiters[0], shares)
     return branch.best
-
-
-def places_in_line(waiting: Mapping[str, Demand]) -> dict[str, int]:
-    """By gang id: from 1, within its queue."""
-    places, ahead = {}, Counter[str]()
-    for gang_id in sorted(waiting, key=lambda gang_id: standing(gang_id, waiting[gang_id])):
-        ahead[waiting[gang_id].queue] += 1
-        places[gang_id] = ahead[waiting[gang_id].queue]
-    return places
 
 
 def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
@@ -189,5 +206,5 @@ def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
     """
     if demand.pinned or demand.absent or apart:
         return gang_id
-    request = demand.request if demand.request.has_rules else replace(demand.request, identities=())
+    request = demand.request if demand.request.has_rules else demand.request.anonymous
     return request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.engine import Engine
 from scheduler.model import keys
 from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Removal, Remove, Work
@@ -120,7 +121,7 @@ class Berth:
     def __init__(
         self, nodes: Sequence[Node], device: str, settings: Settings, time_limit: float | None, recovers: bool = True
     ) -> None:
-        """With `time_limit`, each job has that multiple of its duration as its deadline.
+        """With `time_limit`, each job's deadline is that multiple of its duration, or its own limit if that is later.
 
         Without `recovers`, a failed node only looks cordoned to the engine, and its jobs go back in line whole.
         """
@@ -142,6 +143,9 @@ class Berth:
     @property
     def next_due(self) -> float:
         return self._engine.next_due
+
+    def snapshot(self) -> Snapshot:
+        return self._engine.snapshot()
 
     def submit(self, run: Run) -> None:
         self._new.append((run, range(run.pods)))
@@ -188,7 +192,7 @@ class Berth:
             scheduler=self._scheduler_name,
             priority=job.priority,
             created=self._now if run.rows else job.submit,
-            time_limit=self._time_limit and self._time_limit * job.duration,
+            time_limit=self._time_limit and max(job.time_limit or 0, self._time_limit * job.duration),
         )
 
     def decide(self, now: float) -> Changes:

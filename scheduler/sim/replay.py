@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -59,6 +59,14 @@ class Outcome(BaseModel):
     lost_to_failures: dict[str, Losses]
 
 
+class Recorded(BaseModel):
+    """What the trace says happened to the jobs that were replayed."""
+
+    jobs: int
+    allocation: float = Field(description="As in an outcome, and of the same number of GPUs.")
+    wait_seconds: dict[str, Waits]
+
+
 @dataclass(frozen=True)
 class Scenario:
     nodes: Sequence[Node]
@@ -69,10 +77,27 @@ class Scenario:
     outages: Outages | None = None
     stop_at_last: bool = False
     """At the last submission, and not once every job has run."""
+    observer: Callable[[Policy, float, Sequence[Run]], object] = lambda *_: None
+    """Called after each round of decisions, with the time and the jobs that started."""
 
 
 def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lambda: None) -> Outcome:
     return _Replay(scenario, policy, progress).run()
+
+
+def recorded(scenario: Scenario) -> Recorded | None:
+    """None for a trace without start times."""
+    sizing, waits, seconds = _Replay(scenario, next(iter(RULES)), lambda: None), dict[str, list[float]](), 0.0
+    runs = [(run, run.job.started) for run in sizing.runs() if run.job.started is not None]
+    if not runs:
+        return None
+    first, last = scenario.jobs[0].submit, scenario.jobs[-1].submit
+    last = last if last > first else max(start + run.job.duration for run, start in runs)
+    for run, start in runs:
+        waits.setdefault(_size_class(run), []).append(max(start - run.job.submit, 0))
+        seconds += run.pods * run.gpus_per_pod * max(min(start + run.job.duration, last) - max(start, first), 0)
+    allocation = seconds / max(last - first, 1e-9) / sizing.size.sum()
+    return Recorded(jobs=len(runs), allocation=allocation, wait_seconds=_percentiles(waits))
 
 
 @dataclass
@@ -117,10 +142,12 @@ class _Replay:
         self.finished = self.preemptions = self.failures = 0
 
     def runs(self) -> deque[Run]:
-        """A job larger than the commonest node is split evenly over as few pods as hold it."""
+        """A job is split evenly over as many pods as it had nodes, or else over as few of the commonest as hold it."""
         usual, runs = int(np.bincount(self.size).argmax()), deque[Run]()
         for number, job in enumerate(self.scenario.jobs):
             pods = math.ceil(job.gpus / usual)
+            if job.nodes > pods and job.gpus % job.nodes == 0:
+                pods = job.nodes
             each = math.ceil(job.gpus / max(pods, 1))
             if job.spares > MAX_SPARES:
                 raise InputError(f"a job may have at most {MAX_SPARES} spares, and one has {job.spares:,}")
@@ -172,12 +199,7 @@ class _Replay:
             stranded_gpus=stranded / window,
             fewest_domains=float(np.mean(self.compact)) if self.compact else None,
             preemptions=self.preemptions,
-            wait_seconds={
-                size: Waits(
-                    jobs=len(waits), **dict(zip(("p50", "p90", "p99"), np.percentile(waits, (50, 90, 99)), strict=True))
-                )
-                for size, waits in sorted(self.waits.items())
-            },
+            wait_seconds=_percentiles(self.waits),
             goodput=useful / window / self.size.sum(),
             gpu_hours=self.up_the_tree(hours),
             node_failures=self.failures,
@@ -198,6 +220,7 @@ class _Replay:
             changes = self.policy.decide(self.now)
             for run in changes.started:
                 self.start(run)
+            self.scenario.observer(self.policy, self.now, changes.started)
             for run in changes.preempted:
                 self.requeue(run)
                 self.lives[run].work_left = run.job.duration  # It starts over.
@@ -276,6 +299,13 @@ class _Replay:
     def repair(self, row: int) -> None:
         self.down.remove(row)
         self.policy.set_ready(row, True)
+
+
+def _percentiles(waits: Mapping[str, list[float]]) -> dict[str, Waits]:
+    return {
+        size: Waits(jobs=len(own), **dict(zip(("p50", "p90", "p99"), np.percentile(own, (50, 90, 99)), strict=True)))
+        for size, own in sorted(waits.items())
+    }
 
 
 def _size_class(run: Run) -> str:

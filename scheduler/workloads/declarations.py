@@ -43,6 +43,7 @@ class Declaration(NamedTuple):
     """Its controller makes new pods as others succeed, and those start as a gang of their own."""
     spent: Spent | None = None
     workload: Key = ()
+    stepped_back_to: float = 0
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -60,12 +61,13 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     stated, missing = _stated_terms(references, lookup)
 
     name = _name(pod, place, references, stated)
+    since = references[0].stepped_back_to if references else 0
     if not name:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:
             raise InputError(f"{keys.GANG_SIZE} is set, but the label {keys.GANG} is not")
         unused = (f"{keys.SPARES} is not honoured for a pod in no gang",) if stated.spares else ()
-        lone = Terms(queue=stated.queue, notes=stated.notes + unused, error=stated.error)
-        return Declaration(terms=lone, missing=place.missing, deadline=deadline)
+        lone = Terms(queue=stated.queue, notes=stated.notes + unused, error=stated.error, held=stated.held)
+        return Declaration(terms=lone, missing=place.missing, deadline=deadline, stepped_back_to=since)
 
     own_size = place.terms.minimum or 0
     if stated.minimum is not None:
@@ -98,6 +100,7 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         in_waves=place.in_waves,
         spent=place.spent,
         workload=place.workload.key if place.workload else (),
+        stepped_back_to=since,
     )
 
 

@@ -1,6 +1,6 @@
 """Finds the controller to suspend for a pod, and makes the stand-ins that keep a suspended job's place in line."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -39,6 +39,24 @@ def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
     usable = usable and settings.suspend_jobs and not (switch.finished or is_kueues(pod.labels, pod.annotations))
     since = switch.created if switch.record else None
     return Job(top.kind, top.namespace, top.name, top.uid, usable, switch.suspended, spare_failures, since)
+
+
+def owners_of(pod: Pod, lookup: Lookup) -> Iterator[Owner]:
+    """Its controller, that one's own, and so on up."""
+    owner = pod.owner
+    for _ in range(_DEEPEST):
+        if owner is None:
+            return
+        yield owner
+        above = lookup((owner.kind, pod.namespace, owner.name))
+        owner = above.owner if isinstance(above, Workload) else None
+
+
+def pods_called(pods: Iterable[Pod], lookup: Lookup, namespace: str, name: str) -> list[Pod]:
+    """The pod of that name, or else those under a controller of that name."""
+    there = [pod for pod in pods if pod.namespace == namespace]
+    named = [pod for pod in there if pod.name == name]
+    return named or [pod for pod in there if any(owner.name == name for owner in owners_of(pod, lookup))]
 
 
 def maker_of(job: Workload, lookup: Lookup) -> Workload | None:

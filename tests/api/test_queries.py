@@ -12,12 +12,12 @@ from google.protobuf.message_factory import GetMessageClass
 
 from scheduler.api.grpc_service import SERVICE
 from scheduler.api.proto import placement_pb2 as pb
-from scheduler.api.queries import QUERIES
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump
 from scheduler.model.settings import Settings
+from scheduler.queries.catalogue import QUERIES
 from scheduler.runtime.offline import Offline
 from scheduler.runtime.service import Service
 from tests.builders import flatten, gang, node, pod

@@ -260,7 +260,7 @@ def test_any_label_is_a_level_in_keys_and_in_queries():
     assert chosen(still(pools).place(3, required="pool")) == ["c1", "c2", "c3"]
     refused = still(pools).place(4, required="pool")
     assert refused.reason.endswith("needs 4 nodes in one pool; the best pool has 3")
-    assert "drop the required level" in [remedy.summary for remedy in refused.remedies]
+    assert "drop the required level, to span 3 pools" in [remedy.summary for remedy in refused.remedies]
     assert "unknown level 'pools'" in (said := World(pools, gang("g", 2, required="pools")).said("g-0"))
     assert "the nearest: pool" in said
 

@@ -17,7 +17,7 @@ from scheduler.api.grpc_service import SERVICE
 from scheduler.api.messages import to_message
 from scheduler.api.queries import QUERIES
 from scheduler.cli.options import Source
-from scheduler.cli.sources import facts_of
+from scheduler.cli.sources import local_of
 from scheduler.kube import cursors
 from scheduler.kube.dump import Dump, snapshot_chunks
 from scheduler.kube.files import Documents, to_text
@@ -74,7 +74,7 @@ def answer(facts, method, **question):
 def check_dump(file, content):
     file.write_bytes(content)
     try:
-        facts = facts_of(Source([file], False, None, None, None))
+        facts = local_of(Source([file])).facts()
     except InputError:
         return
     for method in ("Topology", "Capacity"):
@@ -159,7 +159,7 @@ rows = st.lists(st.lists(cells, min_size=2, max_size=5), max_size=3)
 def test_a_trace(file, content):
     file.write_bytes(content)
     with suppress(InputError):
-        jobs = read_trace(file)
+        jobs = read_trace(file).jobs
         assert [job.submit for job in jobs] == sorted(job.submit for job in jobs)
         assert all(math.isfinite(job.submit + job.duration) and min(job.duration, job.gpus) >= 0 for job in jobs)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from scheduler.cli.options import Source
-from scheduler.cli.sources import facts_of
+from scheduler.cli.sources import local_of
 from scheduler.kube.dump import Dump
 from scheduler.kube.kinds import LISTINGS
 from scheduler.model import keys
@@ -43,7 +43,7 @@ def test_a_snapshot_is_read_whole_with_its_time():
 
 
 def test_a_snapshot_gives_the_answers_that_it_gave():
-    facts = facts_of(Source([STORED / "snapshot.json"], demo=False, kubeconfig=None, context=None, config=None))
+    facts = local_of(Source([STORED / "snapshot.json"])).facts()
     names = "train", "pair", "claimer", "reader", "spread", "scratch"
     answers = {name: explain(facts, ExplainQuery(namespace="default", name=name)) for name in names}
     assert {name: (answer.state, chosen(answer)) for name, answer in answers.items()} == {

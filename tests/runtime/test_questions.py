@@ -11,7 +11,7 @@ import uvicorn
 
 from scheduler.api.grpc_service import grpc_server
 from scheduler.api.handlers import Extender
-from scheduler.api.queries import QUERIES
+from scheduler.api.queries import _ANSWERS
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
 from scheduler.kube import samples
@@ -44,7 +44,7 @@ class Endless:
 @pytest.fixture
 def endless(monkeypatch):
     answer = Endless()
-    monkeypatch.setitem(QUERIES, "Gangs", QUERIES["Gangs"]._replace(answer=answer))
+    monkeypatch.setitem(_ANSWERS, "Gangs", answer)
     yield answer
     answer.ended.set()
 

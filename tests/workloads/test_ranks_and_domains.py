@@ -106,7 +106,9 @@ def test_segments_cover_every_job_of_a_gang_that_has_several():
 
 def test_smaller_slices_are_offered_where_they_would_fit():
     answer = placed(nodes("a1 a2 b1 b2"), job_set(replicated("p", 1, 4, slices(4))))
-    assert [remedy.summary for remedy in answer.remedies if remedy.action == "relax"] == ["use segments of 2"]
+    assert [remedy.summary for remedy in answer.remedies if remedy.action == "relax"] == [
+        "use segments of 2, to span 2 leaves"
+    ]
 
 
 def two_pod_sets(notes, other_notes=None):

@@ -27,7 +27,7 @@ rules:
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
-  - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, workloads], verbs: [list, watch]}
   {{- if ne $mode "read-only" }}
   # get: to learn whether a bind whose reply was lost took effect. patch: to lift the gate. delete: to roll back.
   - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}

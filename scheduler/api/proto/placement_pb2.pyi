@@ -56,7 +56,7 @@ class Role(_message.Message):
     def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class PlacementQuery(_message.Message):
-    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue")
+    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue", "priority", "add", "like")
     class ResourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +82,9 @@ class PlacementQuery(_message.Message):
     SEGMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_LEVEL_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
     pods: int
     gpus_per_pod: int
     gpu_resource: str
@@ -93,13 +96,20 @@ class PlacementQuery(_message.Message):
     segment_size: int
     segment_level: str
     queue: str
-    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ...) -> None: ...
+    priority: int
+    add: int
+    like: str
+    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., add: _Optional[int] = ..., like: _Optional[str] = ...) -> None: ...
 
 class ManifestQuery(_message.Message):
-    __slots__ = ("manifest",)
+    __slots__ = ("manifest", "add", "like")
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
     manifest: str
-    def __init__(self, manifest: _Optional[str] = ...) -> None: ...
+    add: int
+    like: str
+    def __init__(self, manifest: _Optional[str] = ..., add: _Optional[int] = ..., like: _Optional[str] = ...) -> None: ...
 
 class ExplainQuery(_message.Message):
     __slots__ = ("namespace", "name")
@@ -110,12 +120,16 @@ class ExplainQuery(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CapacityQuery(_message.Message):
-    __slots__ = ("gpus_per_pod", "gpu_resource")
+    __slots__ = ("gpus_per_pod", "gpu_resource", "add", "like")
     GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
     GPU_RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
     gpus_per_pod: int
     gpu_resource: str
-    def __init__(self, gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ...) -> None: ...
+    add: int
+    like: str
+    def __init__(self, gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., add: _Optional[int] = ..., like: _Optional[str] = ...) -> None: ...
 
 class DrainQuery(_message.Message):
     __slots__ = ("nodes", "domain")
@@ -125,6 +139,38 @@ class DrainQuery(_message.Message):
     domain: str
     def __init__(self, nodes: _Optional[_Iterable[str]] = ..., domain: _Optional[str] = ...) -> None: ...
 
+class QueueQuery(_message.Message):
+    __slots__ = ("queue", "namespace", "state", "limit")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    namespace: str
+    state: str
+    limit: int
+    def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., state: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class QuotaQuery(_message.Message):
+    __slots__ = ("queue", "namespace")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    namespace: str
+    def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ...) -> None: ...
+
+class UsageQuery(_message.Message):
+    __slots__ = ("queue", "namespace", "since", "by")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    namespace: str
+    since: str
+    by: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Assignment(_message.Message):
     __slots__ = ("rank", "node")
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -133,8 +179,20 @@ class Assignment(_message.Message):
     node: str
     def __init__(self, rank: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
 
+class Loss(_message.Message):
+    __slots__ = ("name", "pods", "gpus", "gpu_hours")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    pods: int
+    gpus: int
+    gpu_hours: float
+    def __init__(self, name: _Optional[str] = ..., pods: _Optional[int] = ..., gpus: _Optional[int] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
+
 class Remedy(_message.Message):
-    __slots__ = ("action", "nodes", "pods", "summary", "moves", "required", "segment_size", "racks")
+    __slots__ = ("action", "nodes", "pods", "summary", "moves", "required", "segment_size", "racks", "like", "losses")
     class MovesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +208,8 @@ class Remedy(_message.Message):
     REQUIRED_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_SIZE_FIELD_NUMBER: _ClassVar[int]
     RACKS_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     action: str
     nodes: _containers.RepeatedScalarFieldContainer[str]
     pods: _containers.RepeatedScalarFieldContainer[str]
@@ -158,7 +218,9 @@ class Remedy(_message.Message):
     required: str
     segment_size: int
     racks: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., racks: _Optional[_Iterable[int]] = ...) -> None: ...
+    like: str
+    losses: _containers.RepeatedCompositeFieldContainer[Loss]
+    def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., racks: _Optional[_Iterable[int]] = ..., like: _Optional[str] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ...) -> None: ...
 
 class Bottleneck(_message.Message):
     __slots__ = ("link", "inside_node", "sources", "caveat")
@@ -173,7 +235,7 @@ class Bottleneck(_message.Message):
     def __init__(self, link: _Optional[str] = ..., inside_node: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., caveat: _Optional[str] = ...) -> None: ...
 
 class PlacementAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "missing_levels")
     class SpansEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +254,7 @@ class PlacementAnswer(_message.Message):
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     REMEDIES_FIELD_NUMBER: _ClassVar[int]
     BOTTLENECK_FIELD_NUMBER: _ClassVar[int]
+    MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -203,10 +266,11 @@ class PlacementAnswer(_message.Message):
     cause: str
     remedies: _containers.RepeatedCompositeFieldContainer[Remedy]
     bottleneck: Bottleneck
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ...) -> None: ...
+    missing_levels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Explanation(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels")
     class SpansEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +302,7 @@ class Explanation(_message.Message):
     MINIMUM_FIELD_NUMBER: _ClassVar[int]
     PLACE_IN_LINE_FIELD_NUMBER: _ClassVar[int]
     BEST_SPANS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -255,7 +320,8 @@ class Explanation(_message.Message):
     minimum: int
     place_in_line: int
     best_spans: _containers.ScalarMap[str, int]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    missing_levels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Devices(_message.Message):
     __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable")
@@ -444,7 +510,7 @@ class Use(_message.Message):
     def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "domain", "product", "gpus", "free", "slices", "state", "links", "missing_levels", "uses")
+    __slots__ = ("name", "domain", "product", "gpus", "free", "slices", "state", "links", "missing_levels", "uses", "taints")
     class SlicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -462,6 +528,7 @@ class Node(_message.Message):
     LINKS_FIELD_NUMBER: _ClassVar[int]
     MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
+    TAINTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     domain: int
     product: str
@@ -472,7 +539,8 @@ class Node(_message.Message):
     links: str
     missing_levels: _containers.RepeatedScalarFieldContainer[str]
     uses: _containers.RepeatedCompositeFieldContainer[Use]
-    def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ...) -> None: ...
+    taints: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ..., taints: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TopologyAnswer(_message.Message):
     __slots__ = ("age_seconds", "not_checked", "warnings", "levels", "schemes", "domains", "nodes")
@@ -528,6 +596,170 @@ class GangsAnswer(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     gangs: _containers.RepeatedCompositeFieldContainer[Gang]
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ...) -> None: ...
+
+class QueuedJob(_message.Message):
+    __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_BY_FIELD_NUMBER: _ClassVar[int]
+    EARLIEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    namespace: str
+    name: str
+    state: str
+    queue: str
+    priority: int
+    gpus: int
+    pods: int
+    since: str
+    cause: str
+    reason: str
+    blocked_by: _containers.RepeatedScalarFieldContainer[str]
+    earliest_start_seconds: int
+    latest_start_seconds: int
+    def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
+
+class QueueAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    jobs: _containers.RepeatedCompositeFieldContainer[QueuedJob]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ...) -> None: ...
+
+class QueueQuota(_message.Message):
+    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs")
+    class GuaranteedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class LimitEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class UsedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class BorrowedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    GUARANTEED_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    BORROWED_FIELD_NUMBER: _ClassVar[int]
+    DECAYED_USAGE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    FAIR_SHARE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_JOBS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    parent: str
+    depth: int
+    weight: float
+    guaranteed: _containers.ScalarMap[str, float]
+    limit: _containers.ScalarMap[str, float]
+    used: _containers.ScalarMap[str, float]
+    borrowed: _containers.ScalarMap[str, float]
+    decayed_usage: float
+    share: float
+    fair_share: float
+    waiting_jobs: int
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ...) -> None: ...
+
+class Booking(_message.Message):
+    __slots__ = ("name", "domain", "start", "until", "queues", "nodes", "state")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    domain: str
+    start: str
+    until: str
+    queues: _containers.RepeatedScalarFieldContainer[str]
+    nodes: int
+    state: str
+    def __init__(self, name: _Optional[str] = ..., domain: _Optional[str] = ..., start: _Optional[str] = ..., until: _Optional[str] = ..., queues: _Optional[_Iterable[str]] = ..., nodes: _Optional[int] = ..., state: _Optional[str] = ...) -> None: ...
+
+class QuotaAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "queues", "bookings")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    BOOKINGS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    queues: _containers.RepeatedCompositeFieldContainer[QueueQuota]
+    bookings: _containers.RepeatedCompositeFieldContainer[Booking]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[_Union[QueueQuota, _Mapping]]] = ..., bookings: _Optional[_Iterable[_Union[Booking, _Mapping]]] = ...) -> None: ...
+
+class UsageRow(_message.Message):
+    __slots__ = ("day", "queue", "namespace", "model", "gpu_hours")
+    DAY_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    day: str
+    queue: str
+    namespace: str
+    model: str
+    gpu_hours: float
+    def __init__(self, day: _Optional[str] = ..., queue: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
+
+class UsageAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "since", "by", "rows", "gpu_hours")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    since: str
+    by: _containers.RepeatedScalarFieldContainer[str]
+    rows: _containers.RepeatedCompositeFieldContainer[UsageRow]
+    gpu_hours: float
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
 
 class SnapshotChunk(_message.Message):
     __slots__ = ("data",)

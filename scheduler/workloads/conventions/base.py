@@ -53,6 +53,7 @@ class Reference(NamedTuple):
     asks: bool = False
     """It asks for a gang without naming one: the pod's controller is the gang."""
     together: tuple[Together, ...] = ()
+    stepped_back_to: float = 0
 
 
 @dataclass(frozen=True)

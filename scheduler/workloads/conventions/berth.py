@@ -1,5 +1,7 @@
 """Berth's own keys, which win over every other convention's."""
 
+import re
+
 from scheduler.model import keys
 from scheduler.model.limits import MAX_SPARES
 from scheduler.model.objects import Terms
@@ -24,8 +26,23 @@ def _read(meta: Metadata) -> Reference:
         segment_size=parse_count(keys.SEGMENT_SIZE, meta.get(keys.SEGMENT_SIZE)),
         segment_level=meta.get(keys.SEGMENT_TOPOLOGY),
         spares=whole_number(keys.SPARES, meta.get(keys.SPARES) or "0", 0, MAX_SPARES),
+        held=_is_held(meta.get(keys.HOLD)) or _is_held(meta.owner.get(keys.HOLD, "")),
     )
-    return Reference(meta.get(keys.GANG), terms, rank=parse_index(keys.RANK, meta.get(keys.RANK)))
+    since = max(_seconds(meta.get(keys.IN_LINE_SINCE)), _seconds(meta.owner.get(keys.IN_LINE_SINCE, "")))
+    rank = parse_index(keys.RANK, meta.get(keys.RANK))
+    return Reference(meta.get(keys.GANG), terms, rank=rank, stepped_back_to=since)
+
+
+def _is_held(text: str) -> bool:
+    if text.strip().lower() not in ("", "true", "false"):
+        raise InputError(f"{keys.HOLD} is {text[:40]!r}; it must be true or false")
+    return text.strip().lower() == "true"
+
+
+def _seconds(text: str) -> float:
+    if text and not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,9})?", text.strip()):
+        raise InputError(f"{keys.IN_LINE_SINCE} is {text[:40]!r}; it must be a time in Unix seconds")
+    return float(text or 0)
 
 
 BERTH = Convention(0, (_PREFIX,), _read)

@@ -1,0 +1,65 @@
+"""Ask Berth from Python.
+
+    cluster = berth.connect("http://127.0.0.1:8080")    # or berth.load("dump.json")
+    cluster.place(pods=16, gpus_per_pod=8).fits
+
+Answers have the fields of the HTTP API's JSON, and print as the CLI does.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from topology.errors import InputError, NotFound, ServerError
+
+if TYPE_CHECKING:
+    from berth.cluster import Cluster
+
+__all__ = ["Cluster", "InputError", "NotFound", "ServerError", "connect", "demo", "load"]
+
+
+def connect(
+    url: str, *, token: str = "", token_file: str | Path | None = None, timeout: float | None = None
+) -> "Cluster":
+    """A running Berth. Each question is one request, which raises ServerError if it fails or takes too long."""
+    from berth.cluster import Cluster
+    from scheduler.client.remote import Remote
+
+    if token_file:
+        from scheduler.kube.files import read_text
+
+        token = read_text(Path(token_file).expanduser())
+    return Cluster(Remote(url, token, timeout), url)
+
+
+def load(dump: str | Path | Sequence[str | Path], *, config: str | Path | None = None) -> "Cluster":
+    """The cluster in one or more dumps or snapshots. `config` is a settings file."""
+    from berth.cluster import Cluster
+    from scheduler.client.local import Local
+    from scheduler.kube.dump import Dump
+
+    files = [Path(file).expanduser() for file in ([dump] if isinstance(dump, (str, Path)) else dump)]
+    local = Local(Path(config).expanduser() if config else None)
+    local.read_dump(Dump(files))
+    return Cluster(local, ", ".join(map(str, files)))
+
+
+def demo() -> "Cluster":
+    """The built-in sample cluster."""
+    from berth.cluster import Cluster
+    from scheduler.client.local import Local
+    from scheduler.kube import samples
+    from scheduler.kube.dump import Dump
+
+    local = Local(None)
+    local.read_dump(Dump(generate=samples.demo))
+    return Cluster(local, "demo")
+
+
+def __getattr__(name: str) -> type["Cluster"]:
+    """So that importing this package costs next to nothing."""
+    if name != "Cluster":
+        raise AttributeError(f"module 'berth' has no attribute {name!r}")
+    from berth.cluster import Cluster
+
+    return Cluster

@@ -1,0 +1,44 @@
+"""How often a job's real start falls inside the range that `berth queue` gave, on replayed traces."""
+
+import statistics
+from dataclasses import replace
+
+from loadtests.bench.common import has_traces
+from loadtests.bench.quality import scenario_at
+from scheduler.analysis.forecast import forecast
+from scheduler.model.text import roughly
+from scheduler.sim.replay import replay
+
+CASES = (("cluster03", 0.8), ("cluster05", 0.8), ("cluster02", 0.8), ("cluster04", 0.8), ("cluster04", 0.9))
+BETWEEN_LOOKS = 3600
+
+
+def estimates_and_waits(scenario):
+    """The queue is read about once an hour. A job counts once, with the first estimate that it was given."""
+    given, started, looked = {}, {}, [-BETWEEN_LOOKS]
+
+    def observe(policy, now, runs):
+        started.update((run.number, now) for run in runs)
+        if now >= looked[0] + BETWEEN_LOOKS:
+            looked[0], snapshot = now, policy.snapshot()
+            for gang_id, start in forecast(snapshot).items():
+                given.setdefault(int(snapshot.jobs[gang_id].name.partition(".")[0]), (now, start.within))
+
+    replay(replace(scenario, observer=observe), "berth")
+    return [(within, started[number] - then) for number, (then, within) in given.items()]
+
+
+def main():
+    for trace, load in CASES if has_traces() else ():
+        every = estimates_and_waits(scenario_at(load, trace))
+        known = [(*within, wait) for within, wait in every if within]
+        sooner = sum(wait < earliest for earliest, _, wait in known) / len(known)
+        later = sum(wait > latest for _, latest, wait in known) / len(known)
+        width = statistics.median(latest - earliest for earliest, latest, _ in known)
+        print(
+            f"{trace} at {load:.0%} load: {len(known):,} estimates and {len(every) - len(known):,} unknown; "
+            f"{1 - sooner - later:.0%} started inside the range, {sooner:.0%} sooner and {later:.0%} later; "
+            f"the median range is {roughly(width)} wide, "
+            f"and the median wait {roughly(statistics.median(wait for *_, wait in known))}",
+            flush=True,
+        )

@@ -1,0 +1,71 @@
+"""A dump or a live cluster, read once into an engine that decides nothing."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from scheduler.api.queries import respond
+from scheduler.engine import Engine
+from scheduler.kube import samples
+from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
+from scheduler.kube.nodes import saved_layout
+from scheduler.model.actions import Fault
+from scheduler.model.settings import Settings
+from scheduler.placement.warm import warm_up
+from scheduler.queries.facts import Facts
+from scheduler.queries.models import Answer
+from scheduler.runtime.config import load_settings
+
+
+def checked_settings(file: Path | None) -> Settings:
+    settings = load_settings(file)
+    for saved in settings.topology.matrices:
+        saved_layout(saved.file)
+    return settings
+
+
+def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:
+    from scheduler.kube.client import connect
+    from scheduler.kube.watch import list_everything
+
+    async def read() -> list[Raw]:
+        async with connect(kubeconfig, context) as api:
+            return await list_everything(api, warn)
+
+    with ThreadPoolExecutor(1) as thread:  # A notebook has an event loop running already.
+        return thread.submit(asyncio.run, read()).result()
+
+
+class Local:
+    def __init__(self, settings_file: Path | None) -> None:
+        self._settings = checked_settings(settings_file)
+        self._engine = Engine(self._settings, time.time)
+        self._warnings, self._made_up = list[str](), False
+        self._taken: float | None = time.time()
+
+    def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
+        self._read(dump.objects(self._warnings.append, watch))
+        self._taken, self._made_up = dump.taken, dump.generate is samples.demo
+
+    def read_live(self, kubeconfig: Path | None, context: str | None) -> None:
+        self._read(read_live(kubeconfig, context, self._warnings.append))
+
+    def _read(self, objects: Iterable[Raw]) -> None:
+        for value in to_model(objects, self._settings, self._warnings.append):
+            self._engine.apply(value)
+
+    def facts(self) -> Facts:
+        warm_up()
+        while not self._engine.up_to_date:
+            for action in self._engine.advance():
+                if isinstance(action, Fault):
+                    self._warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
+        age = time.time() - self._taken if self._taken else 0
+        return Facts(self._engine.snapshot(), age, tuple(self._warnings), self._made_up)
+
+    def ask(self, name: str, question: BaseModel) -> Answer:
+        return respond(self.facts(), name, question)

@@ -1,0 +1,304 @@
+"""Answers, for people: lines and tables, which the terminal and a notebook each draw in their own way."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import singledispatch
+from typing import Literal, NamedTuple
+
+from scheduler.model.text import counted, domains, listed, roughly
+from scheduler.queries import models
+
+Tone = Literal["", "strong", "good", "bad", "faint", "warning"]
+_NODES_LISTED = 200
+_UNITS = {"gpu": "GPUs", "cpu": "CPUs"}
+
+
+class Line(NamedTuple):
+    text: str
+    tone: Tone = ""
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Collection[object]]
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [
+            [printable("-" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell) for cell in row]
+            for row in self.rows
+        ]
+
+    def as_lines(self) -> list[str]:
+        """Empty if it has no rows."""
+        rows = [list(self.headings), *self.cells]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "  ".join([*(f"{{:{width}}}" for width in widths[:-1]), "{}"])
+        return [layout.format(*row).rstrip() for row in rows] if self.rows else []
+
+
+Block = Line | Table
+
+
+def printable(value: object) -> str:
+    """No control character is left to reach a terminal."""
+    text = str(value)
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def in_full(answer: models.Answer, own: Iterable[Block] | None = None) -> Iterator[Block]:
+    yield from blocks(answer) if own is None else own
+    checked = f" Not checked: {'; '.join(answer.not_checked)}." if answer.not_checked else ""
+    if not checked and isinstance(answer, models.Explanation) and answer.state == "waiting":
+        checked = " Every scheduling rule that applies was checked."
+    yield Line(f"Data is {roughly(answer.age_seconds)} old.{checked}", "faint")
+    yield from (Line(warning, "warning") for warning in answer.warnings)
+
+
+@singledispatch
+def blocks(answer: models.Answer) -> Iterator[Block]:
+    raise TypeError(f"no wording for {type(answer).__name__}")
+
+
+def spans(counts: Mapping[str, int], leaving_out: Collection[str] = ()) -> str:
+    return ", ".join(domains(count, level) for level, count in counts.items() if level not in leaving_out)
+
+
+def host_list(assignments: Sequence[models.Assignment]) -> Iterator[tuple[str, str]]:
+    """Ranks and their nodes, with runs that count up together written as Slurm does: gpu-[001-064]."""
+    groups: list[list[models.Assignment]] = []
+    for seat in assignments:
+        if groups and groups[-1][-1].node == seat.node:
+            groups[-1].append(seat)
+        else:
+            groups.append([seat])
+    runs: list[list[list[models.Assignment]]] = []
+    for group in groups:
+        last = runs[-1][-1] if runs else []
+        if len(last) == len(group) and group[0].rank == last[-1].rank + 1 and group[0].node == _next(last[0].node):
+            runs[-1].append(group)
+        else:
+            runs.append([group])
+    for run in runs:
+        first, end = run[0][0], run[-1][-1]
+        ranks = f"{first.rank}-{end.rank}" if first is not end else str(first.rank)
+        stem = first.node.rstrip("0123456789")
+        yield ranks, f"{stem}[{first.node[len(stem) :]}-{end.node[len(stem) :]}]" if len(run) > 1 else first.node
+
+
+def _next(name: str) -> str:
+    following = re.sub(r"(?<![0-9])[0-9]{1,18}$", lambda digits: str(int(digits[0]) + 1).zfill(len(digits[0])), name)
+    return "" if following == name else following
+
+
+def _where(answer: models.PlacementAnswer) -> Iterator[Block]:
+    yield Line(f"Spans {spans(answer.spans, answer.missing_levels)}.")
+    if slowest := answer.bottleneck:
+        line = f"Slowest link: {slowest.link}"
+        if slowest.inside_node != "none":
+            line += f"; inside a pod: {slowest.inside_node} (predicted from: {', '.join(slowest.sources)})"
+        yield Line(line)
+        if slowest.caveat:
+            yield Line(f"Note: {slowest.caveat}")
+    yield Table(["Ranks", "Nodes"], list(host_list(answer.assignments)))
+
+
+def _remedies(answer: models.PlacementAnswer) -> Iterator[Block]:
+    if answer.remedies:
+        yield Line("Any one of these makes it fit:")
+    yield from (Line(f"  - {remedy.summary}") for remedy in answer.remedies)
+    for remedy in answer.remedies:
+        if remedy.action == "preempt":
+            rows = [(one.name, one.pods, one.gpus, f"{one.gpu_hours:,.10g}") for one in remedy.losses]
+            yield Table(["Would be preempted", "Pods", "GPUs", "GPU-hours lost"], rows)
+
+
+@blocks.register
+def _placement(answer: models.PlacementAnswer) -> Iterator[Block]:
+    if answer.fits:
+        proof = ", and no placement is closer" if answer.exact else " (the best found, not proved the best)"
+        yield Line(f"Fits{proof}.", "good")
+        yield from _where(answer)
+    else:
+        yield Line(f"Does not fit ({answer.cause}): {answer.reason}", "bad")
+        yield from _remedies(answer)
+
+
+@blocks.register
+def _explanation(answer: models.Explanation) -> Iterator[Block]:
+    cause = f" ({answer.cause})" if answer.cause else ""
+    members = f"{answer.members} of {counted(answer.minimum, 'member')}"
+    if answer.members > answer.minimum > 0:
+        members = f"{counted(answer.members, 'member')}, with a minimum of {answer.minimum:,}"
+    yield Line(f"{answer.name}: {answer.state}{cause}, {members}", "strong")
+    if answer.reason:
+        yield Line(answer.reason)
+    if answer.best_spans == answer.spans != {}:
+        yield Line("No closer placement is free now.")
+    elif answer.best_spans:
+        yield Line(f"Best now possible: {spans(answer.best_spans, answer.missing_levels)}.")
+    if answer.assignments:
+        yield from _where(answer)
+    yield from _remedies(answer)
+
+
+@blocks.register
+def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
+    yield Table(
+        ["Model", "Resource", "Kind", "Nodes", "Total", "Free", "Held", "Unavailable"],
+        [devices.model_dump().values() for devices in answer.devices],
+    )
+    yield Line(f"Room for {counted(answer.slots, 'pod')} of {counted(answer.gpus_per_pod, 'GPU')}.", "strong")
+    largest = ", ".join(f"{pods:,} in one {level}" for level, pods in answer.largest_gang.items())
+    yield Line(f"Largest such gang: {largest}")
+    yield Line(f"Free GPUs that such pods cannot use: {answer.fragmented_gpus:,}")
+    yield Line(f"Free GPUs stranded for lack of CPU or memory: {answer.stranded_gpus:,}")
+    yield Table(
+        ["Queue", "GPUs", "Guaranteed", "Limit", "Waiting", "Parent"],
+        [queue.model_dump().values() for queue in answer.queues],
+    )
+    yield Table(
+        ["Spread wider than it need be", "Now", "Best now possible"],
+        [(gang.name, spans(gang.spans), spans(gang.best_spans)) for gang in answer.spread_gangs],
+    )
+    yield Table(
+        ["Suspect node", "Avoided by", "Until", "Why"],
+        [(one.name, "everyone" if one.closed else "one job", one.until, one.reason) for one in answer.suspect_nodes],
+    )
+
+
+@blocks.register
+def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
+    broken = sum(gang.outcome != "shrinks" for gang in answer.gangs)
+    cost = f"would break {counted(broken, 'gang')} and idle {counted(answer.idle_gpus, 'GPU')} elsewhere"
+    yield Line(f"A drain of {listed(answer.nodes)} {cost}. Nothing was drained.", "strong")
+    yield Table(
+        ["Gang", "Loses", "Idle GPUs", "Then", "On"],
+        [
+            (
+                one.name,
+                f"{one.members_lost} of {one.members}",
+                one.idle_gpus,
+                one.outcome,
+                listed({*one.moves.values()}),
+            )
+            for one in answer.gangs
+        ],
+    )
+    yield Table(["Pod", "GPUs", "Goes to"], [(pod.name, pod.gpus, pod.to or "no room") for pod in answer.pods])
+    if answer.blocking_budgets:
+        yield Line(f"These PodDisruptionBudgets would hold it up: {', '.join(answer.blocking_budgets)}")
+
+
+def _node_line(node: models.NodeAnswer) -> str:
+    slices = [f"{count} {resource} free" for resource, count in node.slices.items()]
+    owners = listed({f"{use.owner} (held)" if use.held else use.owner for use in node.uses})
+    details = [f"{node.free}/{node.gpus}" if node.gpus else "", node.product, *slices, node.state, owners]
+    return "  ".join(filter(None, [node.name, *details]))
+
+
+@blocks.register(models.TopologyAnswer)
+def topology(answer: models.TopologyAnswer, all_nodes: bool = False) -> Iterator[Block]:
+    with_nodes, inside = all_nodes or len(answer.nodes) <= _NODES_LISTED, dict[int, list[tuple[str, int | None]]]()
+    for index, domain in enumerate(answer.domains):
+        label = f"{domain.level} {domain.name}  {domain.free:,}/{domain.gpus:,} free"
+        inside.setdefault(domain.parent, []).append((label, index))
+    for node in answer.nodes if with_nodes else ():
+        inside.setdefault(node.domain, []).append((_node_line(node), None))
+
+    def below(index: int, indent: str) -> Iterator[Line]:
+        for label, child in inside.get(index, ()):
+            yield Line(indent + label, "" if child is None else "strong")
+            yield from () if child is None else below(child, indent + "  ")
+
+    free, total = sum(node.free for node in answer.nodes), sum(node.gpus for node in answer.nodes)
+    yield Line(f"{counted(len(answer.nodes), 'node')}, {free:,} of {counted(total, 'GPU')} free", "strong")
+    yield from below(-1, "  ")
+    if not with_nodes:
+        yield Line("Add --nodes to list the nodes.", "faint")
+    schemes = ", ".join(f"{name} ({counted(count, 'node')})" for name, count in answer.schemes.items())
+    yield Line(f"Label scheme: {schemes or 'none found; name your labels in the setting topology.levels'}")
+    if links := Counter(node.links for node in answer.nodes if node.gpus):
+        yield Line("Links inside nodes from: " + ", ".join(f"{source} ({count:,})" for source, count in links.items()))
+    for level in answer.levels:
+        if unplaced := [node.name for node in answer.nodes if level in node.missing_levels]:
+            yield Line(f"Without a {level} label: {listed(unplaced, 10)}")
+
+
+def _starts(job: models.QueuedJob) -> str | None:
+    if job.earliest_start_seconds is None or job.latest_start_seconds is None:
+        return "unknown" if job.position else None
+    earliest, latest = roughly(job.earliest_start_seconds), roughly(job.latest_start_seconds)
+    if not job.earliest_start_seconds:
+        return f"within {latest}" if job.latest_start_seconds else "now"
+    return f"in {latest}" if earliest == latest else f"in {earliest} to {latest}"
+
+
+def _first_of(names: Sequence[str]) -> str | None:
+    return f"{names[0]} +{len(names) - 1}" if len(names) > 1 else next(iter(names), None)
+
+
+@blocks.register
+def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
+    yield Table(
+        ["#", "Job", "State", "Queue", "Priority", "GPUs", "Starts", "Waits for", "Why"],
+        [
+            (
+                job.position,
+                f"{job.namespace}/{job.name}",
+                job.state,
+                job.queue,
+                job.priority,
+                job.gpus,
+                _starts(job),
+                _first_of(job.blocked_by),
+                job.reason,
+            )
+            for job in answer.jobs
+        ],
+    )
+    states = Counter(job.state for job in answer.jobs)
+    yield Line(", ".join(f"{count:,} {state}" for state, count in states.items()) + "." if states else "No jobs.")
+
+
+def _amounts(amounts: Mapping[str, float]) -> str | None:
+    def one(key: str, amount: float) -> str:
+        return f"{amount / 2**30:,g}Gi" if key == "memory" else f"{amount:,g} {_UNITS.get(key, key)}"
+
+    return ", ".join(one(*entry) for entry in amounts.items()) or None
+
+
+@blocks.register
+def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
+    yield Table(
+        ["Queue", "Guaranteed", "Limit", "Used", "Borrowed", "Past use", "Share", "Fair share", "Waiting"],
+        [
+            (
+                "  " * one.depth + one.name,
+                *map(_amounts, (one.guaranteed, one.limit, one.used)),
+                _amounts({key: amount for key, amount in one.borrowed.items() if amount}),
+                f"{one.decayed_usage:,.1f}",
+                f"{one.share:.1%}",
+                f"{one.fair_share:.1%}",
+                one.waiting_jobs,
+            )
+            for one in answer.queues
+        ],
+    )
+    yield Table(
+        ["Booking", "State", "Domain", "Nodes", "From", "Until", "For"],
+        [
+            (one.name, one.state, one.domain, one.nodes, one.start, one.until, ", ".join(one.queues) or "maintenance")
+            for one in answer.bookings
+        ],
+    )
+
+
+@blocks.register
+def _usage(answer: models.UsageAnswer) -> Iterator[Block]:
+    yield Table(
+        [*(name.title() for name in answer.by), "GPU-hours"],
+        [(*(getattr(row, name) for name in answer.by), f"{row.gpu_hours:,.1f}") for row in answer.rows],
+    )
+    yield Line(f"{answer.gpu_hours:,.1f} GPU-hours since {answer.since} (UTC).", "strong")

@@ -1,0 +1,127 @@
+"""Which annotations hold, release or bring forward a job. Nothing here can put a job ahead of where it was."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from scheduler.model import keys
+from scheduler.model.objects import ClusterObject, Named, Workload
+from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
+from scheduler.workloads.controllers import position
+from scheduler.workloads.declarations import declare
+from scheduler.workloads.jobs import job_of, maker_of, pods_called, stand_ins
+from topology.errors import InputError, NotFound
+
+_STEP = 1e-5
+"""Seconds between jobs that step back to the same place."""
+
+
+class Edit(NamedTuple):
+    job: str
+    target: Pod | Workload
+    annotations: Mapping[str, str | None]
+
+
+class _Member(NamedTuple):
+    pod: Pod
+    job: str
+    held: bool
+    since: float
+    queue: str
+    """As it is written, since the settings that give a namespace its queue are not known here."""
+    workload: Workload | None
+
+
+class Namespace:
+    """The jobs of one namespace."""
+
+    def __init__(self, name: str, values: Sequence[ClusterObject], settings: Settings) -> None:
+        self._name, self._settings = name, settings
+        self._objects = {value.key: value for value in values if isinstance(value, Named)}
+        pods = [value for value in values if isinstance(value, Pod) and not (value.finished or value.terminating)]
+        self._members = {pod.uid: self._member(pod) for pod in (*pods, *self._stand_ins())}
+
+    def _stand_ins(self) -> Iterator[Pod]:
+        for job in self._objects.values():
+            suspended = isinstance(job, Workload) and job.switch and job.switch.suspended and job.switch.record
+            if isinstance(job, Workload) and suspended and (maker := maker_of(job, self._objects.get)):
+                yield from stand_ins(job, maker, suspended)
+
+    def _member(self, pod: Pod) -> _Member:
+        lookup = self._objects.get
+        declared, job = declare(pod, lookup, self._settings), job_of(pod, lookup, self._settings)
+        since = max((job and job.in_line_since) or pod.created, declared.stepped_back_to)
+        queue = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE) or declared.terms.queue
+        return _Member(
+            pod, declared.name or pod.name, declared.terms.held, since, queue, position(pod, lookup).workload
+        )
+
+    def _find(self, name: str) -> list[_Member]:
+        """As `berth explain` does: a gang, a pod, or a controller."""
+        every, jobs = self._members.values(), {name}
+        if not any(member.job == name for member in every):
+            called = pods_called((member.pod for member in every), self._objects.get, self._name, name)
+            jobs = {self._members[pod.uid].job for pod in called}
+        return [member for member in every if member.job in jobs]
+
+    def _controllers_called(self, name: str) -> list[Workload]:
+        found = [one for one in self._objects.values() if isinstance(one, Workload) and one.name == name]
+        if not found:
+            raise NotFound(f"there is no job, gang or pod {self._name}/{name}")
+        return found
+
+    def _targets(self, members: Sequence[_Member]) -> list[Pod | Workload]:
+        """A controller where it makes only these, since one write then also covers the pods that come later."""
+        chosen = {member.pod.uid for member in members}
+        others = (one.workload for uid, one in self._members.items() if uid not in chosen)
+        shared = {workload.key for workload in others if workload}
+        targets = (
+            one.workload if one.workload and (one.pod.stand_in or one.workload.key not in shared) else one.pod
+            for one in members
+        )
+        return list({target.key: target for target in targets}.values())
+
+    def hold(self, name: str) -> list[Edit]:
+        members = self._find(name)
+        if members and not any(member.pod.pending for member in members):
+            raise InputError(f"{self._name}/{name} has started; only a job that waits can be held")
+        targets: Iterable[Pod | Workload] = self._targets(members) or self._controllers_called(name)
+        return [Edit(name, target, {keys.HOLD: "true"}) for target in targets]
+
+    def release(self, name: str) -> list[Edit]:
+        members = self._find(name)
+        workloads = [one.workload for one in members if one.workload] if members else self._controllers_called(name)
+        parents = (self._objects.get((one.owner.kind, self._name, one.owner.name)) for one in workloads if one.owner)
+        carriers: list[Pod | Workload] = [member.pod for member in members if not member.pod.stand_in]
+        carriers += [*workloads, *(parent for parent in parents if isinstance(parent, Workload))]
+        held = {one.key: one for one in carriers if keys.HOLD in one.annotations}
+        return [Edit(name, target, {keys.HOLD: None}) for target in held.values()]
+
+    def top(self, name: str) -> tuple[list[Edit], list[str]]:
+        """The others of its queue and priority step back to just behind it. With those that outrank it by priority."""
+        own = [member for member in self._find(name) if member.pod.pending]
+        if not own:
+            raise InputError(f"{self._name}/{name} is not waiting") if self._find(name) else self._missing(name)
+        since, priority = max(member.since for member in own), min(member.pod.priority for member in own)
+        apart = {member.job for member in self._members.values() if member.pod.node or member.held}
+        apart.update(member.job for member in own)
+        others: dict[str, list[_Member]] = {}
+        for member in sorted(self._members.values(), key=lambda member: (member.since, member.job)):
+            if (
+                member.job not in apart
+                and member.queue == own[0].queue
+                and member.pod.scheduler == own[0].pod.scheduler
+            ):
+                others.setdefault(member.job, []).append(member)
+        ranks = {job: min(member.pod.priority for member in members) for job, members in others.items()}
+        equals = [members for job, members in others.items() if ranks[job] == priority]
+        edits: list[Edit] = []
+        for members in equals:  # Those that stepped back before move on too, or they would pass these.
+            if members[0].since < since + _STEP * 1.5 and (edits or members[0].since <= since):
+                since += _STEP
+                noted = {keys.IN_LINE_SINCE: f"{since:.6f}"}
+                edits += [Edit(members[0].job, target, noted) for target in self._targets(members)]
+        return edits, [job for job in others if ranks[job] > priority]
+
+    def _missing(self, name: str) -> InputError:
+        return InputError(f"{self._controllers_called(name)[0].kind} {self._name}/{name} has no pods that wait")
