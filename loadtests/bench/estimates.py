@@ -22,7 +22,7 @@ def estimates_and_waits(scenario):
         if now >= looked[0] + BETWEEN_LOOKS:
             looked[0], snapshot = now, policy.snapshot()
             for gang_id, start in forecast(snapshot).items():
-                given.setdefault(int(snapshot.jobs[gang_id].name.partition(".")[0]), (now, start.within))
+                given.setdefault(int(snapshot.jobs[gang_id].name.partition(".")[0]), (now, start[1:]))
 
     replay(replace(scenario, observer=observe), "berth")
     return [(within, started[number] - then) for number, (then, within) in given.items()]
@@ -31,7 +31,7 @@ def estimates_and_waits(scenario):
 def main():
     for trace, load in CASES if has_traces() else ():
         every = estimates_and_waits(scenario_at(load, trace))
-        known = [(*within, wait) for within, wait in every if within]
+        known = [(*within, wait) for within, wait in every if None not in within]
         sooner = sum(wait < earliest for earliest, _, wait in known) / len(known)
         later = sum(wait > latest for _, latest, wait in known) / len(known)
         width = statistics.median(latest - earliest for earliest, latest, _ in known)

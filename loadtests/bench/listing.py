@@ -37,7 +37,6 @@ def main():
                     for what, words in (("--help", [BERTH, "--help"]), ("queue", command)):
                         times[what].append(milliseconds(lambda words=words: run(*words), 1))
         bare, listing = (sorted(each)[4] for each in times.values())
-        print(
-            f"{JOBS:,} jobs in {queues or 'no'} queues: {listing:.0f} ms; --help {bare:.0f} ms; {listing / bare:.1f} times"
-        )
+        took = f"{listing:.0f} ms; --help {bare:.0f} ms; {listing / bare:.1f} times"
+        print(f"{JOBS:,} jobs in {queues or 'no'} queues: {took}")
     print(f"python -c 'import berth': {milliseconds(lambda: run(sys.executable, '-c', 'import berth')):.0f} ms")

@@ -4,6 +4,7 @@ The line is played out many times, with run times drawn from those seen in each 
 that has yet to be submitted is not foreseen, and only widens the range.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -28,16 +29,19 @@ FORESEEN = 200
 _FUTURES = 30
 _UNKNOWN = 1e12
 """The run time of a job about which nothing is known. It is finite, so that those who wait for it can be told."""
+_FARTHEST = 1e9
 _FEWEST_SEEN = 5
 _EARLY, _LATE = 0.1, 0.9
 _MOST_BLOCKERS = 5
 
 
 class Start(NamedTuple):
-    within: tuple[float, float] | None
-    """Seconds from now."""
-    after: list[str]
-    """The jobs that it waits for."""
+    blocked_by: list[str]
+    earliest_start_seconds: int | None = None
+    latest_start_seconds: int | None = None
+
+
+UNFORESEEN = Start([])
 
 
 class _Job(NamedTuple):
@@ -61,7 +65,7 @@ def forecast(snapshot: Snapshot) -> dict[str, Start]:
         if hold := preempting.get(gang_id):
             nodes = hold.nodes
             going = {(snapshot.gang_of.get(pod.uid) or pod).full_name for pod in snapshot.leaving if pod.node in nodes}
-            starts[gang_id] = Start((0, max(hold.expires - snapshot.now, 0)), sorted(going)[:_MOST_BLOCKERS])
+            starts[gang_id] = Start(sorted(going)[:_MOST_BLOCKERS], 0, math.ceil(max(hold.expires - snapshot.now, 0)))
         elif asked := device_of(snapshot.waiting[gang_id].main_shape.requests):
             by_device.setdefault(asked[0], []).append(gang_id)
     for device, line in by_device.items():
@@ -153,9 +157,8 @@ class _Line:
         after = np.array([seats for _, seats in futures])
         for place in range(len(self.demands)):
             seats = slice(*jobs.first_seat[running + place : running + place + 2])
-            yield Start(
-                (early[place], late[place]) if late[place] < _UNKNOWN else None, self._likeliest(after[:, seats])
-            )
+            within = (round(early[place]), round(late[place])) if late[place] < _FARTHEST else ()
+            yield Start(self._likeliest(after[:, seats]), *within)
 
     def _likeliest(self, after: Ints) -> list[str]:
         """As many as it typically waits for. `after` is [futures, seats]."""

@@ -19,7 +19,7 @@ from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
 from scheduler.model.text import listed, timestamp
 from scheduler.placement.diagnosis import diagnose
-from scheduler.placement.planner import NO_ROOM, plan
+from scheduler.placement.planner import NO_ROOM, fits_when_empty, plan
 from scheduler.placement.view import Closure, View
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
@@ -43,7 +43,7 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
     for grant in snapshot.footing.open(choices, demand) or choices[:1]:
         if (placement := demand.plan(view := snapshot.view_for(grant))).nodes is not None:
             break
-    if grant.excess:
+    if grant.excess and (demand.pinned or fits_when_empty(snapshot.view, demand.request)):
         return Verdict(reason=Reason(Cause.OVER_QUOTA, grant.excess.text))
     view = demand.within(view)
     if placement.nodes is not None:
@@ -107,12 +107,12 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
     """The gang's reason in full, as its members show it."""
     if verdict.reason is None:
         return ""
-    parts = [*(pod.stand_in for pod in gang.pending[:1] if pod.stand_in), verdict.reason.text]
-    parts += filter(None, [gang.roster.failures, gang.demand.remark if gang.demand else ""])
-    if in_place := [remedy.summary for remedy in verdict.remedies if remedy.action in ("uncordon", "move")]:
-        parts.append(", or ".join(in_place))
-    if gang.setback and verdict.reason.cause is not Cause.BACKING_OFF:
+    parts = [gang.pending[0].stand_in if gang.pending else "", verdict.reason.text]
+    parts += [gang.roster.failures, gang.demand.remark if gang.demand else ""]
+    if verdict.remedies:
+        parts.append(", or ".join(one.summary for one in verdict.remedies if one.action in ("uncordon", "move")))
+    if verdict.reason.cause is not Cause.BACKING_OFF:
         parts.append(gang.setback)
     if place:
         parts += [f"number {place} in line", gang.preemption_note or START_UNKNOWN]
-    return "; ".join([*parts, *gang.terms.notes])
+    return "; ".join(filter(None, [*parts, *gang.terms.notes]))

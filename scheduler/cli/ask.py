@@ -1,5 +1,6 @@
 """Commands that answer a question and change nothing."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -162,6 +163,7 @@ def queue(
     as_csv: Csv = False,
 ) -> None:
     """Who waits, in the order in which they will be tried, and when each may start; then who runs."""
+    gc.set_threshold(1_000_000)  # The collector would only scan the rows again and again.
     from scheduler.queries.models import QueuedJob
 
     answer = _answer(source, "Queue", queue=queue, namespace=namespace, state=state, limit=limit)

@@ -41,7 +41,7 @@ def table(headings: Sequence[str], rows: Sequence[Collection[object]]) -> None:
         width = max(shutil.get_terminal_size().columns, len(lines[0]) - len(headings[-1]) + _LEAST_OF_LAST_COLUMN)
         lines = [line if len(line) <= width else line[: width - 3] + "..." for line in lines]
     say(lines[0], "strong")
-    print(*lines[1:], "", sep="\n")
+    print("\n".join(lines[1:]), end="\n\n")
 
 
 def show(blocks: Iterable[Block]) -> None:

@@ -1,7 +1,7 @@
 """What a gang asks for now, and the one way from ranks to a request for the planner."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -95,6 +95,14 @@ class Demand:
         return cls(
             request, {0: pod}, pod.queue, pod.priority, pod.in_line_since, starts_gang=True, preempts=pod.preempts
         )
+
+    @cached_property
+    def likeness(self) -> Hashable:
+        """Equal for gangs that ask for the same on the same footing. None if this one can have no like."""
+        if self.pinned or self.absent:
+            return None
+        request = self.request if self.request.has_rules else self.request.anonymous
+        return request, self.queue, self.priority, frozenset(self.deadlines), self.preempts
 
     @property
     def repairing(self) -> bool:

@@ -134,7 +134,7 @@ class Roster:
     @property
     def failures(self) -> str:
         """Of the nodes under its members."""
-        return listed({f"node {pod.node} {pod.stranded}" for pod in self.stranded.values()})
+        return listed({f"node {pod.node} {pod.stranded}" for pod in self.stranded.values()}) if self.stranded else ""
 
     @property
     def confined(self) -> bool:

@@ -57,7 +57,7 @@ class GangSummary:
             served,
         )
 
-    @property
+    @cached_property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -69,13 +69,13 @@ class GangSummary:
     def pending(self) -> tuple[Pod, ...]:
         return tuple(self.roster.pending.values())
 
-    @property
+    @cached_property
     def speaker(self) -> Pod:
         """The member whose queue and age stand for the gang's."""
         roster = self.roster
         return next(iter((roster.live or roster.pending or roster.stranded).values()))
 
-    @property
+    @cached_property
     def gpus(self) -> int:
         return sum(pod.size.gpu for pod in (*self.roster.live.values(), *self.pending))
 

@@ -27,9 +27,10 @@ _PARTITIONS = {"amd.com/s": 1, "amd.com/d": 2, "amd.com/t": 3, "amd.com/q": 4, "
 def plus(amounts: Amounts, other: Amounts, times: int = 1) -> Amounts:
     summed = dict(amounts)
     for name, amount in other.items():
-        summed[name] = summed.get(name, 0) + times * amount
-        if not summed[name]:
-            del summed[name]
+        if total := summed.get(name, 0) + times * amount:
+            summed[name] = total
+        else:
+            summed.pop(name, None)
     return summed
 
 
@@ -55,7 +56,7 @@ def amount_of(key: str, amounts: Amounts) -> int:
 
 
 def cards_in(amounts: Amounts) -> float:
-    return sum(parts for name, parts in amounts.items() if is_model(name)) / CARD
+    return (sum(amounts.values()) - amounts.get("gpu", 0) - amounts.get("cpu", 0) - amounts.get("memory", 0)) / CARD
 
 
 def in_units(key: str, amount: int) -> float:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from scheduler.analysis.forecast import UNFORESEEN, forecast
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.analysis.verdicts import Verdict, judge, judge_gang, sentence
+from scheduler.analysis.verdicts import START_UNKNOWN, Verdict, judge, judge_gang, sentence
 from scheduler.cluster.resolution import resolve
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.states import PublicState
@@ -102,8 +103,12 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
         verdict = Verdict(Placement(nodes, exact=False), view=snapshot.view.without(gang.live.values()))
         reason, coming = standing(snapshot, gang), []
     notes = [*gang.terms.notes, *compromises(snapshot.view.fleet, [*seats_of_running(gang.live.values()), *coming])]
+    start = forecast(snapshot).get(gang.id, UNFORESEEN) if place else UNFORESEEN
+    if start.latest_start_seconds is not None:
+        reason = reason.replace(f"; {START_UNKNOWN}", "")
     return Explanation(
         **dict(answer(facts, verdict, shapes, notes, admitted=True), reason=reason),
+        **start._asdict(),
         name=gang.full_name,
         state=gang.state,
         members=len(gang.live) + len(gang.pending),

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from scheduler.analysis.forecast import Start, forecast
+from scheduler.analysis.forecast import UNFORESEEN, Start, forecast
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import START_UNKNOWN, Verdict, judge_gang, sentence
 from scheduler.gangs.states import PublicState
@@ -16,7 +16,6 @@ from scheduler.queries.models import GangAnswer, GangsAnswer, NoQuery, QueueAnsw
 _MOST_JUDGED = 50
 """Kinds of job that have a position, and as many again that have none. Each costs several plans."""
 _NOT_JUDGED = "ask for its explanation"
-_NO_START = Start(None, [])
 
 
 class _Verdicts:
@@ -27,10 +26,10 @@ class _Verdicts:
         if not gang.demand:
             return Verdict(reason=gang.blocked)
         key, placed = self._snapshot.class_of(gang), gang.id in self._snapshot.positions.of
-        if key not in self._known and self._judged[placed] < _MOST_JUDGED:
+        if (verdict := self._known.get(key)) is None and self._judged[placed] < _MOST_JUDGED:
             self._judged[placed] += 1
-            self._known[key] = judge_gang(self._snapshot, gang, "none")
-        return self._known.get(key)
+            verdict = self._known[key] = judge_gang(self._snapshot, gang, "none")
+        return verdict
 
 
 def _in_order(snapshot: Snapshot) -> list[GangSummary]:
@@ -86,15 +85,16 @@ class _Listing:
         starts = forecast(snapshot)
         for gang in _in_order(snapshot):
             if self.wants(gang.namespace, gang.speaker.queue, gang.state):
-                yield self.row(gang, starts.get(gang.id, _NO_START), ahead)
+                yield self.row(gang, starts.get(gang.id, UNFORESEEN), ahead)
             ahead = [gang.full_name]
         yield from self.lone_pods_that_run()
 
     def row(self, gang: GangSummary, start: Start, ahead: list[str]) -> QueuedJob:
         snapshot, verdict, pod = self.snapshot, self.verdicts.of(gang), gang.speaker
         position = snapshot.positions.of.get(gang.id)
-        reason = [_reason(snapshot, gang, verdict, None), gang.preemption_note.removesuffix(f"; {START_UNKNOWN}")]
-        earliest, latest = map(round, start.within) if start.within else (None, None)
+        reason = _reason(snapshot, gang, verdict, None)
+        if gang.preemption_note:
+            reason += f"; {gang.preemption_note}".removesuffix(f"; {START_UNKNOWN}")
         has_room = verdict is not None and verdict.reason is None
         return QueuedJob(
             position=position,
@@ -107,10 +107,10 @@ class _Listing:
             pods=len(gang.roster.live) + len(gang.pending),
             since=timestamp(pod.started or pod.in_line_since),
             cause=verdict.reason.cause if verdict and verdict.reason else "",
-            reason="; ".join(filter(None, reason)),
-            blocked_by=start.after or (ahead if position and position > 1 and not has_room else []),
-            earliest_start_seconds=earliest,
-            latest_start_seconds=latest,
+            reason=reason,
+            blocked_by=start.blocked_by or (ahead if position and position > 1 and not has_room else []),
+            earliest_start_seconds=start.earliest_start_seconds,
+            latest_start_seconds=start.latest_start_seconds,
         )
 
     def lone_pods_that_run(self) -> Iterator[QueuedJob]:

@@ -14,6 +14,10 @@ Grouping = Literal["day", "queue", "namespace", "model"]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
 
 
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # A command uses one answer, and starts sooner without the rest.
+
+
 class TolerationQuery(Strict):
     key: Name = ""
     operator: Literal["Equal", "Exists"] = "Equal"
@@ -137,25 +141,25 @@ class NoQuery(Strict):
     pass
 
 
-class Answer(BaseModel):
+class Answer(_Part):
     age_seconds: float = Field(description="How old the data is.")
     not_checked: list[str] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
     warnings: list[str]
 
 
-class Assignment(BaseModel):
+class Assignment(_Part):
     rank: int
     node: str
 
 
-class Loss(BaseModel):
+class Loss(_Part):
     name: str
     pods: int
     gpus: int
     gpu_hours: float = Field(description="Of work since its start or its last checkpoint.")
 
 
-class RemedyAnswer(BaseModel):
+class RemedyAnswer(_Part):
     action: Literal["uncordon", "move", "relax", "add-nodes", "preempt"]
     nodes: list[str] = Field(description="To uncordon or vacate; for add-nodes, the model of each node to add.")
     pods: list[str]
@@ -170,7 +174,7 @@ class RemedyAnswer(BaseModel):
     losses: list[Loss] = Field([], description="The jobs that a move restarts, or that would be preempted.")
 
 
-class Bottleneck(BaseModel):
+class Bottleneck(_Part):
     link: str = Field(description="The slowest link between any two of the job's GPUs: a link class, or a level.")
     inside_node: str = Field(description="The slowest link predicted inside one pod. The kubelet picks the GPUs.")
     sources: list[str] = Field(description="What that rests on: agent, saved matrix, catalogue or none.")
@@ -198,9 +202,12 @@ class Explanation(PlacementAnswer):
     minimum: int
     place_in_line: int | None
     best_spans: dict[str, int] = Field(description="For a running gang: the best that it could get now.")
+    blocked_by: list[str] = Field([], description="This and the estimate are as in the queue.")
+    earliest_start_seconds: int | None = None
+    latest_start_seconds: int | None = None
 
 
-class Devices(BaseModel):
+class Devices(_Part):
     model: str
     resource: str
     kind: Literal["whole", "shared", "mig"]
@@ -211,7 +218,7 @@ class Devices(BaseModel):
     unavailable: int = Field(description="Unused, on nodes that are cordoned, not ready or faulty.")
 
 
-class QueueUse(BaseModel):
+class QueueUse(_Part):
     name: str
     gpus: int = Field(description="Used or held, with the queues below it.")
     guaranteed_gpus: int | None
@@ -220,13 +227,13 @@ class QueueUse(BaseModel):
     parent: str
 
 
-class SpreadGang(BaseModel):
+class SpreadGang(_Part):
     name: str
     spans: dict[str, int]
     best_spans: dict[str, int]
 
 
-class SuspectNode(BaseModel):
+class SuspectNode(_Part):
     name: str
     reason: str
     until: str
@@ -245,7 +252,7 @@ class CapacityAnswer(Answer):
     suspect_nodes: list[SuspectNode]
 
 
-class BrokenGang(BaseModel):
+class BrokenGang(_Part):
     name: str
     members: int
     members_lost: int
@@ -254,7 +261,7 @@ class BrokenGang(BaseModel):
     moves: dict[str, str]
 
 
-class DrainedPod(BaseModel):
+class DrainedPod(_Part):
     name: str
     gpus: int
     to: str = Field(description="Empty if there is no room for it.")
@@ -268,7 +275,7 @@ class DrainAnswer(Answer):
     blocking_budgets: list[str]
 
 
-class DomainAnswer(BaseModel):
+class DomainAnswer(_Part):
     level: str
     name: str
     parent: int = Field(description="Index into `domains`, or -1. A parent comes before its children.")
@@ -276,14 +283,14 @@ class DomainAnswer(BaseModel):
     free: int
 
 
-class Use(BaseModel):
+class Use(_Part):
     owner: str
     gpus: int
     gang: bool
     held: bool
 
 
-class NodeAnswer(BaseModel):
+class NodeAnswer(_Part):
     name: str
     domain: int
     product: str
@@ -304,7 +311,7 @@ class TopologyAnswer(Answer):
     nodes: list[NodeAnswer]
 
 
-class GangAnswer(BaseModel):
+class GangAnswer(_Part):
     name: str
     state: str
     running: int
@@ -318,7 +325,7 @@ class GangsAnswer(Answer):
     gangs: list[GangAnswer]
 
 
-class QueuedJob(BaseModel):
+class QueuedJob(_Part):
     position: int | None = Field(None, description="From 1. None for one that runs, is held, or cannot start.")
     namespace: str
     name: str
@@ -339,7 +346,7 @@ class QueueAnswer(Answer):
     jobs: list[QueuedJob] = Field(description="Those that wait first, in the order in which they will be tried.")
 
 
-class QueueQuota(BaseModel):
+class QueueQuota(_Part):
     """Amounts are by `gpu`, `cpu` (cores), `memory` (bytes) and GPU model (cards), and include the queues below."""
 
     name: str
@@ -356,7 +363,7 @@ class QueueQuota(BaseModel):
     waiting_jobs: int
 
 
-class BookingAnswer(BaseModel):
+class BookingAnswer(_Part):
     name: str
     domain: str
     start: str
@@ -371,7 +378,7 @@ class QuotaAnswer(Answer):
     bookings: list[BookingAnswer]
 
 
-class UsageRow(BaseModel):
+class UsageRow(_Part):
     """What it is not grouped by is empty."""
 
     day: str = ""

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import singledispatch
+from functools import lru_cache, singledispatch
 from typing import Literal, NamedTuple
 
 from scheduler.model.text import counted, domains, listed, roughly
@@ -25,10 +25,7 @@ class Table(NamedTuple):
 
     @property
     def cells(self) -> list[list[str]]:
-        return [
-            [printable("-" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell) for cell in row]
-            for row in self.rows
-        ]
+        return [list(map(_cell, row)) for row in self.rows]
 
     def as_lines(self) -> list[str]:
         """Empty if it has no rows."""
@@ -45,6 +42,11 @@ def printable(value: object) -> str:
     """No control character is left to reach a terminal."""
     text = str(value)
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _cell(value: object) -> str:
+    return printable("-" if value is None else f"{value:,}" if isinstance(value, int) else value)
 
 
 def in_full(answer: models.Answer, own: Iterable[Block] | None = None) -> Iterator[Block]:
@@ -134,6 +136,10 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
     yield Line(f"{answer.name}: {answer.state}{cause}, {members}", "strong")
     if answer.reason:
         yield Line(answer.reason)
+    if answer.blocked_by:
+        yield Line(f"It waits for {', '.join(answer.blocked_by)}.")
+    if answer.latest_start_seconds is not None:
+        yield Line(f"Estimated start: {_starts(answer)}.")
     if answer.best_spans == answer.spans != {}:
         yield Line("No closer placement is free now.")
     elif answer.best_spans:
@@ -226,9 +232,9 @@ def topology(answer: models.TopologyAnswer, all_nodes: bool = False) -> Iterator
             yield Line(f"Without a {level} label: {listed(unplaced, 10)}")
 
 
-def _starts(job: models.QueuedJob) -> str | None:
+def _starts(job: models.QueuedJob | models.Explanation) -> str:
     if job.earliest_start_seconds is None or job.latest_start_seconds is None:
-        return "unknown" if job.position else None
+        return "unknown"
     earliest, latest = roughly(job.earliest_start_seconds), roughly(job.latest_start_seconds)
     if not job.earliest_start_seconds:
         return f"within {latest}" if job.latest_start_seconds else "now"
@@ -251,7 +257,7 @@ def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
                 job.queue,
                 job.priority,
                 job.gpus,
-                _starts(job),
+                _starts(job) if job.position else None,
                 _first_of(job.blocked_by),
                 job.reason,
             )

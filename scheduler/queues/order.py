@@ -9,6 +9,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -58,11 +59,15 @@ class Shares:
         return self._known[account.name][1]
 
     def _share(self, account: Account, used: Amounts) -> float:
-        there = self.capacity
-        cards = max(cards_in(there), 1)
-        share = max(cards_in(used) / cards, *(used.get(name, 0) / there.get(name, 1) for name in (CPU, MEMORY)))
-        present = _FORESIGHT / (_FORESIGHT + self.settings.fair_share.half_life / math.log(2))
+        cards, cpu, memory, present = self._scales
+        share = max(cards_in(used) / cards, used.get(CPU, 0) / cpu, used.get(MEMORY, 0) / memory)
         return (present * share + (1 - present) * self.past.get(account.name, 0) / cards) / account.weight
+
+    @cached_property
+    def _scales(self) -> tuple[float, int, int, float]:
+        """The cluster's cards, CPU and memory, and the weight of present use against past."""
+        there, present = self.capacity, _FORESIGHT / (_FORESIGHT + self.settings.fair_share.half_life / math.log(2))
+        return max(cards_in(there), 1), there.get(CPU, 1), there.get(MEMORY, 1), present
 
     def urgency(self, place: Standing) -> float:
         """The lower goes first."""
@@ -117,12 +122,16 @@ class Turns:
         return len(self._leaves) > 1
 
     def add(self, waiter: Waiter, path: Sequence[Account]) -> None:
+        insort(self._leaf(path).waiters, waiter, key=_standing_of)
+        self._paths[waiter.key] = waiter, path
+
+    def _leaf(self, path: Sequence[Account]) -> _Branch:
         branch = self._root
         for account in reversed(path):
             branch = branch.children.get(account.name) or branch.children.setdefault(account.name, _Branch(account))
             branch.best = None
-        insort(branch.waiters, waiter, key=_standing_of)
-        self._paths[waiter.key], self._leaves[path[0].name] = (waiter, path), branch
+        self._leaves[path[0].name] = branch
+        return branch
 
     def remove(self, key: Hashable) -> None:
         waiter, path = self._paths.pop(key)
@@ -143,11 +152,15 @@ class Turns:
             return next(iter(self._leaves.values())).waiters[0]
         return _first_below(self._root, shares()).waiter
 
-    def in_order(self, shares: Shares) -> Iterator[Waiter]:
+    @classmethod
+    def in_order(cls, queues: Mapping[str, list[Waiter]], shares: Shares) -> Iterator[Waiter]:
         """As `first` would give them. Between two, the caller may change the usage on the path of the last."""
-        if not self.spans_queues:
-            return (waiter for leaf in self._leaves.values() for waiter in leaf.waiters)
-        return (best.waiter for best in _merged_below(self._root, shares))
+        turns = cls()
+        for queue, waiters in queues.items():
+            turns._leaf(shares.settings.tree.path(queue)).waiters = sorted(waiters, key=_standing_of)
+        if not turns.spans_queues:
+            return (waiter for leaf in turns._leaves.values() for waiter in leaf.waiters)
+        return (best.waiter for best in _merged_below(turns._root, shares))
 
 
 def _merged_below(branch: _Branch, shares: Shares) -> Iterator[_Best]:
@@ -204,7 +217,4 @@ def equivalence_class(gang_id: str, demand: Demand, apart: bool) -> Hashable:
 
     `apart` is for one that holds room, or that another pod's anti-affinity selects.
     """
-    if demand.pinned or demand.absent or apart:
-        return gang_id
-    request = demand.request if demand.request.has_rules else demand.request.anonymous
-    return request, demand.queue, demand.priority, frozenset(demand.deadlines), demand.preempts
+    return gang_id if apart else demand.likeness or gang_id

@@ -1,5 +1,6 @@
 """The waiting line written out: the order in which gangs will be tried, were each to start and nothing to end."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Ask(NamedTuple):
     """What it counts as on each group of GPU models on which its limits would ever allow it."""
     likely: Amounts
     """With the cards of the model that it will probably get."""
+    limited: bool
+    """Its queue has a limit, or tells models apart."""
 
 
 class Positions:
@@ -33,12 +36,12 @@ class Positions:
         """By gang id, in order, from 1."""
 
     def _ask(self, demand: Demand) -> Ask | None:
-        request = demand.request
-        key = (request if request.has_rules else request.anonymous), demand.queue, demand.pinned
-        if key not in self._asks:
+        key = demand.likeness or id(demand)
+        try:
+            return self._asks[key]
+        except KeyError:
             checkpoint()
-            self._asks[key] = self._if_ever(demand)
-        return self._asks[key]
+            return self._asks.setdefault(key, self._if_ever(demand))
 
     def _if_ever(self, demand: Demand) -> Ask | None:
         footing, idle = self._footing, Quotas(self._footing.settings.tree, {})
@@ -47,18 +50,21 @@ class Positions:
             possible = ways and (demand.pinned or fits_when_empty(footing.view, demand.request))
         except InputError:
             return None
-        return Ask(ways, footing.on_commonest_model(demand)) if possible else None
+        tree = footing.settings.tree
+        limited = bool(tree.model_keys(demand.queue)) or any(account.limit for account in tree.path(demand.queue))
+        return Ask(ways, footing.on_commonest_model(demand), limited) if possible else None
 
     def _in_order(self, waiting: Mapping[str, Demand], past: Mapping[str, float], capacity: Amounts) -> list[str]:
         """Those that a limit would stop by their turn go last, since they have to wait for something to end."""
-        settings, usage, turns = self._footing.settings, dict(self._footing.usage.by_account), Turns()
-        tree, quotas = settings.tree, Quotas(settings.tree, usage)
-        for place in sorted(standing(gang_id, waiting[gang_id]) for gang_id in self.asks):
-            turns.add(Waiter(place, place.gang_id, waiting[place.gang_id]), tree.path(waiting[place.gang_id].queue))
+        settings, usage = self._footing.settings, dict(self._footing.usage.by_account)
+        tree, quotas, queues = settings.tree, Quotas(settings.tree, usage), defaultdict[str, list[Waiter]](list)
+        for gang_id in self.asks:
+            demand = waiting[gang_id]
+            queues[demand.queue].append(Waiter(standing(gang_id, demand), gang_id, demand))
         ways = {id(waiting[gang_id]): ask.ways for gang_id, ask in self.asks.items()}
         shares = Shares(settings, quotas, past, capacity, lambda demand: ways[id(demand)])
         starting, stopped = list[str](), list[str]()
-        for place, _, demand in turns.in_order(shares):
+        for place, _, demand in Turns.in_order(queues, shares):
             ask = self.asks[place.gang_id]
             if not settings.queues:
                 starting.append(place.gang_id)
@@ -72,6 +78,8 @@ class Positions:
 
     @staticmethod
     def _way_taken(quotas: Quotas, queue: str, ask: Ask) -> Amounts | None:
+        if not ask.limited:
+            return ask.likely
         allowed = [asked for asked in ask.ways if not quotas.over_limit(queue, asked)]
         if len(allowed) > 1:
             return max(allowed, key=lambda asked: quotas.guarantee(queue, asked))

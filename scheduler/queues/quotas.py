@@ -46,7 +46,9 @@ class Quotas:
                 if has + wants + kept > limit:
                     standing = f"queue {name} uses {shown(key, has)} of its limit of {shown(key, limit)}"
                     text = f"needs {shown(key, wants)}; {standing}"
-                    if has + wants <= limit:
+                    if wants > limit:
+                        text += ", which this exceeds by itself"
+                    elif has + wants <= limit:
                         text += f", and {shown(key, kept)} are earmarked for {ahead[0].owner.partition('#')[0]}"
                     return Excess(name, key, text)
         return None

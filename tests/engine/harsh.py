@@ -136,6 +136,7 @@ class Harsh(World):
                 for seat in hold.seats
                 if seat.node == node and hold.owner != gang.id and not self._may_use(job, hold)
             )
+            assert gang.roster.live or not gang.roster.terms.held, f"{job.name} is planned though it is held"
             assert self.used(node)[GPU] + pods * job.gpus <= self.gpus_of(node), (
                 f"{job.name} is planned past what {node} has"
             )
@@ -189,7 +190,8 @@ class Harsh(World):
     def _remove(self, action):
         assert self.active, "removed by a replica that does not lead"
         victim = self.jobs[job_name(action.pod.name)]
-        stoppable = victim.controlled and action.how is not Removal.DRY_EVICTION
+        has_job = ("Job", "default", victim.name) in self.store
+        stoppable = has_job and action.how is not Removal.DRY_EVICTION
         assert not stoppable or victim.name in self.engine._evictions.not_suspendable, (
             "fails a job that it could suspend"
         )

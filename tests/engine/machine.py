@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 
 from scheduler.engine import Engine, admission, starter
 from scheduler.gangs.demand import Demand
+from scheduler.model import keys
 from scheduler.model.actions import PLACED, Bind, Flip, Removal, Remove, Work
 from tests import job_controller
 from tests.builders import decode, gang, node, nodes, pod, thing
@@ -263,6 +264,16 @@ class Cluster(RuleBasedStateMachine):
             if len(members) == job.size and all(pod.pending for pod in members) and job.flaw in ("", "undying"):
                 self._check_not_left_waiting(job, members[0])
 
+    @precondition(lambda self: any(pod.pending for pod in self.world.pods()))
+    @rule(which=ANY, how=st.sampled_from(["hold", "hold", "release", "step back"]))
+    def steer(self, which, how):
+        world = self.world
+        job = world.jobs[job_name(one_of([pod for pod in world.pods() if pod.pending], which).name)]
+        noted = {keys.IN_LINE_SINCE: f"{world.now:.0f}"} if how == "step back" else {keys.HOLD: str(how == "hold")}
+        for member in world.members(job):
+            world.patch(member.name, settle=False, metadata={"annotations": noted})
+        world.settle()
+
     def _check_not_cut_off(self, job, members):
         running = [pod for pod in members if pod.live and pod.record]
         if running and len(running) < job.size and not (job.controlled or any(pod.finished for pod in members)):
@@ -274,7 +285,13 @@ class Cluster(RuleBasedStateMachine):
         world = self.world
         run = world.engine._cache.of[first.uid]
         avoiding = world.engine._store.pods[first.uid].shape.constraints.masks and world.engine._suspects._testimony
-        if not world.could_start(job) or run.setbacks.retry_at > world.now or run.setbacks.refused or avoiding:
+        if (
+            run.roster.terms.held
+            or not world.could_start(job)
+            or run.setbacks.retry_at > world.now
+            or run.setbacks.refused
+            or avoiding
+        ):
             return
         others = {hold.owner.partition("#")[0] for hold in world.ledger.holds if hold.owner != run.id}
         reason = world.explain(first.name)
@@ -298,6 +315,9 @@ class Cluster(RuleBasedStateMachine):
     def teardown(self):
         world = self.world
         world.cursing, world.rejecting = False, set()
+        for member in world.pods():
+            if keys.HOLD in member.annotations:
+                world.patch(member.name, settle=False, metadata={"annotations": {keys.HOLD: "false"}})
         world.add(nodes(" ".join(NODES)))
         self.calm_down()
         for _ in range(4):

@@ -5,7 +5,7 @@ import os
 import time
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from scheduler.engine import evictions, preemption
@@ -26,7 +26,8 @@ def test_the_invariants_hold():
     run_state_machine_as_test(Cluster, settings=settings(max_examples=150, stateful_step_count=30))
     end = time.monotonic() + float(os.environ.get("BERTH_SOAK_SECONDS", 0))
     while time.monotonic() < end:
-        run_state_machine_as_test(Cluster, settings=settings(derandomize=False, max_examples=100, print_blob=True))
+        fresh = settings(derandomize=False, max_examples=100, print_blob=True, phases=[Phase.generate])
+        run_state_machine_as_test(Cluster, settings=fresh)
 
 
 def submit(size, priority=0, flaw=""):

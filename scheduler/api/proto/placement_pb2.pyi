@@ -270,7 +270,7 @@ class PlacementAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Explanation(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels", "blocked_by", "earliest_start_seconds", "latest_start_seconds")
     class SpansEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -303,6 +303,9 @@ class Explanation(_message.Message):
     PLACE_IN_LINE_FIELD_NUMBER: _ClassVar[int]
     BEST_SPANS_FIELD_NUMBER: _ClassVar[int]
     MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_BY_FIELD_NUMBER: _ClassVar[int]
+    EARLIEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -321,7 +324,10 @@ class Explanation(_message.Message):
     place_in_line: int
     best_spans: _containers.ScalarMap[str, int]
     missing_levels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
+    blocked_by: _containers.RepeatedScalarFieldContainer[str]
+    earliest_start_seconds: int
+    latest_start_seconds: int
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
 
 class Devices(_message.Message):
     __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable")

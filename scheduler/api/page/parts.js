@@ -1,0 +1,72 @@
+// What the views share. Names only ever enter the page through these templates, as text.
+import { amend, route } from "./route.js";
+import htm from "./vendor/htm.js";
+import { h } from "./vendor/preact.js";
+
+export const html = htm.bind(h);
+export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: 1 });
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
+export const moment = (text) => new Date(text).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+export const hueOf = (name) => [...name].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 9973, 7) * 137.5 % 360;
+
+// Clouds give nodes long names that differ at the end.
+export const tail = (name, most) => (name.length > most ? `…${name.slice(1 - most)}` : name);
+
+export function roughly(seconds) {
+  const [, unit, name] = [[120, 1, "s"], [7200, 60, "min"], [259200, 3600, "h"], [Infinity, 86400, "d"]].find(([below]) => seconds < below);
+  return `${count(Math.round(seconds / unit))} ${name}`;
+}
+
+export function spans(answer, counts = answer.spans) {
+  const noun = (level, domains) =>
+    level === "leaf" && domains > 1 ? `${count(domains)} leaves` : counted(domains, level === "nvlink" ? "NVLink domain" : level);
+  const known = Object.entries(counts).filter(([level]) => !answer.missing_levels?.includes(level));
+  return known.map(([level, domains]) => noun(level, domains)).join(", ");
+}
+
+export function Search({ label }) {
+  const typed = (event) => amend({ q: event.target.value, match: "", rows: "" });
+  return html`<input type="search" placeholder=${label} aria-label=${label} value=${route().q ?? ""} onInput=${typed} />`;
+}
+
+// A choice that is in the URL stays on offer, even once nothing has it.
+export function Filter({ name, label, choices, all = "all" }) {
+  const chosen = route()[name] ?? "";
+  const offered = [...new Set([...choices, chosen])].filter(Boolean);
+  return html`<label class="filter">${label}
+    <select value=${chosen} onChange=${(event) => amend({ [name]: event.target.value, rows: "" })}>
+      <option value="">${all}</option>
+      ${offered.map((choice) => html`<option key=${choice} value=${choice}>${choice}</option>`)}
+    </select>
+  </label>`;
+}
+
+// Each row is a key and then its cells. On a narrow screen a row becomes a card, with the headings beside the cells.
+export function Table({ headings, items, row, label, rows = "rows", step = 100 }) {
+  const shown = Number(route()[rows]) || step;
+  const cell = (content, at) => html`<td data-heading=${headings[at]}>${content}</td>`;
+  return html`<table aria-label=${label}>
+      <thead><tr>${headings.map((heading) => html`<th scope="col">${heading}</th>`)}</tr></thead>
+      <tbody>${items.slice(0, shown).map(row).map(([key, ...cells]) => html`<tr key=${key}>${cells.map(cell)}</tr>`)}</tbody>
+    </table>
+    ${items.length > shown && html`<button class="plain" onClick=${() => amend({ [rows]: shown + 4 * step })}>
+      Show more (${count(items.length - shown)} left)
+    </button>`}`;
+}
+
+export function Panel({ title, name, children }) {
+  return html`<aside class="panel" aria-label="Details" aria-live="polite">
+    <header><h2>${title}</h2><button class="plain" onClick=${() => amend({ [name]: "" })}>Close</button></header>
+    ${children}
+  </aside>`;
+}
+
+export function Pending({ reply }) {
+  if (reply.refusal) return html`<p class="bad">${reply.refusal}</p>`;
+  return html`<p class="soft">${reply.outage ? "No answer." : "Asking…"}</p>`;
+}
+
+export function Caveats({ answer }) {
+  return answer.not_checked.length > 0 && html`<p class="soft">Not checked: ${answer.not_checked.join("; ")}.</p>`;
+}

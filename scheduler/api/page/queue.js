@@ -1,0 +1,74 @@
+// Where is my job, and when will it start?
+import { Caveats, Filter, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
+import { link, linkWith, route } from "./route.js";
+import { get } from "./service.js";
+
+export const nameOf = (job) => `${job.namespace}/${job.name}`;
+export const jobLink = (name) => html`<a href=${link({ view: "queue", job: name })}>${name}</a>`;
+const ownLink = (name) => html`<a href=${linkWith({ job: name })}>${name}</a>`;
+
+function starts(job) {
+  if (job.latest_start_seconds === null) return job.position ? "unknown" : "";
+  const [earliest, latest] = [job.earliest_start_seconds, job.latest_start_seconds].map(roughly);
+  if (!job.earliest_start_seconds) return job.latest_start_seconds ? `within ${latest}` : "now";
+  return earliest === latest ? `in ${latest}` : `in ${earliest} to ${latest}`;
+}
+
+const row = (job) => [
+  `${nameOf(job)} ${job.since}`,
+  job.position,
+  ownLink(nameOf(job)),
+  html`<span class="state ${job.state}">${job.state}</span>`,
+  job.queue,
+  count(job.gpus),
+  starts(job),
+  job.reason ? html`${job.reason}${job.blocked_by.length > 0 && html`<div class="soft">
+    Waits for ${job.blocked_by.map((name, at) => [at ? ", " : "", ownLink(name)])}
+  </div>`}` : "",
+];
+
+function Job({ name, job }) {
+  const [namespace, ...rest] = name.split("/");
+  const reply = get(`explain/${encodeURIComponent(namespace)}/${encodeURIComponent(rest.join("/"))}`);
+  const found = reply.answer;
+  return html`<${Panel} title=${name} name="job">
+    ${!found ? html`<${Pending} reply=${reply} />` : html`
+      <p><span class="state ${found.state}">${found.state}</span>
+        ${" "}${counted(found.members, "pod")}${found.place_in_line && `, number ${count(found.place_in_line)} in line`}
+        ${job && `; priority ${job.priority}, since ${moment(job.since)}`}</p>
+      ${job?.position && html`<p>Estimated start: <b>${starts(job)}</b></p>`}
+      ${found.reason && html`<p>${found.reason}</p>`}
+      ${found.assignments.length > 0 && html`<p>Spans ${spans(found)}. <a href=${link({ view: "map", q: name })}>Show on the map</a></p>`}
+      ${found.remedies.length > 0 && html`<h3>Any one of these makes it fit</h3>
+        <ul>${found.remedies.map((remedy) => html`<li>${remedy.summary}</li>`)}</ul>`}
+      ${job?.position && html`<p class="soft">To steer it: <code>berth top</code>, <code>hold</code> or <code>release</code>.</p>`}
+      <${Caveats} answer=${found} />`}
+  <//>`;
+}
+
+export function Queue() {
+  const { q = "", queue, namespace, state, job: opened } = route();
+  const reply = get("queue", { queue });
+  const queues = get("quota").answer?.queues.map((one) => one.name) ?? [];
+  const all = reply.answer?.jobs ?? [];
+  const search = q.trim().toLowerCase();
+  const wanted = (job) => [[namespace, job.namespace], [state, job.state]].every(([asked, has]) => !asked || asked === has);
+  const jobs = all.filter((job) => wanted(job) && nameOf(job).toLowerCase().includes(search));
+  const waiting = jobs.filter((job) => job.position);
+  const values = (field) => [...new Set(all.map((job) => job[field]))].sort();
+  return html`<div class="beside">
+    <section>
+      <div class="tools">
+        <${Search} label="Find a job" />
+        <${Filter} name="queue" label="Queue" choices=${queues} />
+        <${Filter} name="namespace" label="Namespace" choices=${values("namespace")} />
+        <${Filter} name="state" label="State" choices=${values("state")} />
+      </div>
+      ${!reply.answer ? html`<${Pending} reply=${reply} />` : html`
+        <p role="status">${counted(jobs.length, "job")}; ${count(waiting.length)} in line, for ${counted(sum(waiting, "gpus"), "GPU")}.</p>
+        <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", "Starts", "Why"]} items=${jobs} row=${row} />
+        <${Caveats} answer=${reply.answer} />`}
+    </section>
+    ${opened && html`<${Job} name=${opened} job=${all.find((job) => nameOf(job) === opened)} />`}
+  </div>`;
+}

@@ -1,0 +1,79 @@
+// Who uses what: the tree of queues, use by day, and the bookings.
+import { Caveats, Filter, Pending, Table, count, html, moment, sum } from "./parts.js";
+import { link, route } from "./route.js";
+import { get } from "./service.js";
+
+const SERIES = 7;
+const DAY = 86_400_000;
+const percent = (share) => `${count(100 * share)}%`;
+
+function amounts(some) {
+  const one = ([key, amount]) =>
+    key === "memory" ? `${count(amount / 2 ** 30)}Gi` : `${count(amount)} ${{ gpu: "GPUs", cpu: "CPUs" }[key] ?? key}`;
+  return Object.entries(some).filter(([, amount]) => amount).map(one).join(", ");
+}
+
+const queueRow = (queue) => [
+  queue.name,
+  html`<a class="nested" style=${{ "--depth": queue.depth }} href=${link({ view: "queue", queue: queue.name })}>${queue.name}</a>`,
+  amounts(queue.used) || "0",
+  amounts(queue.guaranteed),
+  amounts(queue.limit),
+  amounts(queue.borrowed),
+  html`<span class="share" style=${{ "--has": percent(queue.share), "--due": percent(queue.fair_share) }} />
+    ${percent(queue.share)} <span class="soft">(fair: ${percent(queue.fair_share)})</span>`,
+  count(queue.decayed_usage),
+  count(queue.waiting_jobs),
+];
+
+function History({ usage, by }) {
+  const totals = [...Map.groupBy(usage.rows, (row) => row[by])].map(([name, rows]) => ({ name, hours: sum(rows, "gpu_hours") }));
+  if (!totals.length) return html`<p class="soft">No use has been counted since ${usage.since}.</p>`;
+  totals.sort((one, other) => other.hours - one.hours);
+  // By name, so that a series keeps its colour when the totals cross.
+  const named = totals.slice(0, SERIES).map((total) => total.name).sort();
+  const paint = (name) => ({ class: named.includes(name) ? "used gang" : "used", style: { "--hue": 255 + named.indexOf(name) * 103 } });
+  const byDay = Map.groupBy(usage.rows, (row) => row.day);
+  const first = Date.parse(usage.since);
+  const length = Math.floor((Math.max(Date.now(), Date.parse(usage.rows.at(-1).day)) - first) / DAY) + 1;
+  const days = Array.from({ length: Math.min(length, 400) }, (_, at) => new Date(first + at * DAY).toISOString().slice(0, 10));
+  const peak = Math.max(...[...byDay.values()].map((rows) => sum(rows, "gpu_hours")));
+  const slice = (row) => html`<i class=${paint(row[by]).class} title="${row.day}, ${row[by]}: ${count(row.gpu_hours)} GPU-hours"
+    style=${{ ...paint(row[by]).style, height: `${(100 * row.gpu_hours) / (peak || 1)}%` }} />`;
+  const row = (total) => [total.name, html`<i ...${paint(total.name)} /> ${total.name}`, count(total.hours), percent(total.hours / (usage.gpu_hours || 1))];
+  return html`<figure role="img" aria-label="GPU-hours for each day, by ${by}. The table has the totals.">
+      <figcaption class="soft">${count(peak)} GPU-hours a day</figcaption>
+      <div class="days">${days.map((day) => html`<div key=${day}>${byDay.get(day)?.map(slice)}</div>`)}</div>
+      <div class="axis soft"><span>${days[0]}</span><span>${days.at(-1)} (UTC)</span></div>
+    </figure>
+    <${Table} label="Use" rows="totals" step=${20} headings=${[by[0].toUpperCase() + by.slice(1), "GPU-hours", "Of all"]} items=${totals} row=${row} />`;
+}
+
+const bookingRow = (one) => [one.name, one.name, one.state, one.domain, count(one.nodes), moment(one.start), moment(one.until), one.queues.join(", ") || "maintenance"];
+
+export function Quota() {
+  const { queue, namespace, since = "30d", by = "queue" } = route();
+  const [whole, quota] = [get("quota"), get("quota", { queue, namespace })];
+  const usage = get("usage", { queue, namespace, since, by: `day,${by}` });
+  const namespaces = get("usage", { since, by: "namespace" }).answer?.rows.map((row) => row.namespace) ?? [];
+  const bookings = quota.answer?.bookings ?? [];
+  return html`<div class="tools">
+      <${Filter} name="queue" label="Queue" choices=${whole.answer?.queues.map((one) => one.name) ?? []} />
+      <${Filter} name="namespace" label="Namespace" choices=${namespaces} />
+    </div>
+    <h2>Queues</h2>
+    ${!quota.answer ? html`<${Pending} reply=${quota} />` : html`
+      <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow}
+        headings=${["Queue", "Used", "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
+      <${Caveats} answer=${quota.answer} />`}
+    <h2>Use over time</h2>
+    <div class="tools">
+      <${Filter} name="since" label="Last" all="30d" choices=${["7d", "90d"]} />
+      <${Filter} name="by" label="By" all="queue" choices=${["namespace", "model"]} />
+    </div>
+    ${usage.answer ? html`<${History} usage=${usage.answer} by=${usage.answer.by.at(-1)} />` : html`<${Pending} reply=${usage} />`}
+    <h2>Bookings</h2>
+    ${bookings.length
+      ? html`<${Table} label="Bookings" rows="bookings" headings=${["Booking", "State", "Domain", "Nodes", "From", "Until", "For"]} items=${bookings} row=${bookingRow} />`
+      : quota.answer && html`<p class="soft">None.</p>`}`;
+}
