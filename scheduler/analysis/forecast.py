@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ _UNKNOWN = 1e12
 _FARTHEST = 1e9
 _FEWEST_SEEN = 5
 _EARLY, _LATE = 0.1, 0.9
+_PACES = np.exp([NormalDist(0, 0.55).inv_cdf((future + 0.5) / _FUTURES) for future in range(_FUTURES)])
+"""Run times drift together from week to week, which independent draws would average away. Fitted on ITP traces."""
 _MOST_BLOCKERS = 5
 
 
@@ -182,6 +185,7 @@ def _draw(jobs: Sequence[_Job], seen: Mapping[str, Sequence[RunTime]]) -> Floats
         like = [run for run in runs if (run.pods > 1) == several]
         if len(runs := like if len(like) >= _FEWEST_SEEN else runs) >= _FEWEST_SEEN:
             lasts[:, indices] = _beyond(np.sort([run.seconds for run in runs]), age[indices], chance[:, indices])
+            lasts[:, indices] *= _PACES[:, None]
     return np.where(drawn, np.minimum(lasts, at_most + chance * (at_most == _UNKNOWN)), at_most)
 
 

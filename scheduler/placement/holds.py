@@ -67,7 +67,12 @@ class Claimant(NamedTuple):
     def outranks(self, other: "Claimant") -> bool:
         """Age counts only within a queue. Between queues, their shares decide who gets an earmark at all."""
         mine, theirs = ((one.urgency, one.guaranteed, one.priority) for one in (self, other))
-        return mine > theirs or (mine == theirs and self.queue == other.queue and self.created < other.created)
+        return mine > theirs or (mine == theirs and self.queue == other.queue and self.seniority < other.seniority)
+
+    @property
+    def seniority(self) -> tuple[float, bool, str]:
+        """As in the line, the name decides between those created in the same second."""
+        return self.created, self.owner is None, self.owner or ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +108,7 @@ class Hold:
         """Of two that would each keep it from the other, the older does."""
         if not (self.claim and self.holder) or self.yields_to(claimant):
             return False
-        return self.holder.outranks(claimant) or self.holder.created <= claimant.created
+        return self.holder.outranks(claimant) or self.holder.seniority <= claimant.seniority
 
     @property
     def terms(self) -> Hashable:

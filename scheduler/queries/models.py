@@ -9,7 +9,7 @@ from topology.strict import Strict
 
 Name = Annotated[str, Field(max_length=320)]
 Count = Annotated[StrictInt, Field(ge=1, le=MAX_GANG_SIZE)]
-JobState = Literal["waiting", "held", "gathering", "reserved", "binding", "running", "degraded"]
+AnyState = Literal["waiting", "held", "gathering", "reserved", "binding", "running", "degraded", ""]
 Grouping = Literal["day", "queue", "namespace", "model"]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
 
@@ -121,7 +121,7 @@ class QuotaQuery(Strict):
 
 
 class QueueQuery(QuotaQuery):
-    state: Annotated[JobState | Literal[""], BeforeValidator(lambda state: str(state).lower())] = ""
+    state: Annotated[AnyState, BeforeValidator(lambda state: str(state).lower())] = ""
     limit: Annotated[int, Field(ge=1, le=10**9)] | None = Field(None, description="At most this many jobs.")
 
 

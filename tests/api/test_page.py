@@ -1,10 +1,12 @@
 import json
+import re
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from scheduler.kube import samples
-from tests.builders import gang, node
+from tests.builders import flatten, gang, node, nodes
 from tests.tools import Berth, program
 
 QUIET = [
@@ -34,51 +36,149 @@ def page(browser):
 
 
 def ask(page, pods, required="cluster"):
+    page.get_by_role("link", name="Will it fit?").click()
     page.get_by_label("Pods", exact=True).fill(str(pods))
     page.get_by_label("All within one").select_option(label=required)
     page.get_by_role("button", name="Check").click()
 
 
 def serving(tmp_path, documents, *arguments):
-    (tmp_path / "dump.json").write_text(json.dumps(list(documents)))
+    (tmp_path / "dump.json").write_text(json.dumps(flatten(documents)))
     return Berth(tmp_path, "--snapshot=dump.json", *arguments, cwd=tmp_path)
 
 
+def rows(page, table):
+    return page.get_by_role("table", name=table, exact=True).locator("tbody tr")
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_form_lights_up_the_chosen_nodes(page, demo, tmp_path, scheme):
+def test_an_answer_states_its_question_and_shows_its_nodes(page, demo, scheme):
     page.emulate_media(color_scheme=scheme)
     page.goto(demo.url)
-    expect(page.locator("#waiting")).to_contain_text("needs 8 nodes in one leaf")
-    expect(page.locator(".node")).to_have_count(88)
     ask(page, 8, "leaf")
-    expect(page.locator("#answer")).to_contain_text("Would help: uncordon c8")
+    expect(page.locator("#answer")).to_contain_text(
+        re.compile(r"8 pods of 8 GPUs, in one leaf · \d+ s old.*uncordon c8")
+    )
+    page.get_by_label(re.compile("^move")).check()
+    expect(page.locator(".node.remedy", has_text="← vision-1")).to_have_count(1)
     ask(page, 12)
     answer = demo.http.post("/v1/placements", json={"pods": 12, "gpus_per_pod": 8}).json()
-    expect(page.locator(".node.chosen > span")).to_have_text([seat["node"] for seat in answer["assignments"]])
-    page.screenshot(path=tmp_path / f"{scheme}.png")
+    page.reload()
+    expect(page.locator(".node.chosen .name")).to_have_text([seat["node"] for seat in answer["assignments"]])
+    page.get_by_label("Pods", exact=True).fill("13")
+    expect(page.locator("#answer")).to_contain_text("The form has changed")
 
 
-def test_5000_nodes_are_drawn_only_where_one_looks(page, tmp_path):
-    with serving(tmp_path, samples.fleet(5000, 0.5)) as berth:
+def test_segments_and_ranks_can_be_told_apart(page, demo):
+    page.goto(f"{demo.url}/#/fit?pods=4&gpus=8&segment_size=2&segment_level=leaf")
+    expect(page.locator(".mark")).to_have_text([f"rank {rank} · seg {rank // 2 + 1}" for rank in range(4)])
+
+
+def test_a_job_is_found_and_explained_and_a_refresh_moves_nothing(page, demo):
+    page.goto(demo.url)
+    page.get_by_label("State").select_option("waiting")
+    expect(rows(page, "Jobs")).to_have_text([re.compile("^1research/finetune.*needs 8 nodes in one leaf")])
+    page.get_by_role("link", name="research/finetune").click()
+    expect(page.get_by_label("Details")).to_contain_text(re.compile("number 1 in line.*uncordon c8"))
+    search = page.get_by_label("Find a job")
+    search.fill("fine")
+    search.select_text()
+    with page.expect_response(re.compile("v1/queue")):
+        pass
+    expect(search).to_be_focused()
+    assert search.evaluate("input => input.selectionEnd - input.selectionStart") == 4
+    assert page.url.endswith("#/queue?state=waiting&job=research%2Ffinetune&q=fine")
+
+
+def test_quota_use_and_bookings(page, tmp_path):
+    booking = {"name": "swap", "domain": "leaf=B", "from": "2099-01-05T09:00:00Z", "until": "2099-01-05T17:00:00Z"}
+    settings = {"queues": {"lab": {"guaranteed": 8}, "llm": {"parent": "lab"}}, "bookings": [booking]}
+    (tmp_path / "settings.yaml").write_text(json.dumps(settings))
+    job = gang("g", 2, on=["a1", "a2"], labels={"berth.dev/queue": "llm"})
+    with serving(tmp_path, [nodes("a1 a2 b1"), job], "--config=settings.yaml") as berth:
+        page.goto(f"{berth.ready().url}/#/quota?queue=lab")
+        expect(rows(page, "Queues")).to_have_text([re.compile("^lab16 GPUs8 GPUs8 GPUs"), re.compile("^llm16 GPUs")])
+        expect(rows(page, "Use")).to_contain_text(["llm"])
+        page.get_by_role("link", name="Quota").click()
+        expect(rows(page, "Bookings")).to_have_text([re.compile("^swapcomingleaf=B.*maintenance")])
+
+
+def test_a_node_gives_its_details_to_the_keyboard_and_its_fault_is_drawn(page, demo):
+    page.goto(f"{demo.url}/#/map")
+    page.get_by_role("button", name=re.compile("^c7,")).focus()
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Details")).to_contain_text(re.compile("c8.*cordoned"))
+    expect(page.locator(".node.faulty", has_text="c8")).to_contain_text("cordoned")
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Details")).to_have_count(0)
+
+
+def test_each_view_fits_a_phone_and_a_tap_opens_a_node(browser, demo):
+    with browser.new_page(viewport={"width": 390, "height": 780}, has_touch=True) as page:
+        for view, shown in (
+            ("queue", "tbody tr"),
+            ("fit?pods=8", "#answer h2"),
+            ("quota", "tbody tr"),
+            ("problems", "tbody tr"),
+            ("map", ".node"),
+        ):
+            page.goto("about:blank")
+            page.goto(f"{demo.url}/#/{view}")
+            expect(page.locator(shown).first).to_be_visible()
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390, view
+            assert page.locator("#top").bounding_box()["height"] < 100
+        page.get_by_role("button", name=re.compile("^a1,")).tap()
+        expect(page.get_by_label("Details")).to_contain_text("used by research/llm-pretrain")
+
+
+def test_a_hung_or_stopped_service_raises_the_banner(page, tmp_path):
+    with serving(tmp_path, nodes("a1 a2")) as berth:
+        page.goto(f"{berth.ready().url}/#/fit?pods=2&gpus=8")
+        expect(page.locator("#answer")).to_contain_text("Fits")
+        berth.process.popen.send_signal(signal.SIGSTOP)
+        expect(page.locator("#banner")).to_contain_text("Berth is not answering: no answer in")
+        expect(page.locator("#banner")).to_be_in_viewport()
+        expect(page.locator("#answer")).to_contain_text("Stale")
+        berth.process.popen.send_signal(signal.SIGCONT)
+        expect(page.locator("#banner")).to_have_count(0)
+        page.route("**/v1/**", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+        expect(page.locator("#banner")).to_contain_text("it answered 502")
+
+
+def test_5000_nodes_and_1000_gangs_can_be_searched(page, tmp_path):
+    degraded = gang("zz-short", 2, count=1, on=["gpu-04999"], gpus=0)
+    waiting = [gang(f"job-{number}", 2, 9) for number in range(1000)]
+    with serving(tmp_path, [*samples.fleet(5000, 0.5), waiting, degraded]) as berth:
         page.goto(berth.ready().url)
-        expect(page.locator("#totals")).to_contain_text("on 5,000 nodes")
-        assert page.locator(".node").count() == 0
+        page.get_by_label("Find a job").fill("job-999")
+        expect(rows(page, "Jobs")).to_have_text([re.compile("default/job-999")])
+        page.get_by_role("link", name="Problems").click()
+        expect(rows(page, "Degraded gangs")).to_have_text([re.compile("default/zz-short")])
         ask(page, 64)
         expect(page.locator(".node.chosen")).to_have_count(64)
-        page.get_by_label("Find a node or gang").fill("gpu-04999")
-        expect(page.locator(".node:not(.unmatched)")).to_have_text(["gpu-04999"])
+        page.get_by_label("Find a node or job").fill("gpu-04999")
+        expect(page.get_by_role("status")).to_have_text("1 of 1 node")
+        expect(page.locator(".node.current")).to_be_in_viewport()
         assert page.locator(".node").count() < 600
-        page.screenshot(path=tmp_path / "large.png")
 
 
-def test_names_stay_text_behind_the_token(page, tmp_path):
+def test_a_wrong_token_is_refused_and_names_stay_text(page, tmp_path):
     markup = "<img src=x onerror=alert(1)>"
     (tmp_path / "token").write_text("sesame")
     (tmp_path / "settings.yaml").write_text("security: {token_file: token}")
     with serving(tmp_path, [node(markup, leaf=markup), *gang(markup, 2)], "--config=settings.yaml") as berth:
         page.goto(berth.ready().url)
-        page.get_by_label("This Berth needs its token").fill("sesame")
-        page.get_by_role("button", name="Use token").click()
-        for part in ("#waiting", "summary", ".node"):
-            expect(page.locator(part)).to_contain_text(markup)
+        for token in ("wrong", "сезам", "sesame"):
+            page.get_by_label("This Berth needs its token").fill(token)
+            with page.expect_response(re.compile("v1/queue")):
+                page.get_by_role("button", name="Use token").click()
+            expect(page.locator("main")).to_contain_text(markup if token == "sesame" else "Refused")
+        page.get_by_role("link", name="Map").click()
+        expect(page.locator("summary")).to_contain_text(markup[-20:])
         assert page.locator("img").count() == 0
+
+
+def test_the_api_docs_need_no_internet(page, demo):
+    page.goto(demo.url)
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_text("/v1/queue", exact=True)).to_be_visible()

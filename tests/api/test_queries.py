@@ -7,9 +7,10 @@ from pathlib import Path
 import grpc
 import httpx
 import pytest
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message_factory import GetMessageClass
 
+import berth
 from scheduler.api.grpc_service import SERVICE
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.routes import query_app
@@ -36,6 +37,20 @@ QUESTIONS = {
     "Drain": ("drain --domain leaf=leaf-d", "/v1/drain", {"domain": "leaf=leaf-d"}),
     "Topology": ("topology", "/v1/topology", {}),
     "Gangs": (None, "/v1/gangs", {}),
+    "Queue": ("queue -n research", "/v1/queue?namespace=research", {"namespace": "research"}),
+    "Quota": ("quota", "/v1/quota", {}),
+    "Usage": ("usage --by queue,model", "/v1/usage?by=queue,model", {"by": ["queue", "model"]}),
+}
+IN_PYTHON = {
+    "Place": lambda cluster: cluster.place(8, 8, required="leaf"),
+    "PlaceManifest": lambda cluster: cluster.place_manifest(JOB),
+    "Explain": lambda cluster: cluster.explain("research/vision"),
+    "Capacity": lambda cluster: cluster.capacity(4),
+    "Drain": lambda cluster: cluster.drain(domain="leaf=leaf-d"),
+    "Topology": lambda cluster: cluster.topology(),
+    "Queue": lambda cluster: cluster.queue(namespace="research"),
+    "Quota": lambda cluster: cluster.quota(),
+    "Usage": lambda cluster: cluster.usage(by=["queue", "model"]),
 }
 
 
@@ -47,15 +62,27 @@ def rpc(port, method, question, credentials=None, **options):
         return call(ParseDict(question, request()), timeout=60, **options)
 
 
+def timeless(answer):
+    """Without the use that grows from one call to the next."""
+    text = answer if isinstance(answer, str) else json.dumps(answer)
+    growing = ("gpu_hours", "decayed_usage")
+    return json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
+
+
 @pytest.mark.parametrize("method", QUERIES)
-def test_http_grpc_and_the_cli_give_the_same_answer(demo, method):
+def test_http_grpc_python_and_the_cli_give_the_same_answer(demo, method):
     command, path, question = QUESTIONS[method]
-    posted = method in ("Place", "PlaceManifest", "Drain")
-    over_http = (demo.http.post(path, json=question) if posted else demo.http.get(path)).raise_for_status().json()
-    over_grpc = rpc(demo.grpc_port, method, question)
-    assert over_grpc == ParseDict(over_http, type(over_grpc)())
-    if command:
-        assert json.loads(run(BERTH, *command.split(), "--demo", "--json", check=False).stdout) == over_http
+    over_http = demo.http.post(path, json=question) if QUERIES[method].method == "POST" else demo.http.get(path)
+    expected, over_grpc = over_http.raise_for_status().json(), rpc(demo.grpc_port, method, question)
+    assert timeless(MessageToDict(over_grpc, preserving_proto_field_name=True)) == timeless(
+        MessageToDict(ParseDict(expected, type(over_grpc)()), preserving_proto_field_name=True)
+    )
+    sources = {f"--server={demo.url}": berth.connect(demo.url)} if command else {}
+    if command and method != "Usage":  # Only a running Berth has counted any.
+        sources["--demo"] = berth.demo()
+    for flag, cluster in sources.items():
+        assert timeless(run(BERTH, *command.split(), flag, "--json", check=False).stdout) == timeless(expected)
+        assert timeless(IN_PYTHON[method](cluster).model_dump_json()) == timeless(expected)
 
 
 @pytest.mark.parametrize("method", QUERIES)
@@ -108,13 +135,13 @@ def test_grpcurl_finds_the_service_and_its_health_by_reflection(demo):
 
 def test_the_verbs_work_over_grpc_on_a_dump(tmp_path):
     lone = pod("lone", 4)
-    with Berth(tmp_path, "--demo") as berth:
+    with Berth(tmp_path, "--demo") as server:
         asked = {"pod": lone, "node_names": ["a1", "c1", "e2"]}
-        assert rpc(berth.ready().grpc_port, "Filter", asked).node_names == ["c1", "e2"]
-        assert max(rpc(berth.grpc_port, "Prioritize", asked).priorities, key=lambda entry: entry.score).host == "e2"
+        assert rpc(server.ready().grpc_port, "Filter", asked).node_names == ["c1", "e2"]
+        assert max(rpc(server.grpc_port, "Prioritize", asked).priorities, key=lambda entry: entry.score).host == "e2"
         binding = {"pod_name": "lone", "pod_namespace": "default", "pod_uid": lone["metadata"]["uid"], "node": "e2"}
-        assert rpc(berth.grpc_port, "Bind", binding).error == ""
-        assert berth.http.get("/v1/explain/default/lone").json()["assignments"] == [{"rank": 0, "node": "e2"}]
+        assert rpc(server.grpc_port, "Bind", binding).error == ""
+        assert server.http.get("/v1/explain/default/lone").json()["assignments"] == [{"rank": 0, "node": "e2"}]
 
 
 REFUSED = {
@@ -195,13 +222,13 @@ def test_one_absurd_pod_does_not_stop_the_answers_over_grpc(tmp_path):
     huge = {"nvidia.com/gpu": "4Gi"}
     objects = [node("a1"), node("a2", size=huge), gang("g", 2, requests=huge), pod("bound", on="a2", requests=huge)]
     (tmp_path / "dump.json").write_text(json.dumps(flatten(objects)))
-    with Berth(tmp_path, "--snapshot", tmp_path / "dump.json") as berth:
-        gangs = rpc(berth.ready().grpc_port, "Gangs", {})
+    with Berth(tmp_path, "--snapshot", tmp_path / "dump.json") as server:
+        gangs = rpc(server.ready().grpc_port, "Gangs", {})
         assert max(entry.gpus for entry in gangs.gangs) == 2**31 - 1
         assert "berth.v1.Gang.gpus is capped at 32 bits" in gangs.warnings[-1]
-        assert max(node.gpus for node in rpc(berth.grpc_port, "Topology", {}).nodes) == 2**31 - 1
-        assert rpc(berth.grpc_port, "Capacity", {"gpus_per_pod": 8}).devices[0].total == 2**31 - 1
-        assert rpc(berth.grpc_port, "Drain", {"nodes": ["a2"]}).pods[0].gpus == 2**31 - 1
+        assert max(node.gpus for node in rpc(server.grpc_port, "Topology", {}).nodes) == 2**31 - 1
+        assert rpc(server.grpc_port, "Capacity", {"gpus_per_pod": 8}).devices[0].total == 2**31 - 1
+        assert rpc(server.grpc_port, "Drain", {"nodes": ["a2"]}).pods[0].gpus == 2**31 - 1
 
 
 def test_queries_get_503_until_the_kernels_are_warm_and_429_past_the_limit():

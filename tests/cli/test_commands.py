@@ -1,29 +1,14 @@
 import json
 import os
-import sys
 
 import pytest
 import yaml
 
-from scheduler.cli.main import run as main
 from tests.builders import node, pod
 from tests.tools import BERTH, ROOT, Berth, eventually, run
 from tests.topology.matrices import PAIRS
 
 EXAMPLES = ROOT / "deploy/examples"
-
-
-@pytest.fixture
-def berth(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["berth", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0, "".join(capsys.readouterr())
-
-    return call
 
 
 SAID = {
@@ -36,11 +21,23 @@ SAID = {
     "place --snapshot absent.json --pods 2 --gpus 8": (2, "cannot read absent.json"),
     "place --kubeconfig absent --pods 2 --gpus 8": (2, "give --kubeconfig, --snapshot FILE or --demo"),
     "explain --demo dev/sweep": (0, "3 of 4 members present"),
-    "explain --demo research/vision": (0, "Best now possible: spine 1, leaf 1"),
+    "explain --demo research/vision": (0, "Best now possible: 1 spine, 1 leaf"),
     "capacity --demo": (0, "Room for 29 pods of 8 GPUs."),
-    "drain --demo a1": (0, "breaks 1 gang and idles 72 GPUs elsewhere"),
+    "drain --demo a1": (0, "would break 1 gang and idle 72 GPUs elsewhere. Nothing was drained."),
     "drain --demo z9": (2, "there is no node z9"),
     "topology --demo": (0, "Label scheme: topograph (88 nodes)"),
+    "queue --demo --state Waiting": (0, "1  research/finetune  waiting"),
+    "queue --demo --state asleep": (2, "state: Input should be"),
+    "queue --demo --queue absent": (2, "absent"),
+    "quota --demo": (0, "193 GPUs"),
+    "usage --demo --since yesteryear": (2, "yesteryear"),
+    "usage --demo --by colour": (2, "'day', 'queue', 'namespace' or 'model'"),
+    "place --demo --pods 40 --gpus 8": (1, "Does not fit"),
+    "place --demo --pods 40 --gpus 8 --add 2 --like leaf=leaf-a": (0, "Fits"),
+    "capacity --demo --add 2 --like leaf=leaf-a": (0, "Room for 45 pods of 8 GPUs."),
+    "capacity --demo --add 2": (2, "give add and like together"),
+    "capacity --demo --add 2 --like leaf=absent": (2, "absent"),
+    "capacity --demo --server http://127.0.0.1:1": (2, "give only one of --server"),
     "doctor --demo": (0, "544 GPUs on 88 nodes"),
     "serve --demo --host 0.0.0.0": (2, "need a bearer token"),
 }

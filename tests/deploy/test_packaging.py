@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools import ROOT, run
+from tests.tools import ROOT, program, run
 
 PLACE = ["place", "--demo", "--pods", "16", "--gpus", "8"]
 NOBODY = {"user": 65532, "group": 65532, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -81,7 +81,9 @@ def test_it_installs_from_a_wheel_and_from_a_git_url(image, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert {"scheduler/api/proto/placement.proto", "scheduler/api/page/index.html"} <= set(archive.namelist())
+        assert {"scheduler/api/proto/placement.proto", "scheduler/api/page/index.html", "berth/py.typed"} <= set(
+            archive.namelist()
+        )
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m all"):
         run("git", *command.split(), cwd=source)
     for requirement in (wheel, f"git+{source.as_uri()}"):
@@ -99,3 +101,6 @@ def test_it_installs_from_a_wheel_and_from_a_git_url(image, tmp_path):
             "+",
         )
         assert "Fits" in run("berth", *PLACE, env=environment, cwd="/").stdout
+    assert "Fits" in run(program("kubectl"), "berth", *PLACE, env=environment, cwd="/").stdout
+    script = "import berth; print(berth.demo().place(pods=16, gpus_per_pod=8).fits)"
+    assert run(python, "-c", script, env=environment, cwd="/").stdout.endswith("True\n")

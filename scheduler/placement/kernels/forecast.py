@@ -89,9 +89,12 @@ def play_out(
                 most[kind] = room[kind].max()
             if allowed and most[kind] >= jobs.first_seat[job + 1] - jobs.first_seat[job]:
                 _seat(free, room, kinds, jobs, job, kind)
+                on_its_nodes = False
                 for seat in range(jobs.first_seat[job], jobs.first_seat[job + 1]):
                     after[seat] = left_by[jobs.node[seat]]
-                after[jobs.first_seat[job]] = ended
+                    on_its_nodes |= after[seat] == ended
+                if not on_its_nodes:  # It waited for quota, or for its turn.
+                    after[jobs.first_seat[job]] = ended
                 for limit in range(len(headroom)):
                     headroom[limit] -= jobs.quota[job, limit]
                 starts[place], ends[place], left, most[:] = now, now + lasts[job], left - 1, -1
