@@ -88,9 +88,10 @@ class Earmarking:
         self._tracks[gang] = _Track(not_before=self._agenda.now() + self._settings.timing.earmark_after)
 
     def _grants(self, gang: Gang, demand: Demand) -> list[Grant]:
-        """One earmark is never laid over another's by backfill."""
+        """One earmark is never laid over another's by backfill, or by a rival."""
         choices = self._entitlements.footing.choices(gang.id, demand)
-        return [one._replace(claimant=one.claimant._replace(ends_by=None, repairing=False)) for one in choices]
+        plain: dict[str, Any] = {"ends_by": None, "repairing": False, "request": None}
+        return [one._replace(claimant=one.claimant._replace(**plain)) for one in choices]
 
     def _may_keep(self, gang: Gang, demand: Demand) -> _Keep:
         """Nodes are kept for `max_earmarks` gangs in all, and quota alone for one in each queue."""
@@ -159,7 +160,7 @@ class Earmarking:
                 seats,
                 demand.queue,
                 track.expires,
-                grant.claimant,
+                grant.claimant._replace(request=demand.bare_request),
                 earmark.backfill_until,
                 claim=claim,
             ),

@@ -101,8 +101,12 @@ class Demand:
         """Equal for gangs that ask for the same on the same footing. None if this one can have no like."""
         if self.pinned or self.absent:
             return None
-        request = self.request if self.request.has_rules else self.request.anonymous
-        return request, self.queue, self.priority, frozenset(self.deadlines), self.preempts
+        return self.bare_request, self.queue, self.priority, frozenset(self.deadlines), self.preempts
+
+    @cached_property
+    def bare_request(self) -> Request:
+        """Without its pods' labels, unless a rule reads them."""
+        return self.request if self.request.has_rules else self.request.anonymous
 
     @property
     def repairing(self) -> bool:

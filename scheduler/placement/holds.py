@@ -10,7 +10,7 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from scheduler.model.amounts import Amounts
-from scheduler.model.request import Seat
+from scheduler.model.request import Request, Seat
 from scheduler.model.resources import Resources
 
 
@@ -57,6 +57,8 @@ class Claimant(NamedTuple):
     """A disruption budget or a minimum run time would protect it once it runs."""
     urgency: float = -math.inf
     """Its priority, if that is urgent."""
+    request: Request | None = None
+    """What it asks for, while it waits its turn in line."""
 
     def may_preempt(self, other: "Claimant") -> bool:
         if self.queue == other.queue:
@@ -68,6 +70,10 @@ class Claimant(NamedTuple):
         """Age counts only within a queue. Between queues, their shares decide who gets an earmark at all."""
         mine, theirs = ((one.urgency, one.guaranteed, one.priority) for one in (self, other))
         return mine > theirs or (mine == theirs and self.queue == other.queue and self.seniority < other.seniority)
+
+    def rivals(self, other: "Claimant") -> bool:
+        """In another queue, it asks for the very same. So it fits only when the other does, and their turns decide."""
+        return self.request is not None and self.queue != other.queue and self.request == other.request
 
     @property
     def seniority(self) -> tuple[float, bool, str]:
@@ -100,7 +106,7 @@ class Hold:
             return False
         if self.kind is HoldKind.EARMARK:
             backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
-            return backfills or claimant.repairing or claimant.outranks(self.holder)
+            return backfills or claimant.repairing or claimant.outranks(self.holder) or claimant.rivals(self.holder)
         borrows = self.kind is HoldKind.SPARE and not claimant.shielded and self.holder.may_preempt(claimant)
         return borrows or claimant.may_preempt(self.holder)
 

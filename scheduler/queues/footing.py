@@ -115,6 +115,7 @@ class Footing:
             preempts=demand.preempts and settings.preemption == "evict",
             shielded=bool(self.budgets) and any(map(self.budgets.covering, demand.deadlines.values())),
             urgency=demand.priority if settings.is_urgent(demand.priority) else -math.inf,
+            request=demand.bare_request if owner and not demand.pinned else None,
         )
         if settings.tree.min_runtime(demand.queue):
             claimant = claimant._replace(shielded=True)

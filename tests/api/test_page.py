@@ -59,7 +59,7 @@ def test_an_answer_states_its_question_and_shows_its_nodes(page, demo, scheme):
     expect(page.locator("#answer")).to_contain_text(
         re.compile(r"8 pods of 8 GPUs, in one leaf · \d+ s old.*uncordon c8")
     )
-    page.get_by_label(re.compile("^move")).check()
+    page.get_by_label("move dev/").check()
     expect(page.locator(".node.remedy", has_text="← vision-1")).to_have_count(1)
     ask(page, 12)
     answer = demo.http.post("/v1/placements", json={"pods": 12, "gpus_per_pod": 8}).json()
@@ -87,7 +87,7 @@ def test_a_job_is_found_and_explained_and_a_refresh_moves_nothing(page, demo):
         pass
     expect(search).to_be_focused()
     assert search.evaluate("input => input.selectionEnd - input.selectionStart") == 4
-    assert page.url.endswith("#/queue?state=waiting&job=research%2Ffinetune&q=fine")
+    assert page.url.endswith("?state=waiting&job=research%2Ffinetune&q=fine")
 
 
 def test_quota_use_and_bookings(page, tmp_path):

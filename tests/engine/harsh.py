@@ -111,7 +111,8 @@ class Harsh(World):
         owner = self.jobs[job_name(hold.owner)]
         if hold.kind == "earmark":
             repairs = job.controlled or any(pod.live for pod in self.members(job))
-            return repairs or job.queue in QUEUES or job.priority >= owner.priority
+            rivals = job.queue != owner.queue and job.gpus == owner.gpus
+            return repairs or rivals or job.queue in QUEUES or job.priority >= owner.priority
         if hold.kind == "spare":
             return (job.queue, job.priority) != (owner.queue, owner.priority)
         outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES

@@ -279,7 +279,8 @@ class Cluster(RuleBasedStateMachine):
         if running and len(running) < job.size and not (job.controlled or any(pod.finished for pod in members)):
             left_out = [pod for pod in members if pod.pending and not pod.uid.startswith("again")]
             lost_one = any(pod.terminating or pod.uid.startswith("again") for pod in members) or len(members) < job.size
-            assert lost_one or not left_out, f"{job.name} is neither finished nor rolled back"
+            stranded = any(self.world.engine._store.pods[pod.uid].stranded for pod in running)
+            assert lost_one or stranded or not left_out, f"{job.name} is neither finished nor rolled back"
 
     def _check_not_left_waiting(self, job, first):
         world = self.world

@@ -44,7 +44,7 @@ QUEUES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=50)
+@settings(max_examples=60)
 @given(JOBS, st.none() | QUEUES, st.integers(1, 2))
 def test_jobs_of_one_shape_start_in_the_order_given(jobs, queues, size):
     """Room comes free for one at a time. Within one queue, that is by the end of the job before."""
