@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, singledispatch
+from functools import singledispatch
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from scheduler.model.text import counted, domains, listed, roughly
@@ -25,14 +26,18 @@ class Table(NamedTuple):
 
     @property
     def cells(self) -> list[list[str]]:
-        return [list(map(_cell, row)) for row in self.rows]
+        return list(map(list, zip(*self._columns(), strict=True)))
+
+    def _columns(self) -> list[list[str]]:
+        return [_texts(column) for column in zip(*self.rows, strict=True)]
 
     def as_lines(self) -> list[str]:
         """Empty if it has no rows."""
-        rows = [list(self.headings), *self.cells]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        layout = "  ".join([*(f"{{:{width}}}" for width in widths[:-1]), "{}"])
-        return [layout.format(*row).rstrip() for row in rows] if self.rows else []
+        if not self.rows:
+            return []
+        *columns, last = ([heading, *texts] for heading, texts in zip(self.headings, self._columns(), strict=True))
+        padded = (map(str.ljust, column, repeat(max(map(len, column)))) for column in columns)
+        return [line.rstrip() for line in map("  ".join, zip(*padded, last, strict=True))]
 
 
 Block = Line | Table
@@ -44,9 +49,13 @@ def printable(value: object) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-@lru_cache(maxsize=4096, typed=True)
-def _cell(value: object) -> str:
-    return printable("-" if value is None else f"{value:,}" if isinstance(value, int) else value)
+def _texts(column: Sequence[object]) -> list[str]:
+    """Each distinct value is formatted once, since a long table repeats most of them."""
+    texts = {
+        value: "-" if value is None else f"{value:,}" if isinstance(value, int) else printable(value)
+        for value in set(column)
+    }
+    return list(map(texts.__getitem__, column))
 
 
 def in_full(answer: models.Answer, own: Iterable[Block] | None = None) -> Iterator[Block]:

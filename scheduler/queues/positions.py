@@ -58,10 +58,11 @@ class Positions:
         """Those that a limit would stop by their turn go last, since they have to wait for something to end."""
         settings, usage = self._footing.settings, dict(self._footing.usage.by_account)
         tree, quotas, queues = settings.tree, Quotas(settings.tree, usage), defaultdict[str, list[Waiter]](list)
-        for gang_id in self.asks:
+        ways: dict[int, list[Amounts]] = {}
+        for gang_id, ask in self.asks.items():
             demand = waiting[gang_id]
             queues[demand.queue].append(Waiter(standing(gang_id, demand), gang_id, demand))
-        ways = {id(waiting[gang_id]): ask.ways for gang_id, ask in self.asks.items()}
+            ways[id(demand)] = ask.ways
         shares = Shares(settings, quotas, past, capacity, lambda demand: ways[id(demand)])
         starting, stopped = list[str](), list[str]()
         for place, _, demand in Turns.in_order(queues, shares):
