@@ -213,7 +213,7 @@ def _slurm_job(cells: Mapping[str, str]) -> Job | None:
         own["duration"] = re.sub(r"^(\d\d?:\d\d)$", r"0:\1", cells["duration"])
     job = _job({**cells, **own})
     nodes, limit = cells.get("nodes", ""), _CLOCK.fullmatch(cells.get("limit", ""))
-    spread = int(nodes) if re.fullmatch("[0-9]{1,6}", nodes) else 0
+    spread = int(whole[1]) if (whole := re.fullmatch(r"([0-9]{1,6})([.,]0+)?", nodes)) else 0
     return job and job._replace(nodes=spread, time_limit=_duration(limit[0]) if limit else None)
 
 

@@ -33,7 +33,8 @@ def researcher(plane, *own_jobs):
 
 def test_a_researcher_steers_their_own_jobs_and_no_others(cluster, replica):
     def line():
-        jobs = json.loads(run(BERTH, "queue", "--server", replica.berth.url, "--json").stdout)["jobs"]
+        asked = "--server", replica.berth.url, "--token-file", "-", "--json"
+        jobs = json.loads(run(BERTH, "queue", *asked, input=replica.release.token).stdout)["jobs"]
         return [job["name"] for job in jobs if job["position"]]
 
     def steer(*words):

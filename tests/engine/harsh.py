@@ -192,7 +192,10 @@ class Harsh(World):
         assert self.active, "removed by a replica that does not lead"
         victim = self.jobs[job_name(action.pod.name)]
         has_job = ("Job", "default", victim.name) in self.store
-        stoppable = has_job and action.how is not Removal.DRY_EVICTION
+        # A replacement can come through filter before a stalled watch shows the loss, and then looks like surplus.
+        run = self.engine._cache.of.get(action.pod.uid)
+        seems_surplus = not self.watching and run and len(run.roster.live) > victim.size
+        stoppable = has_job and action.how is not Removal.DRY_EVICTION and not seems_surplus
         assert not stoppable or victim.name in self.engine._evictions.not_suspendable, (
             "fails a job that it could suspend"
         )

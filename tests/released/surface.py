@@ -1,5 +1,6 @@
 """Lists all that users can depend on, one fact to a line. At a release, `python -m tests.released.surface` saves it."""
 
+import inspect
 import json
 import os
 import sys
@@ -13,6 +14,7 @@ import yaml
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from pydantic import BaseModel
 
+import berth
 import scheduler
 from scheduler.api.proto import placement_pb2
 from scheduler.cli.main import app
@@ -189,6 +191,15 @@ def metrics():
                 yield from (f"metric {family.name} has the label {label}" for label in collector._labelnames)
 
 
+def python_api():
+    yield from (f"python berth.{name}" for name in berth.__all__)
+    methods = {f"Cluster.{name}": value for name, value in vars(berth.Cluster).items() if not name.startswith("_")}
+    for name, function in ({name: getattr(berth, name) for name in ("connect", "load")} | methods).items():
+        for at, parameter in enumerate(inspect.signature(function).parameters.values()):
+            how = "by name" if parameter.kind is parameter.KEYWORD_ONLY else f"at {at}"
+            yield f"python berth.{name} takes {parameter.name} {how}"
+
+
 def chart_values():
     values = yaml.safe_load((ROOT / "deploy/berth/values.yaml").read_text())
     yield from (f"chart value {path}" for path in paths(values))
@@ -198,7 +209,7 @@ def surface(folder):
     with Berth(folder, "--demo") as server:
         served = [*routes(server.ready()), *verbs(server)]
     parts = flags(), runs(), served, grpc(), settings(), other_variables(), object_keys(), metrics(), chart_values()
-    return list(dict.fromkeys(line for part in parts for line in part))
+    return list(dict.fromkeys(line for part in (*parts, python_api()) for line in part))
 
 
 if __name__ == "__main__":

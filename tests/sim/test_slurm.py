@@ -31,6 +31,7 @@ FORMS = {
     "--parsable": "".join(f"{row}|\n" for row in ROWS),
     "under its command": "\r\n".join(["$ sacct -aP", *ROWS]),
     "padded": padded(40),
+    "through a spreadsheet": "\n".join(ROWS).replace("|2|", "|2.0|"),
 }
 
 
@@ -49,6 +50,7 @@ def test_sacct_is_read_as_sites_export_it(file, form):
         ("llm", 16, 93_600, 172_800, 3600, 0),
         ("cv", 2, 300, None, 0, 0),
     ]
+    assert [job.nodes for job in jobs] == [2, 1]
     assert notes[:2] == ["left out 2 jobs that never ran", "left out 1 job that used no GPUs"]
     assert "Priority is not used" in notes[2]
 
