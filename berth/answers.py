@@ -57,6 +57,10 @@ class Drain(Shown, models.DrainAnswer):
     pass
 
 
+class Defrag(Shown, models.DefragAnswer):
+    pass
+
+
 class Topology(Shown, models.TopologyAnswer):
     pass
 

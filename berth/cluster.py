@@ -95,6 +95,11 @@ class Cluster:
         """What draining these nodes, or a domain such as "leaf=r03", would break."""
         return self._ask("Drain", answers.Drain, nodes=nodes, domain=domain)
 
+    def defrag(self, name: str = "") -> answers.Defrag:
+        """Which movable jobs to restart elsewhere: for NAMESPACE/NAME, or else for whoever would gain."""
+        namespace, _, name = name.rpartition("/")
+        return self._ask("Defrag", answers.Defrag, namespace=namespace, name=name)
+
     def topology(self) -> answers.Topology:
         """Domains and nodes, with who uses their GPUs."""
         return self._ask("Topology", answers.Topology)

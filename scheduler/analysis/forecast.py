@@ -31,7 +31,7 @@ _FUTURES = 30
 _UNKNOWN = 1e12
 """The run time of a job about which nothing is known. It is finite, so that those who wait for it can be told."""
 _FARTHEST = 1e9
-_FEWEST_SEEN = 5
+FEWEST_SEEN = 5
 _EARLY, _LATE = 0.1, 0.9
 _PACES = np.exp([NormalDist(0, 0.55).inv_cdf((future + 0.5) / _FUTURES) for future in range(_FUTURES)])
 """Run times drift together from week to week, which independent draws would average away. Fitted on ITP traces."""
@@ -183,7 +183,7 @@ def _draw(jobs: Sequence[_Job], seen: Mapping[str, Sequence[RunTime]]) -> Floats
     for (queue, several), indices in alike.items():
         runs = seen.get(queue, ())
         like = [run for run in runs if (run.pods > 1) == several]
-        if len(runs := like if len(like) >= _FEWEST_SEEN else runs) >= _FEWEST_SEEN:
+        if len(runs := like if len(like) >= FEWEST_SEEN else runs) >= FEWEST_SEEN:
             lasts[:, indices] = _beyond(np.sort([run.seconds for run in runs]), age[indices], chance[:, indices])
             lasts[:, indices] *= _PACES[:, None]
     return np.where(drawn, np.minimum(lasts, at_most + chance * (at_most == _UNKNOWN)), at_most)

@@ -8,9 +8,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from scheduler.analysis.allowance import weight
-from scheduler.analysis.snapshot import Occupant, Snapshot
+from scheduler.analysis.moves import MoveSearch
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import Victims, choose_victims, gpu_hours_lost
-from scheduler.gangs.demand import Demand, request_for_one
+from scheduler.gangs.demand import Demand
 from scheduler.model.pod import Pod
 from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.request import Request, Seat
@@ -22,10 +23,7 @@ from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.purchases import LEAF, Overgrown, copies_of, overgrown_leaf
 from scheduler.placement.view import View
-from topology.errors import InputError
 
-_MOST_MOVES = 64
-_MOVE_ROUNDS = 4
 _MOST_CUTS = 3
 """Segments much smaller than those asked for would be no use to the job."""
 
@@ -62,7 +60,7 @@ def preemption(snapshot: Snapshot, demand: Demand) -> Remedy | None:
     found = choose_victims(snapshot, None, demand)
     if not isinstance(found, Victims) or not found.victims:
         return None
-    losses = _losses(snapshot, (pod for victim in found.victims for pod in victim.pods))
+    losses = losses_of(snapshot, (pod for victim in found.victims for pod in victim.pods))
     pods = {pod.full_name: pod.node for victim in found.victims for pod in victim.pods}
     summary = f"preempt {_costing(losses)}"
     if snapshot.settings.preemption == "report":
@@ -70,7 +68,7 @@ def preemption(snapshot: Snapshot, demand: Demand) -> Remedy | None:
     return Remedy("preempt", summary, sorted(set(pods.values())), sorted(pods), losses=losses)
 
 
-def _losses(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Loss]:
+def losses_of(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Loss]:
     """The largest first."""
     jobs: dict[str, dict[str, Pod]] = {}
     for pod in pods:
@@ -123,52 +121,18 @@ class Remedies:
         return Remedy("uncordon", f"uncordon {listed(names)}", names)
 
     def _move(self) -> Remedy | None:
-        gpus = self.view.whole_gpus(self.view.free)
-        if gpus.sum() < self.request.size.gpu:
-            return None  # Moving frees no GPUs.
+        """Of any job, since a person would do it. The cost leaves out time, so that the text on the pod stays still."""
+        if self.view.whole_gpus(self.view.free).sum() < self.request.size.gpu:
+            return None  # Saves listing everyone.
         everyone = self.snapshot.occupants(lambda pod: pod.priority < SYSTEM_CRITICAL, spare=self.owner)
-        occupants = [occupant for occupant in everyone if len(occupant.pods) <= _MOST_MOVES]
-        blockers = [
-            Blocker.of(occupant.pods, 0, sum(1000 + weight(pod) for pod in occupant.pods)) for occupant in occupants
-        ]
-        problem = Problem(self.view, self.request, self.pinned)
-        for _ in range(_MOVE_ROUNDS):
-            clearing = clear_room(problem, blockers)
-            pods = [pod for index in clearing.chosen for pod in occupants[index].pods] if clearing else []
-            if clearing is None or not 0 < len(pods) <= _MOST_MOVES:
-                return None
-            view = self.view.without(pods).taking(self.request.seats(clearing.nodes))
-            moves: dict[str, str] = {}
-            for index in sorted(clearing.chosen, key=lambda index: -blockers[index].cost):
-                placed = self._place_again(view, occupants[index])
-                if placed is None:
-                    blockers[index] = blockers[index]._replace(loads=())
-                    break
-                view, moves = placed[0], moves | placed[1]
-            else:
-                restarted = (occupants[index].pods for index in clearing.chosen)
-                disturbed = (pod for own in restarted if any(one.full_name in moves for one in own) for pod in own)
-                losses = _losses(self.snapshot, disturbed)
-                summary = "move " + listed(f"{pod} to {node}" for pod, node in moves.items())
-                vacated = sorted({pod.node for pod in pods if pod.full_name in moves})
-                summary += f", which restarts {_costing(losses)}"
-                return Remedy("move", summary, vacated, sorted(moves), moves, losses=losses)
-        return None
-
-    @staticmethod
-    def _place_again(view: View, occupant: Occupant) -> tuple[View, dict[str, str]] | None:
-        pods = occupant.gang.live if occupant.gang else {0: occupant.pods[0]}
-        request = (
-            occupant.gang.request_again(pods) if occupant.gang else request_for_one(pods[0], pods[0].movable_shape)
-        )
-        try:
-            nodes = None if request.unchecked else plan(view, request).nodes
-        except InputError:
+        search = MoveSearch(self.snapshot, everyone, advice=lambda pods: sum(1000 + weight(pod) for pod in pods))
+        if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
             return None
-        if nodes is None:
-            return None
-        moves = {pods[rank].full_name: node for rank, node in nodes.items() if node != pods[rank].node}
-        return view.taking(request.seats(nodes)), moves
+        going = [(move.pods[rank], node) for move in found.moves for rank, node in move.nodes.items()]
+        moves = {pod.full_name: node for pod, node in going if node != pod.node}
+        losses, vacated = losses_of(self.snapshot, found.pods), {pod.node for pod, node in going if node != pod.node}
+        summary = f"move {listed(f'{pod} to {node}' for pod, node in moves.items())}, which restarts {_costing(losses)}"
+        return Remedy("move", summary, sorted(vacated), sorted(moves), moves, losses=losses)
 
     def _relax(self) -> Iterator[Remedy]:
         request, fabric = self.request, self.view.fleet.fabric

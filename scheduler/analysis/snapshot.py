@@ -105,7 +105,7 @@ class Snapshot:
 
     def class_of(self, gang: GangSummary) -> Hashable:
         """Equal for gangs that would get the same verdict."""
-        if gang.demand is None:
+        if gang.demand is None or gang.blocked:
             return gang.id
         return equivalence_class(
             gang.id, gang.demand, gang.id in self._holders or self.view.repels(gang.demand.request)

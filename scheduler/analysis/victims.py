@@ -53,9 +53,13 @@ def work_lost(pods: Sequence[Pod], now: float) -> float:
     return sum(weight(pod) * seconds for pod, seconds in _unsaved(pods, now))
 
 
+def gpu_seconds_lost(pods: Collection[Pod], now: float) -> float:
+    return sum(pod.size.gpu * seconds for pod, seconds in _unsaved(pods, now))
+
+
 def gpu_hours_lost(pods: Collection[Pod], now: float) -> float:
     """To three figures."""
-    return round(float(f"{sum(pod.size.gpu * seconds for pod, seconds in _unsaved(pods, now)) / 3600:.3g}"), 1)
+    return round(float(f"{gpu_seconds_lost(pods, now) / 3600:.3g}"), 1)
 
 
 class NotYet(NamedTuple):

@@ -9,6 +9,7 @@ from scheduler.kube.dump import read_manifest
 from scheduler.queries import models
 from scheduler.queries.accounts import quota, usage
 from scheduler.queries.capacity import capacity
+from scheduler.queries.defrag import defrag
 from scheduler.queries.drain import drain
 from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
@@ -28,6 +29,7 @@ _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
     "Explain": explain,
     "Capacity": capacity,
     "Drain": drain,
+    "Defrag": defrag,
     "Topology": topology,
     "Gangs": list_gangs,
     "Queue": list_jobs,

@@ -154,6 +154,11 @@ def _queries(service: Service) -> APIRouter:
         """What draining these nodes would break. It changes nothing."""
         return await ask(request, "Drain", query)
 
+    @router.post("/defrag", response_model=models.DefragAnswer)
+    async def defrag(request: Request, query: models.DefragQuery) -> Response:
+        """Which movable jobs to restart elsewhere, for a waiting job or as upkeep. It moves nothing."""
+        return await ask(request, "Defrag", query)
+
     @router.get("/topology", response_model=models.TopologyAnswer)
     async def topology(request: Request) -> Response:
         """Domains and nodes, with who uses their GPUs."""

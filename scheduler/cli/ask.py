@@ -23,7 +23,7 @@ from scheduler.cli.options import (
 from topology.errors import InputError
 
 
-def _answer(source: Source, method: str, **fields: Any) -> Any:
+def answer_to(source: Source, method: str, **fields: Any) -> Any:
     from scheduler.cli.sources import asker_of
     from scheduler.client.asking import question_for
 
@@ -31,7 +31,7 @@ def _answer(source: Source, method: str, **fields: Any) -> Any:
     return asker_of(source).ask(method, question)
 
 
-def _show(answer: Any, as_json: bool, own_blocks: Any = None) -> None:
+def show(answer: Any, as_json: bool, own_blocks: Any = None) -> None:
     from scheduler.cli import terminal
     from scheduler.queries.wording import in_full
 
@@ -47,7 +47,7 @@ def _show_rows(answer: Any, as_json: bool, as_csv: bool, rows: list[Any], column
     if as_json and as_csv:
         raise InputError("give either --json or --csv")
     if not as_csv:
-        return _show(answer, as_json)
+        return show(answer, as_json)
     terminal.write_csv(columns, ([getattr(row, column) for column in columns] for row in rows))
     for note in (*answer.warnings, *(f"not checked: {what}" for what in answer.not_checked)):
         terminal.warn(note)
@@ -136,7 +136,7 @@ def place(
     method, fields = "PlaceManifest" if files else "Place", fields | {"add": add, "like": like}
     if clusters:
         raise typer.Exit(0 if _compare(source, clusters, method, as_json, **fields) else 1)
-    _show(answer := _answer(source, method, **fields), as_json)
+    show(answer := answer_to(source, method, **fields), as_json)
     raise typer.Exit(0 if answer.fits else 1)
 
 
@@ -149,7 +149,7 @@ def explain(
 ) -> None:
     """Why a pod or gang is pending; or, if it runs, how well it sits."""
     namespace, name = split_name(name, namespace)
-    _show(_answer(source, "Explain", namespace=namespace, name=name), as_json)
+    show(answer_to(source, "Explain", namespace=namespace, name=name), as_json)
 
 
 @with_source
@@ -166,14 +166,14 @@ def queue(
     gc.set_threshold(1_000_000)  # The collector would only scan the rows again and again.
     from scheduler.queries.models import QueuedJob
 
-    answer = _answer(source, "Queue", queue=queue, namespace=namespace, state=state, limit=limit)
+    answer = answer_to(source, "Queue", queue=queue, namespace=namespace, state=state, limit=limit)
     _show_rows(answer, as_json, as_csv, answer.jobs, list(QueuedJob.model_fields))
 
 
 @with_source
 def quota(source: Source, queue: InQueue = None, namespace: Namespace = None, as_json: Json = False) -> None:
     """The tree of queues, with what each is guaranteed, uses and has borrowed; and the bookings."""
-    _show(_answer(source, "Quota", queue=queue, namespace=namespace), as_json)
+    show(answer_to(source, "Quota", queue=queue, namespace=namespace), as_json)
 
 
 @with_source
@@ -187,7 +187,7 @@ def usage(
     as_csv: Csv = False,
 ) -> None:
     """GPU-hours used. Only a running Berth has counted them, so give --server."""
-    answer = _answer(source, "Usage", since=since, by=by, queue=queue, namespace=namespace)
+    answer = answer_to(source, "Usage", since=since, by=by, queue=queue, namespace=namespace)
     _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
 
 
@@ -208,7 +208,7 @@ def capacity(
     if clusters:  # Each would otherwise count pods of its own commonest size.
         _compare(source, clusters, "Capacity", as_json, **fields | {"gpus_per_pod": 1 if gpus is None else gpus})
     else:
-        _show(_answer(source, "Capacity", **fields), as_json)
+        show(answer_to(source, "Capacity", **fields), as_json)
 
 
 @with_source
@@ -220,7 +220,7 @@ def drain(
 ) -> None:
     """What draining these nodes would break. It drains nothing."""
     names = [name for entry in nodes or () for name in entry.split(",") if name]
-    _show(_answer(source, "Drain", nodes=names, domain=domain), as_json)
+    show(answer_to(source, "Drain", nodes=names, domain=domain), as_json)
 
 
 @with_source
@@ -232,8 +232,8 @@ def topology(
     """The cluster as a tree, with the label scheme found and the nodes that it could not place."""
     from scheduler.queries import wording
 
-    answer = _answer(source, "Topology")
-    _show(answer, as_json, wording.topology(answer, show_nodes))
+    answer = answer_to(source, "Topology")
+    show(answer, as_json, wording.topology(answer, show_nodes))
 
 
 @with_source

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import ask, operate, steer
+from scheduler.cli import ask, defrag, operate, steer
 from topology.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -20,6 +20,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         ask.usage,
         ask.capacity,
         ask.drain,
+        defrag.defrag,
         ask.topology,
         ask.snapshot,
         ask.inspect,

@@ -129,6 +129,8 @@ def show_outcomes(outcomes: Sequence[Outcome], happened: Recorded | None = None)
     if any(len(outcome.gpu_hours) > 1 for outcome in outcomes):
         rows = [(queue, name(one), round(hours)) for one in outcomes for queue, hours in one.gpu_hours.items()]
         terminal.table(["Queue", "Policy", "GPU-hours"], sorted(rows))
+    rows_of_moves = [(name(one), one.moves, percent(one.lost_to_moves)) for one in outcomes if one.moves]
+    terminal.table(["Policy", "Moves", "GPU time lost to them"], rows_of_moves)
     if any(outcome.node_failures for outcome in outcomes):
         terminal.table(
             ["Policy", "Node failures", "Goodput"], [(name(o), o.node_failures, percent(o.goodput)) for o in outcomes]

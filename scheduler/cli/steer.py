@@ -35,13 +35,17 @@ def _steer(
         terminal.say(line)
 
 
-async def _write(steering: "Steering", edits: Sequence["Edit"]) -> str:
+async def write_all(edits: Sequence[tuple["Steering", "Edit"]]) -> str:
     """Why not, if any is refused. All are tried dry first, so that a job is not left half done."""
     for dry in (True, False):
-        for edit in edits:
+        for steering, edit in edits:
             if refusal := await steering.write(edit, dry):
                 return refusal
     return ""
+
+
+async def _write(steering: "Steering", edits: Sequence["Edit"]) -> str:
+    return await write_all([(steering, edit) for edit in edits])
 
 
 def hold(

@@ -160,6 +160,9 @@ class Admission:
             return self._plan_in_thread(gang, options)
         except InputError:  # An unknown level, which the report names.
             plan = None
+        if plan and self._searches.defers(gang, plan.option.demand, plan.option.view, plan.nodes):
+            self._line.park_for_room(gang)
+            return None
         if plan:
             self._line.leave(gang)
             if plan.option.demand.stands_in:
@@ -230,6 +233,9 @@ class Admission:
         rows = np.flatnonzero(slots)
         if not len(rows):
             return None
+        for node in demand.offered.values():
+            if node in view.fleet.rows and slots[view.fleet.rows[node]]:
+                return {role.ranks[0]: node}
         best = rows[score_nodes(view, role.shape, rows, self._mix).argmax()]
         return {role.ranks[0]: view.fleet.node(best).name}
 

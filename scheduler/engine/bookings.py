@@ -13,7 +13,6 @@ from scheduler.engine.outbox import Outbox
 from scheduler.engine.snapshots import Snapshots
 from scheduler.engine.workers import Workers
 from scheduler.gangs.gang import Gang
-from scheduler.gangs.roster import Roster
 from scheduler.model.actions import Decision, Fault, Lane, Note, Removal, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
@@ -22,11 +21,6 @@ from scheduler.placement.ledger import Ledger
 from scheduler.queues.bookings import next_change
 
 _LOOK_SECONDS, _RETRY_SECONDS = 5.0, 60.0
-
-
-def _on_behalf_of(name: str) -> Gang:
-    """Work and evictions each have a gang as their owner. A booking's is in no cache, and has no members."""
-    return Gang(f"/{name}", "", name, solo=True, roster=Roster())
 
 
 @dataclass(eq=False)
@@ -72,7 +66,7 @@ class Bookings:
         if (now := self._agenda.now()) >= self._look_due:
             self._not_before, look = now + _LOOK_SECONDS, partial(intruders, self._snapshots.take())
             looked = partial(self._looked, self._snapshots.cluster_version())
-            self._work = self._workers.start(Lane.SEARCH, _on_behalf_of("bookings"), look, looked)
+            self._work = self._workers.start(Lane.SEARCH, Gang.on_behalf_of("bookings"), look, looked)
 
     def _looked(self, version: int, found: list[Intruder] | Exception) -> None:
         if isinstance(found, Exception):
@@ -92,7 +86,7 @@ class Bookings:
                 message = f"{booking.domain} is booked by {booking.name} until {timestamp(booking.times[2])}"
                 checks = partial(self._justified, intruder), partial(self._progressed, intruder)
                 self._evictions.begin(
-                    Eviction(_on_behalf_of(booking.name), pods, Removal.DRY_EVICTION, "Booked", message, *checks)
+                    Eviction(Gang.on_behalf_of(booking.name), pods, Removal.DRY_EVICTION, "Booked", message, *checks)
                 )
 
     def _still_running(self, intruder: Intruder) -> dict[str, Pod]:

@@ -9,11 +9,13 @@ from functools import partial
 from typing import Any
 
 from scheduler.analysis.earmarks import Earmark, choose_earmark, freed_nodes
+from scheduler.analysis.patience import choose_closer
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.patience import Patience
 from scheduler.engine.workers import Workers
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
@@ -44,6 +46,8 @@ class _Track:
     start: float | None = None
     kept: _Keep = _Keep.NOTHING
     """What the last search was for."""
+    closer: bool = False
+    """It was for the fewest leaves."""
 
 
 @dataclass(eq=False)
@@ -51,6 +55,7 @@ class Earmarking:
     _settings: Settings
     _ledger: Ledger
     _entitlements: Entitlements
+    _patience: Patience
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
@@ -106,7 +111,8 @@ class Earmarking:
         if demand.absent and not first.excess and self._entitlements.objection(gang, demand):
             return _Keep.NOTHING
         ahead = [hold for hold in holds.of_kind(HoldKind.EARMARK) if not hold.yields_to(first.claimant)]
-        if not first.excess and sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks:
+        patient = self._patience.until(gang) is not None
+        if not first.excess and (patient or sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks):
             return _Keep.NODES
         next_in_queue = not any(hold.queue == demand.queue for hold in ahead)
         return _Keep.QUOTA if next_in_queue and self._is_limited(demand) else _Keep.NOTHING
@@ -117,6 +123,10 @@ class Earmarking:
     def due_at(self, gang: Gang, version: int) -> float:
         """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
         track, now = self._tracks.get(gang) or _Track(), self._agenda.now()
+        if until := self._patience.until(gang):
+            return min(until, track.not_before) if track.closer else now
+        if track.closer:
+            return now
         if not self._settings.max_earmarks or gang.waiting_since is None or track.searched_version == version:
             return math.inf
         due, hold = gang.waiting_since + self._settings.timing.earmark_after, self._earmark_of(gang)
@@ -127,11 +137,18 @@ class Earmarking:
 
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand
-        if not (keep := self._may_keep(gang, demand)):
+        until, keep = self._patience.until(gang), self._may_keep(gang, demand)
+        if not keep or (track.closer and not until):
+            self._tracks[gang] = _Track(expires=track.expires)
             self._release(gang)
+            if until:
+                self._patience.give_up(gang)
             return None
         track.searched_version, track.not_before, track.kept = version, self._agenda.now() + _REFRESH_SECONDS, keep
-        search = partial(choose_earmark, snapshot(), demand, self._grants(gang, demand), keep is _Keep.NODES)
+        asked, track.closer = (snapshot(), demand, self._grants(gang, demand)), until is not None
+        search = (
+            partial(choose_closer, *asked, until) if until else partial(choose_earmark, *asked, keep is _Keep.NODES)
+        )
         return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
 
     def _release(self, gang: Gang) -> None:
@@ -143,6 +160,8 @@ class Earmarking:
         if isinstance(earmark, Exception) and not isinstance(earmark, (InputError, Cancelled)):
             raise earmark
         if not isinstance(earmark, Earmark) or self._may_keep(gang, demand) < self._tracks[gang].kept:
+            if self._tracks[gang].closer:
+                self._patience.give_up(gang)
             return self._release(gang)
         track, seats = self._tracks[gang], tuple(demand.request.seats(earmark.nodes))
         if not gang.still_asks(demand) or not set(earmark.nodes.values()) <= self._ledger.nodes.keys():
@@ -175,7 +194,7 @@ class Earmarking:
 
     def follow_freed_nodes(self, gang: Gang) -> None:
         """Any node that frees in the earmarked domain is as good as the one that was expected to."""
-        if (hold := self._earmark_of(gang)) and hold.seats:
+        if (hold := self._earmark_of(gang)) and hold.seats and not self._tracks[gang].closer:
             demand, rows = gang.minimal_demand, self._ledger.fleet.rows_of(hold.nodes)
             grants = self._grants(gang, demand)
             open_there = (one for one in grants if not any(closed.nodes[rows].any() for closed in one.closures))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.cluster.job_pods import JobPods
-from scheduler.cluster.store import PodChange, Store
+from scheduler.cluster.store import Store
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
@@ -18,7 +18,10 @@ from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
 from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.mandate import Mandate
+from scheduler.engine.moving import Moving
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.patience import Patience
+from scheduler.engine.pod_changes import PodChanges
 from scheduler.engine.preemption import Preemption
 from scheduler.engine.reconciler import Reconciler
 from scheduler.engine.recovery import Recovery
@@ -41,7 +44,6 @@ from scheduler.model.actions import (
     Action,
     Announcement,
     Bind,
-    Fault,
     Flip,
     Nominate,
     Note,
@@ -82,7 +84,7 @@ class Engine:
         self._ledger = ledger = Ledger(settings.tree)
         self._store = store = Store(settings, ledger)
         self._cache = cache = GangCache()
-        self._mix = mix = ShapeMix()
+        mix = ShapeMix()
         self._agenda = agenda = Agenda(clock)
         self._outbox = outbox = Outbox()
         self._mandate = mandate = Mandate(() if only_offered else settings.scheduler_names)
@@ -93,7 +95,7 @@ class Engine:
         line = Line(ledger, entitlements.shares)
         self._binder = binder = Binder(settings, store, agenda, outbox, mandate)
         self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
-        self._job_pods = job_pods = JobPods()
+        job_pods = JobPods()
         stopping = Stopping(settings, store, cache, job_pods, agenda)
         self._evictions = evictions = Evictions(store, cache, stopping, agenda, outbox, mandate)
         self._kept_room = kept_room = KeptRoom(store, ledger, mandate)
@@ -107,9 +109,11 @@ class Engine:
         preemption = Preemption(
             settings, store, ledger, cache, entitlements, evictions, suspensions, workers, agenda, outbox
         )
-        earmarking = Earmarking(settings, ledger, entitlements, workers, agenda, outbox)
+        patience = Patience(store, ledger, line, agenda, outbox)
+        moving = Moving(store, ledger, cache, entitlements, evictions, kept_room, patience, workers, agenda, outbox)
+        earmarking = Earmarking(settings, ledger, entitlements, patience, workers, agenda, outbox)
         self._searches = searches = Searches(
-            ledger, line, preemption, earmarking, evictions, snapshots, workers, agenda
+            ledger, line, patience, moving, preemption, earmarking, evictions, snapshots, workers, agenda
         )
         self._admission = admission = Admission(
             ledger, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
@@ -140,6 +144,26 @@ class Engine:
         )
         self._verbs = Verbs(store, ledger, entitlements, cache, mix, mandate, starter, binder, reconciler, agenda)
         self._bookings = Bookings(store, ledger, evictions, snapshots, workers, agenda, outbox)
+        self._follow = PodChanges(
+            store,
+            cache,
+            job_pods,
+            mix,
+            history,
+            mandate,
+            binder,
+            evictions,
+            suspensions,
+            recovery,
+            self._suspects,
+            spares,
+            moving,
+            reporter,
+            reconciler,
+            self._verbs,
+            agenda,
+            outbox,
+        ).follow
         self._pass_is_owed = False
 
     # What the watch sees.
@@ -164,51 +188,6 @@ class Engine:
     def keys(self, kind: str) -> list[Key]:
         """Of all that is known of a kind, however it was learned. What a later list lacks has gone."""
         return [key for key in self._store.keys(kind) if kind != "Pod" or not self._store.pods[key[1]].stand_in]
-
-    def _follow(self, changes: Iterable[PodChange]) -> None:
-        for old, new, declaration, fault in changes:
-            pod = new or old
-            assert pod is not None
-            if fault:
-                self._outbox.add(Fault(pod.full_name, fault))
-            self._job_pods.change(old, new)
-            self._suspensions.pod_changed(old, new)
-            self._evictions.follow_job(old, new)
-            gang = self._cache.of.get(pod.uid)
-            if old and gang:
-                self._recovery.member_changed(gang, old, new)
-            self._suspects.pod_changed(old, new, gang.name if gang and not gang.solo else declaration.name)
-            if old and old.live and not (new and new.live):
-                if not (self._evictions.speaks_for(pod.uid) or pod.stranded):
-                    self._history.pod_stopped(old, gang, self._agenda.now())
-                self._evictions.pod_stopped(pod.uid)
-            self._agenda.touch(*(self._cache.update(new, declaration) if new else self._cache.remove(pod.uid)))
-            if new and new.occupies and not (old and old.occupies):
-                self._reconciler.clear_refusals_on(new.node)
-                self._spares.node_changed(new.node, new)
-            if old is None and not pod.stand_in:
-                self._pod_came(pod)
-            elif old and old.pending and not (new and new.pending):
-                self._binder.pod_stopped_pending(pod)
-                self._verbs.forget(pod.uid)
-                self._mandate.forget(pod.uid)
-            elif old and old.occupies and not (new and new.occupies):
-                self._reconciler.clear_refusals_on(old.node)
-                self._store.budgets.refund(pod.uid)
-                self._spares.node_changed(old.node)
-            if new is None:
-                self._reporter.forget_pod(pod.uid)
-            elif not declaration.name:
-                self._reporter.lone_pod_changed(new)
-
-    def _pod_came(self, pod: Pod) -> None:
-        if not pod.finished:
-            self._mix.observe(pod.shape)
-        if pod.pending:
-            gang, now = self._cache.of[pod.uid], self._agenda.now()
-            gang.arrivals = gang.arrivals[0] if gang.arrivals else now, now
-            if gang.solo and gang.roster.terms.notes and self._mandate.decides_for(gang):
-                self._outbox.add(Note(pod, "NotHonoured", "; ".join(gang.roster.terms.notes)))
 
     # Settings and past use.
 

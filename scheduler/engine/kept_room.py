@@ -15,7 +15,9 @@ from scheduler.placement.ledger import Ledger
 def controller_of(gang: Gang, pod: Pod) -> Key:
     """The object that outlives a restart of the pod. Empty if there is none."""
     declaration = gang.roster.declarations.get(pod.uid)
-    return pod.job.key if pod.job else declaration.workload if declaration else ()
+    if pod.job or (declaration and declaration.workload):
+        return pod.job.key if pod.job else gang.roster.declarations[pod.uid].workload
+    return (pod.owner.kind, pod.namespace, pod.owner.name) if pod.owner else ()
 
 
 @dataclass(eq=False)
@@ -30,12 +32,18 @@ class KeptRoom:
         found = self._store.objects.get(controller)
         return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
 
-    def keep(self, controller: Key, gang_name: str, hold: Hold) -> None:
+    def keep(self, controller: Key, gang_name: str, hold: Hold) -> Hold:
         self._release(controller, [gang_name])
         hold = self._held.setdefault(controller, {})[gang_name] = replace(
             hold, owner=f"{controller[1]}/{controller[2]}#{controller[0]}"
         )
         self._ledger.hold(hold)
+        return hold
+
+    def destination(self, controller: Key) -> Hold | None:
+        """Of a job that is being moved. It yields to nobody."""
+        holds = self._held.get(controller, {}).values()
+        return next((hold for hold in holds if hold.holder is None), None)
 
     def release(self, controller: Key, kind: HoldKind) -> bool:
         """True if its pods had not come for some of it."""
@@ -48,8 +56,12 @@ class KeptRoom:
             self.release(key, HoldKind.RESTART)
 
     def hold_expired(self, expired: Hold) -> None:
-        for controller, holds in list(self._held.items()) if expired.kind is HoldKind.RESTART else ():
-            self._release(controller, [name for name, hold in holds.items() if hold is expired])
+        if expired.kind is HoldKind.RESTART or expired.holder is None:
+            self.drop(expired)
+
+    def drop(self, unwanted: Hold) -> None:
+        for controller, holds in list(self._held.items()):
+            self._release(controller, [name for name, hold in holds.items() if hold is unwanted])
 
     def _release(self, controller: Key, names: Iterable[str], *, filled: bool = False) -> None:
         holds = self._held.get(controller, {})

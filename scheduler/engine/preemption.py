@@ -84,7 +84,7 @@ class Preemption:
         unanswered = self._evictions.kind_for(gang) is not None
         self.stop(gang)
         if unanswered:
-            self._tracks[gang].not_before = self._agenda.now() + _SPARE_SECONDS
+            self._tracks.setdefault(gang, _Track()).not_before = self._agenda.now() + _SPARE_SECONDS
 
     def forget(self, gang: Gang) -> None:
         self._tracks.pop(gang, None)

@@ -73,7 +73,9 @@ class Reconciler:
         if fault:
             self._set_aside(gang, fault)
         if gang.attempt or (gang.roster.pending if gang.solo else gang.roster.members):
-            self._snapshots.update(gang, self._searches.note(gang), self._spares.note(gang))
+            self._snapshots.update(
+                gang, self._searches.note(gang), self._spares.note(gang), self._searches.patient(gang)
+            )
             if self._mandate.decides_for(gang) and gang.state is not State.UNQUEUED:
                 self._reporter.touch(gang)
         else:
@@ -150,8 +152,8 @@ class Reconciler:
         if gang.state not in (State.GATHERING, State.UNQUEUED) or gang.attempt or not gang.roster.pending:
             return False
         (pod,), now = gang.roster.pending.values(), self._agenda.now()
-        if pod.stand_in:
-            return False
+        if pod.stand_in or any(hold.holder is None for hold in self._ledger.holds.of(gang.id, HoldKind.RESUMPTION)):
+            return False  # One that is being moved goes where its room is held.
         if not self._mandate.decides_for(gang):
             return gang.state is State.UNQUEUED or not gang.blocked
         if gang.roster.declarations[pod.uid].missing and pod.shape.accelerated and now < pod.created + _OWNER_GRACE:

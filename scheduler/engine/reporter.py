@@ -94,7 +94,7 @@ class Reporter:
         return (
             gang.public_state,
             bool(gang.roster.pending),
-            gang.blocked and gang.blocked.cause,
+            (blocked := (summary and summary.blocked) or gang.blocked) and blocked.cause,
             bool(self._ledger.holds.of(gang.id, *VACANCIES)),
             bool(summary and summary.preemption_note),
             bool(summary and summary.spares_note),

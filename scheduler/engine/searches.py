@@ -1,23 +1,29 @@
-"""Which waiting gang has a search run for it next: for victims, or else for an earmark.
+"""Which waiting gang has a search run for it next: for moves, for victims, or else for an earmark.
 
 Searches run one after another, since each builds on the holds of the last. One that is slow loses that right.
 """
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.evictions import Evictions
+from scheduler.engine.moving import Moving
+from scheduler.engine.patience import Patience
 from scheduler.engine.preemption import Preemption
 from scheduler.engine.snapshots import Snapshots
 from scheduler.engine.workers import Workers
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Work
+from scheduler.model.reasons import Reason
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.view import View
 from scheduler.queues.line import Line
 
 _SWEEP_SECONDS = 1.0
@@ -28,6 +34,8 @@ _EXCLUSIVE_SECONDS = 2.0
 class Searches:
     _ledger: Ledger
     _line: Line
+    _patience: Patience
+    _moving: Moving
     _preemption: Preemption
     _earmarking: Earmarking
     _evictions: Evictions
@@ -41,17 +49,40 @@ class Searches:
     _exclusive_until: float = field(default=-math.inf, init=False)
 
     def note(self, gang: Gang) -> str:
-        return "; ".join(filter(None, (self._preemption.note(gang), self._earmarking.note(gang))))
+        return "; ".join(filter(None, (searcher.note(gang) for searcher in self._searchers(gang))))
+
+    def patient(self, gang: Gang) -> Reason | None:
+        """Why it waits, though it could start."""
+        return self._patience.reason(gang)
+
+    def _searchers(self, gang: Gang) -> tuple[Moving | Preemption | Earmarking, ...]:
+        """Nobody is preempted only to bring a gang closer."""
+        if self._patience.reason(gang):
+            return self._moving, self._earmarking
+        return self._moving, self._preemption, self._earmarking
+
+    def defers(self, gang: Gang, demand: Demand, view: View, nodes: Mapping[int, str]) -> bool:
+        """Whether the gang would rather wait than start on these nodes."""
+        had_reason = self._patience.reason(gang)
+        if not self._patience.defers(gang, demand, view, nodes):
+            return False
+        if not had_reason:
+            self._moving.search_again(gang)
+            self._swept_version = None
+        return True
 
     def stop(self, gang: Gang) -> None:
         """The gang has left the line."""
         self._workers.cancel(Lane.SEARCH, gang)
+        self._patience.cannot_start(gang)
         self._preemption.stop(gang)
         self._earmarking.stop(gang)
 
     def forget(self, gang: Gang) -> None:
         """The gang has started, or has gone."""
         self.stop(gang)
+        self._patience.forget(gang)
+        self._moving.forget(gang)
         self._preemption.forget(gang)
         self._earmarking.forget(gang)
 
@@ -73,6 +104,7 @@ class Searches:
 
     def pause(self) -> None:
         """Berth has stopped deciding. What is held stays held, or a passing break would have others evicted again."""
+        self._moving.pause()
         for gang in self._workers.gangs_in(Lane.SEARCH):
             self._workers.cancel(Lane.SEARCH, gang)
             self._preemption.search_again(gang)
@@ -91,14 +123,16 @@ class Searches:
 
     @property
     def next_due(self) -> float:
-        return max(-math.inf if self._unswept else self._sweep_due, self._blocked_until)
+        upkeep = self._moving.upkeep_due_at(self._snapshots.cluster_version())
+        return max(-math.inf if self._unswept else min(self._sweep_due, upkeep), self._blocked_until)
 
     def did_not_fit(self, gang: Gang) -> Work[Any] | None:
-        """Returns the search for victims, if this begins its first."""
+        """Returns the search for moves or victims, if this begins its first."""
+        self._patience.cannot_start(gang)
         self._earmarking.follow_freed_nodes(gang)
         self._swept_version = None
         if self._preemption.is_new(gang) and self._agenda.now() >= self._blocked_until:
-            return self._search_if_due(gang, self._preemption)
+            return self._search_if_due(gang, self._moving) or self._search_if_due(gang, self._preemption)
         return None
 
     def sweep(self, until: float) -> None:
@@ -113,7 +147,7 @@ class Searches:
             gang = self._unswept[0]
             try:
                 if self._was_tried(gang) and any(
-                    self._search_if_due(gang, searcher) for searcher in (self._preemption, self._earmarking)
+                    self._search_if_due(gang, searcher) for searcher in self._searchers(gang)
                 ):
                     return
             except Exception as error:
@@ -121,13 +155,15 @@ class Searches:
             self._unswept.popleft()
             if self._agenda.now() > until:
                 return
+        if now >= self._moving.upkeep_due_at(version := self._snapshots.cluster_version()):
+            self._moving.begin_upkeep(version, self._snapshots.take())
 
     def _was_tried(self, gang: Gang) -> bool:
         """Nobody is evicted for a gang that may fit as things are, or whose planning fails."""
         planning = self._line.is_untried(gang) or gang in self._workers.gangs_in(Lane.PLAN)
         return gang in self._line and not planning
 
-    def _search_if_due(self, gang: Gang, searcher: Preemption | Earmarking) -> Work[Any] | None:
+    def _search_if_due(self, gang: Gang, searcher: Moving | Preemption | Earmarking) -> Work[Any] | None:
         demand, now, version = gang.minimal_demand, self._agenda.now(), self._snapshots.cluster_version()
         if not demand.essential or self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
             return None

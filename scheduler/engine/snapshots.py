@@ -12,6 +12,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.reasons import Reason
 from scheduler.model.request import Seat
 from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -37,7 +38,7 @@ class Snapshots:
         """Goes up with any change to pods, nodes, objects, holds or evictions."""
         return self._ledger.version + self._store.version + self._evictions.version
 
-    def update(self, gang: Gang, preemption_note: str, spares_note: str) -> None:
+    def update(self, gang: Gang, preemption_note: str, spares_note: str, patient: Reason | None) -> None:
         """A lone pod counts as a gang only while it stands in line."""
         unqueued, pending = gang.state is State.UNQUEUED, gang.roster.pending.values()
         binding = gang.solo and gang.attempt and gang.attempt.committed
@@ -47,7 +48,7 @@ class Snapshots:
         served = self._mandate.covers(gang) or any(pod.scheduler in names for pod in pending)
         kept, other = (self._unqueued, self._gangs) if unqueued else (self._gangs, self._unqueued)
         other.pop(gang.id, None)
-        kept[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note, served), None
+        kept[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note, served, patient), None
 
     def forget(self, gang: Gang) -> None:
         if self._gangs.pop(gang.id, None) or self._unqueued.pop(gang.id, None):

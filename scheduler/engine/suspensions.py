@@ -137,7 +137,8 @@ class Suspensions:
             return self.object_changed(key)
         if not (isinstance(found, Workload) and switch and record):
             return None
-        track = self._tracks.setdefault(key, _Track(found, switch, record))
+        moving = self._kept_room.destination(key)
+        track = self._tracks.setdefault(key, _Track(found, switch, record, moving.expires if moving else -math.inf))
         if track.switch != switch:
             track.write = None
         track.workload, track.switch, track.record = found, switch, record
@@ -173,11 +174,18 @@ class Suspensions:
         elif (
             in_line
             and now >= max(gone_at, record.not_before)
+            and not self._awaits_destination(track)
             and (now < track.turn_ends or self._is_stuck(track, gangs))
         ):
             self._write(track, Step.RESUME)
         again = now + _DOUBT_SECONDS / 2 if in_line else math.inf
         self._wake(track, again, gap_ends, gone_at, record.not_before, track.turn_ends, track.write_after)
+
+    def _awaits_destination(self, track: _Track) -> bool:
+        """In a chain of moves, another job has yet to leave it."""
+        hold, last_call = self._kept_room.destination(track.workload.key), self._settings.timing.resumption
+        in_time = hold is not None and self._agenda.now() < hold.expires - last_call
+        return bool(hold and in_time and self._ledger.unused().unseated(hold.seats))
 
     def _is_stuck(self, track: _Track, gangs: set[Gang]) -> bool:
         """A template can lack what a webhook adds, and an operator deletes its PodGroup meanwhile."""

@@ -13,6 +13,7 @@ from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
 from scheduler.model.segments import Together
+from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
@@ -85,6 +86,8 @@ class Demand:
     restarting: bool = False
     """All its pods are being replaced at once."""
     spares: int = 0
+    patience: float | None = None
+    """Its own, and not its queue's."""
     preempts: bool = True
     remark: str = ""
     """Goes with any reason why it waits."""
@@ -101,12 +104,18 @@ class Demand:
         """Equal for gangs that ask for the same on the same footing. None if this one can have no like."""
         if self.pinned or self.absent:
             return None
-        return self.bare_request, self.queue, self.priority, frozenset(self.deadlines), self.preempts
+        return self.bare_request, self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience
 
     @cached_property
     def bare_request(self) -> Request:
         """Without its pods' labels, unless a rule reads them."""
         return self.request if self.request.has_rules else self.request.anonymous
+
+    def patience_in(self, settings: Settings) -> float:
+        """None is left to a gang that runs, restarts or is resumed."""
+        if not self.starts_gang or self.pinned or self.offered or self.request.pods == 1 or self.stands_in:
+            return 0
+        return settings.tree.patience(self.queue) if self.patience is None else self.patience
 
     @property
     def repairing(self) -> bool:

@@ -44,6 +44,11 @@ class Gang:
     """Why it has no demand."""
     waiting_since: float | None = None
 
+    @classmethod
+    def on_behalf_of(cls, name: str) -> "Gang":
+        """Work and evictions each have a gang as their owner. This one is in no cache, and has no members."""
+        return cls(f"/{name}", "", name, solo=True, roster=Roster())
+
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"

@@ -236,6 +236,7 @@ class _Builder:
             offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
             restarting=self.held.restarting,
             spares=self.terms.spares if starts_gang else 0,
+            patience=self.terms.patience,
             preempts=all(pod.preempts for pod in speakers),
             remark=disagreement if highest > lowest.priority else "",
         )

@@ -37,8 +37,10 @@ class GangSummary:
     """Berth schedules it, and does not only look on."""
 
     @classmethod
-    def of(cls, gang: Gang, preemption_note: str, spares_note: str, served: bool) -> "GangSummary":
-        demand, blocked = gang.minimal_demand if gang.demands else None, gang.blocked
+    def of(
+        cls, gang: Gang, preemption_note: str, spares_note: str, served: bool, patient: Reason | None
+    ) -> "GangSummary":
+        demand, blocked = gang.minimal_demand if gang.demands else None, gang.blocked or patient
         if gang.state is State.UNQUEUED and not (blocked := obstacle_in_terms(gang)):
             demand = next((Demand.of_pod(pod) for pod in gang.roster.pending.values() if not pod.gates), None)
         return cls(

@@ -72,6 +72,13 @@ def fleet(nodes: int, filled: float = 0, seed: int = 0) -> Iterator[Document]:
             yield pod(f"load-{index}", chance.choice((1, 2, 4, 8, 8, 8)), on=name, namespace="background")
 
 
+def _movable(document: Document, stateful_set: str) -> Document:
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": stateful_set, "uid": stateful_set}
+    document["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    document["metadata"]["annotations"][keys.MOVABLE] = "true"
+    return document
+
+
 def demo() -> Iterator[Document]:
     for leaf_index, leaf in enumerate("abcdef"):
         for index in range(1, 9):
@@ -91,9 +98,11 @@ def demo() -> Iterator[Document]:
     }
     for gang, (gpus, names) in running.items():
         for rank, name in enumerate(names):
-            yield pod(f"{gang}-{rank}", gpus, on=name, namespace="research", gang=gang, size=len(names), rank=rank)
+            member = pod(f"{gang}-{rank}", gpus, on=name, namespace="research", gang=gang, size=len(names), rank=rank)
+            yield _movable(member, gang) if gang == "vision" else member
     lone = [("e2", 1), ("f2", 2), ("f3", 1), ("nvl2-18", 1), ("infer1", 2), ("infer1", 1), ("infer2", 1)]
-    yield from (pod(f"notebook-{index}", gpus, on=name, namespace="dev") for index, (name, gpus) in enumerate(lone))
+    for index, (name, gpus) in enumerate(lone):
+        yield _movable(pod(f"notebook-{index}", gpus, on=name, namespace="dev"), "notebook")
     for rank in range(8):
         yield pod(f"finetune-{rank}", namespace="research", gang="finetune", size=8, rank=rank, required="leaf")
     yield from (pod(f"sweep-{rank}", 2, namespace="dev", gang="sweep", size=4, rank=rank) for rank in range(3))

@@ -17,6 +17,12 @@ SPARES = "berth.dev/spares"
 """Annotation: how many nodes are kept ready beside the running gang."""
 LAST_CHECKPOINT = "berth.dev/last-checkpoint"
 """Annotation: when the job last saved its work, as an RFC 3339 time or Unix seconds."""
+MOVABLE = "berth.dev/movable"
+"""Annotation: `true` lets Berth restart the job elsewhere, and `false` overrides its queue."""
+MOVE = "berth.dev/move"
+"""Annotation: when `berth defrag --apply` asked for this pod to be moved, in Unix seconds."""
+PATIENCE = "berth.dev/patience"
+"""Annotation: how long the gang prefers waiting for the fewest leaves to starting spread out, as in `30m`."""
 HOLD = "berth.dev/hold"
 """Annotation, on a pod or its controller: `true` keeps the job from starting."""
 IN_LINE_SINCE = "berth.dev/in-line-since"
@@ -44,6 +50,9 @@ POD_KEYS = frozenset(
         QUEUE,
         SPARES,
         LAST_CHECKPOINT,
+        MOVABLE,
+        MOVE,
+        PATIENCE,
         HOLD,
         IN_LINE_SINCE,
         PLAN,

@@ -61,6 +61,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
     spares: int = 0
     held: bool = False
     """By its owner."""
+    patience: float | None = None
+    """In seconds. None leaves it to its queue."""
 
     @property
     def confines_subgroups(self) -> bool:
@@ -84,6 +86,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.role_domains or other.role_domains,
             self.spares or other.spares,
             self.held or other.held,
+            self.patience if self.patience is not None else other.patience,
         )
 
 

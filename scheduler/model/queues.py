@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -64,6 +64,10 @@ class Queue(Strict):
     min_runtime: Duration | None = Field(
         None, description="Its jobs are not preempted or reclaimed until they have run this long. Inherited."
     )
+    movable: bool | None = Field(
+        None, description="Berth may restart its jobs elsewhere, unless they say not. Inherited."
+    )
+    patience: Duration | None = Field(None, description="Its gangs wait this long for the fewest leaves. Inherited.")
     namespaces: list[str] = Field([], description="Pods of these namespaces join it; if set, no others may.")
 
     @model_validator(mode="after")
@@ -105,6 +109,10 @@ class Account(NamedTuple):
     weight: float = 1
 
 
+def _inherited(option: str, lineage: Iterable[Queue]) -> float | None:
+    return next((value for queue in lineage if (value := getattr(queue, option)) is not None), None)
+
+
 class QueueTree:
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         """Raises ValueError, naming the queue, for a tree that does not hold together."""
@@ -123,10 +131,10 @@ class QueueTree:
             name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
             for name, lineage in lineages.items()
         }
-        self._min_runtimes = {
-            name: next((queues[above].min_runtime for above in lineage if queues[above].min_runtime is not None), None)
-            for name, lineage in lineages.items()
-        }
+        self._min_runtimes, self._patiences, self._movables = (
+            {name: _inherited(option, (queues[above] for above in lineage)) for name, lineage in lineages.items()}
+            for option in ("min_runtime", "patience", "movable")
+        )
         self._model_keys = {
             name: tuple(sorted({key for one in path for key in (*one.guaranteed, *one.limit) if is_model(key)}))
             for name, path in self._paths.items()
@@ -190,6 +198,12 @@ class QueueTree:
 
     def min_runtime(self, queue: str) -> float:
         return self._min_runtimes.get(queue) or 0
+
+    def patience(self, queue: str) -> float:
+        return self._patiences.get(queue) or 0
+
+    def movable(self, queue: str) -> bool:
+        return bool(self._movables.get(queue))
 
     def model_keys(self, queue: str) -> tuple[str, ...]:
         """Of every guarantee and limit on its path."""

@@ -17,6 +17,7 @@ class Cause(StrEnum):
     INVALID = "invalid"
     BACKING_OFF = "backing-off"
     ON_HOLD = "on-hold"
+    PATIENT = "patient"
 
     @property
     def condition(self) -> str:

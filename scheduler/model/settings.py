@@ -32,6 +32,24 @@ class FairShare(Strict):
     half_life: Duration = Field(604800, description="Past use counts half as much after this long. 0 leaves it out.")
 
 
+def _mode(value: object) -> str:
+    return "off" if value is False else str(value).lower()  # YAML reads a bare off as false.
+
+
+def _modes(pattern: str) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": "string", "pattern": f"^(?i)({pattern})$"}, {"const": False}]})
+
+
+class Defragmentation(Strict):
+    mode: Annotated[Literal["off", "report", "move"], BeforeValidator(_mode), _modes("off|report|move")] = Field(
+        "report", description="`move` moves jobs, `report` only when `berth defrag --apply` asks, and `off` never."
+    )
+    cooldown: Duration = Field(21600, description="A job that was moved is left alone for this long.")
+    max_work_lost: float = Field(
+        0.02, ge=0, le=1000, description="What moves may cost in any hour, as a share of the cluster's GPU-hours in it."
+    )
+
+
 class UsageOptions(Strict):
     config_map: str = Field(
         "", pattern="^([^/]+/[^/]+)?$", description="Where past use is saved, as `namespace/name`. The chart sets this."
@@ -90,18 +108,15 @@ class Settings(Strict):
     own_kube_scheduler: bool = Field(
         False, description="Its kube-scheduler has Berth's own profile and no other plugin. The chart sets this."
     )
-    preemption: Annotated[
-        Literal["evict", "report", "off"],
-        BeforeValidator(
-            lambda value: "off" if value is False else str(value).lower()
-        ),  # YAML reads a bare off as false.
-        WithJsonSchema({"anyOf": [{"type": "string", "pattern": "^(?i)(evict|report|off)$"}, {"const": False}]}),
-    ] = Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
+    preemption: Annotated[Literal["evict", "report", "off"], BeforeValidator(_mode), _modes("evict|report|off")] = (
+        Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
+    )
     suspend_jobs: bool = Field(True, description="Stop a job by suspending its controller, not by evicting its pods.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
     fair_share: FairShare = FairShare()
     urgent_priority: int | None = Field(None, description="From here up, work goes first and preempts across queues.")
     bookings: list[Booking] = Field([], max_length=256, description="Domains that are kept for a time.")
+    defragmentation: Defragmentation = Defragmentation()
     usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     max_absent_members: int = Field(

@@ -20,6 +20,7 @@ QUERIES = {
     "Explain": Query(models.ExplainQuery, models.Explanation, "GET", "/v1/explain/{namespace}/{name}"),
     "Capacity": Query(models.CapacityQuery, models.CapacityAnswer, "GET", "/v1/capacity"),
     "Drain": Query(models.DrainQuery, models.DrainAnswer, "POST", "/v1/drain"),
+    "Defrag": Query(models.DefragQuery, models.DefragAnswer, "POST", "/v1/defrag"),
     "Topology": Query(models.NoQuery, models.TopologyAnswer, "GET", "/v1/topology"),
     "Gangs": Query(models.NoQuery, models.GangsAnswer, "GET", "/v1/gangs"),
     "Queue": Query(models.QueueQuery, models.QueueAnswer, "GET", "/v1/queue"),

@@ -115,6 +115,15 @@ class DrainQuery(Strict):
     domain: Name = Field("", description="LEVEL=NAME. Where names repeat, give the path, as in leaf=spine-1/r1.")
 
 
+class DefragQuery(Strict):
+    """Without a name, it is for the first waiting job that moves would help, or else for upkeep."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{}, {"namespace": "research", "name": "finetune"}]})
+
+    namespace: Name = ""
+    name: Name = ""
+
+
 class QuotaQuery(Strict):
     queue: Name = Field("", description="Only this queue and those below it.")
     namespace: Name = ""
@@ -273,6 +282,24 @@ class DrainAnswer(Answer):
     idle_gpus: int
     pods: list[DrainedPod] = Field(description="Pods in no gang, DaemonSets' apart.")
     blocking_budgets: list[str]
+
+
+class MovedPod(_Part):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    name: str
+    source: str = Field(alias="from")
+    to: str = Field(description="A member of a gang that moves may come back to the same node.")
+    job: str
+
+
+class DefragAnswer(Answer):
+    job: str = Field(description="The waiting job that it makes room for. Empty for upkeep.")
+    summary: str
+    moves: list[MovedPod]
+    gpu_hours_lost: float
+    losses: list[Loss] = Field(description="By job, the largest first.")
+    freed: list[str] = Field(description="The nodes that the waiting job would get, or that upkeep empties.")
 
 
 class DomainAnswer(_Part):

@@ -121,8 +121,12 @@ def _remedies(answer: models.PlacementAnswer) -> Iterator[Block]:
     yield from (Line(f"  - {remedy.summary}") for remedy in answer.remedies)
     for remedy in answer.remedies:
         if remedy.action == "preempt":
-            rows = [(one.name, one.pods, one.gpus, f"{one.gpu_hours:,.10g}") for one in remedy.losses]
-            yield Table(["Would be preempted", "Pods", "GPUs", "GPU-hours lost"], rows)
+            yield _losses("Would be preempted", remedy.losses)
+
+
+def _losses(heading: str, losses: Sequence[models.Loss]) -> Table:
+    rows = [(one.name, one.pods, one.gpus, f"{one.gpu_hours:,.10g}") for one in losses]
+    return Table([heading, "Pods", "GPUs", "GPU-hours lost"], rows)
 
 
 @blocks.register
@@ -204,6 +208,13 @@ def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
     yield Table(["Pod", "GPUs", "Goes to"], [(pod.name, pod.gpus, pod.to or "no room") for pod in answer.pods])
     if answer.blocking_budgets:
         yield Line(f"These PodDisruptionBudgets would hold it up: {', '.join(answer.blocking_budgets)}")
+
+
+@blocks.register
+def _defrag(answer: models.DefragAnswer) -> Iterator[Block]:
+    yield Line(answer.summary, "strong")
+    yield Table(["Pod", "From", "To"], [(move.name, move.source, move.to) for move in answer.moves])
+    yield _losses("Restarts", answer.losses)
 
 
 def _node_line(node: models.NodeAnswer) -> str:

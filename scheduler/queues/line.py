@@ -30,7 +30,7 @@ class Line:
         self._entries: dict[Gang, _Entry] = {}
         self._classes: dict[Hashable, list[_Entry]] = {}
         self._parking = Parking()
-        self._repelled: set[Gang] = set()
+        self._apart: set[Gang] = set()
         self._freed_rows: set[int] = set()
         """Since every class was last tried."""
 
@@ -68,7 +68,7 @@ class Line:
 
     def enter(self, gang: Gang) -> None:
         demand, old = gang.minimal_demand, self._entries.get(gang)
-        key = equivalence_class(gang.id, demand, gang in self._repelled or bool(self._ledger.holds.of(gang.id)))
+        key = equivalence_class(gang.id, demand, gang in self._apart or bool(self._ledger.holds.of(gang.id)))
         if old and old.demands is gang.demands and old.key == key:
             return
         self._leave_class(gang)
@@ -78,7 +78,7 @@ class Line:
             self._put(key)
 
     def leave(self, gang: Gang) -> None:
-        self._repelled.discard(gang)
+        self._apart.discard(gang)
         self._leave_class(gang)
 
     def _leave_class(self, gang: Gang) -> None:
@@ -104,9 +104,13 @@ class Line:
         """
         request = gang.minimal_demand.request
         if repelled := self._ledger.view().repels(request):
-            self._repelled.add(gang)
-            self.enter(gang)
+            self.set_apart(gang)
         self.park(gang, ANY_ROOM.either(also)._replace(watches_pods=repelled or request.has_rules))
+
+    def set_apart(self, gang: Gang) -> None:
+        """It waits for a reason of its own, and so leaves its class."""
+        self._apart.add(gang)
+        self.enter(gang)
 
     def unpark(self, gang: Gang) -> None:
         if gang in self._entries:

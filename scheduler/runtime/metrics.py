@@ -76,6 +76,8 @@ class Metrics:
         )
         self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
+        self._moves = counter("moves", "Gangs and lone pods moved.")
+        self._move_losses = counter("move_lost_gpu_seconds", "Work lost to moves.")
         self._bind_failures = counter("bind_failures", "Binds that the API server refused.")
         self._node_failures = counter("gang_node_failures", "Times that a node failed under a running gang.")
         self._suspects = gauge("suspect_nodes", "Nodes that are avoided, by everyone or by one job.", "closed")
@@ -95,6 +97,9 @@ class Metrics:
                 self._started.inc()
             case "preempted":
                 self._preemptions.inc(details["jobs"])
+            case "moved":
+                self._moves.inc(details["jobs"])
+                self._move_losses.inc(3600 * details["gpu_hours"])
             case "bind failed":
                 self._bind_failures.inc()
             case "node failed":

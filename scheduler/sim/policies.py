@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.engine import Engine
 from scheduler.model import keys
-from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Removal, Remove, Work
+from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Note, Removal, Remove, Work
 from scheduler.model.node import Node
-from scheduler.model.pod import Pod, Shape, shared
+from scheduler.model.pod import Owner, Pod, Shape, shared
+from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.resources import PODS, resources
 from scheduler.model.selectors import CORDON, NOT_READY
 from scheduler.model.settings import Settings
@@ -46,6 +47,8 @@ class Changes:
     started: list[Run] = field(default_factory=list)
     """Every pod of these has a node, for the first time or again."""
     preempted: list[Run] = field(default_factory=list)
+    moved: set[Run] = field(default_factory=set)
+    """Those of the preempted that were only moved."""
 
 
 class Policy(Protocol):
@@ -66,14 +69,21 @@ def network_of(fleet: Fleet) -> Network:
     return Network([np.arange(len(fleet)), *(fleet.fabric.domain_of[level] for level in (*levels[1:], CLUSTER))])
 
 
+def in_fewest_leaves(network: Network, gpus: Ints, run: Run, rows: Iterable[int]) -> bool:
+    """As few as an empty cluster allows, where the nodes have these GPUs."""
+    leaf_of = network.tiers[1]
+    largest_first = np.sort(np.bincount(leaf_of, gpus // run.gpus_per_pod))[::-1]
+    return len(set(leaf_of[list(rows)].tolist())) <= int(np.searchsorted(np.cumsum(largest_first), run.pods)) + 1
+
+
 class Baseline:
     """Jobs start whole, by priority and then age, and one that does not fit blocks nobody."""
 
-    next_due = math.inf
-
-    def __init__(self, fleet: Fleet, rule: Rule) -> None:
-        self._network, self._rule = network_of(fleet), rule
-        self._free = np.array([fleet.node(row).whole_devices[1] for row in range(len(fleet))], np.int64)
+    def __init__(self, fleet: Fleet, rule: Rule, patience: Callable[[str], float]) -> None:
+        """`patience` is by queue. A job that waits for the fewest leaves holds nothing meanwhile."""
+        self._network, self._rule, self._patience = network_of(fleet), rule, patience
+        self._size = np.array([fleet.node(row).whole_devices[1] for row in range(len(fleet))], np.int64)
+        self._free, self._patient_until, self.next_due = self._size.copy(), dict[Run, float](), math.inf
         self._fabric, self._ready = fleet.fabric, np.ones(len(fleet), np.bool_)
         self._waiting: dict[tuple[int, int, int, str], list[tuple[int, Run]]] = {}
 
@@ -99,14 +109,25 @@ class Baseline:
             slots *= domain_of == np.where(room >= run.pods, room, np.inf).argmin()
         return slots
 
+    def _would_rather_wait(self, alike: list[tuple[int, Run]], rows: list[int], now: float) -> bool:
+        first = alike[0][1]
+        if not self._patience(first.job.queue) or in_fewest_leaves(self._network, self._size, first, rows):
+            return False
+        for _, run in alike:
+            self._patient_until.setdefault(run, now + self._patience(run.job.queue))
+        if waits := now < (until := self._patient_until[first]):
+            self.next_due = min(self.next_due, until)
+        return waits
+
     def decide(self, now: float) -> Changes:
         changes, hopeful = Changes(), {kind for kind, runs in self._waiting.items() if runs}
+        self.next_due = math.inf
         while hopeful:
             kind = min(hopeful, key=lambda kind: (kind[0], self._waiting[kind][0][0]))
             run = self._waiting[kind][0][1]
             slots = self._slots(run)
-            if slots.sum() >= run.pods:
-                rows = self._rule(self._network, self._free, slots, run.pods)
+            rows = self._rule(self._network, self._free, slots, run.pods) if slots.sum() >= run.pods else []
+            if rows and not self._would_rather_wait(self._waiting[kind], rows, now):
                 np.subtract.at(self._free, rows, run.gpus_per_pod)
                 run.rows = dict(enumerate(rows))
                 changes.started.append(heapq.heappop(self._waiting[kind])[1])
@@ -130,11 +151,13 @@ class Berth:
         self._nodes = [replace(node, taints=()) for node in nodes]
         self._rows = {node.name: row for row, node in enumerate(nodes)}
         self._names = list(self._rows)
-        self._scheduler_name, self._queues = settings.scheduler_names[0], settings.queues
+        self._scheduler_name, self._queues, self._tree = settings.scheduler_names[0], settings.queues, settings.tree
         self._members: dict[str, tuple[Run, int]] = {}
         """By UID, with the rank."""
         self._uids: dict[Run, dict[int, str]] = {}
         self._new: list[tuple[Run, Sequence[int]]] = []
+        self._evicted: dict[str, Run] = {}
+        """By UID, in this round."""
         self._serial = count()
         for node in self._nodes:
             self._engine.apply(node)
@@ -181,6 +204,8 @@ class Berth:
         notes = {keys.GANG_SIZE: str(run.pods)} | ({keys.REQUIRED_TOPOLOGY: job.required} if job.required else {})
         if job.spares and self._recovers:
             notes[keys.SPARES] = str(job.spares)
+        movable = job.movable or self._tree.movable(job.queue if queued else DEFAULT_QUEUE)
+        notes |= {keys.MOVABLE: "true"} if movable else {}
         namespaces = self._queues[job.queue].namespaces if queued else []
         return Pod(
             "",
@@ -189,6 +214,7 @@ class Berth:
             shape,
             labels,
             notes,
+            owner=Owner("StatefulSet", f"{run.number:08}", str(run.number)) if movable else None,
             scheduler=self._scheduler_name,
             priority=job.priority,
             created=self._now if run.rows else job.submit,
@@ -196,7 +222,7 @@ class Berth:
         )
 
     def decide(self, now: float) -> Changes:
-        self._now, changes = now, Changes()
+        self._now, self._evicted, changes = now, {}, Changes()
         for run, ranks in self._new:
             template = self._template(run)
             for rank in ranks:
@@ -228,8 +254,11 @@ class Berth:
             case Remove(pod, how):
                 self._engine.write_finished(action, None)
                 if how is not Removal.DRY_EVICTION and pod.uid in self._members:
-                    changes.preempted.append(self._members[pod.uid][0])
-                    self.finish(changes.preempted[-1])
+                    self._evicted[pod.uid] = run = self._members[pod.uid][0]
+                    changes.preempted.append(run)
+                    self.finish(run)
+            case Note(pod, "Moved") if pod.uid in self._evicted:
+                changes.moved.add(self._evicted[pod.uid])
             case Work():
                 self._engine.work_finished(action, action.run())
             case Fault(_, error):

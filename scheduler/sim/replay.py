@@ -18,7 +18,7 @@ from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.sim.baselines import RULES
 from scheduler.sim.outages import TOLERATION, Outages
-from scheduler.sim.policies import Baseline, Berth, Policy, Run, network_of
+from scheduler.sim.policies import Baseline, Berth, Policy, Run, in_fewest_leaves, network_of
 from scheduler.sim.trace import Job
 from topology.errors import InputError
 from topology.fabric import CLUSTER
@@ -27,6 +27,8 @@ POLICIES = ("berth", *RULES)
 REQUEUE = "berth-requeue"
 """Berth's engine with no recovery: a job that loses a node goes back in line, with its age."""
 MULTI_NODE = "multi-node"
+RESTART_SECONDS = 120
+"""For which a job that was moved holds its new GPUs before it works. It then starts over, having no checkpoints."""
 
 
 class Waits(BaseModel):
@@ -57,6 +59,8 @@ class Outcome(BaseModel):
     gpu_hours: dict[str, float] = Field(description="By queue, with those below it, over the same time.")
     node_failures: int
     lost_to_failures: dict[str, Losses]
+    moves: int
+    lost_to_moves: float = Field(description="Share of the GPU time in use that went on restarts and on work redone.")
 
 
 class Recorded(BaseModel):
@@ -79,6 +83,9 @@ class Scenario:
     """At the last submission, and not once every job has run."""
     observer: Callable[[Policy, float, Sequence[Run]], object] = lambda *_: None
     """Called after each round of decisions, with the time and the jobs that started."""
+
+    def patience(self, queue: str) -> float:
+        return self.settings.tree.patience(queue if queue in self.settings.queues else DEFAULT_QUEUE)
 
 
 def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lambda: None) -> Outcome:
@@ -122,10 +129,10 @@ class _Replay:
         self.scenario, self.name, fleet = scenario, policy, Fleet(nodes)
         self.size = np.array([node.whole_devices[1] for node in nodes], np.int64)
         self.used = np.zeros_like(self.size)
-        self.leaf_of = network_of(fleet).tiers[1]
+        self.network = network_of(fleet)
         time_limit = 1 + scenario.slowdown if scenario.deadlines else None
         self.policy: Policy = (
-            Baseline(fleet, RULES[policy])
+            Baseline(fleet, RULES[policy], scenario.patience)
             if policy in RULES
             else Berth(nodes, device, scenario.settings, time_limit, recovers=policy != REQUEUE)
         )
@@ -139,7 +146,9 @@ class _Replay:
         self.serial = count()
         self.useful_gpus = Counter[str]()
         """By the queue that the trace gives."""
-        self.finished = self.preemptions = self.failures = 0
+        self.finished = self.preemptions = self.moves = self.failures = 0
+        self.lost_to_moves = 0.0
+        """In GPU-seconds."""
 
     def runs(self) -> deque[Run]:
         """A job is split evenly over as many pods as it had nodes, or else over as few of the commonest as hold it."""
@@ -155,11 +164,6 @@ class _Replay:
             if 0 < pods <= MAX_GANG_SIZE and np.bincount(domain_of, self.size // each).max() >= pods:
                 runs.append(Run(number, job, pods, each))
         return runs
-
-    def in_fewest_leaves(self, run: Run) -> bool:
-        largest_first = np.sort(np.bincount(self.leaf_of, self.size // run.gpus_per_pod))[::-1]
-        leaves = set(self.leaf_of[list(run.rows.values())].tolist())
-        return len(leaves) <= int(np.searchsorted(np.cumsum(largest_first), run.pods)) + 1
 
     def at(self, when: float, happen: Callable[[], None]) -> None:
         heapq.heappush(self.events, (when, next(self.serial), happen))
@@ -202,6 +206,8 @@ class _Replay:
             wait_seconds=_percentiles(self.waits),
             goodput=useful / window / self.size.sum(),
             gpu_hours=self.up_the_tree(hours),
+            moves=self.moves,
+            lost_to_moves=self.lost_to_moves / max(allocated, 1e-9),
             node_failures=self.failures,
             lost_to_failures={
                 size: Losses(interruptions=len(lost), seconds=sum(lost)) for size, lost in sorted(self.losses.items())
@@ -223,8 +229,12 @@ class _Replay:
             self.scenario.observer(self.policy, self.now, changes.started)
             for run in changes.preempted:
                 self.requeue(run)
-                self.lives[run].work_left = run.job.duration  # It starts over.
-                self.preemptions += 1
+                life, restart = self.lives[run], RESTART_SECONDS * (run in changes.moved)
+                if restart:
+                    self.lost_to_moves += run.pods * run.gpus_per_pod * (run.job.duration + restart - life.work_left)
+                life.work_left = run.job.duration + restart  # It starts over.
+            self.moves += len(changes.moved)
+            self.preemptions += len(changes.preempted) - len(changes.moved)
             if not changes.preempted:
                 return
 
@@ -235,7 +245,7 @@ class _Replay:
         np.add.at(self.used, life.booked, run.gpus_per_pod)
 
     def start(self, run: Run) -> None:
-        compact = run.pods == 1 or self.in_fewest_leaves(run)
+        compact = run.pods == 1 or in_fewest_leaves(self.network, self.size, run, run.rows.values())
         if run not in self.lives:
             self.lives[run] = _Life(run.job.duration)
             self.waits.setdefault(_size_class(run), []).append(self.now - run.job.submit)

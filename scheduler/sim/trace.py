@@ -76,6 +76,8 @@ class Job(NamedTuple):
     nodes: int = 0
     """How many it really ran on."""
     time_limit: float | None = None
+    movable: bool = False
+    """Whatever its queue says."""
 
 
 class Trace(NamedTuple):

@@ -1,4 +1,4 @@
-"""Which annotations hold, release or bring forward a job. Nothing here can put a job ahead of where it was."""
+"""Which annotations hold, release, move or bring forward a job. Nothing here can put a job ahead of where it was."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -96,6 +96,13 @@ class Namespace:
         carriers += [*workloads, *(parent for parent in parents if isinstance(parent, Workload))]
         held = {one.key: one for one in carriers if keys.HOLD in one.annotations}
         return [Edit(name, target, {keys.HOLD: None}) for target in held.values()]
+
+    def consent_to_moves(self, nodes: Mapping[str, str], now: float) -> list[Edit]:
+        """Of the pods with these names, which the plan found on these nodes."""
+        found = {one.pod.name: one for one in self._members.values() if nodes.get(one.pod.name) == one.pod.node}
+        if gone := sorted(nodes.keys() - found.keys()):
+            raise InputError(f"{self._name}/{gone[0]} is not on {nodes[gone[0]]}; the plan is stale, or not for here")
+        return [Edit(one.job, one.pod, {keys.MOVE: f"{now:.0f}"}) for one in found.values()]
 
     def top(self, name: str) -> tuple[list[Edit], list[str]]:
         """The others of its queue and priority step back to just behind it. With those that outrank it by priority."""

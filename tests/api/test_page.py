@@ -69,6 +69,14 @@ def test_an_answer_states_its_question_and_shows_its_nodes(page, demo, scheme):
     expect(page.locator("#answer")).to_contain_text("The form has changed")
 
 
+def test_the_moves_are_listed_and_drawn(page, demo):
+    page.goto(f"{demo.url}/#/moves")
+    expect(page.get_by_role("heading", level=2)).to_have_text("Moving 2 jobs lets research/finetune start.")
+    expect(rows(page, "Moves")).to_have_count(4)
+    expect(page.locator(".node.chosen")).to_have_count(8)
+    expect(page.locator(".node.remedy", has_text="← vision-1")).to_have_count(1)
+
+
 def test_segments_and_ranks_can_be_told_apart(page, demo):
     page.goto(f"{demo.url}/#/fit?pods=4&gpus=8&segment_size=2&segment_level=leaf")
     expect(page.locator(".mark")).to_have_text([f"rank {rank} · seg {rank // 2 + 1}" for rank in range(4)])

@@ -35,6 +35,7 @@ QUESTIONS = {
     "Explain": ("explain research/vision", "/v1/explain/research/vision", {"namespace": "research", "name": "vision"}),
     "Capacity": ("capacity --gpus 4", "/v1/capacity?gpus_per_pod=4", {"gpus_per_pod": 4}),
     "Drain": ("drain --domain leaf=leaf-d", "/v1/drain", {"domain": "leaf=leaf-d"}),
+    "Defrag": ("defrag", "/v1/defrag", {}),
     "Topology": ("topology", "/v1/topology", {}),
     "Gangs": (None, "/v1/gangs", {}),
     "Queue": ("queue -n research", "/v1/queue?namespace=research", {"namespace": "research"}),
@@ -47,6 +48,7 @@ IN_PYTHON = {
     "Explain": lambda cluster: cluster.explain("research/vision"),
     "Capacity": lambda cluster: cluster.capacity(4),
     "Drain": lambda cluster: cluster.drain(domain="leaf=leaf-d"),
+    "Defrag": lambda cluster: cluster.defrag(),
     "Topology": lambda cluster: cluster.topology(),
     "Queue": lambda cluster: cluster.queue(namespace="research"),
     "Quota": lambda cluster: cluster.quota(),
@@ -65,7 +67,7 @@ def rpc(port, method, question, credentials=None, **options):
 def timeless(answer):
     """Without the use that grows from one call to the next."""
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    growing = ("gpu_hours", "decayed_usage")
+    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage")
     return json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
 
 

@@ -24,6 +24,8 @@ SAID = {
     "explain --demo research/vision": (0, "Best now possible: 1 spine, 1 leaf"),
     "capacity --demo": (0, "Room for 29 pods of 8 GPUs."),
     "drain --demo a1": (0, "would break 1 gang and idle 72 GPUs elsewhere. Nothing was drained."),
+    "defrag --demo": (0, "Nothing moves without --apply."),
+    "defrag --demo --apply": (2, "--apply needs a live cluster"),
     "drain --demo z9": (2, "there is no node z9"),
     "topology --demo": (0, "Label scheme: topograph (88 nodes)"),
     "queue --demo --state Waiting": (0, "1  research/finetune  waiting"),

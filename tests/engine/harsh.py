@@ -15,6 +15,7 @@ NODES = ("a1", "a2", "a3", "b1", "b2")
 GPU, GPUS_EACH = "nvidia.com/gpu", 8
 QUEUES = {"red": {"limit": 24, "guaranteed": 8}, "blue": {"guaranteed": 16}}
 TIMING = Timing(earmark_limit=2000)
+COOLDOWN = 1500
 OVERDUE = 60
 """How long past its grace period a terminating pod may be counted on to go."""
 TOLERATION = 300
@@ -22,7 +23,7 @@ LONGEST_HOLD = {
     "reservation": TIMING.reservation,
     "replacement": TIMING.replacement + TOLERATION,
     "restart": TIMING.replacement + TOLERATION,
-    "resumption": TIMING.resumption + 30 + OVERDUE,
+    "resumption": TIMING.resumption + 30 + OVERDUE + 60,
     "spare": math.inf,
     "late member": TIMING.late_members,
     "earmark": TIMING.earmark_limit,
@@ -44,6 +45,8 @@ class Job(NamedTuple):
     controlled: bool = False
     """A Job makes its pods, and can be suspended."""
     spares: int = 0
+    movable: bool = False
+    patience: int = 0
 
     @property
     def volume(self):
@@ -58,7 +61,9 @@ def job_name(name):
 class Harsh(World):
     def __init__(self, *documents):
         self.jobs, self.cursing, self.nodes_flapped, self.rejecting = {}, True, False, set()
-        super().__init__(*documents, queues=QUEUES, timing=TIMING)
+        self.moved_at = {}
+        moving = {"mode": "move", "cooldown": COOLDOWN, "max_work_lost": 1}
+        super().__init__(*documents, queues=QUEUES, timing=TIMING, defragmentation=moving)
         self.forbids, self.expects_faults = self._forbids, True
 
     def _boot(self):
@@ -203,7 +208,30 @@ class Harsh(World):
             self._check_eviction(self.engine._evictions._sent[action], victim)
         super()._remove(action)
 
+    def _staying_on(self, node, eviction):
+        going = (pod for pod in self.pods() if pod.uid in eviction.remaining or self.expected_to_go(pod))
+        return self.used(node)[GPU] - sum(pod.size.gpu for pod in going if pod.occupies and pod.node == node)
+
+    def _check_move(self, eviction, victim):
+        assert victim.movable and victim.controlled, "moves a job that did not allow it"
+        last, at = self.moved_at.get(victim.name, (eviction, self.now))
+        assert last is eviction or self.now >= at + COOLDOWN, "moves a job again too soon"
+        self.moved_at[victim.name] = eviction, at if last is eviction else self.now
+        kept = [hold for hold in self.ledger.holds if hold.kind == "resumption" and job_name(hold.owner) == victim.name]
+        if not eviction.removed:
+            assert kept, "moves a job with nowhere to go"
+            seats = [
+                seat for hold in kept + self.ledger.holds.of(eviction.owner.id, "preemption") for seat in hold.seats
+            ]
+            for node in {seat.node for seat in seats}:
+                coming = sum(seat.shape.gpus for seat in seats if seat.node == node)
+                fits = ("Node", node) in self.store and self._staying_on(node, eviction) + coming <= GPUS_EACH
+                assert fits, "a move is futile"
+        self.held_since.clear()
+
     def _check_eviction(self, eviction, victim):
+        if eviction.reason == "Moved":
+            return self._check_move(eviction, victim)
         newcomer = self.jobs[job_name(eviction.owner.name)]
         assert eviction.owner.id not in self.failed_after_evicting, "evicts again, after failing to start"
         assert newcomer.flaw not in ("invalid", "crashes"), "evicts for a gang that cannot start"
@@ -219,16 +247,13 @@ class Harsh(World):
             assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")
         for node, seats in Counter(seat.node for seat in hold.seats).items():
-            staying = sum(
-                pod.size.gpu
-                for pod in self.pods()
-                if pod.occupies and pod.node == node and not (pod.uid in eviction.remaining or self.expected_to_go(pod))
-            )
-            fits = ("Node", node) in self.store and staying + seats * newcomer.gpus <= GPUS_EACH
+            fits = ("Node", node) in self.store and self._staying_on(
+                node, eviction
+            ) + seats * newcomer.gpus <= GPUS_EACH
             assert fits, "evicts for a gang that would still not fit"
         self.evicted_for.add(eviction.owner.id)
         self._renew(newcomer)
-        self._renew(victim)
+        return self._renew(victim)
 
     def _carry_out(self, actions, resumed=False):
         for action in actions:

@@ -2,7 +2,7 @@
 
 Searches, binds and evictions are delayed, and single ones refused; pods terminate for ever; the watch lags and
 relists; Berth crashes; nodes die, lose GPUs and reject pods; and jobs come with negative priorities, volumes, queues,
-spares, flaws and controllers that can be suspended.
+spares, patience, flaws and controllers that can be suspended or moved.
 """
 
 from collections import Counter
@@ -38,6 +38,8 @@ JOBS = st.builds(
     flaw=st.sampled_from([""] * 6 + ["undying", "undying", "cursed", "cursed", "crashes", "invalid"]),
     controlled=st.booleans(),
     spares=st.sampled_from([0, 0, 0, 1]),
+    movable=st.booleans(),
+    patience=st.sampled_from([0, 0, 600]),
 )
 ANY = st.integers(0, 63)
 
@@ -59,6 +61,7 @@ def volume_objects(job):
 
 def pod_objects(job, gated):
     options = {"priority": job.priority, "notes": {"berth.dev/spares": str(job.spares)}}
+    options["notes"] |= {keys.MOVABLE: str(job.movable), keys.PATIENCE: f"{job.patience}s"}
     if job.queue != "default":
         options["labels"] = {"berth.dev/queue": job.queue}
     if gated:
@@ -296,8 +299,8 @@ class Cluster(RuleBasedStateMachine):
             return
         others = {hold.owner.partition("#")[0] for hold in world.ledger.holds if hold.owner != run.id}
         reason = world.explain(first.name)
-        held_quota = reason.cause == "over-quota" and others
-        assert held_quota or any(owner in reason.reason for owner in others), f"{job.name} fits: {reason.reason}"
+        excused = (reason.cause == "over-quota" and others) or (reason.cause == "patient" and job.patience)
+        assert excused or any(owner in reason.reason for owner in others), f"{job.name} fits: {reason.reason}"
 
     @invariant()
     def the_store_equals_a_fresh_rebuild(self):

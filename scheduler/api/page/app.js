@@ -1,6 +1,7 @@
 // The frame around the views: where to go, how old the data is, and the token.
 import { Fit } from "./fit.js";
 import { ClusterMap } from "./map.js";
+import { Moves } from "./moves.js";
 import { html, roughly } from "./parts.js";
 import { Problems } from "./problems.js";
 import { Queue } from "./queue.js";
@@ -13,6 +14,7 @@ const VIEWS = new Map([
   ["queue", ["Queue", Queue]],
   ["fit", ["Will it fit?", Fit]],
   ["map", ["Map", ClusterMap]],
+  ["moves", ["Moves", Moves]],
   ["quota", ["Quota", Quota]],
   ["problems", ["Problems", Problems]],
 ]);

@@ -139,6 +139,14 @@ class DrainQuery(_message.Message):
     domain: str
     def __init__(self, nodes: _Optional[_Iterable[str]] = ..., domain: _Optional[str] = ...) -> None: ...
 
+class DefragQuery(_message.Message):
+    __slots__ = ("namespace", "name")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
 class QueueQuery(_message.Message):
     __slots__ = ("queue", "namespace", "state", "limit")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -488,6 +496,39 @@ class DrainAnswer(_message.Message):
     pods: _containers.RepeatedCompositeFieldContainer[DrainedPod]
     blocking_budgets: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class MovedPod(_message.Message):
+    __slots__ = ("name", "to", "job")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FROM_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    to: str
+    job: str
+    def __init__(self, name: _Optional[str] = ..., to: _Optional[str] = ..., job: _Optional[str] = ..., **kwargs) -> None: ...
+
+class DefragAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "job", "summary", "moves", "gpu_hours_lost", "losses", "freed")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_LOST_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
+    FREED_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    job: str
+    summary: str
+    moves: _containers.RepeatedCompositeFieldContainer[MovedPod]
+    gpu_hours_lost: float
+    losses: _containers.RepeatedCompositeFieldContainer[Loss]
+    freed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., job: _Optional[str] = ..., summary: _Optional[str] = ..., moves: _Optional[_Iterable[_Union[MovedPod, _Mapping]]] = ..., gpu_hours_lost: _Optional[float] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., freed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Domain(_message.Message):
     __slots__ = ("level", "name", "parent", "gpus", "free")

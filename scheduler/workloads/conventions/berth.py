@@ -2,6 +2,8 @@
 
 import re
 
+import durationpy
+
 from scheduler.model import keys
 from scheduler.model.limits import MAX_SPARES
 from scheduler.model.objects import Terms
@@ -11,6 +13,7 @@ from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
 
 _PREFIX = "berth.dev/"
+_LONGEST_PATIENCE = 366 * 86400
 
 
 def _read(meta: Metadata) -> Reference:
@@ -26,17 +29,27 @@ def _read(meta: Metadata) -> Reference:
         segment_size=parse_count(keys.SEGMENT_SIZE, meta.get(keys.SEGMENT_SIZE)),
         segment_level=meta.get(keys.SEGMENT_TOPOLOGY),
         spares=whole_number(keys.SPARES, meta.get(keys.SPARES) or "0", 0, MAX_SPARES),
-        held=_is_held(meta.get(keys.HOLD)) or _is_held(meta.owner.get(keys.HOLD, "")),
+        held=_is_true(keys.HOLD, meta.get(keys.HOLD)) or _is_true(keys.HOLD, meta.owner.get(keys.HOLD, "")),
+        patience=_patience(meta.get(keys.PATIENCE)),
     )
+    _is_true(keys.MOVABLE, meta.get(keys.MOVABLE))
     since = max(_seconds(meta.get(keys.IN_LINE_SINCE)), _seconds(meta.owner.get(keys.IN_LINE_SINCE, "")))
     rank = parse_index(keys.RANK, meta.get(keys.RANK))
     return Reference(meta.get(keys.GANG), terms, rank=rank, stepped_back_to=since)
 
 
-def _is_held(text: str) -> bool:
+def _is_true(key: str, text: str) -> bool:
     if text.strip().lower() not in ("", "true", "false"):
-        raise InputError(f"{keys.HOLD} is {text[:40]!r}; it must be true or false")
+        raise InputError(f"{key} is {text[:40]!r}; it must be true or false")
     return text.strip().lower() == "true"
+
+
+def _patience(text: str) -> float | None:
+    if not (written := "".join(text.lower().split())):
+        return None
+    if not re.fullmatch(r"0|([0-9]{1,6}(\.[0-9]{1,6})?[dhms]){1,4}", written):
+        raise InputError(f"{keys.PATIENCE} is {text[:40]!r}; it must be a duration with its unit, such as 30m or 1h30m")
+    return min(durationpy.from_str(written).total_seconds(), _LONGEST_PATIENCE)
 
 
 def _seconds(text: str) -> float:

@@ -1,0 +1,252 @@
+"""Restarts movable jobs elsewhere, for a waiting gang or as upkeep.
+
+The destinations and the room that is freed are held before anything stops. Nothing is stored: a new leader finds a
+suspended job like any other, and resumes it wherever there is room.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from scheduler.analysis.movable import consent_ends, controller_key, may_move, movable
+from scheduler.analysis.moves import Move, Moves, MoveSearch, moves_for
+from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit
+from scheduler.engine.kept_room import KeptRoom
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.patience import Patience
+from scheduler.engine.workers import Workers
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.gang import Gang
+from scheduler.model.actions import Decision, Fault, Lane, Removal, Work
+from scheduler.model.cancellation import Cancelled
+from scheduler.model.objects import Key
+from scheduler.model.pod import Pod
+from scheduler.model.text import listed
+from scheduler.placement.holds import Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+from topology.errors import InputError
+
+_HOUR = 3600.0
+_BETWEEN_SEARCHES, _BETWEEN_UPKEEPS, _CONSENT_SETTLES = 30.0, 300.0, 3.0
+
+
+class _Limits(NamedTuple):
+    """As of one moment, for a thread."""
+
+    now: float
+    by_itself: bool
+    """Otherwise only with a consent, which neither the cooldown nor the cap limits."""
+    cooling: frozenset[Key]
+    unknown: tuple[float, float]
+    """Jobs that started between these may have been moved by an earlier leader."""
+    most_lost: float
+
+    def allows(self, pod: Pod) -> bool:
+        if not self.by_itself:
+            return self.now < consent_ends(pod, self.now)
+        return controller_key(pod) not in self.cooling and not self.unknown[0] < (pod.started or 0) < self.unknown[1]
+
+    def search(self, snapshot: Snapshot) -> MoveSearch:
+        return MoveSearch(snapshot, movable(snapshot, self.allows), self.most_lost)
+
+
+class _Plan(NamedTuple):
+    found: Moves
+    owner: Gang
+    demand: Demand | None
+    """None for upkeep."""
+    holds: list[Hold]
+    """One for each move, once they are made."""
+
+
+@dataclass(eq=False)
+class Moving:
+    _store: Store
+    _ledger: Ledger
+    _cache: GangCache
+    _entitlements: Entitlements
+    _evictions: Evictions
+    _kept_room: KeptRoom
+    _patience: Patience
+    _workers: Workers
+    _agenda: Agenda
+    _outbox: Outbox
+    _searched: dict[Gang, tuple[int, float]] = field(default_factory=dict, init=False)
+    """The cluster's version at the last search, and the time."""
+    _keeper: Gang = field(default_factory=partial(Gang.on_behalf_of, "upkeep"), init=False)
+    _cooling: dict[Key, float] = field(default_factory=dict, init=False)
+    _lost: deque[tuple[float, float]] = field(default_factory=deque, init=False)
+    _leading_since: float = field(default=-math.inf, init=False)
+    _consent: tuple[float, float] = field(default=(-math.inf, -math.inf), init=False)
+    """When the latest came, and when the last ends."""
+    _notes: dict[Gang, str] = field(default_factory=dict, init=False)
+
+    def note(self, gang: Gang) -> str:
+        return self._notes.get(gang, "") if self._ledger.holds.of(gang.id, HoldKind.PREEMPTION) else ""
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        now = self._agenda.now()
+        if new and (ends := consent_ends(new, now)) > max(now, consent_ends(old, now) if old else 0):
+            self._consent = now, max(ends, self._consent[1])
+            self._searched.clear()
+
+    def search_again(self, gang: Gang) -> None:
+        self._searched.pop(gang, None)
+
+    def forget(self, gang: Gang) -> None:
+        self._searched.pop(gang, None)
+        self._notes.pop(gang, None)
+
+    def pause(self) -> None:
+        """Berth has stopped deciding, or has begun to."""
+        self._workers.cancel(Lane.SEARCH, self._keeper)
+        self._searched.clear()
+        self._leading_since = self._agenda.now()
+
+    # Searching.
+
+    @property
+    def _consented(self) -> bool:
+        return self._store.settings.defragmentation.mode != "off" and self._agenda.now() < self._consent[1]
+
+    def _due_at(self, gang: Gang, version: int, pause: float) -> float:
+        if not (self._consented or self._store.settings.defragmentation.mode == "move"):
+            return math.inf
+        searched_version, at = self._searched.get(gang, (None, -math.inf))
+        # The passing of time alone can lift a cooldown, a minimum run time or the cap.
+        return max(at + (pause if version != searched_version else 10 * pause), self._consent[0] + _CONSENT_SETTLES)
+
+    def due_at(self, gang: Gang, version: int) -> float:
+        demand, due = gang.minimal_demand, self._due_at(gang, version, _BETWEEN_SEARCHES)
+        sure = demand.pods and not (demand.stands_in or demand.request.unchecked or gang.setbacks.refused)
+        if due == math.inf or not sure or demand.offered or gang.setbacks.evicted_in_vain(demand.request):
+            return math.inf
+        unused = self._ledger.unused()
+        return due if unused.whole_gpus(unused.free).sum() >= demand.request.size.gpu > 0 else math.inf
+
+    def _limits(self) -> list[_Limits]:
+        options, now, view = self._store.settings.defragmentation, self._agenda.now(), self._ledger.view()
+        self._cooling = {key: until for key, until in self._cooling.items() if until > now}
+        while self._lost and self._lost[0][0] <= now - _HOUR:
+            self._lost.popleft()
+        left = options.max_work_lost * _HOUR * view.whole_gpus(view.allocatable).sum() - sum(
+            lost for _, lost in self._lost
+        )
+        own = _Limits(now, True, frozenset(self._cooling), (now - options.cooldown, self._leading_since), left)
+        return [own._replace(by_itself=False, most_lost=math.inf)] * self._consented + [own] * (options.mode == "move")
+
+    def _start(
+        self,
+        owner: Gang,
+        demand: Demand | None,
+        version: int,
+        snapshot: Snapshot,
+        look: Callable[[MoveSearch], Moves | None],
+    ) -> Work[Any]:
+        self._searched[owner], every = (version, self._agenda.now()), self._limits()
+
+        def search() -> Moves | None:
+            return next(filter(None, (look(limits.search(snapshot)) for limits in every)), None)
+
+        return self._workers.start(Lane.SEARCH, owner, search, partial(self._found, owner, demand))
+
+    def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any]:
+        demand, closer = gang.minimal_demand, self._patience.reason(gang) is not None
+        look = partial(moves_for, owner=gang.id, demand=demand, only_closer=closer)
+        return self._start(gang, demand, version, snapshot(), look)
+
+    def upkeep_due_at(self, version: int) -> float:
+        evictions = self._evictions
+        if self._workers.gangs_in(Lane.SEARCH) or evictions.awaiting_results or evictions.kind_for(self._keeper):
+            return math.inf
+        return self._due_at(self._keeper, version, _BETWEEN_UPKEEPS) + _CONSENT_SETTLES
+
+    def begin_upkeep(self, version: int, snapshot: Snapshot) -> None:
+        self._start(self._keeper, None, version, snapshot, MoveSearch.upkeep)
+
+    # Carrying out.
+
+    def _found(self, owner: Gang, demand: Demand | None, found: Moves | Exception | None) -> None:
+        if isinstance(found, Exception) and not isinstance(found, (InputError, Cancelled)):
+            self._outbox.add(Fault(owner.full_name, found))
+        if not isinstance(found, Moves):
+            return
+        plan = _Plan(found, owner, demand, [])
+        if any(self._evictions.speaks_for(pod.uid) for pod in found.pods) or not self._stands(plan, spent=False):
+            return
+        now = self._agenda.now()
+        expires = now + longest_exit(found.pods) + RETRY_SECONDS
+        if demand:
+            self._ledger.release_all(owner.id, HoldKind.EARMARK)
+            self._ledger.hold(
+                Hold(owner.id, HoldKind.PREEMPTION, tuple(demand.request.seats(found.nodes)), demand.queue, expires)
+            )
+            self._notes[owner] = f"moving {listed(move.name for move in found.moves)} for it"
+            self._agenda.touch(owner)
+        for move in found.moves:
+            until = expires + self._store.settings.timing.resumption
+            hold = Hold("", HoldKind.RESUMPTION, tuple(move.seats), move.first.queue, until)
+            plan.holds.append(self._kept_room.keep(controller_key(move.first), _gang_name(move), hold))
+        why = f"moved to make room for {owner.full_name}" if demand else "moved to empty its node"
+        pods, checks = (
+            {pod.uid: pod for pod in found.pods},
+            (partial(self._justified, plan), partial(self._progressed, plan)),
+        )
+        self._evictions.begin(Eviction(owner, pods, Removal.DRY_EVICTION, "Moved", why, *checks))
+
+    def _justified(self, plan: _Plan, eviction: Eviction) -> bool:
+        """Once one job has stopped the rest follow, since it may need their room."""
+        return bool(eviction.removed) or self._stands(plan, spent=eviction.how is Removal.EVICTION)
+
+    def _stands(self, plan: _Plan, *, spent: bool) -> bool:
+        """The jobs are as they were found, and everyone would have the seat that was planned."""
+        found, store, now = plan.found, self._store, self._agenda.now()
+        pods = [store.pods.get(pod.uid) for pod in found.pods]
+        if not all(pod and pod.live and may_move(pod, store.settings, now) for pod in pods):
+            return False
+        for move in (move for move in found.moves if move.gang):
+            run = self._cache.of.get(move.first.uid)
+            if run is None or run.roster.pending or run.roster.live.keys() != {pod.uid for pod in move.pods.values()}:
+                return False
+        if not spent and store.budgets.cost(found.pods, {}) is None:
+            return False
+        own = [hold for hold in plan.holds if hold in self._ledger.holds]
+        if len(own) < len(plan.holds):
+            return False
+        seats, view = [seat for move in found.moves for seat in move.seats], self._ledger.view()
+        if demand := plan.demand:
+            grant = self._entitlements.footing.on(plan.owner.id, demand, wanted := demand.request.seats(found.nodes))
+            if not plan.owner.still_asks(demand) or (grant.excess and not own):  # Its queue may be holding those too.
+                return False
+            view, seats = demand.within(self._entitlements.view(grant)), seats + wanted
+        return view.releasing(own).without(found.pods).unseated(seats) is None
+
+    def _progressed(self, plan: _Plan, eviction: Eviction) -> None:
+        now, moves = self._agenda.now(), plan.found.moves
+        if eviction.removed == 1 or eviction.refused:
+            rested = now + self._store.settings.defragmentation.cooldown
+            self._cooling |= {controller_key(move.first): rested for move in moves}
+        if eviction.removed == 1 and not eviction.ended:
+            self._lost.append((now, lost := plan.found.gpu_seconds_lost(now)))
+            details = {"jobs": len(moves), "names": listed(move.name for move in moves), "gpu_hours": lost / _HOUR}
+            self._outbox.add(Decision("moved", plan.owner.full_name, details))
+            if plan.demand:
+                plan.owner.setbacks.note_eviction(plan.demand.request)
+        if eviction.ended and eviction.remaining:
+            for move, hold in zip(moves, plan.holds, strict=True):
+                if all(pod.uid in eviction.remaining for pod in move.pods.values()):
+                    self._kept_room.drop(hold)
+            self._ledger.release_all(plan.owner.id, HoldKind.PREEMPTION)
+            self._agenda.touch(plan.owner)
+
+
+def _gang_name(move: Move) -> str:
+    return (move.gang or move.first).name

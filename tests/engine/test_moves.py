@@ -1,0 +1,212 @@
+"""Movable jobs are restarted elsewhere when that helps, and only then."""
+
+import pytest
+
+from scheduler.model import keys
+from scheduler.model.actions import Flip, Removal, Step, Work
+from scheduler.queries.defrag import defrag
+from scheduler.queries.models import DefragQuery
+from tests.builders import budget, gang, node, nodes, pod
+from tests.job_controller import job
+from tests.world import World
+from topology.errors import InputError, NotFound
+
+MOVABLE, MOVE = {keys.MOVABLE: "true"}, {"mode": "move", "max_work_lost": 10}
+
+
+def on(world, name, document):
+    """Starts a job on the one node that is open to it meanwhile."""
+    others = [key[1] for key in world.models if key[0] == "Node" and key[1] not in name.split()]
+    for other in others:
+        world.patch(other, spec={"unschedulable": True})
+    world.controller.run(document)
+    for other in others:
+        world.patch(other, spec={"unschedulable": False})
+
+
+def fragmented(*, notes=MOVABLE, defragmentation=MOVE, labels=None, **settings):
+    """A whole node is free only once `small` has joined `fixed`."""
+    world = World(nodes("a1 a2"), pod("fixed", 4, on="a2"), defragmentation=defragmentation, **settings)
+    on(world, "a1", job("small", 1, 2, notes=notes, labels=labels))
+    world.wait(5)
+    assert world.where("small") == ["a1"]
+    return world
+
+
+def exits(world, seconds=5):
+    world.wait(seconds)
+    world.delete(*(pod.name for pod in world.pods() if pod.terminating))
+    world.wait(5)
+
+
+def suspensions(world):
+    return [write.job.name for write in world.writes if isinstance(write, Flip) and write.step is Step.SUSPEND]
+
+
+def test_a_job_is_moved_for_one_that_waits_with_both_rooms_held_and_no_failure():
+    world = fragmented()
+    world.add(pod("big"))
+    world.wait(3)
+    assert world.holds() == [("a1", "preemption"), ("a2", "resumption")]
+    world.add(pod("thief", 4))
+    exits(world)
+    assert (world.where("big"), world.where("small"), world.where("thief")) == (["a1"], ["a2"], [])
+    assert (world.controller.failures["small"], world.removed) == (0, [])
+    assert any("moved to make room for default/big" in text for _, text in world.events)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"notes": {}},
+        {"notes": {keys.MOVABLE: "False"}, "queues": {"default": {"movable": True}}},
+        {"defragmentation": {"mode": "report"}},
+        {"defragmentation": {"mode": "off"}},
+        {"defragmentation": MOVE | {"max_work_lost": 0}},
+        {"queues": {"default": {"min_runtime": 3600}}},
+    ],
+    ids=str,
+)
+def test_what_keeps_a_job_where_it_is(options):
+    world = fragmented(**options)
+    world.add(pod("big"))
+    world.wait(1000)
+    assert (suspensions(world), world.where("big")) == ([], [])
+
+
+def test_a_queue_makes_its_jobs_movable_once_they_have_run_their_minimum():
+    world = fragmented(notes={}, queues={"default": {"movable": True, "min_runtime": 600}})
+    world.add(pod("big"))
+    exits(world, 620)
+    while not world.where("big") and world.now < world.pods("big")[0].created + 1000:
+        exits(world)
+    assert (world.where("big"), world.where("small")) == (["a1"], ["a2"])
+
+
+def test_a_bare_pod_is_not_moved_since_nothing_would_bring_it_back():
+    world = World(
+        nodes("a1 a2"), pod("fixed", 4, on="a2"), pod("bare", 2, on="a1", notes=MOVABLE), defragmentation=MOVE
+    )
+    world.add(pod("big"))
+    world.wait(1000)
+    assert world.removed == []
+
+
+@pytest.mark.parametrize("how", ["seen", "only at the dry eviction"])
+def test_a_disruption_budget_is_honoured(how):
+    world = fragmented(labels={"app": "x"})
+    if how == "seen":
+        world.add(budget("b", {"app": "x"}, 0))
+    else:
+        world.remove_error = lambda _, removal: "budget" * (removal is Removal.DRY_EVICTION)
+    world.add(pod("big"))
+    world.wait(20)
+    assert (suspensions(world), world.holds()) == ([], [])
+
+
+def test_a_plan_that_has_gone_stale_is_dropped():
+    world = fragmented()
+    world.delays = lambda action: isinstance(action, Work)
+    world.add(pod("big"))
+    world.wait(1)
+    assert world.delayed
+    world.add(pod("intruder", 4, on="a2"))
+    world.delays = lambda _: False
+    world.resume()
+    world.wait(20)
+    assert (suspensions(world), world.holds()) == ([], [])
+
+
+def test_a_job_that_was_moved_rests():
+    world = fragmented()
+    world.add(pod("big"))
+    exits(world)
+    world.delete("big", "fixed")
+    world.add(pod("fixed-again", 4, on="a1"), pod("big-again"))
+    world.wait(21_000)
+    assert suspensions(world) == ["small"]
+    world.wait(1000)
+    assert suspensions(world) == ["small", "small"]
+
+
+def test_one_moved_job_displaces_another():
+    world = World(nodes("a1 a2 a3"), pod("x", 3, on="a2"), pod("y", 6, on="a3"), defragmentation=MOVE)
+    on(world, "a1", job("first", 1, 5, notes=MOVABLE))
+    on(world, "a2", job("second", 1, 2, notes=MOVABLE))
+    world.add(pod("big"))
+    exits(world)
+    assert [world.where(name) for name in ("big", "first", "second")] == [["a1"], ["a2"], ["a3"]]
+
+
+@pytest.mark.parametrize(("free", "after"), [("c1 c2", ["c1", "c2"]), ("c1 d1", ["a1", "a2"])])
+def test_a_gang_moves_whole_and_to_no_worse_a_placement(free, after):
+    world = World(nodes(f"a1 a2 a3 {free}"), defragmentation=MOVE)
+    on(world, "a1 a2", job("pair", 2, notes=MOVABLE))
+    world.add(gang("big", 3, required="leaf"))
+    exits(world)
+    assert world.where("pair") == after
+
+
+def test_a_job_keeps_to_its_gpu_model():
+    world = World(node("a1"), node("a2", product="NVIDIA-L4"), pod("fixed", 4, on="a2"), defragmentation=MOVE)
+    on(world, "a1", job("small", 1, 2, notes=MOVABLE))
+    world.add(pod("big"))
+    world.wait(1000)
+    assert suspensions(world) == []
+
+
+@pytest.mark.parametrize("seconds", [0, 1, 3])
+def test_a_new_leader_leaves_no_job_stopped(seconds):
+    world = fragmented()
+    world.add(pod("big"))
+    world.wait(seconds)
+    world.restart()
+    exits(world)
+    exits(world, 700)
+    assert (len(world.where("small")), world.controller.failures["small"], len(suspensions(world))) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(("whole_node_work", "moved"), [([pod("whole", on="a3")], ["small"]), ([], [])])
+def test_upkeep_empties_a_node_only_where_whole_nodes_are_wanted(whole_node_work, moved):
+    world = fragmented()
+    world.add([node("a3"), *whole_node_work])
+    for _ in range(20):
+        exits(world, 25)
+    assert (suspensions(world), world.where("small")) == (moved, ["a2" if moved else "a1"])
+
+
+def test_in_report_mode_a_consent_has_the_plan_carried_out():
+    world = fragmented(defragmentation={"mode": "report"})
+    world.add(pod("big"))
+    plan = defrag(world.facts(), DefragQuery(name="big")).model_dump()
+    (small,) = world.pods("small")
+    assert plan["moves"] == [{"name": small.full_name, "from": "a1", "to": "a2", "job": small.full_name}]
+    assert (plan["summary"], plan["freed"]) == ("Moving 1 job lets default/big start.", ["a1"])
+    world.patch(small.name, metadata={"annotations": {keys.MOVE: f"{world.now - 601:.0f}"}})
+    world.wait(60)
+    assert suspensions(world) == []
+    world.patch(small.name, metadata={"annotations": {keys.MOVE: f"{world.now:.0f}"}})
+    exits(world, 10)
+    assert (world.where("big"), world.where("small")) == (["a1"], ["a2"])
+
+
+def test_the_plan_counts_work_from_the_last_checkpoint():
+    world = fragmented(defragmentation={"mode": "report"})
+    world.add(pod("big"))
+    world.wait(7200)
+    assert defrag(world.facts(), DefragQuery()).gpu_hours_lost == 4
+    world.patch(
+        world.pods("small")[0].name, metadata={"annotations": {keys.LAST_CHECKPOINT: f"{world.now - 1800:.0f}"}}
+    )
+    assert defrag(world.facts(), DefragQuery()).gpu_hours_lost == 1
+
+
+def test_a_question_that_has_no_plan_says_why():
+    world = fragmented(notes={})
+    assert defrag(world.facts(), DefragQuery()).summary.startswith("No running job may be moved now.")
+    with pytest.raises(NotFound):
+        defrag(world.facts(), DefragQuery(name="nobody"))
+    with pytest.raises(InputError, match="default/small is not waiting"):
+        defrag(world.facts(), DefragQuery(name="small"))
+    with pytest.raises(InputError, match="mode is off"):
+        defrag(World(defragmentation={"mode": False}).facts(), DefragQuery())
