@@ -140,6 +140,18 @@ class Cluster(RuleBasedStateMachine):
     def submit_urgent(self, job):
         self.submit(job._replace(priority=1000), gated=False, late=0)
 
+    @rule(job=JOBS, gpus=st.sampled_from([2, 4]), where=st.sampled_from(NODES))
+    def fragment(self, job, gpus, where):
+        """A small movable job starts while only one node is open."""
+        others = [name for name in NODES if name != where and ("Node", name) in self.world.store]
+        for name in others:
+            self.world.patch(name, settle=False, spec={"unschedulable": True})
+        small = job._replace(size=1, gpus=gpus, flaw="", volume_leaf="", controlled=True, movable=True)
+        self.submit(small, gated=False, late=0)
+        for name in others:
+            self.world.patch(name, settle=False, spec={"unschedulable": False})
+        self.world.settle()
+
     @precondition(lambda self: self.unborn)
     @rule(which=ANY)
     def arrive(self, which):
