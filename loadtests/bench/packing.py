@@ -47,7 +47,7 @@ def allocation(workload, seed, sample=None):
     random.Random(seed).shuffle(fleet)
     engine = engine_with(fleet, preemption="off")
     ledger, start = engine._ledger, 0
-    total = ledger.capacity().gpu
+    total = ledger.capacity()["gpu"]
     for offered in _pods(workload, seed, total):
         rows = ledger.view().slots(offered.shape).nonzero()[0].tolist()
         rows = sorted(rows, key=lambda row: (row - start) % len(fleet))[:sample] if sample else rows
