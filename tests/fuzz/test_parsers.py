@@ -15,7 +15,7 @@ from kubernetes.utils import parse_quantity
 
 from scheduler.api.grpc_service import SERVICE
 from scheduler.api.messages import to_message
-from scheduler.api.queries import QUERIES
+from scheduler.api.queries import respond
 from scheduler.cli.options import Source
 from scheduler.cli.sources import local_of
 from scheduler.kube import cursors
@@ -24,6 +24,7 @@ from scheduler.kube.files import Documents, to_text
 from scheduler.kube.kinds import KINDS, LISTINGS
 from scheduler.model.limits import MAX_AMOUNT
 from scheduler.model.resources import parse_amount
+from scheduler.queries.catalogue import QUERIES
 from scheduler.runtime.config import load_settings
 from scheduler.sim.trace import read_trace
 from tests.builders import flatten, merged, nodes
@@ -65,7 +66,7 @@ def facts():
 
 def answer(facts, method, **question):
     """All the way to the bytes of both protocols."""
-    found = QUERIES[method].answer(facts, QUERIES[method].question.model_construct(**question))
+    found = respond(facts, method, QUERIES[method].question.model_construct(**question))
     assert json.loads(found.model_dump_json())["warnings"] == found.warnings
     assert to_message(found, GetMessageClass(SERVICE.methods_by_name[method].output_type)).SerializeToString()
     return found
@@ -77,7 +78,7 @@ def check_dump(file, content):
         facts = local_of(Source([file])).facts()
     except InputError:
         return
-    for method in ("Topology", "Capacity"):
+    for method in ("Topology", "Capacity", "Queue", "Quota", "Usage", "Defrag"):
         answer(facts, method)
     for gang in answer(facts, "Gangs").gangs:
         namespace, _, name = gang.name.partition("/")
