@@ -127,6 +127,7 @@ def test_each_view_fits_a_phone_and_a_tap_opens_a_node(browser, demo):
             ("queue", "tbody tr"),
             ("fit?pods=8", "#answer h2"),
             ("quota", "tbody tr"),
+            ("moves", "tbody tr"),
             ("problems", "tbody tr"),
             ("map", ".node"),
         ):

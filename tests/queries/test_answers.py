@@ -1,13 +1,13 @@
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from scheduler.queries.capacity import capacity
 from scheduler.queries.drain import drain
 from scheduler.queries.models import CapacityQuery, DrainQuery
-from tests.builders import CLIQUE, budget, decode, gang, merged, node, nodes, pod, segments
+from tests.builders import CLIQUE, LEAF, budget, decode, gang, merged, node, nodes, pod, segments
 from tests.world import World, still
 from topology.errors import InputError, NotFound
 
@@ -60,6 +60,7 @@ def test_a_no_says_which_kind_it_is(cause):
     assert text in answer.reason
 
 
+@example([("a", 0, False), ("a", 0, True)], 2, 2, None, 8, False)
 @settings(max_examples=max(settings().max_examples, 300))
 @given(
     st.lists(
@@ -96,7 +97,9 @@ def test_every_remedy_makes_the_gang_fit(machines, segments, size, required, gpu
             if remedy.action == "uncordon":
                 changed[name] = merged(fleet[name], {"spec": {"unschedulable": False}})
             elif remedy.action == "add-nodes":
-                changed[f"new{index}"] = merged(fleet[name], {"metadata": {"name": f"new{index}"}})
+                place = {LEAF: f"new{remedy.nodes[:index].count(name)}"} if remedy.like else {}
+                fresh = {"metadata": {"name": f"new{index}", "labels": place}, "spec": {"unschedulable": False}}
+                changed[f"new{index}"] = merged(fleet[name], fresh)
         for name, target in remedy.moves.items():
             moved[name] = merged(pods[name], {"spec": {"nodeName": target}})
         asked |= {"required": remedy.required or None} if remedy.required is not None else {}
