@@ -75,6 +75,8 @@ def test_the_moves_are_listed_and_drawn(page, demo):
     expect(rows(page, "Moves")).to_have_count(4)
     expect(page.locator(".node.chosen")).to_have_count(8)
     expect(page.locator(".node.remedy", has_text="← vision-1")).to_have_count(1)
+    page.evaluate("new Promise(requestAnimationFrame)")
+    expect(page.get_by_role("heading", level=2)).to_be_in_viewport()
 
 
 def test_segments_and_ranks_can_be_told_apart(page, demo):

@@ -110,8 +110,8 @@ function NodeDetails({ node, domain, mark }) {
   <//>`;
 }
 
-// `marks` are by node name, and `about` names the answer that they are from.
-export function ClusterMap({ marks = new Map(), about = "" }) {
+// `marks` are by node name, and `about` names the answer that they are from. A map `below` its answer does not scroll that away.
+export function ClusterMap({ marks = new Map(), about = "", below = false }) {
   const reply = get("topology");
   const { q = "", match, node: opened } = route();
   const topology = reply.answer;
@@ -143,7 +143,7 @@ export function ClusterMap({ marks = new Map(), about = "" }) {
   if (subject !== scrolledTo && (search ? found : marked).length) {
     scrolledTo = subject;
     const block = search ? "center" : "nearest";
-    const beside = search || matchMedia("(min-width: 900px)").matches;
+    const beside = search || (!below && matchMedia("(min-width: 900px)").matches);
     if (beside) requestAnimationFrame(() => document.querySelector(search ? ".node.current" : ".node:has(.mark)")?.scrollIntoView({ block }));
   }
 

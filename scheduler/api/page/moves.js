@@ -23,6 +23,6 @@ export function Moves() {
     ${plan.moves.length > 0 && html`
       <p>It would lose ${count(plan.gpu_hours_lost)} GPU-hours of work. To have it done: <code>berth defrag --apply</code></p>
       <${Table} label="Moves" headings=${["Pod", "Job", "From", "To"]} items=${plan.moves} row=${row} />
-      <${ClusterMap} marks=${marksOf(plan)} about=${plan.summary} />`}
+      <${ClusterMap} marks=${marksOf(plan)} about=${plan.summary} below />`}
     <${Caveats} answer=${plan} />`;
 }
