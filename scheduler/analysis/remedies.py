@@ -19,7 +19,7 @@ from scheduler.model.selectors import CORDON
 from scheduler.model.text import counted, domain_noun, domains, listed
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.expansion import nodes_to_add
-from scheduler.placement.planner import plan
+from scheduler.placement.planner import fits_when_empty, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.purchases import LEAF, Overgrown, copies_of, overgrown_leaf
 from scheduler.placement.view import View
@@ -124,6 +124,8 @@ class Remedies:
         """Of any job, since a person would do it. The cost leaves out time, so that the text on the pod stays still."""
         if self.view.whole_gpus(self.view.free).sum() < self.request.size.gpu:
             return None  # Saves listing everyone.
+        if not (self.pinned or fits_when_empty(self.view, self.request)):
+            return None
         everyone = self.snapshot.occupants(lambda pod: pod.priority < SYSTEM_CRITICAL, spare=self.owner)
         search = MoveSearch(self.snapshot, everyone, advice=lambda pods: sum(1000 + weight(pod) for pod in pods))
         if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
@@ -188,6 +190,9 @@ class Remedies:
         fleet, count = self.view.fleet, -(-lacking // len(leaf.rows))
         if 2 * lacking < len(leaf.rows):
             return None
+        in_one_leaf = self.request.required and fleet.fabric.resolve(self.request.required) == LEAF
+        if in_one_leaf and not fits_when_empty(self.view, self.request):
+            return None  # Saves building the larger network.
         rows, nodes = zip(*copies_of(fleet, leaf.rows, LEAF, count), strict=True)
         if not self._fits(self.view.with_added(nodes, list(rows))):
             return None

@@ -44,16 +44,21 @@ class Memo(Generic[Cached]):
         return found
 
 
+def _fabric_of(nodes: Sequence[Node | None]) -> Fabric:
+    return Fabric([(node.name, node.site) if node else None for node in nodes])
+
+
 class Fleet:
     """Immutable, so that threads can share it. A row without a node is None."""
 
     def __init__(self, nodes: Sequence[Node | None], fabric: Fabric | None = None) -> None:
         self.nodes = list(nodes)
-        fabric = fabric or Fabric([(node.name, node.site) if node else None for node in nodes])
+        fabric = fabric or _fabric_of(nodes)
         self.fabric = fabric.with_labels([node.labels if node else {} for node in nodes])
         self._label_columns = Memo[tuple[dict[str | None, int], Ints]](256)
         self._eligible = Memo[Flags](2048)
         self._domains = Memo[Flags](512)
+        self._larger_fabrics = Memo[Fabric](2)
         self._dislike = Memo[Ints](256)
         self.holds_when_empty = Memo[bool](16384)
         """By request."""
@@ -74,6 +79,11 @@ class Fleet:
 
     def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.rows[name] for name in names if name in self.rows]
+
+    def fabric_with(self, added: Sequence[Node]) -> Fabric:
+        """Kept, since it costs as much as the cluster's own, and the page asks its question again and again."""
+        key = tuple((node.name, node.site) for node in added)
+        return self._larger_fabrics.get(key, lambda: _fabric_of([*self.nodes, *added]))
 
     def domain(self, written: str) -> Flags:
         """The nodes of LEVEL=NAME. Where names repeat, NAME is a path. Shared: do not change the array."""

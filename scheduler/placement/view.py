@@ -188,8 +188,9 @@ class View:
         `racks` is as in `Fabric.with_copies`. Without it the network is built anew, from the nodes' own sites.
         """
         sizes = self.allocatable[:, rows]
+        fabric = self.fleet.fabric_with(added) if racks is None else self.fleet.fabric.with_copies(rows, racks)
         return View(
-            Fleet([*self.fleet.nodes, *added], None if racks is None else self.fleet.fabric.with_copies(rows, racks)),
+            Fleet([*self.fleet.nodes, *added], fabric),
             self.columns,
             np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
             np.ascontiguousarray(np.hstack([self.free, sizes])),
