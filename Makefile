@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
+PLANE_TESTS := tests/differential tests/e2e
 SLOW_TESTS := agent api cli deploy differential e2e fuzz released test_loadtests.py
 
-.PHONY: run test test-quick test-nodes lint proto cluster loadtest bench test-versions lock
+.PHONY: run test test-plane test-rest test-quick test-nodes lint proto cluster loadtest bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -15,8 +16,14 @@ run: $(BIN)/.installed
 	@echo "  curl -s 127.0.0.1:8080/v1/placements -d '{\"pods\": 16, \"gpus_per_pod\": 8}'"
 	$(BIN)/berth serve --demo
 
-test: $(BIN)/.installed
-	$(BIN)/pytest
+# In halves, which `make --jobs=2 test` runs side by side.
+test: test-plane test-rest
+
+test-plane: $(BIN)/.installed
+	BERTH_FIRST_PORT=12000 $(BIN)/pytest -o cache_dir=.pytest_cache/plane $(PLANE_TESTS)
+
+test-rest: $(BIN)/.installed
+	$(BIN)/pytest $(addprefix --ignore=,$(PLANE_TESTS))
 
 test-quick: $(BIN)/.installed
 	$(BIN)/pytest -m "not hypothesis" -k "not invariants_hold" $(addprefix --ignore=tests/,$(SLOW_TESTS))

@@ -1,5 +1,6 @@
 """Real programs for the tests, and the processes that run them."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -40,23 +41,28 @@ def program(name):
     if group == "k8s" and "BERTH_K8S_BIN" in os.environ:
         return str(Path(os.environ["BERTH_K8S_BIN"]) / name)
     prefix = Path.home() / ".cache" / "berth" / (group if group == "grpcurl" else f"{group}-{K8S_VERSION}")
-    if not (prefix / "bin" / name).exists():
-        if not shutil.which("micromamba"):
-            raise Missing(
-                f"{name} is missing: install micromamba, or set BERTH_K8S_BIN to a folder with etcd, kube-* and helm"
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with (prefix.parent / "fetching.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The other half of the tests may be fetching it.
+        if not (prefix / "bin" / name).exists():
+            if not shutil.which("micromamba"):
+                raise Missing(
+                    f"{name} is missing: install micromamba, or set BERTH_K8S_BIN to a folder of etcd, kube-* and helm"
+                )
+            subprocess.run(
+                ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *_PACKAGES[group]], check=True
             )
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *_PACKAGES[group]], check=True
-        )
     return str(prefix / "bin" / name)
 
 
+_FIRST_PORT = int(os.environ.get("BERTH_FIRST_PORT", 22000))
+"""Test runs side by side each need a range of their own."""
 _handed_out = set()
 
 
 def free_port():
     """From below the ephemeral range, where no outgoing connection can take it before the server binds."""
-    for port in range(20000 + os.getpid() % 100 * 100, 32000):
+    for port in range(_FIRST_PORT + os.getpid() % 50 * 100, _FIRST_PORT + 10000):
         if port not in _handed_out:
             _handed_out.add(port)
             with socket.socket() as probe:

@@ -1,24 +1,18 @@
 """A Job is moved under the real Job controller."""
 
-import signal
+from functools import partial
 
 import pytest
 
 from tests.builders import merged, nodes, pod
-from tests.e2e.test_suspension import exit_on_sigterm, has_record, read
+from tests.e2e.test_suspension import exit_on_sigterm, has_record, reach, read
 from tests.e2e.workloads import job
 from tests.tools import BERTH, eventually, run
 
 
 @pytest.mark.parametrize("killed", [False, True], ids=["undisturbed", "killed at each step"])
 def test_a_movable_job_makes_room_when_asked_and_no_failure_is_counted(cluster, replica, killed):
-    def step(check, what):
-        eventually(check, what, pause=0)
-        if killed:
-            replica.berth.process.stop(signal.SIGKILL)
-            replica.berth.process.start()
-            replica.berth.ready()
-
+    step = partial(reach, replica, killed)
     cluster.with_nodes(nodes("a1"))
     cluster.create(merged(job("small", 1, 2, notes={"berth.dev/movable": "true"}), {"spec": {"backoffLimit": 0}}))
     cluster.bound("small", 1)

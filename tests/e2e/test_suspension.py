@@ -1,6 +1,7 @@
 """Jobs are stopped by suspending them, under the real Job controller and the chart's own rights."""
 
 import signal
+from functools import partial
 
 import pytest
 
@@ -34,15 +35,17 @@ def exit_on_sigterm(plane, count):
     plane.delete(*names)
 
 
+def reach(replica, killed, check, what):
+    eventually(check, what, pause=0)
+    if killed:
+        replica.berth.process.stop(signal.SIGKILL)
+        replica.berth.process.start()
+        replica.berth.ready()
+
+
 @pytest.mark.parametrize("killed", [False, True], ids=["undisturbed", "killed at each step"])
 def test_a_preempted_job_with_no_retries_completes_with_no_failure(cluster, replica, killed):
-    def step(check, what):
-        eventually(check, what, pause=0)
-        if killed:
-            replica.berth.process.stop(signal.SIGKILL)
-            replica.berth.process.start()
-            replica.berth.ready()
-
+    step = partial(reach, replica, killed)
     cluster.with_nodes([node(f"a{index}") for index in range(8)])
     cluster.create(fragile("train", 8))
     cluster.bound("train", 8)

@@ -13,10 +13,9 @@ from tests.builders import decode, node, nodes
 from topology.errors import InputError
 
 
-def outcome(names, jobs, policy="berth", **options):
-    return replay(
-        Scenario([decode(entry) for entry in nodes(names)], [Job(*job) for job in jobs], Settings(), **options), policy
-    )
+def outcome(names, jobs, policy="berth", settings=None, **options):
+    fleet = [decode(entry) for entry in nodes(names)]
+    return replay(Scenario(fleet, [Job(*job) for job in jobs], Settings(**settings or {}), **options), policy)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -30,6 +29,25 @@ def test_a_preempted_job_starts_over():
     result = outcome("a1", [(0, 100, 8), (50, 10, 8, 5), (60, 1, 8, 9), (200, 1, 1)])
     assert (result.jobs, result.preemptions, result.wait_seconds["2+ GPUs, one node"].p99) == (4, 1, 0)
     assert result.allocation == pytest.approx((50 + 10 + 1 + 100) / 200)
+
+
+@pytest.mark.parametrize(("mode", "moves", "wait"), [("move", 1, 0), ("report", 0, 9000)])
+def test_a_moved_job_starts_over_after_its_restart(mode, moves, wait):
+    jobs = [(0, 10_000, 1), (1, 999, 7), (2, 9998, 1), (1000, 50, 8), (20_000, 1, 1)]
+    settings = {"queues": {"default": {"movable": True}}, "defragmentation": {"mode": mode, "cooldown": 1}}
+    settings["defragmentation"]["max_work_lost"] = 1
+    result = outcome("a1 a2", jobs, settings=settings)
+    assert (result.moves, result.preemptions) == (moves, 0)
+    assert result.wait_seconds["2+ GPUs, one node"].p99 == pytest.approx(0.99 * wait, abs=5)
+    assert result.lost_to_moves * result.allocation * 16 * 20_000 == pytest.approx(moves * (1000 + 120), abs=5)
+
+
+@pytest.mark.parametrize("policy", ["berth", "kueue"])
+@pytest.mark.parametrize(("patience", "fewest", "wait"), [(0, 0, 0), (600, 1, 100)])
+def test_a_patient_gang_waits_for_one_leaf(policy, patience, fewest, wait):
+    jobs = [(0, 200, 8), (1, 50, 8), (2, 5000, 8), (100, 10, 16)]
+    result = outcome("a1 a2 b1 b2", jobs, policy, {"queues": {"default": {"patience": patience}}})
+    assert (result.fewest_domains, result.wait_seconds["multi-node"].p50) == (fewest, wait)
 
 
 def test_a_spread_gang_runs_longer_only_if_asked():
