@@ -1,6 +1,7 @@
 """What rules between pods cost a plan, on a cluster where a tenth of 100,000 pods have terms of their own."""
 
 from itertools import chain
+from statistics import median
 
 import psutil
 
@@ -50,7 +51,8 @@ def main():
     rules = apart(of_gang("g")) | spread(of_gang("g"), ZONE)
     for with_terms in (True, False):
         engine = engine_with(chain(zoned_fleet(), neighbours(with_terms)))
-        plain, ruled = plan_time(engine), plan_time(engine, **rules)
+        turns = [(plan_time(engine), plan_time(engine, **rules)) for _ in range(9)]
+        plain, ruled = map(median, zip(*turns, strict=True))
         print(f"{MEMBERS} pods beside {PODS:,}, of which {'a tenth' if with_terms else 'none'} have terms:")
         print(f"  plain {plain:.1f} ms; with anti-affinity and a spread {ruled:.1f} ms, {ruled / plain:.1f} times")
         if with_terms:
