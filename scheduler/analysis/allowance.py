@@ -42,15 +42,16 @@ class Allowance:
         demand: Demand,
         grant: Grant,
         holds: Iterable[Hold],
+        being_bound: Iterable[Pod],
     ) -> None:
         self._footing, self._settings, self._budgets = footing, footing.settings, budgets
         self._demand, self._grant, self._debts = demand, grant, dict[str, Debt | None]()
         self.urgent = self._settings.is_urgent(demand.priority)
         self._as_they_are = footing.quotas(grant.claimant.owner, demand)
         self._soon = self._without(self._as_they_are, leaving)
-        # Room that another queue may never use makes no borrower of it.
+        # Room that another queue may never use, held or with a bind that may yet fail, makes no borrower of it.
         holders = {hold.owner: hold.queue for hold in holds if hold.queue != demand.queue}
-        self.running = self._soon.without(
+        self.running = self._without(self._soon, being_bound).without(
             (queue, footing.usage.held.get(owner, NOTHING)) for owner, queue in holders.items()
         )
 

@@ -63,6 +63,7 @@ class Snapshot:
     terminating: list[Pod]
     leaving: list[Pod]
     """Terminating or evicted, and not yet overdue, so that their room can be counted on."""
+    being_bound: list[Pod]
     spoken_for: frozenset[str]
     """UIDs of the pods that Berth is evicting or deleting."""
     not_suspendable: frozenset[str]

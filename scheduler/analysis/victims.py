@@ -85,7 +85,7 @@ class _Search:
     def __init__(self, snapshot: Snapshot, grant: Grant, demand: Demand, spared: Collection[str]) -> None:
         self.snapshot, self.demand, self.next_unprotected = snapshot, demand, math.inf
         self.allowance = allowance = Allowance(
-            snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds
+            snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds, snapshot.being_bound
         )
         self.view = demand.within(snapshot.view_for(grant)).without(snapshot.leaving)
         occupants = snapshot.occupants(

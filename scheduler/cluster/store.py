@@ -130,6 +130,10 @@ class Store:
         if self._assumed.pop(uid, None):
             self._charge_pod(self.pods[uid])
 
+    def being_bound(self) -> list[Pod]:
+        """Each with the node that it is assumed on."""
+        return [replace(self.pods[uid], node=node) for uid, node in self._assumed.items()]
+
     def can_keep(self, node: str, pod: Pod) -> bool:
         """Whether a node that the pod is assumed on has not been overfilled since, by another scheduler."""
         none_of_each = tuple((name, 0) for name, _ in pod.shape.requests)

@@ -219,7 +219,8 @@ class Preemption:
 
     def _allowance(self, demand: Demand, grant: Grant, budgets_spent: bool = True) -> Allowance:
         budgets, leaving = Budgets() if budgets_spent else self._store.budgets, self._evictions.leaving()
-        return Allowance(self._entitlements.footing, budgets, leaving, demand, grant, self._ledger.holds)
+        footing, being_bound = self._entitlements.footing, self._store.being_bound()
+        return Allowance(footing, budgets, leaving, demand, grant, self._ledger.holds, being_bound)
 
     def _would_start(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> bool:
         grant = self._grant(gang, demand, found)

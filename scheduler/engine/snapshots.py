@@ -82,6 +82,7 @@ class Snapshots:
             self._history.by_account,
             [store.pods[uid] for uid in sorted(store.terminating)],
             self._evictions.leaving(),
+            self._store.being_bound(),
             self._evictions.spoken_for,
             self._evictions.not_suspendable,
             self._history.run_times(),

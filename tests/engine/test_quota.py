@@ -94,6 +94,18 @@ def test_reclaim_never_takes_a_queue_below_its_guarantee():
     assert world.removed == []
 
 
+def test_a_bind_that_may_yet_fail_makes_no_borrower():
+    queues = {"red": {"guaranteed": 8}, "blue": {"guaranteed": 8}}
+    world = World(nodes("a1 a2"), pod("owed", on="a1", **of("red")), queues=queues)
+    world.bind_error = lambda name: "refused"
+    world.add(pod("extra", **of("red")))
+    world.add(pod("claim", **of("blue")))
+    assert world.removed == []
+    world.bind_error = lambda name: ""
+    settle(world)
+    assert len(world.removed) == len(world.where("claim")) == 1
+
+
 def test_reclaim_frees_a_domain_and_not_scattered_gpus():
     running = [
         pod(f"on-{name}", on=name, **of(queue)) for name, queue in {"a1": "x", "a2": "x", "b1": "x", "b2": "y"}.items()
