@@ -33,6 +33,8 @@ _FIRST_REPORT_AFTER = 1.5
 _PAUSE = 0.5
 _VERDICTS_AT_ONCE, _GANGS_AT_ONCE = 8, 1000
 _AFTER_FAILURE = 600.0
+_BETWEEN_REORDERINGS = 60.0
+"""Past use changes the order between queues, and so the positions, with no event."""
 
 
 class Message(NamedTuple):
@@ -69,13 +71,14 @@ class Reporter:
     _earliest: float = field(default=math.inf, init=False)
     _not_before: float = field(default=-math.inf, init=False)
     _swept: tuple[int | None, object] = field(default=(None, None), init=False)
+    _sweep_again_at: float = field(default=math.inf, init=False)
 
     @property
     def next_due(self) -> float:
         if self._interval is None or self._workers.gangs_in(Lane.REPORT):
             return math.inf
         changed = self._swept[0] != self._ledger.version and (self._confined or any(True for _ in self._line))
-        return max(-math.inf if changed else self._earliest, self._not_before)
+        return max(-math.inf if changed else min(self._earliest, self._sweep_again_at), self._not_before)
 
     def touch(self, gang: Gang) -> None:
         """A change of state is reported promptly; changing numbers no more often than the interval."""
@@ -146,12 +149,15 @@ class Reporter:
 
     def _sweep(self) -> None:
         """Any change can alter why a gang waits, and a change of the network whether one is split."""
-        if self._swept[0] != self._ledger.version:
+        now = self._agenda.now()
+        if self._swept[0] != self._ledger.version or now >= self._sweep_again_at:
             fabric = self._ledger.fleet.fabric if self._confined else None
             for gang in [*self._line, *(self._confined if fabric is not self._swept[1] else ())]:
                 if gang not in self._due:
                     self.touch(gang)
-            self._swept = self._ledger.version, fabric
+            self._swept, self._sweep_again_at = (self._ledger.version, fabric), math.inf
+        if self._sweep_again_at == math.inf and self._line.spans_queues:
+            self._sweep_again_at = now + _BETWEEN_REORDERINGS
 
     def _members_still_coming(self, gang: Gang) -> bool:
         if gang.arrivals is None or self._interval is None:

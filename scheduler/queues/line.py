@@ -40,6 +40,12 @@ class Line:
     def __contains__(self, gang: Gang) -> bool:
         return gang in self._entries
 
+    @property
+    def spans_queues(self) -> bool:
+        queues = (entries[0].demands[0].queue for entries in self._classes.values())
+        first = next(queues, None)
+        return any(queue != first for queue in queues)
+
     def heads(self) -> list[Gang]:
         """The oldest of each class, with the queues in the order of their shares now."""
         shares, tree = self._shares(), self._ledger.usage.tree

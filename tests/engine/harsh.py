@@ -109,7 +109,9 @@ class Harsh(World):
     def expected_to_go(self, pod):
         if pod.terminating:
             return self.now < pod.deletion_due + OVERDUE
-        return self.jobs[job_name(pod.name)].controlled and self.controller.is_suspended(job_name(pod.name))
+        job = self.jobs[job_name(pod.name)]
+        deleted = ("Job", "default", job.name) not in self.store
+        return job.controlled and (deleted or self.controller.is_suspended(job.name))
 
     def _may_use(self, job, hold):
         """Generous: it leaves out age and the guarantee's size, which tests of their own cover."""

@@ -368,7 +368,7 @@ class Cluster(RuleBasedStateMachine):
         raise AssertionError(f"{suspended} are left suspended")
 
     def _check_still(self):
-        """An earmark that comes or goes, or a gang whose back-off or refusals end, is a change."""
+        """An earmark that comes or goes, a gang whose back-off or refusals end, or a new order, is a change."""
         world = self.world
 
         runs = list(world.engine._cache.gangs.values())
@@ -379,10 +379,11 @@ class Cluster(RuleBasedStateMachine):
                 len(list(world.ledger.holds)),
                 len(world.decisions),
                 [run.setbacks.version for run in runs],
+                world.engine.snapshot().positions.of,
             )
 
         before = state()
-        world.wait(2 * TIMING.report_interval)
+        world.wait(120 + 2 * TIMING.report_interval)
         world.writes.clear()
         world.wait(300)
         assert world.writes == [] or state() != before, "a still cluster is written to"

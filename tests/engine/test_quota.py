@@ -244,6 +244,18 @@ def test_past_use_orders_the_surplus_and_fades(half_life, idle_days, winner):
     assert [queue for queue in ("red", "blue") if world.where(queue)] == [winner]
 
 
+def test_positions_on_pods_follow_past_use_though_nothing_happens():
+    options = {"queues": {"red": {}, "blue": {}}, "fair_share": {"half_life": 4 * 3600}, "max_earmarks": 0}
+    world = World(fleet(2), pods("red", 2, first=1), **options)
+    world.wait(DAY)
+    world.finish("red-1", "red-2")
+    world.add(pod("other"), pod("busy", **of("blue")))
+    world.add(pods("red", 1), pods("blue", 1))
+    for seconds, first in ((10, "blue-0"), (DAY, "red-0")):
+        world.wait(seconds)
+        assert [one.name for one in world.pods() if one.pending and "number 1 in" in one.reported[1]] == [first]
+
+
 def test_past_use_takes_nothing_from_a_guarantee_and_is_weighed_at_each_level():
     queues = {"top": {}, "heavy": {"parent": "top"}, "fresh": {"parent": "top"}, "light": {}, "sure": {"guaranteed": 8}}
     world = World(fleet(4), pods("heavy", 1), pods("sure", 3), queues=queues)
