@@ -167,6 +167,7 @@ def queue(
     from scheduler.queries.models import QueuedJob
 
     answer = answer_to(source, "Queue", queue=queue, namespace=namespace, state=state, limit=limit)
+    gc.freeze()  # Spares the collection at exit too.
     _show_rows(answer, as_json, as_csv, answer.jobs, list(QueuedJob.model_fields))
 
 
