@@ -6,7 +6,7 @@ suspended job like any other, and resumes it wherever there is room.
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -94,6 +94,8 @@ class Moving:
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         now = self._agenda.now()
+        if new and new.stand_in and new.job and not old:  # It may have been moved by an earlier leader.
+            self._rest([new.job.key])
         if new and (ends := consent_ends(new, now)) > max(now, consent_ends(old, now) if old else 0):
             self._consent = now, max(ends, self._consent[1])
             self._searched.clear()
@@ -110,6 +112,13 @@ class Moving:
         self._workers.cancel(Lane.SEARCH, self._keeper)
         self._searched.clear()
         self._leading_since = self._agenda.now()
+        on_their_way = (pod for pod in self._store.pods.values() if not (pod.job or pod.live or pod.finished))
+        self._rest(filter(None, map(controller_key, on_their_way)))
+
+    def _rest(self, controllers: Iterable[Key]) -> None:
+        options = self._store.settings.defragmentation
+        if options.mode == "move":
+            self._cooling |= dict.fromkeys(controllers, self._agenda.now() + options.cooldown)
 
     # Searching.
 
@@ -232,8 +241,7 @@ class Moving:
     def _progressed(self, plan: _Plan, eviction: Eviction) -> None:
         now, moves = self._agenda.now(), plan.found.moves
         if eviction.removed == 1 or eviction.refused:
-            rested = now + self._store.settings.defragmentation.cooldown
-            self._cooling |= {controller_key(move.first): rested for move in moves}
+            self._rest(controller_key(move.first) for move in moves)
         if eviction.removed == 1 and not eviction.ended:
             self._lost.append((now, lost := plan.found.gpu_seconds_lost(now)))
             details = {"jobs": len(moves), "names": listed(move.name for move in moves), "gpu_hours": lost / _HOUR}

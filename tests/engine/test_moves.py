@@ -166,6 +166,22 @@ def test_a_new_leader_leaves_no_job_stopped(seconds):
     assert (len(world.where("small")), world.controller.failures["small"], len(suspensions(world))) == (1, 0, 1)
 
 
+def test_a_job_that_a_new_leader_brings_back_is_not_moved_again_at_once():
+    world = fragmented()
+    world.add(pod("big"))
+    world.wait(3)
+    world.delete("big")
+    world.restart()
+    world.patch("a2", spec={"unschedulable": True})
+    exits(world)
+    exits(world, 100)
+    world.patch("a2", spec={"unschedulable": False})
+    assert world.where("small") == ["a1"]
+    world.add(pod("big"))
+    exits(world, 700)
+    assert suspensions(world) == ["small"]
+
+
 @pytest.mark.parametrize(("whole_node_work", "moved"), [([pod("whole", on="a3")], ["small"]), ([], [])])
 def test_upkeep_empties_a_node_only_where_whole_nodes_are_wanted(whole_node_work, moved):
     world = fragmented()
