@@ -176,6 +176,7 @@ class Verbs:
         if not passes.any() or (not gang.attempt and self._over_limit(pod)):
             if gang.attempt:
                 self._starter.offer(gang, gang.attempt, seen, names)
+                self._starter.withdraw(gang, pod.uid)  # Even if kube-scheduler offered its node, Berth now refuses it.
             self._reconciler.enqueue(gang)
             if seen.refusal or passes.any():
                 return _refuse(seen, names, WAITING)

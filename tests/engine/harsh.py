@@ -67,6 +67,7 @@ class Harsh(World):
         self.forbids, self.expects_faults = self._forbids, True
 
     def _boot(self):
+        self.now += 1  # Or what started under the last leader could not be told from what starts under this.
         super()._boot()
         self.held_since, self.evicted_for, self.failed_after_evicting = {}, set(), set()
         starter = self.engine._starter

@@ -132,3 +132,14 @@ def test_an_old_rejection_is_not_held_against_a_node_after_a_restart():
     world.wait(700)
     world.restart()
     assert suspects(world) == {}
+
+
+def test_a_lone_pod_that_filter_refuses_its_reserved_node_does_not_keep_it():
+    world = World(nodes("a1"), pod("busy", on="a1"), pod("next"))
+    world.forbids = lambda *_: True
+    world.finish("busy")
+    assert world.holds() == [("a1", "reservation")]
+    world.patch("a1", spec={"unschedulable": True})
+    assert not world.engine.filter(*world.pods("next"), ["a1"]).passed
+    world.wait(10)
+    assert world.holds() == []
