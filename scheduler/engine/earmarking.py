@@ -124,7 +124,8 @@ class Earmarking:
         """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
         track, now = self._tracks.get(gang) or _Track(), self._agenda.now()
         if until := self._patience.until(gang):
-            return min(until, track.not_before) if track.closer else now
+            ordinary = track.searched_version is not None and not track.closer
+            return now if ordinary else min(until, track.not_before)
         if track.closer:
             return now
         if not self._settings.max_earmarks or gang.waiting_since is None or track.searched_version == version:

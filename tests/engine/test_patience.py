@@ -70,3 +70,12 @@ def test_a_move_brings_it_closer():
 @pytest.mark.parametrize("text", ["30", "soon", "-5m"])
 def test_a_patience_that_is_no_duration_is_refused(text):
     assert "must be a duration with its unit" in split({keys.PATIENCE: text}).said("g-0")
+
+
+def test_its_earmark_runs_out_and_rests_like_any_other():
+    world = split(settings={"timing": {"earmark_limit": 700}})
+    assert world.holds() != []
+    world.wait(700)
+    assert (world.holds(), world.where("g")) == ([], [])
+    world.wait(1200)
+    assert world.where("g") == ["a2", "b2"]
