@@ -6,7 +6,7 @@ suspended job like any other, and resumes it wherever there is room.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -45,14 +45,12 @@ class _Limits(NamedTuple):
     by_itself: bool
     """Otherwise only with a consent, which neither the cooldown nor the cap limits."""
     cooling: frozenset[Key]
-    unknown: tuple[float, float]
-    """Jobs that started between these may have been moved by an earlier leader."""
     most_lost: float
 
     def allows(self, pod: Pod) -> bool:
         if not self.by_itself:
             return self.now < consent_ends(pod, self.now)
-        return controller_key(pod) not in self.cooling and not self.unknown[0] < (pod.started or 0) < self.unknown[1]
+        return controller_key(pod) not in self.cooling
 
     def search(self, snapshot: Snapshot) -> MoveSearch:
         return MoveSearch(snapshot, movable(snapshot, self.allows), self.most_lost)
@@ -84,7 +82,6 @@ class Moving:
     _keeper: Gang = field(default_factory=partial(Gang.on_behalf_of, "upkeep"), init=False)
     _cooling: dict[Key, float] = field(default_factory=dict, init=False)
     _lost: deque[tuple[float, float]] = field(default_factory=deque, init=False)
-    _leading_since: float = field(default=-math.inf, init=False)
     _consent: tuple[float, float] = field(default=(-math.inf, -math.inf), init=False)
     """When the latest came, and when the last ends."""
     _notes: dict[Gang, str] = field(default_factory=dict, init=False)
@@ -95,7 +92,7 @@ class Moving:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         now = self._agenda.now()
         if new and new.stand_in and new.job and not old:  # It may have been moved by an earlier leader.
-            self._rest([new.job.key])
+            self._rest(new.job.key, now)
         if new and (ends := consent_ends(new, now)) > max(now, consent_ends(old, now) if old else 0):
             self._consent = now, max(ends, self._consent[1])
             self._searched.clear()
@@ -111,14 +108,15 @@ class Moving:
         """Berth has stopped deciding, or has begun to."""
         self._workers.cancel(Lane.SEARCH, self._keeper)
         self._searched.clear()
-        self._leading_since = self._agenda.now()
-        on_their_way = (pod for pod in self._store.pods.values() if not (pod.job or pod.live or pod.finished))
-        self._rest(filter(None, map(controller_key, on_their_way)))
+        # Another leader may have moved any job just before its pods were made.
+        for pod in self._store.pods.values():
+            if key := pod.job.key if pod.job else controller_key(pod):
+                self._rest(key, self._agenda.now() if pod.terminating else pod.started or pod.created)
 
-    def _rest(self, controllers: Iterable[Key]) -> None:
+    def _rest(self, controller: Key, since: float) -> None:
         options = self._store.settings.defragmentation
         if options.mode == "move":
-            self._cooling |= dict.fromkeys(controllers, self._agenda.now() + options.cooldown)
+            self._cooling[controller] = max(since + options.cooldown, self._cooling.get(controller, 0))
 
     # Searching.
 
@@ -149,7 +147,7 @@ class Moving:
         left = options.max_work_lost * _HOUR * view.whole_gpus(view.allocatable).sum() - sum(
             lost for _, lost in self._lost
         )
-        own = _Limits(now, True, frozenset(self._cooling), (now - options.cooldown, self._leading_since), left)
+        own = _Limits(now, True, frozenset(self._cooling), left)
         return [own._replace(by_itself=False, most_lost=math.inf)] * self._consented + [own] * (options.mode == "move")
 
     def _start(
@@ -241,7 +239,8 @@ class Moving:
     def _progressed(self, plan: _Plan, eviction: Eviction) -> None:
         now, moves = self._agenda.now(), plan.found.moves
         if eviction.removed == 1 or eviction.refused:
-            self._rest(controller_key(move.first) for move in moves)
+            for move in moves:
+                self._rest(controller_key(move.first), now)
         if eviction.removed == 1 and not eviction.ended:
             self._lost.append((now, lost := plan.found.gpu_seconds_lost(now)))
             details = {"jobs": len(moves), "names": listed(move.name for move in moves), "gpu_hours": lost / _HOUR}

@@ -67,8 +67,9 @@ class Harsh(World):
         self.forbids, self.expects_faults = self._forbids, True
 
     def _boot(self):
-        self.now += 1  # Or what started under the last leader could not be told from what starts under this.
         super()._boot()
+        # Moves are not stored, so a new leader cannot know of one whose job has no pod left.
+        self.moved_at = {name: move for name, move in self.moved_at.items() if self.pods(name)}
         self.held_since, self.evicted_for, self.failed_after_evicting = {}, set(), set()
         starter = self.engine._starter
         reserve, bind_alone = starter.reserve, starter.bind_alone

@@ -24,10 +24,10 @@ def on(world, name, document):
         world.patch(other, spec={"unschedulable": False})
 
 
-def fragmented(*, notes=MOVABLE, defragmentation=MOVE, labels=None, **settings):
+def fragmented(*, notes=MOVABLE, defragmentation=MOVE, labels=None, retries=0, **settings):
     """A whole node is free only once `small` has joined `fixed`."""
     world = World(nodes("a1 a2"), pod("fixed", 4, on="a2"), defragmentation=defragmentation, **settings)
-    on(world, "a1", job("small", 1, 2, notes=notes, labels=labels))
+    on(world, "a1", job("small", 1, 2, notes=notes, labels=labels, retries=retries))
     world.wait(5)
     assert world.where("small") == ["a1"]
     return world
@@ -180,6 +180,18 @@ def test_a_job_that_a_new_leader_brings_back_is_not_moved_again_at_once():
     world.add(pod("big"))
     exits(world, 700)
     assert suspensions(world) == ["small"]
+
+
+def test_a_new_leaders_doubt_about_a_job_outlasts_its_pod():
+    world = fragmented(retries=1)
+    world.restart()
+    world.patch("a2", spec={"unschedulable": True})
+    world.delete(*(one.name for one in world.pods("small-")))
+    world.patch("a2", spec={"unschedulable": False})
+    assert world.where("small") == ["a1"]
+    world.add(pod("big"))
+    exits(world, 700)
+    assert suspensions(world) == []
 
 
 @pytest.mark.parametrize(("whole_node_work", "moved"), [([pod("whole", on="a3")], ["small"]), ([], [])])
