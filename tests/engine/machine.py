@@ -376,7 +376,7 @@ class Cluster(RuleBasedStateMachine):
         def state():
             return (
                 world.holds(),
-                len(list(world.ledger.holds)),
+                sorted(hold.owner for hold in world.ledger.holds),
                 len(world.decisions),
                 [run.setbacks.version for run in runs],
                 world.engine.snapshot().positions.of,
