@@ -9,6 +9,7 @@ BENCHMARKS = (
     "planner",
     "rules",
     "quality",
+    "room",
     "packing",
     "failures",
     "queues",

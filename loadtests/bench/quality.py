@@ -61,21 +61,24 @@ def random_trees():
         )
 
 
-def lingjun(count):
-    """Whole leaves, from each spine in turn."""
+def lingjun(count, seed=0):
+    """Whole leaves, from each spine in turn. A seed shuffles each spine's."""
     spines = {}
     with (TRACES / "lingjun-topology/topo.csv").open() as stream:
         for index, row in enumerate(csv.DictReader(stream)):
             host = node(f"host-{index}", leaf=row["ASW"], spine=row["PSW"])
             spines.setdefault(row["PSW"], {}).setdefault(row["ASW"], []).append(host)
-    leaves = [leaf for turn in zip_longest(*(leaves.values() for leaves in spines.values())) for leaf in turn if leaf]
+    by_spine = [list(leaves.values()) for leaves in spines.values()]
+    for leaves in by_spine if seed else ():
+        random.Random(seed).shuffle(leaves)
+    leaves = [leaf for turn in zip_longest(*by_spine) for leaf in turn if leaf]
     return [decode(host) for leaf in leaves for host in leaf][:count]
 
 
-def scenario_at(load, trace="cluster04", **settings):
+def scenario_at(load, trace="cluster04", seed=0, **settings):
     jobs = read_trace(TRACES / f"itp/{trace}.csv.gz").jobs
     demand = sum(job.gpus * job.duration for job in jobs) / (jobs[-1].submit - jobs[0].submit)
-    return Scenario(lingjun(round(demand / load / 8)), jobs, Settings(**settings))
+    return Scenario(lingjun(round(demand / load / 8), seed), jobs, Settings(**settings))
 
 
 def main():

@@ -1,8 +1,9 @@
-"""Which running jobs to restart elsewhere, so that a gang fits or so that part-used nodes are emptied."""
+"""Which running jobs to restart elsewhere, so that a gang fits or so that the free room is gathered."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from scheduler.gangs.summary import GangSummary
 from scheduler.model.pod import Pod
 from scheduler.model.request import Request, Seat
 from scheduler.placement.clearing import Blocker, Clearing, clear_room
-from scheduler.placement.closeness import clear_fewest_leaves
+from scheduler.placement.closeness import clear_fewest_leaves, is_spread
 from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import Closure, View
@@ -25,6 +26,7 @@ MOST_PODS = 64
 """In one plan."""
 _GENTLE_ROUNDS, _ROUNDS = 3, 6
 _LONGEST_CHAIN = 2
+_MOST_GANGS_TRIED = 3
 
 
 class Move(NamedTuple):
@@ -50,7 +52,7 @@ class Move(NamedTuple):
 class Moves(NamedTuple):
     moves: list[Move]
     nodes: dict[int, str]
-    """Of the gang that they make room for. Empty for upkeep."""
+    """Of the gang that they make room for, which in upkeep is yet to come. Empty where they only empty nodes."""
 
     @property
     def pods(self) -> list[Pod]:
@@ -102,6 +104,22 @@ class MoveSearch:
         return None
 
     def upkeep(self) -> Moves | None:
+        return self._empty_nodes() or self._gather_leaves()
+
+    def _gather_leaves(self) -> Moves | None:
+        """For one more like the largest gang that runs and would fit again, if that would start spread out."""
+        view, gangs = self.snapshot.view, self.snapshot.gangs.values()
+        free = view.whole_gpus(view.free).sum()
+        by_size = {sum(pod.size.gpu for pod in gang.live.values()): gang for gang in gangs if len(gang.live) > 1}
+        for gpus in sorted((gpus for gpus in by_size if 0 < gpus <= free), reverse=True)[:_MOST_GANGS_TRIED]:
+            with suppress(InputError):
+                request = by_size[gpus].request_again(by_size[gpus].live)
+                if not request.unchecked and (nodes := plan(view, request).nodes):
+                    spread = is_spread(view, request, nodes)
+                    return self.for_gang(view, view, request, closest=True) if spread else None
+        return None
+
+    def _empty_nodes(self) -> Moves | None:
         """Empties part-used nodes into others, until there is room for as much whole-node work again as there is."""
         view = self.snapshot.view
         size, free = view.whole_gpus(view.allocatable), view.whole_gpus(view.free)

@@ -13,11 +13,12 @@ from scheduler.placement.closeness import clear_fewest_leaves
 from scheduler.queues.footing import Grant
 
 _LEAST_CHANCE = 0.25
+"""For counting on work to end well before its deadline."""
 _SCALE = 1000
 
 
 def choose_closer(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], until: float) -> Earmark | None:
-    """The leaves likeliest to be free by then. Work of which nothing is known gets the benefit of the doubt."""
+    """The leaves likeliest to be free by then. Work with no deadline may end at any time, however seldom it does."""
     now = snapshot.now
     seen_in = cache(lambda queue: sorted(run.seconds for run in snapshot.run_times.get(queue, ())))
 
@@ -30,14 +31,15 @@ def choose_closer(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], u
             return float(end(occupant) <= until or end(occupant) == math.inf)
         began = pod.started or pod.created
         outlasted = bisect_right(seen, now - began)
-        return (bisect_right(seen, until - began) - outlasted) / (len(seen) - outlasted + 1)
+        odds = (bisect_right(seen, until - began) - outlasted + 0.5) / (len(seen) - outlasted + 1)
+        return odds if odds >= _LEAST_CHANCE or end(occupant) == math.inf else 0
 
     everyone = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=None)
-    likely = [(occupant, odds) for occupant in everyone if (odds := chance(occupant)) >= _LEAST_CHANCE]
+    likely = [(occupant, odds) for occupant in everyone if (odds := chance(occupant))]
     blockers = [occupant.blocker(0, 1 - _SCALE * math.log(odds)) for occupant, odds in likely]
     for grant in (grant for grant in grants if not grant.excess):
         clearing = clear_fewest_leaves(snapshot.view_for(grant).without(snapshot.leaving), demand.request, blockers)
-        if clearing and math.prod(likely[index][1] for index in clearing.chosen) >= _LEAST_CHANCE:
+        if clearing:
             ends = [end(likely[index][0]) for index in clearing.chosen]
             latest = max((known for known in ends if known <= until), default=-math.inf)
             return Earmark(grant, clearing.nodes, max(latest, now) if max(ends, default=now) <= until else None, latest)

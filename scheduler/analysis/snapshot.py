@@ -164,9 +164,9 @@ class Snapshot:
             Occupant((pod,))
             for pod in self.pods.values()
             if pod.node
+            and pod.uid not in gang_of
             and may_go(pod)
             and pod.live
-            and pod.uid not in gang_of
             and pod.uid not in spoken_for
             and not pod.belongs_to_node
         ]

@@ -162,7 +162,7 @@ class Admission:
             plan = None
         if plan and self._searches.defers(gang, plan.option.demand, plan.option.view, plan.nodes):
             self._line.park_for_room(gang)
-            return None
+            return self._searches.waits(gang)
         if plan:
             self._line.leave(gang)
             if plan.option.demand.stands_in:

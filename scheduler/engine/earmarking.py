@@ -120,6 +120,11 @@ class Earmarking:
     def _is_limited(self, demand: Demand) -> bool:
         return any(account.limit for account in self._ledger.usage.tree.path(demand.queue))
 
+    def _starving_from(self, gang: Gang) -> float:
+        if not self._settings.max_earmarks or gang.waiting_since is None:
+            return math.inf
+        return gang.waiting_since + self._settings.timing.earmark_after
+
     def due_at(self, gang: Gang, version: int) -> float:
         """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
         track, now = self._tracks.get(gang) or _Track(), self._agenda.now()
@@ -128,9 +133,9 @@ class Earmarking:
             return now if ordinary else min(until, track.not_before)
         if track.closer:
             return now
-        if not self._settings.max_earmarks or gang.waiting_since is None or track.searched_version == version:
+        due, hold = self._starving_from(gang), self._earmark_of(gang)
+        if due == math.inf or track.searched_version == version:
             return math.inf
-        due, hold = gang.waiting_since + self._settings.timing.earmark_after, self._earmark_of(gang)
         if now < due or (now < track.not_before and track.kept is not _Keep.QUOTA):
             return max(due, track.not_before)
         keep = self._may_keep(gang, gang.minimal_demand)
@@ -139,7 +144,7 @@ class Earmarking:
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand
         until, keep = self._patience.until(gang), self._may_keep(gang, demand)
-        if not keep or (track.closer and not until):
+        if not keep or (track.closer and not until and self._agenda.now() < self._starving_from(gang)):
             self._tracks[gang] = _Track(expires=track.expires)
             self._release(gang)
             if until:
@@ -161,8 +166,8 @@ class Earmarking:
         if isinstance(earmark, Exception) and not isinstance(earmark, (InputError, Cancelled)):
             raise earmark
         if not isinstance(earmark, Earmark) or self._may_keep(gang, demand) < self._tracks[gang].kept:
-            if self._tracks[gang].closer:
-                self._patience.give_up(gang)
+            if self._tracks[gang].closer:  # What it has gathered stays its own, until the search that follows.
+                return self._patience.give_up(gang)
             return self._release(gang)
         track, seats = self._tracks[gang], tuple(demand.request.seats(earmark.nodes))
         if not gang.still_asks(demand) or not set(earmark.nodes.values()) <= self._ledger.nodes.keys():

@@ -5,7 +5,6 @@ suspended job like any other, and resumes it wherever there is room.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +18,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit
 from scheduler.engine.kept_room import KeptRoom
+from scheduler.engine.move_budget import MoveBudget
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.patience import Patience
 from scheduler.engine.workers import Workers
@@ -35,7 +35,15 @@ from scheduler.placement.ledger import Ledger
 from topology.errors import InputError
 
 _HOUR = 3600.0
-_BETWEEN_SEARCHES, _BETWEEN_UPKEEPS, _CONSENT_SETTLES = 30.0, 300.0, 3.0
+_CONSENT_SETTLES = 3.0
+_BETWEEN_SEARCHES, _BETWEEN_UPKEEPS = (30.0, 900.0), (300.0, 3600.0)
+"""The least and the most. The pause doubles with each search that finds nothing."""
+
+
+class _Searched(NamedTuple):
+    version: int | None = None
+    at: float = -math.inf
+    in_vain: int = 0
 
 
 class _Limits(NamedTuple):
@@ -77,11 +85,10 @@ class Moving:
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
-    _searched: dict[Gang, tuple[int, float]] = field(default_factory=dict, init=False)
-    """The cluster's version at the last search, and the time."""
+    _searched: dict[Gang, _Searched] = field(default_factory=dict, init=False)
     _keeper: Gang = field(default_factory=partial(Gang.on_behalf_of, "upkeep"), init=False)
     _cooling: dict[Key, float] = field(default_factory=dict, init=False)
-    _lost: deque[tuple[float, float]] = field(default_factory=deque, init=False)
+    _budget: MoveBudget = field(default_factory=MoveBudget, init=False)
     _consent: tuple[float, float] = field(default=(-math.inf, -math.inf), init=False)
     """When the latest came, and when the last ends."""
     _notes: dict[Gang, str] = field(default_factory=dict, init=False)
@@ -124,12 +131,13 @@ class Moving:
     def _consented(self) -> bool:
         return self._store.settings.defragmentation.mode != "off" and self._agenda.now() < self._consent[1]
 
-    def _due_at(self, gang: Gang, version: int, pause: float) -> float:
+    def _due_at(self, gang: Gang, version: int, pauses: tuple[float, float]) -> float:
         if not (self._consented or self._store.settings.defragmentation.mode == "move"):
             return math.inf
-        searched_version, at = self._searched.get(gang, (None, -math.inf))
+        last, (least, most) = self._searched.get(gang, _Searched()), pauses
         # The passing of time alone can lift a cooldown, a minimum run time or the cap.
-        return max(at + (pause if version != searched_version else 10 * pause), self._consent[0] + _CONSENT_SETTLES)
+        pause = least * 2 ** min(last.in_vain, 10) * (10 if version == last.version else 1)
+        return max(last.at + min(pause, most), self._consent[0] + _CONSENT_SETTLES)
 
     def due_at(self, gang: Gang, version: int) -> float:
         demand, due = gang.minimal_demand, self._due_at(gang, version, _BETWEEN_SEARCHES)
@@ -139,36 +147,44 @@ class Moving:
         unused = self._ledger.unused()
         return due if unused.whole_gpus(unused.free).sum() >= demand.request.size.gpu > 0 else math.inf
 
-    def _limits(self) -> list[_Limits]:
-        options, now, view = self._store.settings.defragmentation, self._agenda.now(), self._ledger.view()
+    @property
+    def _gpus(self) -> int:
+        view = self._ledger.view()
+        return int(view.whole_gpus(view.allocatable).sum())
+
+    def _limits(self, *, upkeep: bool) -> list[_Limits]:
+        options, now = self._store.settings.defragmentation, self._agenda.now()
         self._cooling = {key: until for key, until in self._cooling.items() if until > now}
-        while self._lost and self._lost[0][0] <= now - _HOUR:
-            self._lost.popleft()
-        left = options.max_work_lost * _HOUR * view.whole_gpus(view.allocatable).sum() - sum(
-            lost for _, lost in self._lost
-        )
+        left = self._budget.left(options, self._gpus, now, upkeep=upkeep)
         own = _Limits(now, True, frozenset(self._cooling), left)
         return [own._replace(by_itself=False, most_lost=math.inf)] * self._consented + [own] * (options.mode == "move")
+
+    def _note_search(self, owner: Gang, version: int) -> None:
+        in_vain = self._searched[owner].in_vain + 1 if owner in self._searched else 0
+        self._searched[owner] = _Searched(version, self._agenda.now(), in_vain)
 
     def _start(
         self,
         owner: Gang,
         demand: Demand | None,
-        version: int,
         snapshot: Snapshot,
         look: Callable[[MoveSearch], Moves | None],
     ) -> Work[Any]:
-        self._searched[owner], every = (version, self._agenda.now()), self._limits()
+        every = self._limits(upkeep=demand is None)
 
         def search() -> Moves | None:
             return next(filter(None, (look(limits.search(snapshot)) for limits in every)), None)
 
         return self._workers.start(Lane.SEARCH, owner, search, partial(self._found, owner, demand))
 
-    def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any]:
+    def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         demand, closer = gang.minimal_demand, self._patience.reason(gang) is not None
+        self._note_search(gang, version)
+        view = self._ledger.view(self._entitlements.claimant(gang, demand))
+        if view.whole_gpus(view.free).sum() < demand.request.size.gpu:
+            return None
         look = partial(moves_for, owner=gang.id, demand=demand, only_closer=closer)
-        return self._start(gang, demand, version, snapshot(), look)
+        return self._start(gang, demand, snapshot(), look)
 
     def upkeep_due_at(self, version: int) -> float:
         evictions = self._evictions
@@ -177,19 +193,23 @@ class Moving:
         return self._due_at(self._keeper, version, _BETWEEN_UPKEEPS) + _CONSENT_SETTLES
 
     def begin_upkeep(self, version: int, snapshot: Snapshot) -> None:
-        self._start(self._keeper, None, version, snapshot, MoveSearch.upkeep)
+        self._note_search(self._keeper, version)
+        self._start(self._keeper, None, snapshot, MoveSearch.upkeep)
 
     # Carrying out.
 
     def _found(self, owner: Gang, demand: Demand | None, found: Moves | Exception | None) -> None:
         if isinstance(found, Exception) and not isinstance(found, (InputError, Cancelled)):
             self._outbox.add(Fault(owner.full_name, found))
-        if not isinstance(found, Moves):
-            return
-        plan = _Plan(found, owner, demand, [])
-        if any(self._evictions.speaks_for(pod.uid) for pod in found.pods) or not self._stands(plan, spent=False):
-            return
-        now = self._agenda.now()
+        if isinstance(found, Moves) and not any(self._evictions.speaks_for(pod.uid) for pod in found.pods):
+            plan = _Plan(found, owner, demand, [])
+            if self._stands(plan, spent=False):
+                return self._carry_out(plan)
+        self._patience.look_again(owner)
+
+    def _carry_out(self, plan: _Plan) -> None:
+        (found, owner, demand, _), now = plan, self._agenda.now()
+        self._searched[owner] = _Searched(at=now)
         expires = now + longest_exit(found.pods) + RETRY_SECONDS
         if demand:
             self._ledger.release_all(owner.id, HoldKind.EARMARK)
@@ -202,7 +222,7 @@ class Moving:
             until = expires + self._store.settings.timing.resumption
             hold = Hold("", HoldKind.RESUMPTION, tuple(move.seats), move.first.queue, until)
             plan.holds.append(self._kept_room.keep(controller_key(move.first), _gang_name(move), hold))
-        why = f"moved to make room for {owner.full_name}" if demand else "moved to empty its node"
+        why = f"moved to make room for {owner.full_name}" if demand else "moved to gather the free room"
         pods, checks = (
             {pod.uid: pod for pod in found.pods},
             (partial(self._justified, plan), partial(self._progressed, plan)),
@@ -242,7 +262,7 @@ class Moving:
             for move in moves:
                 self._rest(controller_key(move.first), now)
         if eviction.removed == 1 and not eviction.ended:
-            self._lost.append((now, lost := plan.found.gpu_seconds_lost(now)))
+            self._budget.spend(lost := plan.found.gpu_seconds_lost(now), now)
             details = {"jobs": len(moves), "names": listed(move.name for move in moves), "gpu_hours": lost / _HOUR}
             self._outbox.add(Decision("moved", plan.owner.full_name, details))
             if plan.demand:

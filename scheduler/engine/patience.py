@@ -19,6 +19,8 @@ from scheduler.placement.purchases import LEAF
 from scheduler.placement.view import View
 from scheduler.queues.line import Line
 
+_LEAST_EARNED = 60.0
+
 
 @dataclass(eq=False)
 class Patience:
@@ -41,11 +43,11 @@ class Patience:
 
     def defers(self, gang: Gang, demand: Demand, view: View, nodes: Mapping[int, str]) -> bool:
         """Once others have been stopped for it, it takes the room that they leave, and no other."""
-        seconds, now = demand.patience_in(self._store.settings), self._agenda.now()
-        making_room = bool(self._ledger.holds.of(gang.id, HoldKind.PREEMPTION))
-        if not seconds or (making_room and gang not in self._until) or not is_spread(view, demand.request, nodes):
+        now, making_room = self._agenda.now(), bool(self._ledger.holds.of(gang.id, HoldKind.PREEMPTION))
+        seconds = 0 if making_room or gang in self._until else self._seconds(gang, demand, view)
+        if not (seconds or gang in self._until) or not demand.may_wait or not is_spread(view, demand.request, nodes):
             return False
-        if gang not in self._until:
+        if seconds:
             self._until[gang] = now + seconds
             self._agenda.call_at(now + seconds, gang, partial(self._line.unpark, gang))
             self._outbox.decided("waiting for closer", gang, until=timestamp(now + seconds))
@@ -57,6 +59,21 @@ class Patience:
         self._set_reason(gang, Reason(Cause.PATIENT, text + when))
         self._line.set_apart(gang)
         return True
+
+    def _seconds(self, gang: Gang, demand: Demand, view: View) -> float:
+        """Leaves that have been draining for a gang are not given up for the first stray node that comes free."""
+        settings, earmarks = self._store.settings, self._ledger.holds.of(gang.id, HoldKind.EARMARK)
+        if (stated := demand.patience_in(settings)) is not None:
+            return stated
+        earned = settings.earmark_patience * (self._agenda.now() - (gang.waiting_since or math.inf))
+        if earned < _LEAST_EARNED or not earmarks or len(earmarks[0].seats) != demand.request.pods:
+            return 0
+        return 0 if is_spread(view, demand.request, {seat.rank: seat.node for seat in earmarks[0].seats}) else earned
+
+    def look_again(self, gang: Gang) -> None:
+        """A search for it has found nothing, and the next should begin before those behind take their turn."""
+        if gang in self._reasons:
+            self._line.unpark(gang)
 
     def cannot_start(self, gang: Gang) -> None:
         """Not even spread out. Its clock runs on."""

@@ -71,6 +71,12 @@ class Searches:
             self._swept_version = None
         return True
 
+    def waits(self, gang: Gang) -> Work[Any] | None:
+        """Returns the search that this begins for a patient gang. Moves need the very room that it has passed up."""
+        if self._agenda.now() < self._blocked_until:
+            return None
+        return self._search_if_due(gang, self._moving) or self._search_if_due(gang, self._earmarking)
+
     def stop(self, gang: Gang) -> None:
         """The gang has left the line."""
         self._workers.cancel(Lane.SEARCH, gang)

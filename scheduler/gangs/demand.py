@@ -111,9 +111,14 @@ class Demand:
         """Without its pods' labels, unless a rule reads them."""
         return self.request if self.request.has_rules else self.request.anonymous
 
-    def patience_in(self, settings: Settings) -> float:
-        """None is left to a gang that runs, restarts or is resumed."""
-        if not self.starts_gang or self.pinned or self.offered or self.request.pods == 1 or self.stands_in:
+    @property
+    def may_wait(self) -> bool:
+        """For fewer leaves. Not a gang that runs, restarts or is resumed."""
+        return self.starts_gang and self.request.pods > 1 and not (self.pinned or self.offered or self.stands_in)
+
+    def patience_in(self, settings: Settings) -> float | None:
+        """None where neither it nor its queue says."""
+        if not self.may_wait:
             return 0
         return settings.tree.patience(self.queue) if self.patience is None else self.patience
 

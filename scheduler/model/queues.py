@@ -199,8 +199,8 @@ class QueueTree:
     def min_runtime(self, queue: str) -> float:
         return self._min_runtimes.get(queue) or 0
 
-    def patience(self, queue: str) -> float:
-        return self._patiences.get(queue) or 0
+    def patience(self, queue: str) -> float | None:
+        return self._patiences.get(queue)
 
     def movable(self, queue: str) -> bool:
         return bool(self._movables.get(queue))

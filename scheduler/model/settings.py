@@ -46,8 +46,9 @@ class Defragmentation(Strict):
     )
     cooldown: Duration = Field(21600, description="A job that was moved is left alone for this long.")
     max_work_lost: float = Field(
-        0.02, ge=0, le=1000, description="What moves may cost in any hour, as a share of the cluster's GPU-hours in it."
+        0.02, ge=0, le=1000, description="What each hour allows moves to cost, as a share of the cluster's GPU-hours."
     )
+    allowance_kept: Duration = Field(86400, description="How much of that can be saved up for waiting jobs, as a time.")
 
 
 class UsageOptions(Strict):
@@ -119,6 +120,9 @@ class Settings(Strict):
     defragmentation: Defragmentation = Defragmentation()
     usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
+    earmark_patience: float = Field(
+        0.02, ge=0, le=1, description="The patience of an earmarked gang that states none, as a share of its wait."
+    )
     max_absent_members: int = Field(
         1024, ge=0, description="Per namespace: how many pods that do not exist yet may have room held."
     )

@@ -167,9 +167,9 @@ class _Search:
         cleared = part.slots(emptied)
         entries = entries[(cleared > slots)[self.row[entries]]]
         cost = np.stack([self.cost * (self.tier == top_tier), self.cost * (self.tier < top_tier)], axis=1)
-        orders = list(self.orders(entries, cleared - slots))
+        orders = {place.tobytes(): place for place in self.orders(entries, cleared - slots)}.values()
         best, going = (np.inf, np.inf), np.zeros(len(allowed), np.bool_)
-        for level in self.levels():
+        for level in [NODE] if len(part.ranks) == 1 else self.levels():
             domain_of = problem.fabric.domain_of[level]
             shortfall = len(part.ranks) - problem.capacity(part, slots, level)
             hopeful = problem.roomy_domains(emptied, level) & (shortfall > 0)
@@ -222,7 +222,7 @@ class _Search:
             np.append(starts, len(entries)),
             cost[owners],
             self.row[entries],
-            np.pad(self.loads[entries], ((0, 0), (0, 1))),
+            np.column_stack([self.loads[entries], np.zeros(len(entries), np.int64)]),
             np.vstack([problem.free[self.first_resource :], cleared]),
             np.append(part.need[self.first_resource :], 1),
             np.stack([slots, cell_of]),

@@ -37,7 +37,8 @@ def defrag(facts: Facts, query: DefragQuery) -> DefragAnswer:
     if named:
         return _answer(facts, named, Moves([], {}), f"No moves would help {named.full_name}; see its explanation.")
     if found := search.upkeep():
-        gain = f"empties {counted(len(_freed(found)), 'part-used node')}"
+        nodes = counted(len(_freed(found)), "node" if found.nodes else "part-used node")
+        gain = f"makes room on {nodes} in the fewest leaves" if found.nodes else f"empties {nodes}"
         return _answer(facts, None, found, f"Moving {counted(len(found.moves), 'job')} {gain}.")
     return _answer(facts, None, Moves([], {}), "No moves would help.")
 

@@ -85,7 +85,7 @@ class Scenario:
     """Called after each round of decisions, with the time and the jobs that started."""
 
     def patience(self, queue: str) -> float:
-        return self.settings.tree.patience(queue if queue in self.settings.queues else DEFAULT_QUEUE)
+        return self.settings.tree.patience(queue if queue in self.settings.queues else DEFAULT_QUEUE) or 0
 
 
 def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lambda: None) -> Outcome:

@@ -125,7 +125,7 @@ def test_a_job_that_was_moved_rests():
     world.add(pod("fixed-again", 4, on="a1"), pod("big-again"))
     world.wait(21_000)
     assert suspensions(world) == ["small"]
-    world.wait(1000)
+    world.wait(1600)
     assert suspensions(world) == ["small", "small"]
 
 
@@ -238,3 +238,38 @@ def test_a_question_that_has_no_plan_says_why():
         defrag(world.facts(), DefragQuery(name="small"))
     with pytest.raises(InputError, match="mode is off"):
         defrag(World(defragmentation={"mode": False}).facts(), DefragQuery())
+
+
+@pytest.mark.parametrize(("kept", "moved"), [(86400, ["small"]), (3600, [])])
+def test_an_allowance_that_was_not_spent_is_saved_for_a_job_that_waits(kept, moved):
+    world = World(nodes("a1 a2"), pod("fixed", 4, on="a2"), defragmentation={"mode": "move", "allowance_kept": kept})
+    world.wait(40_000)
+    on(world, "a1", job("small", 1, 2, notes=MOVABLE))
+    world.wait(3600)
+    world.add(pod("big"))
+    exits(world)
+    assert suspensions(world) == moved
+
+
+@pytest.mark.parametrize(("gangs", "after"), [([gang("pair", 2, on=["c1", "c2"])], ["b2"]), ([], ["a1"])])
+def test_upkeep_empties_a_leaf_only_where_gangs_run(gangs, after):
+    world = World(nodes("a1 a2 b1 b2"), pod("fixed", on="b1"), defragmentation={"mode": "report"})
+    on(world, "a1", job("lone", 1, notes=MOVABLE))
+    world.add([nodes("c1 c2") if gangs else [], gangs])
+    plan = defrag(world.facts(), DefragQuery())
+    assert plan.summary == (
+        "Moving 1 job makes room on 2 nodes in the fewest leaves." if gangs else "No moves would help."
+    )
+    world.patch(world.pods("lone")[0].name, metadata={"annotations": {keys.MOVE: f"{world.now:.0f}"}})
+    exits(world, 320)
+    assert world.where("lone") == after
+    assert defrag(world.facts(), DefragQuery()).moves == []
+
+
+@pytest.mark.parametrize("gpus", [0, 1, 8])
+def test_lone_work_leaves_a_whole_leaf_whole(gpus):
+    world = World(
+        nodes("a1 a2 b1 b2 b3 c1 c2"), gang("g", 2, on=["b1", "b2"]), pod("small", 1, on="c1"), pod("x", on="c2")
+    )
+    world.add(pod("service", gpus, restartPolicy="Always"))
+    assert world.where("service") in (["b3"], ["c1"], ["c2"])

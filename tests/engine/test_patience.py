@@ -79,3 +79,52 @@ def test_its_earmark_runs_out_and_rests_like_any_other():
     assert (world.holds(), world.where("g")) == ([], [])
     world.wait(1200)
     assert world.where("g") == ["a2", "b2"]
+
+
+def starving(**options):
+    """It has waited ten hours, and has a1 of its earmarked leaf, when b1 comes free."""
+    world = World(nodes("a1 a2 b1 b2"), [pod(f"in-{name}", on=name) for name in ("a2", "b1", "b2")], **options)
+    world.add(gang("g", 2))
+    world.wait(36_000)
+    world.finish("in-b1")
+    return world
+
+
+def test_an_earmarked_gang_keeps_to_its_leaf_for_a_small_share_of_its_wait():
+    world = starving()
+    world.wait(700)
+    assert world.where("g") == []
+    world.finish("in-a2")
+    assert world.where("g") == ["a1", "a2"]
+    world = starving()
+    world.wait(730)
+    assert world.where("g") == ["a1", "b1"]
+
+
+@pytest.mark.parametrize("options", [{"earmark_patience": 0}, {"queues": {"default": {"patience": 0}}}], ids=str)
+def test_that_can_be_switched_off(options):
+    assert starving(**options).where("g") == ["a1", "b1"]
+
+
+def test_the_end_of_its_patience_does_not_cost_a_starving_gang_the_nodes_it_has_gathered():
+    world = starving()
+    world.add(pod("first"), pod("second"))
+    assert (world.where("first"), world.where("second")) == (["b1"], [])
+    world.wait(3600)
+    assert (world.where("second"), ("a1", "earmark") in world.holds()) == ([], True)
+
+
+def test_the_room_that_it_passes_up_goes_to_a_move_before_those_behind_it():
+    world = World(nodes("a1 a2 b1"), defragmentation=MOVE)
+    on(world, "a1", job("lone", 1, notes=MOVABLE))
+    world.add(gang("g", 2, notes=PATIENT), gang("later", 1))
+    exits(world)
+    assert (world.where("g"), world.where("lone"), world.where("later")) == (["a1", "a2"], ["b1"], [])
+
+
+def test_it_takes_its_room_before_those_behind_it_when_nothing_better_can_come():
+    world = World(
+        nodes("a1 a2 b1 b2"), [pod(f"in-{name}", on=name, activeDeadlineSeconds=9999) for name in ("a1", "b1")]
+    )
+    world.add(gang("g", 2, notes=PATIENT), gang("later", 1))
+    assert (world.where("g"), world.where("later")) == (["a2", "b2"], [])
