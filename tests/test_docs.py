@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from scheduler.gangs.states import TRANSITIONS, State
 from scheduler.model import keys
+from scheduler.model.autoscaling import Pool
 from scheduler.model.queues import Booking, Queue
 from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
@@ -36,9 +37,9 @@ def _rows(model, prefix=""):
         default = json.dumps(field.default, default=str)
         shown = "needed" if field.is_required() else f"`{default}`" if len(default) < 60 else "built in"
         yield f"| `{prefix}{field.alias or name}` | {shown} | {field.description} |\n"
-        for entry, place in ((Queue, ".NAME."), (Booking, "[].")):
+        for entry, place in ((Queue, ".NAME."), (Pool, ".NAME."), (Booking, "[].")):
             if entry in typing.get_args(field.annotation):
-                yield from _rows(entry, name + place)
+                yield from _rows(entry, prefix + name + place)
 
 
 def settings_reference():

@@ -8,25 +8,31 @@ import math
 from collections import Counter
 
 from scheduler.engine import Engine
+from scheduler.kube import provisioning
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import WATCHED, listings
 from scheduler.kube.suspension import patch_for
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     WITHHELD,
+    Annotate,
     Announcement,
     Answer,
     Bind,
+    CancelOrder,
     Decision,
     Fault,
     Flip,
+    LiftGate,
     Nominate,
     Note,
+    OrderNodes,
     Planned,
     Refusal,
     Removal,
     Remove,
     Report,
+    Signal,
     Step,
     Work,
 )
@@ -54,6 +60,7 @@ class World:
         self.bind_error = lambda pod: ""
         self.remove_error = lambda pod, how: ""
         self.flip_refusal = lambda flip: None
+        self.loses = lambda signal: False
         self.controller = JobController(self)
         self.delays = lambda action: False
         """Which work, binds and removals stay in `delayed` until `resume`."""
@@ -229,7 +236,7 @@ class World:
             if isinstance(action, (Work, Bind, Remove, Flip)) and not resumed and self.delays(action):
                 self.delayed.append(action)
                 continue
-            if isinstance(action, (Nominate, Bind, Remove, Flip, Report, Note)):
+            if isinstance(action, Nominate | Bind | Remove | Flip | Report | Note | Signal):
                 if not engine.clear_to_send(action):
                     if isinstance(action, (Bind, Remove, Flip)):
                         engine.write_finished(action, WITHHELD)
@@ -260,9 +267,10 @@ class World:
                     self._flip(action)
                 case Bind():
                     self._bind(action)
+                case Annotate() | LiftGate() | OrderNodes() | CancelOrder():
+                    self._signal(action)
                 case Nominate() if action.pod.key in self.store:
-                    gates = [{"name": gate} for gate in self.models[action.pod.key].gates if gate != keys.GANG]
-                    spec = {"schedulingGates": gates} if action.node else {}
+                    spec = self._ungated(action.pod) if action.node else {}
                     self._save(
                         merged(self.store[action.pod.key], {"spec": spec, "status": {"nominatedNodeName": action.node}})
                     )
@@ -272,14 +280,29 @@ class World:
                 case Report() if action.pod.stand_in:
                     self.events.append((action.pod.job.name, action.message))
 
+    def _ungated(self, pod):
+        return {"schedulingGates": [{"name": gate} for gate in self.models[pod.key].gates if gate != keys.GANG]}
+
+    def _signal(self, action):
+        match action:
+            case _ if self.loses(action):
+                pass
+            case LiftGate(pod) if pod.key in self.store:
+                self._save(merged(self.store[pod.key], {"spec": self._ungated(pod)}))
+                self.awake.add(pod.key)
+            case Annotate(subject, notes) if (key := (subject.kind, subject.uid or subject.name)) in self.store:
+                self._save(_without_nulls(merged(self.store[key], {"metadata": {"annotations": notes}})))
+            case OrderNodes():
+                template, request = provisioning.documents(action)
+                self.add(request | {"apiVersion": f"{provisioning.GROUP}/v1", "template": template}, settle=False)
+            case CancelOrder(subject) if subject[:3] in self.store:
+                self.delete(subject.name, settle=False)
+
     def _flip(self, action):
         document = self.store.get(action.job.key)
         patch = self.flip_refusal(action) or (document and patch_for(document, action, self.now))
         if isinstance(patch, dict) and action.step is not Step.DRY_SUSPEND:
-            patched = merged(document, patch)
-            notes = patched["metadata"]["annotations"]
-            patched["metadata"] |= {"annotations": {key: text for key, text in notes.items() if text is not None}}
-            self._save(patched)
+            self._save(_without_nulls(merged(document, patch)))
         self.engine.write_finished(action, patch if isinstance(patch, Refusal) else None)
 
     def _remove(self, action):
@@ -338,6 +361,11 @@ class World:
 
     def explain(self, name):
         return explain(self.facts(), ExplainQuery(namespace="default", name=name))
+
+
+def _without_nulls(document):
+    notes = {key: text for key, text in document["metadata"]["annotations"].items() if text is not None}
+    return document | {"metadata": document["metadata"] | {"annotations": notes}}
 
 
 def still(*documents, **settings):

@@ -10,6 +10,7 @@ BENCHMARKS = (
     "rules",
     "quality",
     "room",
+    "moves",
     "packing",
     "failures",
     "queues",

@@ -13,14 +13,14 @@ from tests.builders import decode, node, pod
 SEEDS = (42, 43, 44)
 
 
-def _fleet():
+def fleet_of_openb():
     with (TRACES / "openb/openb_node_list_gpu_node.csv").open() as stream:
         for row in csv.DictReader(stream):
             size = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi", "pods": "1000"}
             yield node(row["sn"], int(row["gpu"]), leaf=None, product=row["model"], size=size)
 
 
-def _pods(workload, seed, cluster_gpus):
+def pods_of_openb(workload, seed, cluster_gpus):
     with gzip.open(TRACES / f"openb/openb_pod_list_{workload}.csv.gz", "rt") as stream:
         rows = list(csv.DictReader(stream))
     random.Random(seed).shuffle(rows)
@@ -43,12 +43,12 @@ def _pods(workload, seed, cluster_gpus):
 
 def allocation(workload, seed, sample=None):
     """`sample` is how many feasible nodes kube-scheduler looks for, going on from where it last stopped."""
-    fleet = list(_fleet())
+    fleet = list(fleet_of_openb())
     random.Random(seed).shuffle(fleet)
     engine = engine_with(fleet, preemption="off")
     ledger, start = engine._ledger, 0
     total = ledger.capacity()["gpu"]
-    for offered in _pods(workload, seed, total):
+    for offered in pods_of_openb(workload, seed, total):
         rows = ledger.view().slots(offered.shape).nonzero()[0].tolist()
         rows = sorted(rows, key=lambda row: (row - start) % len(fleet))[:sample] if sample else rows
         engine.apply(offered)

@@ -50,7 +50,7 @@ def movable(snapshot: Snapshot, wanted: Callable[[Pod], bool] = lambda _: True) 
     def is_whole(pods: Collection[Pod]) -> bool:
         job = next(iter(pods)).job
         alone = job is None or (of_job[job.uid] == len(pods) and job.uid not in snapshot.not_suspendable)
-        return alone and len(set(map(controller_key, pods))) == 1
+        return alone and (len(pods) == 1 or len(set(map(controller_key, pods))) == 1)
 
     return [
         one
@@ -58,5 +58,5 @@ def movable(snapshot: Snapshot, wanted: Callable[[Pod], bool] = lambda _: True) 
         if is_whole(one.pods)
         and not (one.gang and (one.holds or one.gang.pending or len(one.pods) < len(one.gang.roster.live)))
         and not (one.gang and (one.gang.roster.shortfall or one.gang.terms.spares))
-        and snapshot.budgets.cost(one.pods, {}) is not None
+        and (not snapshot.budgets or snapshot.budgets.cost(one.pods, {}) is not None)
     ]

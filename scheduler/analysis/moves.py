@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -73,12 +74,10 @@ class MoveSearch:
     ) -> None:
         """`most_lost` is in GPU-seconds. With `advice`, which gives the costs, a job may go anywhere that it fits."""
         self.snapshot, self.most_lost, self.strict = snapshot, most_lost, advice is None
-        self.occupants = [
-            one
-            for one in occupants
-            if len(one.pods) <= MOST_PODS and gpu_seconds_lost(one.pods, snapshot.now) <= most_lost
-        ]
-        cost = advice or (lambda pods: work_lost(pods, snapshot.now))
+        self.occupants = [one for one in occupants if len(one.pods) <= MOST_PODS]
+        if most_lost < math.inf:
+            self.occupants = [one for one in self.occupants if gpu_seconds_lost(one.pods, snapshot.now) <= most_lost]
+        cost = advice or partial(work_lost, now=snapshot.now)
         self.blockers = [Blocker.of(one.pods, 0, cost(one.pods)) for one in self.occupants]
 
     def for_gang(

@@ -10,13 +10,16 @@ from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.amounts import Amounts
+from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.indexes import is_listed
 from scheduler.model.objects import Key, Named
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.model.text import listed
 from scheduler.placement.clearing import Blocker
-from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldKind, loads_of
+from scheduler.placement.holds import CLAIMING, VACANCIES, Claimant, Hold, loads_of
 from scheduler.placement.usage import Usage
 from scheduler.placement.view import View
 from scheduler.queues import bookings
@@ -84,13 +87,17 @@ class Snapshot:
 
     @cached_property
     def footing(self) -> Footing:
-        earmarks = [hold for hold in self.holds if hold.kind is HoldKind.EARMARK]
+        earmarks = [hold for hold in self.holds if hold.kind in CLAIMING]
         return Footing(self.settings, self.usage, self.budgets, self.view, earmarks, self.now)
 
     @cached_property
     def warnings(self) -> list[str]:
         """Of settings that do not suit the cluster."""
-        return [*self.quotas.warnings(self.capacity), *bookings.warnings(self.settings, self.view.fleet, self.now)]
+        found = [*self.quotas.warnings(self.capacity), *bookings.warnings(self.settings, self.view.fleet, self.now)]
+        asking = [name for name, pool in self.settings.autoscaling.pools.items() if pool.provisioning_class]
+        if asking and self.deciding and not is_listed(self.objects.get, REQUEST_KIND):
+            found.append(f"pool {listed(asking)} is not used, since the cluster serves no {REQUEST_KIND}")
+        return found
 
     @cached_property
     def _holders(self) -> set[str]:

@@ -115,4 +115,6 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
         parts.append(gang.setback)
     if place:
         parts += [f"number {place} in line", gang.preemption_note or START_UNKNOWN]
+    else:  # It exceeds the present cluster, which an order for nodes may mend.
+        parts.append(gang.preemption_note)
     return "; ".join(filter(None, [*parts, *gang.terms.notes]))

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from scheduler.analysis.allowance import Allowance, Debt, weight
@@ -43,18 +43,16 @@ class Victims(NamedTuple):
     nodes: dict[int, str]
 
 
-def _unsaved(pods: Collection[Pod], now: float) -> Iterable[tuple[Pod, float]]:
+def work_lost(pods: Collection[Pod], now: float, size: Callable[[Pod], float] = weight) -> float:
     """A checkpoint is the whole job's, whichever member notes it."""
-    saved = max(pod.checkpoint or 0 for pod in pods)
-    return ((pod, max(now - max(pod.started or pod.created, saved), 1)) for pod in pods)
-
-
-def work_lost(pods: Sequence[Pod], now: float) -> float:
-    return sum(weight(pod) * seconds for pod, seconds in _unsaved(pods, now))
+    saved, lost = max([pod.checkpoint or 0 for pod in pods]), 0.0
+    for pod in pods:
+        lost += size(pod) * max(now - max(pod.started or pod.created, saved), 1)
+    return lost
 
 
 def gpu_seconds_lost(pods: Collection[Pod], now: float) -> float:
-    return sum(pod.size.gpu * seconds for pod, seconds in _unsaved(pods, now))
+    return work_lost(pods, now, lambda pod: pod.size.gpu)
 
 
 def gpu_hours_lost(pods: Collection[Pod], now: float) -> float:

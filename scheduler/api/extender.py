@@ -86,7 +86,7 @@ def extender_app(extender: Extender) -> FastAPI:
             "NodeNames": result.passed if raws is None else None,
             "FailedNodes": result.failed,
             "FailedAndUnresolvableNodes": everywhere(result.everywhere) if result.everywhere else result.unresolvable,
-            "Error": "",
+            "Error": result.error,
         }
 
     @verb

@@ -13,7 +13,7 @@ from scheduler.cli.sources import dump_of, local_of
 from scheduler.client.local import checked_settings
 from scheduler.kube.client import Api, ApiError, connect
 from scheduler.kube.files import read_text, text_documents
-from scheduler.kube.kinds import WATCHED
+from scheduler.kube.kinds import REQUESTS, WATCHED
 from scheduler.kube.scheduler_config import faults
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model.settings import Settings
@@ -84,6 +84,9 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         needs = [(verb, kind.group, kind.plural, "") for kind in WATCHED for verb in ("list", "watch")]
         if not read_only:
             needs += [(verb, "", resource, "") for verb, resource in (("get", "pods"), *_WRITES)]
+        if settings.autoscaling.pools and not read_only:
+            made = (REQUESTS.group, REQUESTS.plural), ("", "podtemplates")
+            needs += [("patch", "", "nodes", ""), *((verb, *one, "") for one in made for verb in ("create", "delete"))]
         if settings.leader.lease and not read_only:
             needs.append(("get", "coordination.k8s.io", "leases", settings.leader.lease))
         allowed = await asyncio.gather(*(_may(api, *need) for need in needs))

@@ -17,7 +17,7 @@ from scheduler.cluster.resolution import resolve
 from scheduler.model import keys
 from scheduler.model.formats import PlanRecord
 from scheduler.model.indexes import Entry
-from scheduler.model.node import Node
+from scheduler.model.node import Node, Protection
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
@@ -58,6 +58,8 @@ class Store:
         self.terminating: set[str] = set()
         """Pods that are being deleted and still take room."""
         self.nominated: set[str] = set()
+        self.protected: dict[str, Protection] = {}
+        """By node."""
         self.version = 0
         self._nodes: dict[str, Node] = {}
         self._inventory = Inventory()
@@ -86,6 +88,7 @@ class Store:
         if key[0] == "Node":
             self._inventory.change(self._nodes.pop(key[1], None), None)
             self._network.node_changed(key[1])
+            self.protected.pop(key[1], None)
             self._ledger.remove_node(key[1])
             self._recheck_pods_on(key[1], node_changed=True)
         elif key in self.objects:
@@ -130,6 +133,10 @@ class Store:
         if self._assumed.pop(uid, None):
             self._charge_pod(self.pods[uid])
 
+    def equipped(self, node: Node) -> Node:
+        """As one that does not exist yet would be."""
+        return self._inventory.equipped(node)
+
     def being_bound(self) -> list[Pod]:
         """Each with the node that it is assumed on."""
         return [replace(self.pods[uid], node=node) for uid, node in self._assumed.items()]
@@ -153,6 +160,10 @@ class Store:
         return self._set_pod(replace(self.as_decoded(uid), node=node, record=record, nominated="", started=now))
 
     def _set_node(self, node: Node) -> None:
+        if self.protected.pop(node.name, None) != node.protection:
+            self.version += 1
+        if node.protection:
+            self.protected[node.name], node = node.protection, replace(node, protection=None)
         old, self._nodes[node.name] = self._nodes.get(node.name), node
         if old is None or old.labels != node.labels:
             self._network.node_changed(node.name)

@@ -104,7 +104,7 @@ class Earmarking:
         if (
             gang.setbacks.refused
             or not demand.pods
-            or holds.of(gang.id, HoldKind.PREEMPTION, *VACANCIES, *AWAITING_PODS)
+            or holds.of(gang.id, HoldKind.PREEMPTION, HoldKind.ORDER, *VACANCIES, *AWAITING_PODS)
         ):
             return _Keep.NOTHING
         first = self._grants(gang, demand)[0]

@@ -7,37 +7,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.cluster.job_pods import JobPods
-from scheduler.cluster.store import Store
-from scheduler.engine.admission import Admission
-from scheduler.engine.agenda import Agenda
-from scheduler.engine.binder import Binder
-from scheduler.engine.bookings import Bookings
-from scheduler.engine.earmarking import Earmarking
-from scheduler.engine.entitlements import Entitlements
-from scheduler.engine.evictions import Evictions
-from scheduler.engine.kept_room import KeptRoom
-from scheduler.engine.mandate import Mandate
-from scheduler.engine.moving import Moving
-from scheduler.engine.outbox import Outbox
-from scheduler.engine.patience import Patience
-from scheduler.engine.pod_changes import PodChanges
-from scheduler.engine.preemption import Preemption
-from scheduler.engine.reconciler import Reconciler
-from scheduler.engine.recovery import Recovery
-from scheduler.engine.reporter import Reporter
-from scheduler.engine.searches import Searches
-from scheduler.engine.sightings import Sightings
-from scheduler.engine.snapshots import Snapshots
-from scheduler.engine.spares import Spares
-from scheduler.engine.stand_ins import StandIns
-from scheduler.engine.starter import Starter
-from scheduler.engine.stopping import Stopping
-from scheduler.engine.suspects import Suspects
-from scheduler.engine.suspensions import Suspensions
-from scheduler.engine.verbs import BindReply, Filtered, Verbs
-from scheduler.engine.workers import Workers
-from scheduler.gangs.cache import GangCache
+from scheduler.engine.parts import Parts
+from scheduler.engine.verbs import WAITING, BindReply, Filtered
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import (
     PLACED,
@@ -51,18 +22,16 @@ from scheduler.model.actions import (
     Refusal,
     Remove,
     Report,
+    Signal,
     Work,
     Write,
 )
+from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.placement.holds import HoldKind
-from scheduler.placement.ledger import Ledger
-from scheduler.placement.scoring import ShapeMix
-from scheduler.queues.history import History
-from scheduler.queues.line import Line
 
 Result = TypeVar("Result")
 
@@ -70,7 +39,7 @@ SLICE_SECONDS = 0.03
 """A call stops between two gangs once it has taken this long, and `next_due` then says to call again at once."""
 
 
-class Engine:
+class Engine(Parts):
     """Call `advance` after events, and again at `next_due`; carry out what it returns, and report each result.
 
     It starts on standby: it keeps the books and answers questions, but decides nothing until `set_deciding`.
@@ -80,90 +49,7 @@ class Engine:
         self, settings: Settings, clock: Callable[[], float], *, reports: bool = True, only_offered: bool = False
     ) -> None:
         """With `only_offered`, a pod is Berth's only once it has come through filter, whatever its schedulerName."""
-        timing = settings.timing
-        self._ledger = ledger = Ledger(settings.tree)
-        self._store = store = Store(settings, ledger)
-        self._cache = cache = GangCache()
-        mix = ShapeMix()
-        self._agenda = agenda = Agenda(clock)
-        self._outbox = outbox = Outbox()
-        self._mandate = mandate = Mandate(() if only_offered else settings.scheduler_names)
-        self._sightings = Sightings(clock)
-        self._workers = workers = Workers(agenda, outbox, timing.search)
-        self._history = history = History(settings, ledger.usage, clock())
-        self._entitlements = entitlements = Entitlements(store, ledger, history, agenda)
-        line = Line(ledger, entitlements.shares)
-        self._binder = binder = Binder(settings, store, agenda, outbox, mandate)
-        self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
-        job_pods = JobPods()
-        stopping = Stopping(settings, store, cache, job_pods, agenda)
-        self._evictions = evictions = Evictions(store, cache, stopping, agenda, outbox, mandate)
-        self._kept_room = kept_room = KeptRoom(store, ledger, mandate)
-        self._spares = spares = Spares(ledger, entitlements, agenda)
-        self._suspects = Suspects(settings, store, ledger, mandate, agenda, outbox)
-        self._suspensions = suspensions = Suspensions(
-            settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
-        )
-        self._recovery = recovery = Recovery(timing, ledger, cache, entitlements, evictions, kept_room, agenda, outbox)
-        self._snapshots = snapshots = Snapshots(store, history, ledger, cache, mandate, evictions, agenda)
-        preemption = Preemption(
-            settings, store, ledger, cache, entitlements, evictions, suspensions, workers, agenda, outbox
-        )
-        patience = Patience(store, ledger, line, agenda, outbox)
-        moving = Moving(store, ledger, cache, entitlements, evictions, kept_room, patience, workers, agenda, outbox)
-        earmarking = Earmarking(settings, ledger, entitlements, patience, workers, agenda, outbox)
-        self._searches = searches = Searches(
-            ledger, line, patience, moving, preemption, earmarking, evictions, snapshots, workers, agenda
-        )
-        self._admission = admission = Admission(
-            ledger, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
-        )
-        interval = timing.report_interval if reports else None
-        self._reporter = reporter = Reporter(
-            interval, ledger, line, mandate, entitlements, snapshots, workers, agenda, outbox
-        )
-        self._reconciler = reconciler = Reconciler(
-            timing,
-            ledger,
-            cache,
-            line,
-            mandate,
-            entitlements,
-            starter,
-            recovery,
-            evictions,
-            suspensions,
-            kept_room,
-            spares,
-            admission,
-            searches,
-            reporter,
-            snapshots,
-            agenda,
-            outbox,
-        )
-        self._verbs = Verbs(store, ledger, entitlements, cache, mix, mandate, starter, binder, reconciler, agenda)
-        self._bookings = Bookings(store, ledger, evictions, snapshots, workers, agenda, outbox)
-        self._follow = PodChanges(
-            store,
-            cache,
-            job_pods,
-            mix,
-            history,
-            mandate,
-            binder,
-            evictions,
-            suspensions,
-            recovery,
-            self._suspects,
-            spares,
-            moving,
-            reporter,
-            reconciler,
-            self._verbs,
-            agenda,
-            outbox,
-        ).follow
+        super().__init__(settings, clock, reports, only_offered)
         self._pass_is_owed = False
 
     # What the watch sees.
@@ -184,6 +70,8 @@ class Engine:
         if key[0] != "Pod":
             self._suspensions.object_changed(key)
             self._kept_room.object_changed(key)
+        if key[0] == REQUEST_KIND:
+            self._provisioning.request_changed(key)
 
     def keys(self, kind: str) -> list[Key]:
         """Of all that is known of a kind, however it was learned. What a later list lacks has gone."""
@@ -232,6 +120,7 @@ class Engine:
         if self._mandate.deciding and self.up_to_date:
             self._searches.sweep(max(until, self._agenda.now() + SLICE_SECONDS / 3))
             self._bookings.clear()
+            self._provisioning.run()
             self._reporter.run()
         self._history.follow(self._agenda.now())
         return self.take_actions()
@@ -249,6 +138,7 @@ class Engine:
         for node in self._ledger.take_changed_nodes():
             self._recovery.node_changed(node)
             self._spares.node_changed(node)
+            self._provisioning.node_changed(node)
         if not self._catch_up(until) or not self._mandate.deciding:
             return
         # However busy the books keep it, every other call has time for the line.
@@ -302,6 +192,7 @@ class Engine:
         due.append(self._bookings.next_due(self._mandate.deciding))
         if self._mandate.deciding:
             due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
+            due.append(self._provisioning.next_due)
         return min(due)
 
     def take_actions(self) -> list[Action]:
@@ -318,7 +209,7 @@ class Engine:
             return self._suspensions.clear_to_send(action)
         if isinstance(action, (Remove, Flip)):
             return self._evictions.clear_to_send(action)
-        if isinstance(action, Announcement):
+        if isinstance(action, Announcement | Signal):
             return self._mandate.deciding
         pod, gang = self._store.pods.get(action.pod.uid), self._cache.of.get(action.pod.uid)
         if not self._mandate.deciding or pod is None:
@@ -351,7 +242,9 @@ class Engine:
             gang = self._cache.of.get(pod.uid)
             if gang and gang.solo and self._mandate.deciding and self._may_be_passing(gang):
                 self._reconciler.enqueue(gang)
-        return self._verbs.filter(pod, names)
+        filtered = self._verbs.filter(pod, names)
+        hidden = not filtered.passed and gang and self._mandate.deciding and self._provisioning.hides(gang)
+        return filtered._replace(error=WAITING) if hidden else filtered
 
     def _may_be_passing(self, lone: Gang) -> bool:
         """Whether the pod might take what a gang is about to be given, since the pass has not got that far."""

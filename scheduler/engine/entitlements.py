@@ -15,7 +15,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import timestamp
 from scheduler.placement.fleet import Fleet
-from scheduler.placement.holds import Claimant, Guarantee, Hold, HoldKind
+from scheduler.placement.holds import CLAIMING, Claimant, Guarantee, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.view import View
 from scheduler.queues.footing import Footing, Grant
@@ -51,7 +51,7 @@ class Entitlements:
     @property
     def footing(self) -> Footing:
         store, ledger = self._store, self._ledger
-        earmarks = ledger.holds.of_kind(HoldKind.EARMARK)
+        earmarks = ledger.holds.of_kind(*CLAIMING)
         return Footing(store.settings, ledger.usage, store.budgets, ledger.view(), earmarks, self._agenda.now())
 
     def shares(self) -> Shares:

@@ -30,7 +30,7 @@ from scheduler.model.cancellation import Cancelled
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.text import listed
-from scheduler.placement.holds import Hold, HoldKind
+from scheduler.placement.holds import CLAIMING, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from topology.errors import InputError
 
@@ -212,7 +212,7 @@ class Moving:
         self._searched[owner] = _Searched(at=now)
         expires = now + longest_exit(found.pods) + RETRY_SECONDS
         if demand:
-            self._ledger.release_all(owner.id, HoldKind.EARMARK)
+            self._ledger.release_all(owner.id, *CLAIMING)
             self._ledger.hold(
                 Hold(owner.id, HoldKind.PREEMPTION, tuple(demand.request.seats(found.nodes)), demand.queue, expires)
             )

@@ -9,6 +9,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
 from scheduler.engine.evictions import Evictions
 from scheduler.engine.mandate import Mandate
+from scheduler.engine.marks import Marks
 from scheduler.engine.moving import Moving
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.reconciler import Reconciler
@@ -43,6 +44,7 @@ class PodChanges:
     _suspects: Suspects
     _spares: Spares
     _moving: Moving
+    _marks: Marks
     _reporter: Reporter
     _reconciler: Reconciler
     _verbs: Verbs
@@ -59,6 +61,7 @@ class PodChanges:
             self._suspensions.pod_changed(old, new)
             self._evictions.follow_job(old, new)
             self._moving.pod_changed(old, new)
+            self._marks.pod_changed(pod.uid, new, bool(declaration.name))
             gang = self._cache.of.get(pod.uid)
             if old and gang:
                 self._recovery.member_changed(gang, old, new)

@@ -25,7 +25,7 @@ from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed, timestamp
-from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
@@ -182,7 +182,7 @@ class Preemption:
         ledger, now = self._ledger, self._agenda.now()
         awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
         expires = max([now + longest_exit(victims), *awaited])
-        ledger.release_all(gang.id, HoldKind.EARMARK, *AWAITING_PODS)
+        ledger.release_all(gang.id, *CLAIMING, *AWAITING_PODS)
         ledger.release_vacancies(gang.id, demand.pods)
         seats = tuple(demand.request.seats(found.nodes))
         ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires))

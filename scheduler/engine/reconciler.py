@@ -9,6 +9,7 @@ from scheduler.engine.evictions import Evictions
 from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.provisioning import Provisioning
 from scheduler.engine.recovery import Recovery
 from scheduler.engine.reporter import Reporter
 from scheduler.engine.searches import Searches
@@ -49,6 +50,7 @@ class Reconciler:
     _suspensions: Suspensions
     _kept_room: KeptRoom
     _spares: Spares
+    _provisioning: Provisioning
     _admission: Admission
     _searches: Searches
     _reporter: Reporter
@@ -99,6 +101,7 @@ class Reconciler:
             gang.move_to(status_before_start(gang) if to_start else Status(State.FINISHED))
         if self._mandate.decides_for(gang):
             self._spares.review(gang)
+            self._provisioning.review(gang)
         if not gang.attempt and self._mandate.decides_for(gang):
             self._clear_stale_nominations(gang)
 
@@ -251,6 +254,7 @@ class Reconciler:
         self._set_demands(gang, [])
         self._evictions.cancel(gang)
         self._searches.forget(gang)
+        self._provisioning.discard(gang)
         self._recovery.forget(gang)
         self._spares.forget(gang)
         self._reporter.forget(gang)

@@ -1,4 +1,4 @@
-"""Which waiting gang has a search run for it next: for moves, for victims, or else for an earmark.
+"""Which waiting gang has a search run for it next: for moves, for victims, for nodes to order, or else an earmark.
 
 Searches run one after another, since each builds on the holds of the last. One that is slow loses that right.
 """
@@ -15,6 +15,7 @@ from scheduler.engine.evictions import Evictions
 from scheduler.engine.moving import Moving
 from scheduler.engine.patience import Patience
 from scheduler.engine.preemption import Preemption
+from scheduler.engine.provisioning import Provisioning
 from scheduler.engine.snapshots import Snapshots
 from scheduler.engine.workers import Workers
 from scheduler.gangs.demand import Demand
@@ -26,6 +27,7 @@ from scheduler.placement.ledger import Ledger
 from scheduler.placement.view import View
 from scheduler.queues.line import Line
 
+_Searcher = Moving | Preemption | Provisioning | Earmarking
 _SWEEP_SECONDS = 1.0
 _EXCLUSIVE_SECONDS = 2.0
 
@@ -37,6 +39,7 @@ class Searches:
     _patience: Patience
     _moving: Moving
     _preemption: Preemption
+    _provisioning: Provisioning
     _earmarking: Earmarking
     _evictions: Evictions
     _snapshots: Snapshots
@@ -55,11 +58,11 @@ class Searches:
         """Why it waits, though it could start."""
         return self._patience.reason(gang)
 
-    def _searchers(self, gang: Gang) -> tuple[Moving | Preemption | Earmarking, ...]:
+    def _searchers(self, gang: Gang) -> tuple[_Searcher, ...]:
         """Nobody is preempted only to bring a gang closer."""
         if self._patience.reason(gang):
             return self._moving, self._earmarking
-        return self._moving, self._preemption, self._earmarking
+        return self._moving, self._preemption, self._provisioning, self._earmarking
 
     def defers(self, gang: Gang, demand: Demand, view: View, nodes: Mapping[int, str]) -> bool:
         """Whether the gang would rather wait than start on these nodes."""
@@ -82,6 +85,7 @@ class Searches:
         self._workers.cancel(Lane.SEARCH, gang)
         self._patience.cannot_start(gang)
         self._preemption.stop(gang)
+        self._provisioning.stop(gang)
         self._earmarking.stop(gang)
 
     def forget(self, gang: Gang) -> None:
@@ -90,6 +94,7 @@ class Searches:
         self._patience.forget(gang)
         self._moving.forget(gang)
         self._preemption.forget(gang)
+        self._provisioning.forget(gang)
         self._earmarking.forget(gang)
 
     def stepped_back(self, gang: Gang) -> None:
@@ -114,6 +119,7 @@ class Searches:
         for gang in self._workers.gangs_in(Lane.SEARCH):
             self._workers.cancel(Lane.SEARCH, gang)
             self._preemption.search_again(gang)
+            self._provisioning.search_again(gang)
             self._earmarking.search_again(gang)
         self._swept_version = None
 
@@ -169,7 +175,7 @@ class Searches:
         planning = self._line.is_untried(gang) or gang in self._workers.gangs_in(Lane.PLAN)
         return gang in self._line and not planning
 
-    def _search_if_due(self, gang: Gang, searcher: Moving | Preemption | Earmarking) -> Work[Any] | None:
+    def _search_if_due(self, gang: Gang, searcher: _Searcher) -> Work[Any] | None:
         demand, now, version = gang.minimal_demand, self._agenda.now(), self._snapshots.cluster_version()
         if not demand.essential or self._ledger.holds.of(gang.id, HoldKind.PREEMPTION):
             return None

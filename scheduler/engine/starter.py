@@ -22,7 +22,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
 from scheduler.model.settings import Timing
 from scheduler.model.text import listed
-from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 
 BINDS_AT_ONCE = 1024
@@ -64,7 +64,7 @@ class Starter:
     def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str], waves: Sequence[Sequence[int]]) -> None:
         """`waves` are as in a Placement."""
         ledger, now = self._ledger, self._agenda.now()
-        ledger.release_all(gang.id, HoldKind.PREEMPTION, HoldKind.EARMARK, *AWAITING_PODS)
+        ledger.release_all(gang.id, HoldKind.PREEMPTION, *CLAIMING, *AWAITING_PODS)
         taken = ledger.release_vacancies(gang.id, demand.pods)
         seats = demand.request.seats(nodes)
         if absent := tuple(seat for seat in seats if seat.rank not in demand.pods):

@@ -49,6 +49,8 @@ class Filtered(NamedTuple):
     """Evicting something would not help."""
     everywhere: str = ""
     """Fail every node of the cluster with this. Counts that vary with the sample would wake the pod for ever."""
+    error: str = ""
+    """With one, kube-scheduler does not mark the pod Unschedulable, so no autoscaler buys nodes for it."""
 
 
 class BindReply(NamedTuple):

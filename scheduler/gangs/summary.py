@@ -30,7 +30,7 @@ class GangSummary:
     blocked: Reason | None
     plan: Collection[Seat]
     preemption_note: str
-    """What preemption or an earmark is doing for it."""
+    """What a move, preemption, an order or an earmark is doing for it."""
     setback: str
     spares_note: str
     served: bool

@@ -1,17 +1,17 @@
 """Every kind of object that Berth reads. Watches, dumps, snapshots and the permission check all go by this table."""
 
 from collections.abc import Callable, Container
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
-from scheduler.kube import dra, network, storage
+from scheduler.kube import dra, network, provisioning, storage
 from scheduler.kube.common import label_term, namespace_of, owner_of, read_annotations, seconds
 from scheduler.kube.nodes import decode_node
 from scheduler.kube.pods import decode_pod
 from scheduler.model import formats, keys, wire
+from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.indexes import LISTED
 from scheduler.model.objects import (
     ClusterObject,
@@ -102,10 +102,8 @@ class Kind:
 
 def suspension_record(text: str | None, uid: str) -> formats.SuspensionRecord | None:
     """Users can edit and copy the annotation. A job whose record is broken counts as suspended by someone else."""
-    with suppress(InputError):
-        record = formats.decode(text, formats.SuspensionRecord) if text else None
-        return record if record and record.uid == uid else None
-    return None
+    record = formats.decode_if_sound(text, formats.SuspensionRecord)
+    return record if record and record.uid == uid else None
 
 
 def _completed(switch: Switch, meta: wire.Meta) -> Switch:
@@ -195,6 +193,14 @@ CLAIMABLE = (
     Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", dra.Claim, dra.decode_claim),
 )
 """The kinds behind volumes and devices. An object of one is missing only if Berth is known to have all of its kind."""
+REQUESTS = Kind(
+    REQUEST_KIND,
+    provisioning.GROUP,
+    provisioning.PLURAL,
+    provisioning.Request,
+    provisioning.decode_request,
+    provisioning.VERSIONS,
+)
 LISTINGS = Kind(
     LISTED,
     "berth.dev",
@@ -222,6 +228,7 @@ KINDS = (
     Kind("Namespace", "", "namespaces", wire.Object, _namespace, namespaced=False),
     Kind("PriorityClass", "scheduling.k8s.io", "priorityclasses", _PriorityClass, _priority_class, namespaced=False),
     *CLAIMABLE,
+    REQUESTS,
     LISTINGS,
     Kind(
         "ComputeDomain",
@@ -243,7 +250,7 @@ _BY_NAME_ALONE = {kind.name.lower(): kind for kind in reversed(KINDS)}
 
 def listings(kinds: Container[Kind]) -> list[tuple[Kind, wire.Object]]:
     """What a source adds to say that it has given every object of these kinds."""
-    return [(LISTINGS, wire.Object(wire.Meta(kind.name))) for kind in CLAIMABLE if kind in kinds]
+    return [(LISTINGS, wire.Object(wire.Meta(kind.name))) for kind in (*CLAIMABLE, REQUESTS) if kind in kinds]
 
 
 def find_kind(name: str, api_version: str) -> Kind | None:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from scheduler.kube.common import interned
+from scheduler.kube.common import interned, seconds
 from scheduler.kube.files import read_text
 from scheduler.model import formats, keys, wire
-from scheduler.model.node import Node, Sharing, label_number
+from scheduler.model.autoscaling import KEEPING
+from scheduler.model.node import DEFAULT_PODS, Node, Protection, Sharing, label_number, product_of
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint
 from scheduler.model.settings import Settings
@@ -18,13 +19,6 @@ from topology.schemes import read_site
 from topology.smi import parse_matrix
 
 _GFD = "nvidia.com/gpu."
-_PRODUCT_KEYS = (
-    _GFD + "product",
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "cloud.google.com/gke-tpu-accelerator",
-)
-_DEFAULT_PODS = 110
 
 
 @cache
@@ -42,13 +36,13 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
     labels = interned(meta.labels)
     labels.pop("nvidia.com/gfd.timestamp", None)
     capacity = parse_amounts(status.capacity or {})
-    allocatable = {PODS: _DEFAULT_PODS} | (parse_amounts(status.allocatable or {}) or capacity)
+    allocatable = {PODS: DEFAULT_PODS} | (parse_amounts(status.allocatable or {}) or capacity)
     conditions = {condition.type: condition.status for condition in status.conditions or ()}
     taints = set(node.spec.taints or ())
     taints |= {CORDON} if node.spec.unschedulable else set[Taint]()
     taints |= {NOT_READY} if conditions.get("Ready", "True") != "True" else set[Taint]()
 
-    product = next((labels[key] for key in _PRODUCT_KEYS if labels.get(key)), "")
+    product = product_of(labels)
     sharing = _sharing(product, labels, allocatable)
     gpus = label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
     layout, free, warnings = (None, None, []) if sharing else _links(node, product, gpus, settings)
@@ -66,7 +60,15 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         _degraded(labels, allocatable, capacity),
         tuple(warnings),
         tuple(sorted(taints.difference(node.spec.taints or ()), key=repr)),
+        seconds(meta.creation_timestamp) or 0,
+        _protection(meta.annotations or {}),
     )
+
+
+def _protection(annotations: Mapping[str, str]) -> Protection | None:
+    marks = frozenset(KEEPING.keys() & annotations.keys())
+    record = formats.decode_if_sound(annotations.get(keys.PROTECTED), formats.ProtectionRecord)
+    return Protection(marks, record) if marks or record else None
 
 
 def _sharing(product: str, labels: Mapping[str, str], allocatable: Mapping[str, int]) -> Sharing:

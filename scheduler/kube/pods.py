@@ -97,10 +97,8 @@ def _is_creating(status: wire.PodStatus) -> bool:
 
 def _record(text: str) -> formats.PlanRecord | None:
     """Users can edit the annotation. A pod whose record is broken counts as bound by another scheduler."""
-    with suppress(InputError):
-        record = formats.decode(text, formats.PlanRecord) if text else None
-        return record if record and 0 <= record.rank <= 1_000_000 and 0 < record.size <= MAX_GANG_SIZE else None
-    return None
+    record = formats.decode_if_sound(text, formats.PlanRecord)
+    return record if record and 0 <= record.rank <= 1_000_000 and 0 < record.size <= MAX_GANG_SIZE else None
 
 
 def _checkpoint(text: str | None) -> float | None:

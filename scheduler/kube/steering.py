@@ -4,14 +4,14 @@ from urllib.parse import quote
 
 from scheduler.kube.client import MERGE_PATCH, Api, ApiError
 from scheduler.kube.dump import to_model
-from scheduler.kube.kinds import BUDGETS, CLAIMABLE, PODS, WATCHED, Kind
+from scheduler.kube.kinds import BUDGETS, CLAIMABLE, PODS, REQUESTS, WATCHED, Kind
 from scheduler.kube.watch import list_objects
 from scheduler.model.objects import ClusterObject
 from scheduler.model.settings import Settings
 from scheduler.workloads.steering import Edit, Namespace
 from topology.errors import InputError
 
-_OF_JOBS = [kind for kind in WATCHED if kind.namespaced and kind not in (BUDGETS, *CLAIMABLE)]
+_OF_JOBS = [kind for kind in WATCHED if kind.namespaced and kind not in (BUDGETS, REQUESTS, *CLAIMABLE)]
 
 
 class Steering:

@@ -11,13 +11,16 @@ from urllib.parse import quote
 
 from aiolimiter import AsyncLimiter
 
+from scheduler.kube import provisioning
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     PLACED,
+    Annotate,
     Announcement,
     Bind,
+    LiftGate,
     Nominate,
     Note,
     Notice,
@@ -25,6 +28,7 @@ from scheduler.model.actions import (
     Removal,
     Remove,
     Report,
+    Signal,
     Subject,
 )
 from scheduler.model.pod import Pod
@@ -34,7 +38,7 @@ log = logging.getLogger("berth")
 Item = TypeVar("Item")
 
 REPORTS_PER_SECOND, REPORT_BURST = 10, 100
-_NOMINATORS = 16
+_NOMINATORS, _SIGNALLERS = 16, 4
 _RETRIES = 6
 
 
@@ -74,11 +78,13 @@ class Writer:
         self._api, self._clear_to_send = api, clear_to_send
         self._nominations = _Latest(self._nominate)
         self._reports = _Latest(self._report)
+        self._signals = _Latest(self._signal)
         self._nonces = (f"{run}-{number}" for run in [uuid.uuid4().hex[:6]] for number in count())
         self._report_limit = AsyncLimiter(REPORT_BURST, REPORT_BURST / REPORTS_PER_SECOND)
 
     async def run(self) -> None:
-        await asyncio.gather(*(self._nominations.work() for _ in range(_NOMINATORS)), self._reports.work())
+        nominators = (self._nominations.work() for _ in range(_NOMINATORS))
+        await asyncio.gather(*nominators, *(self._signals.work() for _ in range(_SIGNALLERS)), self._reports.work())
 
     def nominating(self, uids: Iterable[str]) -> bool:
         return self._nominations.has_any(uids)
@@ -86,6 +92,8 @@ class Writer:
     def post(self, action: Notice) -> None:
         if isinstance(action, Nominate):
             self._nominations.put(action.pod.uid, action)
+        elif isinstance(action, Signal):
+            self._signals.put(action.pod.uid if isinstance(action, LiftGate) else repr(action.subject), action)
         else:
             subject = _subject(action)
             self._reports.put(
@@ -102,8 +110,28 @@ class Writer:
         patch = {"metadata": meta, "status": {"nominatedNodeName": action.node or None}}
         await self._api.patch_quietly(f"{_path(pod)}/status", patch, MERGE_PATCH)
         if action.node and keys.GANG in pod.gates and self._clear_to_send(action):
-            gates = {"schedulingGates": [{"name": keys.GANG, "$patch": "delete"}]}
-            await self._api.patch_quietly(_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
+            await self._lift_gate(pod)
+
+    async def _lift_gate(self, pod: Pod) -> None:
+        gates = {"schedulingGates": [{"name": keys.GANG, "$patch": "delete"}]}
+        await self._api.patch_quietly(_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
+
+    async def _signal(self, action: Signal) -> None:
+        """Not retried: the engine asks again for what does not show."""
+        if not self._clear_to_send(action):
+            return
+        if isinstance(action, LiftGate):
+            await self._lift_gate(action.pod)
+        elif isinstance(action, Annotate):
+            subject = action.subject
+            path = _path(subject) if subject.kind == "Pod" else f"/api/v1/nodes/{quote(subject.name, safe='')}"
+            meta = {"annotations": action.notes} | ({"uid": subject.uid} if subject.uid else {})
+            await self._api.patch_quietly(path, {"metadata": meta}, MERGE_PATCH)
+        else:
+            try:
+                await provisioning.send(self._api, action)
+            except ApiError as error:
+                log.warning("a ProvisioningRequest was refused", extra={"fields": {"error": str(error)}})
 
     async def _report(self, action: Report | Note | Announcement) -> None:
         if not self._clear_to_send(action):
@@ -207,5 +235,5 @@ def _subject(action: Report | Note | Announcement) -> Subject:
     return Subject("Pod", pod.namespace, pod.name, pod.uid)
 
 
-def _path(pod: Pod) -> str:
+def _path(pod: Pod | Subject) -> str:
     return f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"

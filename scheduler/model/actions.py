@@ -1,12 +1,13 @@
 """What the engine asks its host to do. It does none of it itself, and hears of each result as an event."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
-from scheduler.model.formats import PlanRecord, SuspensionRecord
+from scheduler.model.formats import OrderRecord, PlanRecord, SuspensionRecord
 from scheduler.model.pod import Pod
 from scheduler.model.suspension import Job
 
@@ -117,6 +118,37 @@ class Announcement:
 
 
 @dataclass(frozen=True)
+class Annotate:
+    """A pod or a node. None removes an annotation."""
+
+    subject: Subject
+    notes: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class LiftGate:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class OrderNodes:
+    """Makes a ProvisioningRequest and its PodTemplate."""
+
+    subject: Subject
+    record: OrderRecord
+    pool: Pool
+    present_hosts: Sequence[str]
+    owner: Pod | None
+
+
+@dataclass(frozen=True)
+class CancelOrder:
+    """Deletes them."""
+
+    subject: Subject
+
+
+@dataclass(frozen=True)
 class Answer:
     """Ends a bind call that kube-scheduler has waiting. No error means bound."""
 
@@ -171,7 +203,9 @@ class Work(Generic[Result]):
             return error
 
 
-Notice = Nominate | Report | Note | Announcement
+Signal = Annotate | LiftGate | OrderNodes | CancelOrder
+"""For an autoscaler."""
+Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""
 Write = Bind | Remove | Flip
 Action = Notice | Write | Answer | Decision | Planned | Fault | Work[Any]

@@ -1,5 +1,6 @@
 """What Berth stores on Kubernetes objects. Each format carries its version, and every released one stays readable."""
 
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -70,6 +71,25 @@ class UsageRecord(_Versioned, frozen=True):
     """By UTC day from 1970: an index into `meters`, and its use."""
 
 
+class OrderRecord(_Versioned, frozen=True):
+    """On a ProvisioningRequest that Berth has made."""
+
+    scheduler: str
+    gang: str
+    pool: str
+    nodes: Annotated[int, msgspec.Meta(ge=1, le=1000)]
+    load: Annotated[dict[str, _Count], msgspec.Meta(max_length=100)]
+    """What the gang puts on each."""
+
+
+class ProtectionRecord(_Versioned, frozen=True):
+    """On a node that Berth keeps from being scaled down."""
+
+    scheduler: str
+    keys: tuple[str, ...]
+    """The annotations that it set, and that were not there before."""
+
+
 class DeviceReport(_Versioned, frozen=True):
     """On a node, from the agent."""
 
@@ -95,3 +115,10 @@ def decode(text: str, kind: type[Format]) -> Format:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(str(error)) from error
+
+
+def decode_if_sound(text: str | None, kind: type[Format]) -> Format | None:
+    """For an annotation that users can edit. A broken record counts as none."""
+    with suppress(InputError):
+        return decode(text, kind) if text else None
+    return None

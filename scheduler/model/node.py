@@ -5,17 +5,37 @@ from typing import Literal
 
 from msgspec import Struct
 
+from scheduler.model.formats import ProtectionRecord
 from scheduler.model.resources import NVIDIA_GPU, WHOLE_DEVICES, Resources
 from scheduler.model.selectors import Taint
 from topology.layout import Layout
 from topology.schemes import Site
 
 Sharing = Literal["", "shared", "mig"]
+DEFAULT_PODS = 110
+_PRODUCT_KEYS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-tpu-accelerator",
+)
+
+
+def product_of(labels: Mapping[str, str]) -> str:
+    return next((labels[key] for key in _PRODUCT_KEYS if labels.get(key)), "")
 
 
 def label_number(labels: Mapping[str, str], key: str) -> int:
     text = labels.get(key, "").removesuffix("G")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+
+
+class Protection(Struct, frozen=True):
+    """Against scale-down."""
+
+    keys: frozenset[str] = frozenset()
+    """The annotations that the node has, whoever set them."""
+    record: ProtectionRecord | None = None
 
 
 class Node(Struct, frozen=True):
@@ -38,6 +58,9 @@ class Node(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     implied_taints: tuple[Taint, ...] = ()
     """Those of `taints` that the node controller has not yet put on it."""
+    created: float = 0
+    protection: Protection | None = None
+    """The store keeps it apart, so that a change of it costs the ledger nothing."""
     suspect: bool = False
 
     @property

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scheduler.model.autoscaling import Condition
+from scheduler.model.formats import OrderRecord
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun, Together
@@ -170,6 +172,14 @@ class HyperNode(Named, frozen=True):
     nodes: frozenset[str]
     patterns: tuple[str, ...]
     selectors: AnyOf
+
+
+class NodeRequest(Named, frozen=True):
+    """A ProvisioningRequest."""
+
+    created: float
+    conditions: dict[str, Condition]
+    record: OrderRecord | None
 
 
 class Namespace(Named, frozen=True):

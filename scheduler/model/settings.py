@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from scheduler.model.autoscaling import Autoscaling
 from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, QueueTree
 from topology.options import TopologyOptions
 from topology.strict import Strict
@@ -118,6 +119,7 @@ class Settings(Strict):
     urgent_priority: int | None = Field(None, description="From here up, work goes first and preempts across queues.")
     bookings: list[Booking] = Field([], max_length=256, description="Domains that are kept for a time.")
     defragmentation: Defragmentation = Defragmentation()
+    autoscaling: Autoscaling = Autoscaling()
     usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     earmark_patience: float = Field(

@@ -23,12 +23,15 @@ class HoldKind(StrEnum):
     RESUMPTION = "resumption"
     RESTART = "restart"
     SPARE = "spare"
+    ORDER = "order"
 
 
 VACANCIES = (HoldKind.LATE, HoldKind.REPLACEMENT)
 """The kinds that keep a seat for a member that is not there."""
 AWAITING_PODS = (HoldKind.RESUMPTION, HoldKind.RESTART)
 """The kinds that keep room for a whole job until its controller has created the pods."""
+CLAIMING = (HoldKind.EARMARK, HoldKind.ORDER)
+"""The kinds that keep quota for a whole gang, whatever seats they have."""
 
 
 class Guarantee(IntEnum):
@@ -97,7 +100,7 @@ class Hold:
     lent: bool = False
     """A spare that other work is using."""
     claim: Amounts = field(default_factory=dict)
-    """The quota that an earmark keeps. One may keep only that, and have no seats."""
+    """The quota that an earmark or an order keeps. One may keep only that, and have no seats."""
 
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
@@ -114,7 +117,8 @@ class Hold:
         """Of two that would each keep it from the other, the older does."""
         if not (self.claim and self.holder) or self.yields_to(claimant):
             return False
-        return self.holder.outranks(claimant) or self.holder.seniority <= claimant.seniority
+        senior = self.holder.outranks(claimant) or self.holder.seniority <= claimant.seniority
+        return senior or self.kind is HoldKind.ORDER
 
     @property
     def terms(self) -> Hashable:
@@ -135,8 +139,8 @@ class Hold:
 
     @property
     def quota_loads(self) -> list[tuple[str, Resources]]:
-        """What counts against its queue: nothing, for an earmark or a spare that is lent."""
-        return [] if self.kind is HoldKind.EARMARK or self.lent else self.loads
+        """What counts against its queue: nothing, where it has a claim instead, or for a spare that is lent."""
+        return [] if self.kind in CLAIMING or self.lent else self.loads
 
 
 def loads_of(holds: Iterable[Hold]) -> Iterator[tuple[str, Resources]]:
@@ -179,8 +183,8 @@ class HoldBook:
     def of(self, owner: str, *kinds: HoldKind) -> list[Hold]:
         return [hold for hold in self._by_owner.get(owner, ()) if not kinds or hold.kind in kinds]
 
-    def of_kind(self, kind: HoldKind) -> list[Hold]:
-        return list(self._by_kind[kind])
+    def of_kind(self, *kinds: HoldKind) -> list[Hold]:
+        return [hold for kind in kinds for hold in self._by_kind[kind]]
 
     def vacancies(self, owner: str, kinds: Iterable[HoldKind] = VACANCIES) -> dict[int, Seat]:
         """By rank."""

@@ -18,6 +18,7 @@ from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.seating import Seating
+from topology.fabric import Fabric
 
 NOWHERE = ""
 FIRST_COLUMNS = {NOWHERE: 0, CPU: 1, MEMORY: 2, PODS: 3}
@@ -187,14 +188,35 @@ class View:
 
         `racks` is as in `Fabric.with_copies`. Without it the network is built anew, from the nodes' own sites.
         """
-        sizes = self.allocatable[:, rows]
         fabric = self.fleet.fabric_with(added) if racks is None else self.fleet.fabric.with_copies(rows, racks)
+        closed = [one.nodes[list(rows)] for one in self.closures]
+        return self._extended(added, fabric, self.columns, self.allocatable[:, rows], closed)
+
+    def with_new(self, added: Sequence[Node]) -> "View":
+        """With more nodes, which may have resources that no other has."""
+        columns = dict(self.columns)
+        for name in sorted({name for node in added for name, _ in node.allocatable}):
+            columns.setdefault(name, len(columns))
+        sizes = np.zeros((len(columns), len(added)), np.int64)
+        for at, node in enumerate(added):
+            sizes[[columns[name] for name, _ in node.allocatable], at] = [amount for _, amount in node.allocatable]
+        closed = [np.zeros(len(added), np.bool_)] * len(self.closures)
+        return self._extended(added, self.fleet.fabric_with(added), columns, sizes, closed)
+
+    def _extended(
+        self, added: Sequence[Node], fabric: Fabric, columns: Mapping[str, int], sizes: Ints, closed: Sequence[Flags]
+    ) -> "View":
+        def beside(amounts: Ints) -> Ints:
+            return np.ascontiguousarray(np.hstack([np.pad(amounts, ((0, len(sizes) - len(amounts)), (0, 0))), sizes]))
+
         return View(
             Fleet([*self.fleet.nodes, *added], fabric),
-            self.columns,
-            np.ascontiguousarray(np.hstack([self.allocatable, sizes])),
-            np.ascontiguousarray(np.hstack([self.free, sizes])),
+            columns,
+            beside(self.allocatable),
+            beside(self.free),
             np.append(self.free_masks, np.full(len(added), -1)),
             self.occupancy,
-            tuple(one._replace(nodes=np.append(one.nodes, one.nodes[list(rows)])) for one in self.closures),
+            tuple(
+                one._replace(nodes=np.append(one.nodes, more)) for one, more in zip(self.closures, closed, strict=True)
+            ),
         )

@@ -102,6 +102,10 @@ class Footing:
         loads = ((seat.node, seat.shape.requests) for seat in (*seats, *demand.kept))
         return self._grant(owner, demand, self.usage.amounts(loads))
 
+    def on_model(self, owner: str | None, demand: Demand, cards: Cards) -> Grant:
+        """All of it on nodes like those that are yet to come."""
+        return self._grant(owner, demand, _asked(demand, cards))
+
     def _grant(self, owner: str | None, demand: Demand, asked: Amounts) -> Grant:
         settings, quotas = self.settings, self.quotas(owner, demand)
         claimant = Claimant(

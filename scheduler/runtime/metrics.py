@@ -78,6 +78,8 @@ class Metrics:
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
         self._moves = counter("moves", "Gangs and lone pods moved.")
         self._move_losses = counter("move_lost_gpu_seconds", "Work lost to moves.")
+        self._ordered = counter("nodes_ordered", "Nodes asked of an autoscaler.", "pool")
+        self._order_failures = counter("order_failures", "Orders for nodes that came to nothing.", "pool")
         self._bind_failures = counter("bind_failures", "Binds that the API server refused.")
         self._node_failures = counter("gang_node_failures", "Times that a node failed under a running gang.")
         self._suspects = gauge("suspect_nodes", "Nodes that are avoided, by everyone or by one job.", "closed")
@@ -100,6 +102,10 @@ class Metrics:
             case "moved":
                 self._moves.inc(details["jobs"])
                 self._move_losses.inc(3600 * details["gpu_hours"])
+            case "ordered":
+                self._ordered.labels(details["pool"]).inc(details["nodes"])
+            case "order failed":
+                self._order_failures.labels(details["pool"]).inc()
             case "bind failed":
                 self._bind_failures.inc()
             case "node failed":

@@ -10,11 +10,11 @@ from scheduler.cli.sources import local_of
 from scheduler.kube.dump import Dump
 from scheduler.kube.kinds import LISTINGS
 from scheduler.model import keys
-from scheduler.model.formats import PlanRecord
+from scheduler.model.formats import OrderRecord, PlanRecord
 from scheduler.queries.explain import explain
 from scheduler.queries.models import ExplainQuery
 from scheduler.runtime.config import load_settings
-from tests.builders import decode, node, pod
+from tests.builders import decode, node, pod, thing
 from tests.tools import BERTH, run
 from tests.topology.matrices import PAIRS
 from tests.world import chosen
@@ -27,6 +27,16 @@ STORED = Path(__file__).with_name("format-1")
 def test_a_plan_record(file, size, base):
     member = decode(pod("member", on="a1", notes={keys.PLAN: (STORED / file).read_text()}))
     assert member.record == PlanRecord(v=1, run="5126c441effc", rank=3, size=size, newest=1.8e9, base=base)
+
+
+def test_an_order_and_a_protection_record():
+    order = '{"v":1,"scheduler":"berth","gang":"g","pool":"cloud","nodes":2,"load":{"nvidia.com/gpu":8}}'
+    request = decode(thing("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "r", {}, annotations={keys.ORDER: order}))
+    assert request.record == OrderRecord(1, "berth", "g", "cloud", 2, {"nvidia.com/gpu": 8})
+    notes = {keys.PROTECTED: '{"v":1,"scheduler":"berth","keys":["karpenter.sh/do-not-disrupt"]}'}
+    assert decode(node("n1", metadata={"annotations": notes})).protection.record.keys == (
+        "karpenter.sh/do-not-disrupt",
+    )
 
 
 def test_a_device_report():

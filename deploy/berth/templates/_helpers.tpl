@@ -33,6 +33,19 @@ capabilities: {drop: [ALL]}
 {{ if and (not .Values.readOnly) (dig "suspend_jobs" true .Values.settings) }}yes{{ end }}
 {{- end }}
 
+{{- define "berth.autoscales" -}}
+{{ if and (not .Values.readOnly) (dig "autoscaling" "pools" dict .Values.settings) }}yes{{ end }}
+{{- end }}
+
+{{/* Those that Berth may change, as JSON. */}}
+{{- define "berth.nodeAnnotations" -}}
+{{- $keys := list }}
+{{- if include "berth.autoscales" . }}
+{{- $keys = concat $keys (list "berth.dev/protected" "cluster-autoscaler.kubernetes.io/scale-down-disabled" "karpenter.sh/do-not-disrupt") }}
+{{- end }}
+{{- toJson $keys }}
+{{- end }}
+
 {{- define "berth.settings" -}}
 {{- $mode := include "berth.mode" . }}
 {{- $own := dict "security" (dict) }}

@@ -17,6 +17,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
@@ -33,6 +34,13 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  {{- if include "berth.autoscales" . }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
+  {{- end }}
+  {{- if include "berth.nodeAnnotations" . | fromJsonArray }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
   {{- end }}
 {{- $bound := dict $role $role }}
 {{- if eq $mode "scheduler" }}
