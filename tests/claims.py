@@ -152,3 +152,23 @@ def allocated(document, node, driver, *devices):
     there = {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]}
     document["status"] = {"allocation": {"devices": {"results": results}, "nodeSelector": there}}
     return document
+
+
+def shared_slice(node, gpus, gibibytes=80):
+    """As NVIDIA's driver publishes GPUs that are shared by memory."""
+    policy = {"default": f"{gibibytes}Gi", "validRange": {"min": "1Mi", "step": "1Mi"}}
+    document = gpu_slice(node, gpus)
+    for device in document["spec"]["devices"]:
+        device["allowMultipleAllocations"] = True
+        device["capacity"] = {"memory": {"value": f"{gibibytes}Gi", "requestPolicy": policy}}
+    return document
+
+
+def share_claim(name, gibibytes, on=None):
+    """`on` is the node and the device that it was allocated."""
+    document = device_claim(name, "gpu.nvidia.com")
+    document["spec"]["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"memory": f"{gibibytes}Gi"}}
+    if on:
+        (result,) = allocated(document, on[0], "gpu.nvidia.com", on[1])["status"]["allocation"]["devices"]["results"]
+        result["consumedCapacity"] = {"memory": f"{gibibytes}Gi"}
+    return document

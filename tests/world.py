@@ -12,7 +12,8 @@ from scheduler.kube import provisioning
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import WATCHED, listings
 from scheduler.kube.suspension import patch_for
-from scheduler.model import formats, keys
+from scheduler.kube.writer import binding_notes
+from scheduler.model import keys
 from scheduler.model.actions import (
     WITHHELD,
     Annotate,
@@ -34,6 +35,7 @@ from scheduler.model.actions import (
     Report,
     Signal,
     Step,
+    Unlock,
     Work,
 )
 from scheduler.model.settings import Settings
@@ -43,6 +45,7 @@ from scheduler.queries.facts import Facts
 from scheduler.queries.models import ExplainQuery, PlacementQuery
 from scheduler.queries.placements import place
 from scheduler.sim.kube_scheduler import schedule
+from tests import hami
 from tests.builders import decode, flatten, merged
 from tests.job_controller import JobController
 
@@ -65,7 +68,10 @@ class World:
         self.delays = lambda action: False
         """Which work, binds and removals stay in `delayed` until `resume`."""
         self.plans, self.faults, self.expects_faults = 0, [], False
-        self.crash_after_binds = None
+        self.crash_after_binds, self.crash_after_lock = None, False
+        self.admits = lambda node: True
+        """Whether the node's kubelet gets round to the pods that wait for HAMi's plugin."""
+        self.unadmitted = []
         self.watching, self.backlog = True, []
         self._boot()
         self.add(*documents)
@@ -178,7 +184,13 @@ class World:
         for _ in range(500):
             actions = self.engine.advance()
             self._carry_out(actions)
-            if not (self._schedule() or actions or self.controller.sync() or self.engine.next_due == -math.inf):
+            if not (
+                self._schedule()
+                or actions
+                or self._admit()
+                or self.controller.sync()
+                or self.engine.next_due == -math.inf
+            ):
                 return
         raise AssertionError("the scheduler does not come to rest")
 
@@ -197,7 +209,10 @@ class World:
             for other, where in assumed:
                 used.update(dict(other.shape.requests) if where == node.name and not other.node else {})
             size = dict(node.allocatable)
-            asked = [name for name, _ in pod.shape.requests if not name.startswith("dra/")]
+            if node.cards:
+                size[hami.GPU] = int(self.store[node.key]["status"]["allocatable"][hami.GPU])
+            ignored = ("dra/", hami.MEMORY, hami.CORES)
+            asked = [name for name, _ in pod.shape.requests if not name.startswith(ignored)]
             allowed = (pod.shape.constraints.tolerations or not node.taints) and not self.forbids(pod.name, node.name)
             if allowed and all(used[name] <= size.get(name, 0) for name in asked):
                 names.append(node.name)
@@ -267,7 +282,7 @@ class World:
                     self._flip(action)
                 case Bind():
                     self._bind(action)
-                case Annotate() | LiftGate() | OrderNodes() | CancelOrder():
+                case Annotate() | LiftGate() | OrderNodes() | CancelOrder() | Unlock():
                     self._signal(action)
                 case Nominate() if action.pod.key in self.store:
                     spec = self._ungated(action.pod) if action.node else {}
@@ -292,6 +307,8 @@ class World:
                 self.awake.add(pod.key)
             case Annotate(subject, notes) if (key := (subject.kind, subject.uid or subject.name)) in self.store:
                 self._save(_without_nulls(merged(self.store[key], {"metadata": {"annotations": notes}})))
+            case Unlock(node, lock) if self.lock(node) == lock:
+                self.set_lock(node, None)
             case OrderNodes():
                 template, request = provisioning.documents(action)
                 self.add(request | {"apiVersion": f"{provisioning.GROUP}/v1", "template": template}, settle=False)
@@ -316,9 +333,19 @@ class World:
     def _bind(self, action):
         pod = self.models.get(action.pod.key)
         error = self.bind_error(pod.name) if pod and pod.pending else "the pod is gone"
+        if action.slices and ("Node", action.node) not in self.store:
+            error = "the node is gone"
+        if action.slices and not error:
+            if (held := self.lock(action.node)) and not held.endswith(f",{pod.namespace},{pod.name}"):
+                return self.engine.write_finished(action, Refusal("the node is locked", lock=held))
+            self.set_lock(action.node, f"{timestamp(self.now)},{pod.namespace},{pod.name}")
+            if self.crash_after_lock:
+                self.crash_after_lock = self.active = False
+                return self._boot()
+            self.unadmitted.append(pod.key)
         if not error:
-            notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
-            status = {"phase": "Running", "startTime": timestamp(self.now)}
+            notes = binding_notes(action, self.now)
+            status = {"phase": "Pending" if action.slices else "Running", "startTime": timestamp(self.now)}
             self._save(
                 merged(
                     self.store[pod.key],
@@ -331,6 +358,36 @@ class World:
                     self.crash_after_binds, self.active = None, False
                     return self._boot()
         self.engine.write_finished(action, Refusal(error) if error else None)
+
+    def lock(self, node):
+        return self.store.get(("Node", node), {}).get("metadata", {}).get("annotations", {}).get(hami.LOCK)
+
+    def set_lock(self, node, text):
+        self._save(_without_nulls(merged(self.store["Node", node], {"metadata": {"annotations": {hami.LOCK: text}}})))
+
+    def _admit(self):
+        there = [self.models[key] for key in self.unadmitted if key in self.models and self.models[key].occupies]
+        there = [pod for pod in there if ("Node", pod.node) in self.store]
+        self.unadmitted = [pod.key for pod in there if not self.admits(pod.node)]
+        for pod in (ready := [pod for pod in there if pod.key not in self.unadmitted]):
+            assert not hami.allocate(self.store["Node", pod.node], self.store[pod.key])
+            done = {"metadata": {"annotations": {hami.PHASE: "success"}}, "status": {"phase": "Running"}}
+            self._save(merged(self.store[pod.key], done))
+            self.set_lock(pod.node, None)
+        return bool(ready)
+
+    def cards(self, name):
+        document = self.store[self._key(name)]
+        return document["spec"].get("nodeName"), hami.cards_of(document)
+
+    def overcommitted(self):
+        running = [(pod.node, self.store[pod.key]) for pod in self.pods() if pod.occupies]
+        return [
+            card
+            for key, node in self.models.items()
+            if key[0] == "Node" and node.chooses_cards
+            for card in hami.overcommitted(self.store[key], [pod for on, pod in running if on == node.name])
+        ]
 
     def revive(self):
         self.active = True

@@ -21,7 +21,11 @@ kubeScheduler:
   resources:
     requests: {cpu: 200m, memory: 512Mi}
 
-# As in docs/settings.md. The chart sets `leader`, `own_kube_scheduler`, `usage.config_map` and the file paths under `security`.
+hami:
+  # Share GPUs, and choose the very cards, on nodes that run HAMi's device plugin. See docs/sharing.md.
+  enabled: false
+
+# As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `usage.config_map` and the file paths under `security`.
 settings: {}
 
 # Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.

@@ -12,6 +12,7 @@ BENCHMARKS = (
     "room",
     "moves",
     "packing",
+    "sharing",
     "failures",
     "queues",
     "estimates",

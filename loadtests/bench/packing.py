@@ -20,23 +20,26 @@ def fleet_of_openb():
             yield node(row["sn"], int(row["gpu"]), leaf=None, product=row["model"], size=size)
 
 
+def rows_of(path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as stream:
+        return list(csv.DictReader(stream))
+
+
+def pod_of_openb(row, more=()):
+    requests = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"} | dict(more)
+    document = pod(row["name"], int(row["num_gpu"]), requests=requests)
+    if models := row.get("gpu_spec"):
+        allowed = {"key": "nvidia.com/gpu.product", "operator": "In", "values": sorted(set(models.split("|")))}
+        required = {"nodeSelectorTerms": [{"matchExpressions": [allowed]}]}
+        document["spec"]["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    return document
+
+
 def pods_of_openb(workload, seed, cluster_gpus):
-    with gzip.open(TRACES / f"openb/openb_pod_list_{workload}.csv.gz", "rt") as stream:
-        rows = list(csv.DictReader(stream))
+    rows = rows_of(TRACES / f"openb/openb_pod_list_{workload}.csv.gz")
     random.Random(seed).shuffle(rows)
     for row in rows:
-        requests = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"}
-        document = pod(row["name"], int(row["num_gpu"]), requests=requests)
-        if models := row.get("gpu_spec"):
-            term = {
-                "matchExpressions": [
-                    {"key": "nvidia.com/gpu.product", "operator": "In", "values": sorted(set(models.split("|")))}
-                ]
-            }
-            document["spec"]["affinity"] = {
-                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-            }
-        yield decode(document)
+        yield decode(pod_of_openb(row))
         if (cluster_gpus := cluster_gpus - int(row["num_gpu"])) <= 0:
             return
 

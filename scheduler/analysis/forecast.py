@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.model.amounts import NOTHING, Amounts, amount_of
+from scheduler.model.amounts import NOTHING, Amounts, Cards, amount_of
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.cards import share_named
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.resources import device_of
 from scheduler.placement.holds import HoldKind
@@ -93,6 +94,13 @@ class _Line:
     def _count(self, shape: Shape) -> int:
         return dict(shape.requests).get(self.device, 0)
 
+    def _freed_by(self, pod: Pod) -> int:
+        """Where the line asks for shares, as many as the pod's own part of its cards would hold."""
+        if not share_named(self.device):
+            return self._count(pod.movable_shape)
+        cards = Cards.of(self.view.fleet.node(self.view.fleet.rows[pod.node]))
+        return int(cards.taken_by(pod.footprint) / (cards.taken_by(((self.device, 1),)) or 1))
+
     def _running(self) -> Iterator[_Job]:
         snapshot, rows, now = self.snapshot, self.view.fleet.rows, self.snapshot.now
         together: dict[str, list[Pod]] = {}
@@ -102,7 +110,7 @@ class _Line:
         leaving = {pod.uid for pod in snapshot.leaving}
         for name, pods in together.items():
             first = pods[0]
-            seats = [(rows[pod.node], self._count(pod.movable_shape)) for pod in pods]
+            seats = [(rows[pod.node], self._freed_by(pod)) for pod in pods]
             amounts = snapshot.usage.amounts((pod.node, pod.footprint) for pod in pods) if self.limits else NOTHING
             end = (first.deletion_due or now + first.grace) if first.uid in leaving else first.gone_by(now)
             serves = first.restarts and first.uid not in snapshot.gang_of

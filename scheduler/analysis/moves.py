@@ -84,8 +84,8 @@ class MoveSearch:
         self, view: View, elsewhere: View, request: Request, pinned: Sequence[Seat] = (), *, closest: bool = False
     ) -> Moves | None:
         """`view` is the gang's, and `elsewhere` the room that those who move may take."""
-        if view.whole_gpus(view.free).sum() < request.size.gpu:
-            return None  # Moving frees no GPUs.
+        if not view.could_gather(request):
+            return None
         blockers, problem = list(self.blockers), Problem(view, request, pinned)
         for attempt in range(_ROUNDS):
             clearing = clear_fewest_leaves(view, request, blockers) if closest else clear_room(problem, blockers)
@@ -126,7 +126,8 @@ class MoveSearch:
         wanted = sum(
             pod.size.gpu > 1 and pod.size.gpu in sizes and not pod.finished for pod in self.snapshot.pods.values()
         )
-        open_to_moves, on_node = (free > 0) & (free < size), dict[int, list[int]]()
+        shared = table.has if (table := view.fleet.card_table) else False
+        open_to_moves, on_node = ((free > 0) | shared) & (free < size), dict[int, list[int]]()
         for index, occupant in enumerate(self.occupants):
             row = view.fleet.rows.get(occupant.pods[0].node)
             if row is not None and open_to_moves[row] and len({pod.node for pod in occupant.pods}) == 1:
@@ -135,6 +136,8 @@ class MoveSearch:
         for row in sorted(on_node, key=lambda row: sum(self.blockers[index].cost for index in on_node[row])):
             pods = self._pods(on_node[row])
             emptied = sum(pod.size.gpu for pod in pods) == size[row] - free[row]
+            if lacking > 0 and view.fleet.node(row).cards:
+                emptied = view.whole_gpus(view.without(pods).free)[row] == size[row]
             if lacking <= 0 or not emptied or pods[0].node in receiving or homeless.intersection(on_node[row]):
                 continue
             open_to_moves[row] = False
@@ -207,8 +210,9 @@ class MoveSearch:
         nodes = plan(own, request).nodes
         if nodes and self._no_worse(pods, nodes):
             return view.taking(request.seats(nodes)), [Move(pods, gang, request, nodes)]
-        if not links or own.whole_gpus(own.free).sum() < (gpus := self._gpus(index)):
+        if not (links and own.could_gather(request)):
             return None
+        gpus = self._gpus(index)
         smaller = [
             blocker if at not in moving and self._gpus(at) < gpus else blocker._replace(loads=())
             for at, blocker in enumerate(self.blockers)

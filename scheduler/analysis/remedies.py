@@ -122,7 +122,7 @@ class Remedies:
 
     def _move(self) -> Remedy | None:
         """Of any job, since a person would do it. The cost leaves out time, so that the text on the pod stays still."""
-        if self.view.whole_gpus(self.view.free).sum() < self.request.size.gpu:
+        if not self.view.could_gather(self.request):
             return None  # Saves listing everyone.
         if not (self.pinned or fits_when_empty(self.view, self.request)):
             return None

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model import hami
 from scheduler.model.amounts import Amounts
 from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.cards import UNKNOWN_CARDS
 from scheduler.model.indexes import is_listed
 from scheduler.model.objects import Key, Named
 from scheduler.model.past_use import PastUse
@@ -92,11 +94,17 @@ class Snapshot:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """Of settings that do not suit the cluster."""
+        """Of settings that do not suit the cluster, and of pods that close their node."""
         found = [*self.quotas.warnings(self.capacity), *bookings.warnings(self.settings, self.view.fleet, self.now)]
         asking = [name for name, pool in self.settings.autoscaling.pools.items() if pool.provisioning_class]
         if asking and self.deciding and not is_listed(self.objects.get, REQUEST_KIND):
             found.append(f"pool {listed(asking)} is not used, since the cluster serves no {REQUEST_KIND}")
+        for pod in self.pods.values() if self.view.booked(UNKNOWN_CARDS).any() else ():
+            if pod.occupies and UNKNOWN_CARDS in dict(pod.on_cards):
+                found.append(
+                    f"node {pod.node} gets no GPU pods while {pod.full_name} is there: its {hami.ALLOCATED} is "
+                    "missing or damaged, so it may be on any card"
+                )
         return found
 
     @cached_property

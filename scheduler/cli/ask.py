@@ -199,13 +199,14 @@ def capacity(
         int | None, typer.Option(help="Count slots for pods of this size. Default: the commonest node.")
     ] = None,
     gpu_resource: Annotated[str | None, typer.Option(help="What --gpus counts.")] = None,
+    gpu_memory: Annotated[int | None, typer.Option(help="Count pods that share cards, with this many MiB.")] = None,
     add: Add = None,
     like: Like = None,
     clusters: Clusters = None,
     as_json: Json = False,
 ) -> None:
     """Free GPUs by model, the largest gang that fits at each level, and use by queue."""
-    fields = {"gpus_per_pod": gpus, "gpu_resource": gpu_resource, "add": add, "like": like}
+    fields = {"gpus_per_pod": gpus, "gpu_resource": gpu_resource, "gpu_memory": gpu_memory, "add": add, "like": like}
     if clusters:  # Each would otherwise count pods of its own commonest size.
         _compare(source, clusters, "Capacity", as_json, **fields | {"gpus_per_pod": 1 if gpus is None else gpus})
     else:

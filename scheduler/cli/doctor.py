@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -14,10 +14,12 @@ from scheduler.client.local import checked_settings
 from scheduler.kube.client import Api, ApiError, connect
 from scheduler.kube.files import read_text, text_documents
 from scheduler.kube.kinds import REQUESTS, WATCHED
-from scheduler.kube.scheduler_config import faults
+from scheduler.kube.scheduler_config import faults, ignores_shares
 from scheduler.kube.suspension import SUSPENDABLE
+from scheduler.model import hami
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed
+from scheduler.queries.facts import Facts
 from scheduler.queries.models import NoQuery
 from scheduler.queries.overview import topology
 from topology.errors import InputError
@@ -53,12 +55,27 @@ def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> I
             )
             return
     try:
-        yield from _labels(source)
-    except InputError as error:
+        facts = local_of(source).facts()
+        yield from _labels(facts)
+        if settings.hami and any(node and node.chooses_cards for node in facts.snapshot.view.fleet.nodes):
+            yield from _sharing(source, scheduler_config, read_only or dump_of(source) is not None)
+    except (InputError, ApiError) as error:
         yield Finding("error", "cluster", str(error), "mend the findings above first")
 
 
-def _configuration(file: Path, settings: Settings) -> Iterator[Finding]:
+def _sharing(source: Source, scheduler_config: Path | None, read_only: bool) -> Iterator[Finding]:
+    async def may_lock() -> bool:
+        async with connect(source.kubeconfig, source.context) as api:
+            return all(await asyncio.gather(*(_may(api, verb, "", "nodes", "") for verb in ("get", "patch"))))
+
+    if scheduler_config and not ignores_shares(_read_configuration(scheduler_config)):
+        remedy = f"add {', '.join(hami.PARTS)} to the ignoredResources of NodeResourcesFit"
+        yield Finding("warning", "HAMi", "kube-scheduler will find no node for part of a GPU", remedy)
+    if not (read_only or asyncio.run(may_lock())):
+        yield Finding("error", "HAMi", "may not get and patch nodes, to lock them", "set hami.enabled in the chart")
+
+
+def _read_configuration(file: Path) -> dict[str, Any]:
     found = [
         one
         for one in text_documents(read_text(file))
@@ -66,10 +83,15 @@ def _configuration(file: Path, settings: Settings) -> Iterator[Finding]:
     ]
     if not found:
         raise InputError(f"{file} holds no KubeSchedulerConfiguration; `berth scheduler-config` prints one")
+    return found[0]
+
+
+def _configuration(file: Path, settings: Settings) -> Iterator[Finding]:
+    config = _read_configuration(file)
     try:
         problems = [
             Finding("error" if fatal else "warning", "scheduler configuration", *rest)
-            for fatal, *rest in faults(found[0], settings)
+            for fatal, *rest in faults(config, settings)
         ]
     except (AttributeError, TypeError) as error:
         raise InputError(
@@ -132,8 +154,8 @@ async def _may(api: Api, verb: str, group: str, resource: str, named: str) -> bo
     return bool(msgspec.json.decode(reply)["status"]["allowed"])
 
 
-def _labels(source: Source) -> Iterator[Finding]:
-    found = topology(local_of(source).facts(), NoQuery())
+def _labels(facts: Facts) -> Iterator[Finding]:
+    found = topology(facts, NoQuery())
     nodes = [node for node in found.nodes if node.gpus or node.slices]
     if not nodes:
         yield Finding("error", "GPUs", "no node offers an accelerator", "install the device plugin or the DRA driver")

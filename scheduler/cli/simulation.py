@@ -21,7 +21,7 @@ from scheduler.placement.fleet import Fleet
 from scheduler.placement.purchases import copies
 from scheduler.queries.models import WhatIf
 from scheduler.sim.outages import Outages
-from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Recorded, Scenario, recorded, replay
+from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Recorded, Scenario, needs_cards, recorded, replay
 from scheduler.sim.trace import read_trace
 from topology.errors import InputError
 
@@ -56,6 +56,8 @@ def run_simulation(
     happened = recorded(replace(scenario, nodes=nodes))
     if added:
         notes.append(f"the replay has {counted(len(added), 'node')} added, as {bought.add:,} more like {bought.like}")
+    if needs_cards(nodes, jobs):
+        notes.append("some jobs ask for part of a GPU, so every node is replayed as if it ran HAMi's device plugin")
     if settings.queues and (unknown_queues := {job.queue for job in jobs} - {"", *settings.queues}):
         notes.append(f"the settings have no queue {listed(unknown_queues)}, so those jobs are in the default one")
     with terminal.progress() as bars:

@@ -6,21 +6,25 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from scheduler.cluster.effects import Buckets, Effects
+from scheduler.model.cards import MOST_CARDS, size_of_cards, with_cards_named
 from scheduler.model.devices import (
     EXTENDED_NAMES,
     FIRST_SHARER,
     MOST_SHARERS,
     OVERSUBSCRIBED,
+    SHARED_GPUS,
     UNCOUNTABLE_SLICES,
+    Defaults,
     Device,
     DeviceClaim,
     DeviceClass,
     DeviceSlice,
 )
 from scheduler.model.node import Node
+from scheduler.model.node_cards import CARDS_KIND, NodeCards
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.pod import Pod
-from scheduler.model.resources import resources, total
+from scheduler.model.resources import WHOLE_DEVICES, resources, total
 from scheduler.placement.view import Load
 from topology.catalogue import catalogue_layout
 
@@ -37,6 +41,8 @@ class DeviceInventory:
         self._uncountable = Buckets[str, str]()
         self._claims_on = Buckets[Pool, Key]()
         self._sharers = Buckets[Key, tuple[float, str]]()
+        self._defaults: dict[str, Counter[Defaults | None]] = {}
+        """By driver, of its whole GPUs."""
         self._slices: dict[Key, DeviceSlice] = {}
         self._claims: dict[Key, DeviceClaim] = {}
         self._classes: dict[str, DeviceClass] = {}
@@ -72,6 +78,10 @@ class DeviceInventory:
         if not published.countable:
             names = self._uncountable.set(published.driver, published.name, present)
             effects.entries[UNCOUNTABLE_SLICES.key(published.driver)] = names
+        defaults = self._defaults.setdefault(published.driver, Counter())
+        gpus = (one for one in published.devices.values() if one.accelerator in WHOLE_DEVICES)
+        (defaults.update if present else defaults.subtract)(one.shared and one.shared[1] for one in gpus)
+        effects.entries[SHARED_GPUS.key(published.driver)] = set(+defaults) if any(+defaults) else ()
         self._recount({published.node, *self._nodes_of(pool)}, effects)
         effects.charges.update(self._claims_on[pool])
 
@@ -149,6 +159,20 @@ class DeviceInventory:
                     free.setdefault(resource, []).append(device)
         return Counter({resource: _most_together(devices, left) for resource, devices in free.items()})
 
+    def _cards(self, node: str) -> NodeCards | None:
+        """Where all its GPUs are shared, and pods can ask for them only through claims."""
+        slices = (published for _, slices in sorted(self._pools_on(node).items()) for published in slices)
+        gpus = {
+            f"{published.driver}/{published.pool}/{name}": device
+            for published in slices
+            for name, device in published.devices.items()
+            if device.accelerator in WHOLE_DEVICES
+        }
+        cards = tuple(one.shared[0] for one in gpus.values() if one.shared and one.accelerator not in self._extended)
+        return (
+            NodeCards(CARDS_KIND, "", node, cards, tuple(gpus)) if 0 < len(cards) == len(gpus) <= MOST_CARDS else None
+        )
+
     def equipped(self, node: Node) -> Node:
         pools = self._pools_on(node.name).values()
         if not pools:
@@ -156,6 +180,9 @@ class DeviceInventory:
         counts = self._with_extended(sum(map(self._allocatable, pools), Counter()))
         product = node.product or max((published.product for slices in pools for published in slices), default="")
         # Where a device plugin offers an extended resource itself, kube-scheduler goes by that.
+        if not node.cards and (shared := self._cards(node.name)):
+            node = replace(node, cards=shared.cards, card_ids=shared.ids)
+            counts.update(size_of_cards(shared.cards))
         node = replace(node, allocatable=resources(dict(counts) | dict(node.allocatable)), product=product)
         return replace(node, layout=node.layout or catalogue_layout(product, node.whole_devices[1]))
 
@@ -171,6 +198,8 @@ class DeviceInventory:
                 if name in published.devices:
                     node = published.node
                     counts.update(self._counted_as(driver, published.devices[name]))
+        if node and (shared := self._cards(node)) and (load := claim.load_on(shared)):
+            return node, with_cards_named(resources(counts), load)
         for request in claim.requests if claim.implicit else ():
             # Its pod is charged for the class that it asked for.
             if (asked := self._classes.get(request.device_class)) and asked.resources:

@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from scheduler.cluster.effects import Buckets
+from scheduler.model.cards import column
 from scheduler.model.pod import Pod
 from scheduler.model.resources import WHOLE_DEVICES, device_of
 from scheduler.model.selectors import NOT_READY
@@ -39,6 +40,9 @@ class Failures:
             return DELETED
         if any(taint.key == NOT_READY.key for taint in node.taints):
             return NOT_RESPONDING
+        if pod.on_cards:
+            lost = {column(at, "users") for at, card in enumerate(node.cards) if not card.healthy}
+            return LOST_A_GPU if any(name in lost for name, _ in pod.on_cards) else ""
         if device := device_of(pod.footprint):
             too_few = 0 < dict(node.allocatable).get(device[0], 0) < device[1]
             return LOST_A_GPU if too_few or pod.node in self._overdrawn else ""

@@ -14,10 +14,12 @@ from scheduler.cluster.failures import Failures
 from scheduler.cluster.inventory import Inventory
 from scheduler.cluster.network import DeclaredNetwork
 from scheduler.cluster.resolution import resolve
-from scheduler.model import keys
+from scheduler.model import hami, keys
+from scheduler.model.cards import Slices
 from scheduler.model.formats import PlanRecord
 from scheduler.model.indexes import Entry
 from scheduler.model.node import Node, Protection
+from scheduler.model.node_cards import CARDS_KIND, REGISTERED, NodeCards
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
@@ -27,6 +29,7 @@ from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
 from scheduler.placement.usage import Payer
+from scheduler.workloads.attachments.cards import load_on_cards
 from scheduler.workloads.declarations import Declaration
 
 _REFRESHED_AT_ONCE = 200
@@ -59,14 +62,18 @@ class Store:
         """Pods that are being deleted and still take room."""
         self.nominated: set[str] = set()
         self.protected: dict[str, Protection] = {}
-        """By node."""
+        self.locks: dict[str, str] = {}
+        """Both by node."""
+        self._registering: set[str] = set()
+        self._seen_cards = False
+        """Until then, it is not worth noting which pods have looked for their node's."""
         self.version = 0
         self._nodes: dict[str, Node] = {}
         self._inventory = Inventory()
         self._failures = Failures(ledger)
         self._large_entries: dict[Key, Collection[Any]] = {}
         self._network = DeclaredNetwork(settings, self._nodes)
-        self._assumed: dict[str, str] = {}
+        self._assumed: dict[str, tuple[str, Slices | None]] = {}
         self._decoded: dict[str, Pod] = {}
         """Pods as they came, where other objects have since changed the shape."""
         self._reads: dict[str, tuple[Key, ...]] = {}
@@ -89,7 +96,9 @@ class Store:
             self._inventory.change(self._nodes.pop(key[1], None), None)
             self._network.node_changed(key[1])
             self.protected.pop(key[1], None)
+            self.locks.pop(key[1], None)
             self._ledger.remove_node(key[1])
+            self._publish_cards(key[1], None)
             self._recheck_pods_on(key[1], node_changed=True)
         elif key in self.objects:
             self._set_object(key, None)
@@ -124,9 +133,9 @@ class Store:
     def as_decoded(self, uid: str) -> Pod:
         return self._decoded.get(uid) or self.pods[uid]
 
-    def assume(self, pod: Pod, node: str) -> None:
+    def assume(self, pod: Pod, node: str, slices: Slices | None = None) -> None:
         """Counts a pending pod as on the node while its bind is under way, so that nothing else is bound there."""
-        self._assumed[pod.uid] = node
+        self._assumed[pod.uid] = node, slices
         self._charge_pod(pod)
 
     def unassume(self, uid: str) -> None:
@@ -139,12 +148,17 @@ class Store:
 
     def being_bound(self) -> list[Pod]:
         """Each with the node that it is assumed on."""
-        return [replace(self.pods[uid], node=node) for uid, node in self._assumed.items()]
+        return [self._as_assumed(self.pods[uid]) for uid in self._assumed]
+
+    def _as_assumed(self, pod: Pod) -> Pod:
+        node, slices = self._assumed[pod.uid]
+        pod = replace(pod, node=node, assignment=slices and hami.Assignment(node, slices), on_cards=())
+        cards = self.objects.get((CARDS_KIND, "", node)) if slices else None
+        return replace(pod, on_cards=load_on_cards(pod, cards)) if isinstance(cards, NodeCards) else pod
 
     def can_keep(self, node: str, pod: Pod) -> bool:
         """Whether a node that the pod is assumed on has not been overfilled since, by another scheduler."""
-        none_of_each = tuple((name, 0) for name, _ in pod.shape.requests)
-        return node not in self._nodes or self._ledger.unused().has_room(node, none_of_each)
+        return node not in self._nodes or not self._ledger.is_overdrawn(node, dict(self._as_assumed(pod).charge))
 
     def awaits_allocation(self, pod: Pod) -> bool:
         """Whether kube-scheduler may have a device to allocate for the pod, or a volume to bind."""
@@ -155,15 +169,19 @@ class Store:
             or any(self._inventory.is_allocated_by_claim(name) for name, _ in self.as_decoded(pod.uid).shape.requests)
         )
 
-    def confirm(self, uid: str, node: str, record: PlanRecord | None, now: float) -> list[PodChange]:
+    def confirm(self, uid: str, record: PlanRecord | None, now: float) -> list[PodChange]:
         """The API server has accepted the bind, which the watch will show later."""
-        return self._set_pod(replace(self.as_decoded(uid), node=node, record=record, nominated="", started=now))
+        bound = self._as_assumed(self.as_decoded(uid))
+        return self._set_pod(replace(bound, on_cards=(), record=record, nominated="", started=now))
 
     def _set_node(self, node: Node) -> None:
         if self.protected.pop(node.name, None) != node.protection:
             self.version += 1
         if node.protection:
             self.protected[node.name], node = node.protection, replace(node, protection=None)
+        self.locks.pop(node.name, None)
+        if node.lock:
+            self.locks[node.name], node = node.lock, replace(node, lock="")
         old, self._nodes[node.name] = self._nodes.get(node.name), node
         if old is None or old.labels != node.labels:
             self._network.node_changed(node.name)
@@ -179,8 +197,20 @@ class Store:
         self._ledger.set_node(
             replace(node, suspect=True) if isinstance(suspicion, Suspicion) and suspicion.closed else node
         )
+        self._publish_cards(name, node)
         same = before and (before.taints, before.allocatable) == (node.taints, node.allocatable)
         self._recheck_pods_on(name, node_changed=not same)
+
+    def _publish_cards(self, name: str, node: Node | None) -> None:
+        key = CARDS_KIND, "", name
+        cards = NodeCards(*key, node.cards, node.card_ids) if node and node.cards else None
+        if self.objects.get(key) != cards:
+            self._set_object(key, cards)
+            (self._registering.add if node and node.chooses_cards else self._registering.discard)(name)
+            self._set_entry(REGISTERED.key(""), [True] * bool(self._registering))
+            if not self._seen_cards:
+                self._seen_cards = True
+                self._outdated |= dict.fromkeys(uid for uid, pod in self.pods.items() if pod.node or pod.assignment)
 
     def _recheck_pods_on(self, node: str, *, node_changed: bool = False) -> None:
         if self._failures.recount(node) or node_changed:
@@ -234,20 +264,25 @@ class Store:
     def _charge_pod(self, pod: Pod) -> None:
         if not pod.pending:
             self._assumed.pop(pod.uid, None)
-        if node := pod.node if pod.occupies else self._assumed.get(pod.uid):
+        placed = self._as_assumed(pod) if pod.uid in self._assumed else pod
+        if placed.occupies:
             payer = _payer("" if pod.stranded else pod.queue, pod.namespace)
-            self._ledger.charge(pod.uid, node, pod.shape.requests, payer, Resident.of_pod(pod))
+            self._ledger.charge(pod.uid, placed.node, placed.charge, payer, Resident.of_pod(pod))
+        elif pod.on_cards and pod.assignment and pod.pending and pod.scheduler not in self.settings.scheduler_names:
+            # HAMi's own scheduler names the cards a moment before it binds.
+            self._ledger.charge(pod.uid, pod.assignment.node, pod.on_cards, _payer("", pod.namespace))
         else:
             self._ledger.discharge(pod.uid)
 
     def _set_pod(self, decoded: Pod) -> list[PodChange]:
         uid, old = decoded.uid, self.pods.get(decoded.uid)
-        if old and old.node and not decoded.node:
-            decoded = replace(decoded, node=old.node, record=old.record, nominated="")  # An event from before the bind.
+        if old and old.node and not decoded.node:  # An event from before the bind.
+            decoded = replace(decoded, node=old.node, record=old.record, assignment=old.assignment, nominated="")
         reads: list[Key] = []
 
         def lookup(key: Key) -> Named | None:
-            reads.append(key)
+            if self._seen_cards or key[0] != CARDS_KIND:
+                reads.append(key)
             return self.objects.get(key)
 
         try:
@@ -263,7 +298,7 @@ class Store:
         if pod.node:
             self._failures.follow(pod.node, uid, followed)
         self._outdated.pop(uid, None)
-        if decoded.has_claims or decoded.shape is not pod.shape:
+        if decoded.has_claims or decoded.shape is not pod.shape or pod.on_cards:
             self._decoded[uid] = decoded
         else:
             self._decoded.pop(uid, None)

@@ -1,10 +1,16 @@
-"""Sends binds, retries those that are refused, and tells kube-scheduler how each ended."""
+"""Sends binds, retries those that are refused, and tells kube-scheduler how each ended.
 
-from dataclasses import dataclass
+On a node with HAMi's device plugin each bind takes the node's lock, which the plugin removes once the kubelet has asked
+about the pod. So they go one after another.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.cards import CardChooser
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.attempt import Attempt
@@ -24,24 +30,47 @@ class _Binding:
     give_up_at: float | None = None
     """Counted from its first refusal, since it may have queued for long behind the other members."""
     pause: float = FIRST_RETRY
+    refusal: Refusal | None = None
+    """Set while it waits to be sent again."""
+    lock: str = ""
+    """The last one that was in its way."""
 
 
+@dataclass(eq=False)
 class Binder:
-    def __init__(self, settings: Settings, store: Store, agenda: Agenda, outbox: Outbox, mandate: Mandate) -> None:
-        self._settings, self._store, self._agenda, self._outbox, self._mandate = (
-            settings,
-            store,
-            agenda,
-            outbox,
-            mandate,
-        )
-        self._in_flight: dict[str, _Binding] = {}
+    _settings: Settings
+    _store: Store
+    _cards: CardChooser
+    _agenda: Agenda
+    _outbox: Outbox
+    _mandate: Mandate
+    _in_flight: dict[str, _Binding] = field(default_factory=dict, init=False)
+    _in_turn: dict[str, dict[str, _Binding]] = field(default_factory=dict, init=False)
+    """By node and UID: those that need its lock. Only the first has been sent."""
 
-    def send(self, gang: Gang, attempt: Attempt, bind: Bind) -> None:
-        self._store.assume(bind.pod, bind.node)
-        self._in_flight[bind.pod.uid] = _Binding(bind, gang, attempt)
-        attempt.in_flight.add(bind.pod.uid)
-        self._outbox.add(bind)
+    def send(self, gang: Gang, attempt: Attempt, binds: Sequence[Bind]) -> None:
+        seated: dict[str, list[Pod]] = {}
+        for bind in binds:
+            seated.setdefault(bind.node, []).append(bind.pod)
+        cards = self._cards.choose(seated, networked=not gang.solo)
+        for bind in binds:
+            uid = bind.pod.uid
+            self._in_flight[uid] = binding = _Binding(bind, gang, attempt)
+            attempt.in_flight.add(uid)
+            if uid in cards and cards[uid] is None:
+                self._give_up(binding, Refusal(f"the cards of node {bind.node} no longer have room for it"), "Berth")
+                continue
+            self._store.assume(bind.pod, bind.node, cards.get(uid))
+            if uid in cards:
+                binding.bind = replace(bind, slices=cards[uid])
+                self._in_turn.setdefault(bind.node, {})[uid] = binding
+            if uid not in cards or len(self._in_turn[bind.node]) == 1:
+                self._outbox.add(binding.bind)
+
+    def unlocked(self, node: str) -> None:
+        first = next(iter(self._in_turn.get(node, {}).values()), None)
+        if first and first.refusal and first.refusal.lock:
+            self._retry(first, first.refusal)
 
     def needs_no_kube_scheduler(self, pod: Pod) -> bool:
         """Berth has evaluated every rule that kube-scheduler would, and that has nothing more to do for the pod."""
@@ -60,12 +89,16 @@ class Binder:
             return []
         binding, now = self._in_flight[bind.pod.uid], self._agenda.now()
         if refusal is None:
+            changes = self._store.confirm(bind.pod.uid, bind.record, now)
             self._end(binding, "")
-            return self._store.confirm(bind.pod.uid, bind.node, bind.record, now)
-        self._outbox.decided("bind failed", binding.gang, error=refusal.message)
-        if binding.give_up_at is None:
-            binding.give_up_at = now + self._settings.timing.bind_retry
+            return changes
+        if not refusal.lock:
+            self._outbox.decided("bind failed", binding.gang, error=refusal.message)
+        if binding.give_up_at is None or refusal.lock not in ("", binding.lock):
+            timing, binding.lock, binding.pause = self._settings.timing, refusal.lock, FIRST_RETRY
+            binding.give_up_at = now + (timing.node_lock if refusal.lock else timing.bind_retry)
         if self._mandate.deciding and now < binding.give_up_at:
+            binding.refusal = refusal
             retry_at = min(now + max(binding.pause, refusal.retry_after), binding.give_up_at)
             binding.pause = min(2 * binding.pause, LONGEST_RETRY)
             self._agenda.call_at(retry_at, binding.gang, partial(self._retry, binding, refusal))
@@ -74,16 +107,17 @@ class Binder:
         return []
 
     def _retry(self, binding: _Binding, refusal: Refusal) -> None:
-        if not self.awaits(binding.bind):
+        if not self.awaits(binding.bind) or binding.refusal is not refusal:
             return
+        binding.refusal = None
         if self._mandate.deciding and self._store.can_keep(binding.bind.node, binding.bind.pod):
             self._outbox.add(binding.bind)
         else:
             self._give_up(binding, refusal)
 
-    def _give_up(self, binding: _Binding, refusal: Refusal) -> None:
-        pod = binding.bind.pod
-        binding.attempt.error = f"the API server refused to bind {pod.name}: {refusal.message}"
+    def _give_up(self, binding: _Binding, refusal: Refusal, who: str = "the API server") -> None:
+        pod, who = binding.bind.pod, "Berth" if refusal.lock else who
+        binding.attempt.error = f"{who} refused to bind {pod.name}: {refusal.message}"
         self._store.unassume(pod.uid)
         self._end(binding, f"berth: {refusal.message}")
 
@@ -98,3 +132,14 @@ class Binder:
         binding.attempt.in_flight.discard(uid)
         self._outbox.add(Answer(uid, error))
         self._agenda.touch(binding.gang)
+        if uid in (line := self._in_turn.get(node := binding.bind.node, {})):
+            was_first = next(iter(line)) == uid
+            del line[uid]
+            if not line:
+                del self._in_turn[node]
+            elif was_first:
+                following = next(iter(line.values()))
+                following.refusal = Refusal(f"node {node} can no longer take it")
+                self._agenda.call_at(
+                    self._agenda.now(), following.gang, partial(self._retry, following, following.refusal)
+                )

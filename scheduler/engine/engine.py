@@ -70,6 +70,8 @@ class Engine(Parts):
         if key[0] != "Pod":
             self._suspensions.object_changed(key)
             self._kept_room.object_changed(key)
+        if key[0] == "Node":
+            self._locks.node_changed(key[1])
         if key[0] == REQUEST_KIND:
             self._provisioning.request_changed(key)
 
@@ -121,6 +123,7 @@ class Engine(Parts):
             self._searches.sweep(max(until, self._agenda.now() + SLICE_SECONDS / 3))
             self._bookings.clear()
             self._provisioning.run()
+            self._locks.sweep()
             self._reporter.run()
         self._history.follow(self._agenda.now())
         return self.take_actions()
@@ -192,7 +195,7 @@ class Engine(Parts):
         due.append(self._bookings.next_due(self._mandate.deciding))
         if self._mandate.deciding:
             due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
-            due.append(self._provisioning.next_due)
+            due += [self._provisioning.next_due, self._locks.next_due]
         return min(due)
 
     def take_actions(self) -> list[Action]:

@@ -144,8 +144,7 @@ class Moving:
         sure = demand.pods and not (demand.stands_in or demand.request.unchecked or gang.setbacks.refused)
         if due == math.inf or not sure or demand.offered or gang.setbacks.evicted_in_vain(demand.request):
             return math.inf
-        unused = self._ledger.unused()
-        return due if unused.whole_gpus(unused.free).sum() >= demand.request.size.gpu > 0 else math.inf
+        return due if demand.request.size.gpu and self._ledger.unused().could_gather(demand.request) else math.inf
 
     @property
     def _gpus(self) -> int:
@@ -180,8 +179,7 @@ class Moving:
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         demand, closer = gang.minimal_demand, self._patience.reason(gang) is not None
         self._note_search(gang, version)
-        view = self._ledger.view(self._entitlements.claimant(gang, demand))
-        if view.whole_gpus(view.free).sum() < demand.request.size.gpu:
+        if not self._ledger.view(self._entitlements.claimant(gang, demand)).could_gather(demand.request):
             return None
         look = partial(moves_for, owner=gang.id, demand=demand, only_closer=closer)
         return self._start(gang, demand, snapshot(), look)

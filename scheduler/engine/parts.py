@@ -8,10 +8,12 @@ from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
 from scheduler.engine.bookings import Bookings
+from scheduler.engine.cards import CardChooser
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
 from scheduler.engine.kept_room import KeptRoom
+from scheduler.engine.locks import Locks
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.marks import Marks
 from scheduler.engine.moving import Moving
@@ -58,7 +60,8 @@ class Parts:
         self._history = history = History(settings, ledger.usage, clock())
         self._entitlements = entitlements = Entitlements(store, ledger, history, agenda)
         line = Line(ledger, entitlements.shares)
-        self._binder = binder = Binder(settings, store, agenda, outbox, mandate)
+        self._binder = binder = Binder(settings, store, CardChooser(ledger, mix), agenda, outbox, mandate)
+        self._locks = Locks(store, binder, mandate, agenda, outbox)
         self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
         job_pods = JobPods()
         stopping = Stopping(settings, store, cache, job_pods, agenda)

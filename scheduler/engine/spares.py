@@ -114,7 +114,7 @@ class Spares:
             return None
         model = max((pod for _, pod in members), key=lambda pod: pod.size.gpu)
         shape = model.movable_shape
-        each = max(Counter(node for node, pod in members if pod.footprint == shape.requests).values())
+        each = max(Counter(node for node, pod in members if pod.movable_shape.requests == shape.requests).values())
         whole = Shape(resources({name: each * amount for name, amount in shape.requests}), shape.constraints)
         held = (seat.node for seat in self._ledger.holds.vacancies(gang.id).values())
         return _Need(whole, model, frozenset(held).union(node for node, _ in members))

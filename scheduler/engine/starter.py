@@ -310,10 +310,9 @@ class Starter:
     def _send_binds(self, gang: Gang, attempt: Attempt, uids: Iterable[str]) -> None:
         attempt.committed = True
         gang.setbacks.note_heard()
-        for uid in uids:
-            seat = attempt.seats[uid]
-            record = attempt.record and replace(attempt.record, rank=seat.rank)
-            self._binder.send(gang, attempt, Bind(gang.roster.pending[uid], seat.node, record))
+        record, seats = attempt.record, [(gang.roster.pending[uid], attempt.seats[uid]) for uid in uids]
+        binds = [Bind(pod, seat.node, record and replace(record, rank=seat.rank)) for pod, seat in seats]
+        self._binder.send(gang, attempt, binds)
 
     def _conclude(self, gang: Gang, attempt: Attempt) -> Conclusion:
         gang.attempt, members = None, gang.roster.members

@@ -12,6 +12,7 @@ from kubernetes.aio import client
 from scheduler.kube.login import Login
 
 MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from scheduler.model import wire
+from scheduler.model import hami, wire
 from scheduler.model.autoscaling import CONSUMES
 from scheduler.model.pod import Owner
 from scheduler.model.selectors import AnyOf, Term
@@ -23,7 +23,8 @@ _OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)
 @lru_cache(maxsize=4096)
 def is_read(annotation: str) -> bool:
     """The rest can be large, and `last-applied-configuration` holds whole environments."""
-    return is_convention_key(annotation) or annotation.startswith((*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES))
+    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES)
+    return is_convention_key(annotation) or annotation.startswith(prefixes) or annotation in hami.KEYS
 
 
 def read_annotations(meta: wire.Meta) -> dict[str, str]:

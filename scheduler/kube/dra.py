@@ -1,11 +1,12 @@
 """Decodes Dynamic Resource Allocation objects. kube-scheduler does the allocating; Berth only counts."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from scheduler.kube.common import IMPLICIT_CLAIM, namespace_of, node_terms, seconds
 from scheduler.model import devices, wire
+from scheduler.model.cards import ALL, MOST_CARDS, Card
 from scheduler.model.resources import DRA_MIG, DRA_PREFIX, WHOLE_DEVICES, Resources, parse_amount, resources
 from scheduler.model.settings import Settings
 
@@ -15,6 +16,9 @@ _STRING = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _DRIVER_TEST = re.compile(rf"device\.driver\s*==\s*({_STRING})")
 _ATTRIBUTE_TEST = re.compile(rf"device\.attributes\[({_STRING})\]\.(\w+)\s*==\s*({_STRING}|0|-?[1-9]\d*|true|false)")
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+_UNITS = {"memory": 1 << 20}
+_MOST_USERS = 256
+"""DRA sets no limit, and a kubelet runs fewer pods than this."""
 _WHOLE_TYPES = ("'gpu'", "'amdgpu'")
 
 
@@ -32,6 +36,25 @@ class Amount(wire.Wire, frozen=True):
     value: str | float = 0
 
 
+class Range(wire.Wire, frozen=True):
+    min: str | float = 0
+    step: str | float = 0
+
+
+class Policy(wire.Wire, frozen=True):
+    default: str | float | None = None
+    valid_range: Range = Range()
+    valid_values: tuple[str | float, ...] = ()
+
+
+class Capacity(Amount, frozen=True):
+    request_policy: Policy = Policy()
+
+
+class CapacityRequest(wire.Wire, frozen=True):
+    requests: wire.Quantities | None = None
+
+
 class CounterSet(wire.Name, frozen=True):
     counter_set: str = ""
     counters: dict[str, Amount] | None = None
@@ -42,6 +65,7 @@ class Device(wire.Name, frozen=True):
     taints: tuple[DeviceTaint, ...] = ()
     consumes_counters: tuple[CounterSet, ...] = ()
     allow_multiple_allocations: bool | None = None
+    capacity: dict[str, Capacity] | None = None
 
 
 class Pool(wire.Name, frozen=True):
@@ -84,7 +108,7 @@ class Request(wire.Wire, frozen=True):
     admin_access: bool = False
     selectors: tuple[wire.Wire, ...] = ()
     tolerations: tuple[wire.Wire, ...] = ()
-    capacity: wire.Wire | None = None
+    capacity: CapacityRequest | None = None
     exactly: "Request | None" = None
     first_available: "tuple[Request, ...]" = ()
 
@@ -94,6 +118,7 @@ class Result(wire.Wire, frozen=True):
     pool: str
     device: str
     admin_access: bool | None = None
+    consumed_capacity: wire.Quantities | None = None
 
 
 class Devices(wire.Wire, frozen=True):
@@ -137,6 +162,7 @@ def decode_slice(kind: str, published: Slice, _: Settings) -> devices.DeviceSlic
     spec, listed = published.spec, published.spec.devices or ()
     decoded = {device.name: _device(spec.driver, device) for device in listed}
     products = [(device.attributes or {}).get("productName") for device in listed if decoded[device.name].accelerator]
+    sharable = [decoded[device.name].shared for device in listed if device.allow_multiple_allocations]
     return devices.DeviceSlice(
         kind,
         "",
@@ -148,7 +174,7 @@ def decode_slice(kind: str, published: Slice, _: Settings) -> devices.DeviceSlic
         decoded,
         _counters(spec.shared_counters),
         next((product.string.replace(" ", "-") for product in products if product and product.string), ""),
-        countable=bool(spec.node_name) and not any(device.allow_multiple_allocations for device in listed),
+        countable=bool(spec.node_name) and all(sharable) and len(sharable) <= MOST_CARDS,
     )
 
 
@@ -158,14 +184,38 @@ def _device(driver: str, device: Device) -> devices.Device:
         for name, attribute in (device.attributes or {}).items()
         if not _IDENTIFIER.search(name)
     }
-    return _shared(
-        devices.Device(
-            frozenset(attributes.items()),
-            _accelerator(driver, attributes.get(f"{driver}/type")),
-            _counters(device.consumes_counters),
-            any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints),
-        )
-    )
+    accelerator = _accelerator(driver, attributes.get(f"{driver}/type"))
+    tainted = any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints)
+    sharable = device.allow_multiple_allocations and accelerator in WHOLE_DEVICES and not device.consumes_counters
+    card = _card(driver, device.capacity or {}, tainted) if sharable else None
+    counters = _counters(device.consumes_counters)
+    return _shared(devices.Device(frozenset(attributes.items()), accelerator, counters, tainted, card))
+
+
+def _card(driver: str, capacity: Mapping[str, Capacity], tainted: bool) -> tuple[Card, devices.Defaults] | None:
+    """As NVIDIA's driver shares a GPU: by the MiB, and perhaps by a number of shares. None for any other policy."""
+    if "memory" not in capacity or not capacity.keys() <= {"memory", "shares"}:
+        return None
+    sizes, defaults = {"shares": ALL}, {"shares": 0}
+    for name, one in capacity.items():
+        policy, unit = one.request_policy, _UNITS.get(name, 1)
+        least, step = (parse_amount(name, amount) for amount in (policy.valid_range.min, policy.valid_range.step))
+        if policy.default is None or policy.valid_values or max(least, step) > unit:
+            return None
+        sizes[name], defaults[name] = parse_amount(name, one.value) // unit, _in_units(name, policy.default)
+    if not all(0 < size < 1 << 31 for size in sizes.values()):
+        return None
+    memory = None if defaults["memory"] >= sizes["memory"] else defaults["memory"]
+    card = Card(sizes["memory"], sizes["shares"], _MOST_USERS, cordoned=tainted, driver=driver)
+    return card, devices.Defaults(memory, defaults["shares"])
+
+
+def _in_units(name: str, quantity: str | float) -> int:
+    return -(-parse_amount(name, quantity) // _UNITS.get(name, 1))
+
+
+def _amounts(quantities: wire.Quantities | None) -> Resources | None:
+    return None if quantities is None else tuple((name, _in_units(name, n)) for name, n in sorted(quantities.items()))
 
 
 @lru_cache(maxsize=4096)
@@ -239,10 +289,11 @@ def decode_claim(kind: str, claim: Claim, settings: Settings) -> devices.DeviceC
     for outer in asked.requests or ():
         request = outer.exactly or next(iter(outer.first_available), outer)
         name, count = request.device_class_name, 0 if request.admin_access else max(request.count, 1)
-        requests.append(devices.DeviceRequest(name, count, _accelerator_by_name(name, settings)))
+        capacity = None if request.capacity is None else _amounts(request.capacity.requests or {})
+        requests.append(devices.DeviceRequest(name, count, _accelerator_by_name(name, settings), capacity))
         unchecked.update(_unchecked(outer, request))
-    results = allocation.devices.results if allocation else ()
-    taken = tuple((result.driver, result.pool, result.device) for result in results if not result.admin_access)
+    results = [result for result in allocation.devices.results if not result.admin_access] if allocation else []
+    taken = tuple((result.driver, result.pool, result.device) for result in results)
     return devices.DeviceClaim(
         kind,
         namespace_of(meta),
@@ -253,6 +304,7 @@ def decode_claim(kind: str, claim: Claim, settings: Settings) -> devices.DeviceC
         node_terms(allocation.node_selector) if allocation and allocation.node_selector else None,
         deleting=bool(meta.deletion_timestamp),
         implicit=(meta.annotations or {}).get(IMPLICIT_CLAIM) == "true",
+        consumed=tuple(_amounts(result.consumed_capacity) for result in results),
     )
 
 
@@ -273,5 +325,3 @@ def _unchecked(outer: Request, request: Request) -> Iterator[str]:
         yield "devices with admin access"
     if request.tolerations:
         yield "tolerations of device taints"
-    if request.capacity is not None:
-        yield "requests for a device's capacity"

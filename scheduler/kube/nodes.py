@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from scheduler.kube.common import interned, seconds
 from scheduler.kube.files import read_text
-from scheduler.model import formats, keys, wire
+from scheduler.kube.hami import read_cards
+from scheduler.model import formats, hami, keys, wire
 from scheduler.model.autoscaling import KEEPING
+from scheduler.model.cards import size_of_cards
 from scheduler.model.node import DEFAULT_PODS, Node, Protection, Sharing, label_number, product_of
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint
@@ -45,8 +49,9 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
     product = product_of(labels)
     sharing = _sharing(product, labels, allocatable)
     gpus = label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
-    layout, free, warnings = (None, None, []) if sharing else _links(node, product, gpus, settings)
-    return Node(
+    registers = hami.REGISTER in (meta.annotations or {})
+    layout, free, warnings = (None, None, []) if sharing or registers else _links(node, product, gpus, settings)
+    decoded = Node(
         meta.name,
         labels,
         resources(allocatable),
@@ -62,6 +67,40 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         tuple(sorted(taints.difference(node.spec.taints or ()), key=repr)),
         seconds(meta.creation_timestamp) or 0,
         _protection(meta.annotations or {}),
+    )
+    if registers:
+        return _with_cards(decoded, node, settings)
+    if not sharing and allocatable.get(NVIDIA_GPU, 0) > gpus:
+        warning = f"it offers {allocatable[NVIDIA_GPU]:,} {NVIDIA_GPU} and has {gpus} GPUs, so those count as slices"
+        return replace(decoded, sharing="shared", layout=None, free_gpus=None, warnings=(warning,))
+    return decoded
+
+
+def _with_cards(decoded: Node, node: wire.Node, settings: Settings) -> Node:
+    """Under HAMi the kubelet offers each card many times over, and admits no GPU pod without the handshake."""
+    annotations, allocatable = node.metadata.annotations or {}, dict(decoded.allocatable)
+    decoded = replace(decoded, lock=annotations.get(hami.LOCK, ""))
+    try:
+        registered = read_cards(annotations, NVIDIA_GPU in allocatable)
+    except InputError as error:
+        fault = decoded.fault or hami.UNCOUNTED
+        return replace(decoded, sharing="shared", fault=fault, warnings=(f"{error}, so it gets no GPU pods",))
+    cards = tuple(registered.values())
+    product = decoded.product or cards[0].model.removeprefix("NVIDIA-").replace(" ", "-")
+    layout, _, warnings = _links(node, product, len(cards), settings)
+    if not settings.hami:
+        warnings.append("it runs HAMi's device plugin and the setting hami is off, so it gets no GPU pods")
+    return replace(
+        decoded,
+        allocatable=resources(allocatable | size_of_cards(cards) | {NVIDIA_GPU: sum(card.usable for card in cards)}),
+        product=product,
+        sharing="",
+        layout=layout,
+        fault=decoded.fault or ("" if settings.hami else hami.OFF),
+        degraded=decoded.degraded or not all(card.healthy for card in cards),
+        warnings=tuple(warnings),
+        cards=cards,
+        card_ids=tuple(registered),
     )
 
 

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from scheduler.kube.common import interned, namespace_of, node_terms, owner_of, read_annotations, seconds
 from scheduler.kube.exclusive import host_ports, with_inline_disks
-from scheduler.kube.requests import granted, pod_requests
+from scheduler.kube.requests import card_requests, granted, pod_requests
 from scheduler.kube.rules import decode_preferences, decode_rules
 from scheduler.kube.storage import scratch_request
-from scheduler.model import formats, keys, wire
+from scheduler.model import formats, hami, keys, wire
+from scheduler.model.cards import Container
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
@@ -26,7 +27,7 @@ _REJECTIONS = ("UnexpectedAdmissionError", "OutOf")
 """The kubelet's other reasons, such as SysctlForbidden and TopologyAffinityError, follow from what the pod asks."""
 _CREATING = frozenset({"ContainerCreating", "PodInitializing", "CreateContainerError", "RunContainerError"})
 """Not the reasons for a bad image or a missing Secret."""
-_shapes: LRUCache[bytes, Shape] = LRUCache(8192)
+_shapes: LRUCache[bytes, tuple[Shape, tuple[Container, ...]]] = LRUCache(8192)
 _shapes_lock = Lock()
 """Manifests are decoded in the threads that answer queries."""
 
@@ -37,7 +38,11 @@ def decode_pod(pod: wire.Pod) -> Pod:
         raise InputError("the pod has no metadata.name")
     namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
     annotations.pop(keys.NUDGE, None)
-    shape = with_inline_disks(_shape(spec, status), spec)
+    shape, containers = _shape(spec, status, hami.wishes_in(annotations) if annotations else ())
+    shape = with_inline_disks(shape, spec)
+    allocated, assigned_to = annotations.pop(hami.ALLOCATED, None), annotations.pop(hami.NODE, "")
+    unallocated = annotations.pop(hami.PHASE, "") == "failed" and spec.node_name and status.phase != "Running"
+    rejection = status.reason if status.phase == "Failed" and status.reason.startswith(_REJECTIONS) else ""
     if spec.affinity or spec.topology_spread_constraints:
         rules, preferences = decode_rules(spec, namespace, labels), decode_preferences(spec, namespace, labels)
         shape = shared(replace(shape, rules=rules | shape.rules, preferences=preferences))
@@ -82,10 +87,12 @@ def decode_pod(pod: wire.Pod) -> Pod:
         scratch_volumes=tuple(
             (volume.name, scratch_request(volume.ephemeral)) for volume in volumes if volume.ephemeral is not None
         ),
+        containers=containers,
+        assignment=None if allocated is None else hami.Assignment(sys.intern(assigned_to), hami.read_slices(allocated)),
         nominated="" if spec.node_name else status.nominated_node_name,
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
         reported=(reported.reason, reported.message) if reported else None,
-        rejection=status.reason if status.phase == "Failed" and status.reason.startswith(_REJECTIONS) else "",
+        rejection=rejection or (f"{hami.PHASE} is failed" if unallocated else ""),
         creating=bool(spec.node_name) and status.phase == "Pending" and _is_creating(status),
     )
 
@@ -114,14 +121,14 @@ def _group(spec: wire.PodSpec) -> tuple[str, ...]:
     return (spec.scheduling_group.pod_group_name,) if spec.scheduling_group else ()
 
 
-def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
+def _shape(spec: wire.PodSpec, status: wire.PodStatus, wishes: hami.Wishes) -> tuple[Shape, tuple[Container, ...]]:
     resized = granted(status)
     node_affinity = spec.affinity.node_affinity if spec.affinity else wire.NodeAffinity()
     sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
-    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations))
+    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations, wishes))
     with _shapes_lock:
-        if shape := _shapes.get(key):
-            return shape
+        if found := _shapes.get(key):
+            return found
     required = [(equalities(spec.node_selector),)] if spec.node_selector else []
     constraints = Constraints(
         (*required, node_terms(node_affinity.required)) if node_affinity.required else tuple(required),
@@ -134,6 +141,7 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus) -> Shape:
     requests = resources({**pod_requests(spec, resized), PODS: 1})
     unchecked = {f"the toleration operator {one.operator}" for one in spec.tolerations or () if not one.understood}
     shape = shared(Shape(requests, constraints, unchecked=tuple(sorted(unchecked))).using(host_ports(spec)))
+    found = shape, card_requests(spec, wishes)
     with _shapes_lock:
-        _shapes[key] = shape
-    return shape
+        _shapes[key] = found
+    return found

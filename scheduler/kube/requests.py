@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from scheduler.model import wire
+from scheduler.model import hami, wire
+from scheduler.model.cards import Container
 from scheduler.model.resources import CPU, MEMORY, parse_amounts
 
 
@@ -26,6 +27,13 @@ def granted(status: wire.PodStatus) -> Sizes:
 def asked(requirements: wire.Requirements) -> Counter[str]:
     """A limit stands for a request that is left out."""
     return Counter(parse_amounts((requirements.limits or {}) | (requirements.requests or {})))
+
+
+def card_requests(spec: wire.PodSpec, wishes: hami.Wishes) -> tuple[Container, ...]:
+    listed = [(one, one.restart_policy != "Always") for one in spec.init_containers or ()]
+    listed += [(one, False) for one in spec.containers or ()]
+    containers = tuple(hami.container_of(asked(one.resources), wishes, first) for one, first in listed)
+    return containers if any(one.share for one in containers) else ()
 
 
 def pod_requests(spec: wire.PodSpec, sizes: Sizes) -> Counter[str]:

@@ -1,15 +1,18 @@
 """The KubeSchedulerConfiguration that Berth needs: one source for the chart, the docs, the tests and the doctor."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import durationpy
 
+from scheduler.model import hami
 from scheduler.model.settings import Settings
 
 _TIMEOUT_MARGIN = 40
 _SPREADING_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
+_IGNORING_SHARES = {"name": "NodeResourcesFit", "args": {"ignoredResources": list(hami.PARTS)}}
 _VERBS = ("filter", "prioritize", "bind", "preempt")
 
 
@@ -59,6 +62,7 @@ def scheduler_config(
                 "score": {"disabled": [{"name": score} for score in _SPREADING_SCORES]},
             },
         }
+        | ({"pluginConfig": [_IGNORING_SHARES]} if settings.hami else {})
         for name in settings.scheduler_names
     ]
     return config | {"leaderElection": {"leaderElect": bool(lease), **election}, "profiles": profiles}
@@ -72,6 +76,14 @@ def _short_timeout(text: str, settings: Settings) -> str:
     if timeout > longest_bind(settings):
         return ""
     return f"httpTimeout is {timeout:g}s, and a member may wait {longest_bind(settings):g}s at bind"
+
+
+def ignores_shares(config: dict[str, Any]) -> bool:
+    """Otherwise kube-scheduler finds no node with nvidia.com/gpumem, and never asks Berth."""
+    with suppress(AttributeError, TypeError):
+        plugins = (plugin for profile in config.get("profiles") or () for plugin in profile.get("pluginConfig") or ())
+        return any(set(hami.PARTS) <= set(one.get("args", {}).get("ignoredResources", ())) for one in plugins)
+    return False
 
 
 def faults(config: dict[str, Any], settings: Settings) -> Iterator[tuple[bool, str, str]]:

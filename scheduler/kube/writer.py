@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from aiolimiter import AsyncLimiter
 
-from scheduler.kube import provisioning
+from scheduler.kube import hami, provisioning
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
@@ -30,7 +30,9 @@ from scheduler.model.actions import (
     Report,
     Signal,
     Subject,
+    Unlock,
 )
+from scheduler.model.hami import handshake
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 
@@ -92,6 +94,8 @@ class Writer:
     def post(self, action: Notice) -> None:
         if isinstance(action, Nominate):
             self._nominations.put(action.pod.uid, action)
+        elif isinstance(action, Unlock):
+            self._signals.put(f"lock of {action.node}", action)
         elif isinstance(action, Signal):
             self._signals.put(action.pod.uid if isinstance(action, LiftGate) else repr(action.subject), action)
         else:
@@ -122,6 +126,8 @@ class Writer:
             return
         if isinstance(action, LiftGate):
             await self._lift_gate(action.pod)
+        elif isinstance(action, Unlock):
+            await hami.unlock(self._api, action.node, action.lock)
         elif isinstance(action, Annotate):
             subject = action.subject
             path = _path(subject) if subject.kind == "Pod" else f"/api/v1/nodes/{quote(subject.name, safe='')}"
@@ -185,10 +191,18 @@ class Writer:
         await self._api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
 
     async def bind(self, action: Bind) -> Refusal | None:
+        if action.slices is None:
+            return await self._bind(action)
+        if isinstance(lock := await hami.lock(self._api, action.node, action.pod), Refusal):
+            return lock
+        if refusal := await self._bind(action):
+            await hami.unlock(self._api, action.node, lock)
+        return refusal
+
+    async def _bind(self, action: Bind) -> Refusal | None:
         pod = action.pod
-        notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
         binding = {
-            "metadata": {"name": pod.name, "uid": pod.uid, "annotations": notes},
+            "metadata": {"name": pod.name, "uid": pod.uid, "annotations": binding_notes(action, time.time())},
             "target": {"kind": "Node", "name": action.node},
         }
         try:
@@ -225,6 +239,11 @@ class Writer:
             return bool((await self._api.get(_path(pod)))["metadata"]["uid"] != pod.uid)
         except ApiError as error:
             return error.status == 404
+
+
+def binding_notes(action: Bind, now: float) -> dict[str, str]:
+    notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
+    return notes if action.slices is None else notes | handshake(action.node, action.slices, now)
 
 
 def _subject(action: Report | Note | Announcement) -> Subject:

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
+from scheduler.model.cards import Slices
 from scheduler.model.formats import OrderRecord, PlanRecord, SuspensionRecord
 from scheduler.model.pod import Pod
 from scheduler.model.suspension import Job
@@ -32,6 +33,8 @@ class Bind:
     pod: Pod
     node: str
     record: PlanRecord | None = None
+    slices: Slices | None = None
+    """Its cards, where HAMi's device plugin must be told of them."""
 
 
 class Removal(StrEnum):
@@ -77,6 +80,8 @@ class Refusal(NamedTuple):
     retry_after: float = 0
     denied: bool = False
     """Berth may not, so asking again will not help."""
+    lock: str = ""
+    """Another pod has this lock on the node."""
 
 
 WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no longer wanted it")
@@ -128,6 +133,14 @@ class Annotate:
 @dataclass(frozen=True)
 class LiftGate:
     pod: Pod
+
+
+@dataclass(frozen=True)
+class Unlock:
+    """Removes HAMi's lock from a node, if it is still this one."""
+
+    node: str
+    lock: str
 
 
 @dataclass(frozen=True)
@@ -203,8 +216,8 @@ class Work(Generic[Result]):
             return error
 
 
-Signal = Annotate | LiftGate | OrderNodes | CancelOrder
-"""For an autoscaler."""
+Signal = Annotate | LiftGate | OrderNodes | CancelOrder | Unlock
+"""For an autoscaler or a device plugin."""
 Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""
 Write = Bind | Remove | Flip

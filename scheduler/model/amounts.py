@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from scheduler.model.cards import ALL, MOST_CARDS, column, shares_in
 from scheduler.model.node import Node, label_number
 from scheduler.model.resources import DRA_MIG, NVIDIA_GPU, Resources, Size, is_slice, size_of
 from scheduler.model.text import counted
@@ -17,6 +18,7 @@ NOTHING: Amounts = {}
 CARD = 720_720
 """Parts in one card. Every number up to 16 divides it, so slices add up exactly."""
 
+_GFD_NUMBERS = ("count", "replicas", "memory")
 _MIG_PROFILE = re.compile(r"(?i)mig-(\d{1,2})g\.(\d{1,4})gb")
 _MEMORY_IN_NAME = re.compile(r"(?i)-(\d{1,4})GB")
 _OF_SLICES = re.compile(r"(?i)-(MIG-.*|SHARED)$")
@@ -86,10 +88,15 @@ class Cards(NamedTuple):
     sliced: bool = False
     """nvidia.com/gpu counts slices here."""
     mebibytes: int = 0
+    cores: int = ALL
 
     @staticmethod
     def of(node: Node) -> "Cards":
-        replicas, memory = (label_number(node.labels, f"{NVIDIA_GPU}.{name}") for name in ("replicas", "memory"))
+        if node.cards:
+            return Cards(node.product, mebibytes=node.cards[0].memory, cores=node.cards[0].cores)
+        count, replicas, memory = (label_number(node.labels, f"{NVIDIA_GPU}.{name}") for name in _GFD_NUMBERS)
+        if node.sharing == "shared" and count and replicas < 2:
+            replicas = dict(node.allocatable).get(NVIDIA_GPU, 0) // count
         return Cards(node.product, max(replicas, 1), bool(node.sharing), 0 if node.sharing == "mig" else memory)
 
     @property
@@ -106,6 +113,23 @@ class Cards(NamedTuple):
         parts = next((count for start, count in _PARTITIONS.items() if resource.startswith(start)), self.replicas)
         return Fraction(1, parts)
 
+    def part(self, memory: int, cores: int) -> Fraction:
+        """Of one card: the larger of its memory and its cores."""
+        return min(max(Fraction(memory, self.mebibytes or max(memory, 1)), Fraction(cores, self.cores)), Fraction(1))
+
+    def taken_by(self, requests: Resources) -> Fraction:
+        """In cards."""
+        amounts, whole = dict(requests), size_of(requests).gpu
+        parts = sum((count * self.share(name) for name, count in requests if is_slice(name)), Fraction(0))
+        for share, count in shares_in(requests):
+            whole -= count * share.cards
+            parts += count * share.cards * self.part(share.memory_of(self.mebibytes or ALL), share.cores)
+        for card in range(MOST_CARDS):
+            if users := amounts.get(column(card, "users")):
+                whole -= users
+                parts += self.part(amounts.get(column(card, "memory"), 0), amounts.get(column(card, "cores"), 0))
+        return parts + whole * self.share(NVIDIA_GPU)
+
     def _mig_share(self, compute: int, gigabytes: int) -> Fraction:
         """The larger of its shares of compute and of memory, which comes in eighths. A 3g profile has four of those."""
         named = _MEMORY_IN_NAME.search(self.model)
@@ -119,9 +143,7 @@ class Cards(NamedTuple):
 @lru_cache(maxsize=8192)
 def amounts_of(requests: Resources, cards: Cards | None = None) -> Amounts:
     """Without `cards`, as long as the node is not chosen, no model is counted."""
-    size = size_of(requests)
-    amounts = size._asdict()
+    amounts = size_of(requests)._asdict()
     if cards is not None:
-        slices = sum(count * cards.share(name) for name, count in requests if is_slice(name))
-        amounts[cards.model] = round(CARD * (size.gpu * cards.share(NVIDIA_GPU) + slices))
+        amounts[cards.model] = round(CARD * cards.taken_by(requests))
     return {name: amount for name, amount in amounts.items() if amount}

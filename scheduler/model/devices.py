@@ -1,14 +1,27 @@
 """Dynamic Resource Allocation: devices, their classes and the claims on them."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
+from scheduler.model.cards import ALL, Card, Share, Slice
 from scheduler.model.indexes import Index
+from scheduler.model.node_cards import NodeCards
 from scheduler.model.objects import Named
 from scheduler.model.resources import Resources
 from scheduler.model.selectors import AnyOf
 
 Attributes = frozenset[tuple[str, str]]
 """(domain/name, value as a CEL literal)."""
+
+
+class Defaults(NamedTuple):
+    """What a claim takes of a shared GPU where it does not say."""
+
+    memory: int | None
+    """MiB, or all."""
+    shares: int
+    """0 where it is not counted in shares."""
 
 
 class Device(Struct, frozen=True, cache_hash=True):
@@ -18,6 +31,8 @@ class Device(Struct, frozen=True, cache_hash=True):
     counters: Resources = ()
     """What it takes of its pool's shared counters, each named SET/COUNTER."""
     tainted: bool = False
+    shared: tuple[Card, Defaults] | None = None
+    """For a GPU that several claims can have at once."""
 
 
 class DeviceSlice(Named, frozen=True):
@@ -29,7 +44,7 @@ class DeviceSlice(Named, frozen=True):
     counters: Resources = ()
     product: str = ""
     countable: bool = True
-    """Each of its devices is on one node, and serves one claim at a time."""
+    """Each of its devices is on one node, and serves one claim at a time or is `shared`."""
 
 
 class DeviceClass(Named, frozen=True):
@@ -55,6 +70,16 @@ class DeviceRequest(Struct, frozen=True):
     count: int
     accelerator: str
     """What the class's name alone says that it selects."""
+    capacity: Resources | None = None
+    """What it asks of each device, with `memory` in MiB."""
+
+    def share(self, driver: str, defaults: Defaults) -> Share | None:
+        """None if it asks for a capacity that the devices lack."""
+        asked = dict(self.capacity or ())
+        if not asked.keys() <= ({"memory", "shares"} if defaults.shares else {"memory"}):
+            return None
+        memory, shares = asked.get("memory", defaults.memory), asked.get("shares", defaults.shares)
+        return Share(self.count, memory or 0, 0 if memory == 0 else ALL, shares, (("driver", driver),))
 
 
 class DeviceClaim(Named, frozen=True):
@@ -69,11 +94,24 @@ class DeviceClaim(Named, frozen=True):
     deleting: bool = False
     implicit: bool = False
     """kube-scheduler made it for a pod that asks for an extended resource."""
+    consumed: tuple[Resources | None, ...] = ()
+    """Of each that is allocated, as in a request. None for the whole device."""
+
+    def load_on(self, node: NodeCards) -> Resources:
+        """Of those of its devices that are among the node's cards."""
+        cards, slices = dict(zip(node.ids, node.cards, strict=True)), []
+        for device, consumed in zip(self.allocated or (), self.consumed, strict=False):
+            if card := cards.get(name := "/".join(device)):
+                taken = {"memory": card.memory, "shares": card.cores} if consumed is None else dict(consumed)
+                slices.append(Slice(name, taken.get("memory", 0), taken.get("shares", 0)))
+        return node.load(slices) or ()
 
 
 EXTENDED_NAMES = Index[str]("extended resources by device resource")
 """The names under which pods may ask for the same devices without a claim."""
 UNCOUNTABLE_SLICES = Index[str]("uncountable slices by driver")
+SHARED_GPUS = Index[Defaults | None]("defaults of shared GPUs by driver")
+"""With None as well, where others of its GPUs are not shared."""
 FIRST_SHARER = Index[str]("first pod by shared ResourceClaim")
 """The UID of the oldest pod, where several name the claim."""
 OVERSUBSCRIBED = Index[str]("ResourceClaims that too many pods name")

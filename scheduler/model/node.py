@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from scheduler.model.cards import Card
 from scheduler.model.formats import ProtectionRecord
-from scheduler.model.resources import NVIDIA_GPU, WHOLE_DEVICES, Resources
+from scheduler.model.resources import DRA_PREFIX, NVIDIA_GPU, WHOLE_DEVICES, Resources
 from scheduler.model.selectors import Taint
 from topology.layout import Layout
 from topology.schemes import Site
@@ -62,15 +63,28 @@ class Node(Struct, frozen=True):
     protection: Protection | None = None
     """The store keeps it apart, so that a change of it costs the ledger nothing."""
     suspect: bool = False
+    cards: tuple[Card, ...] = ()
+    """Where pods can share them. Its whole devices are then those of these that can be used."""
+    card_ids: tuple[str, ...] = ()
+    lock: str = ""
+    """HAMi's. The store keeps this apart too."""
 
     @property
     def key(self) -> tuple[str, ...]:
         return "Node", self.name
 
     @property
+    def chooses_cards(self) -> bool:
+        """Its device plugin gives each pod the cards that the scheduler names."""
+        return bool(self.cards) and not self.cards[0].driver
+
+    @property
     def whole_devices(self) -> tuple[str, int]:
         """The resource that counts this node's whole accelerators, and how many there are."""
         amounts = dict(self.allocatable)
+        if self.cards:
+            name = NVIDIA_GPU if self.chooses_cards else DRA_PREFIX + self.cards[0].driver
+            return name, amounts.get(name, 0)
         for name in WHOLE_DEVICES:
             if name in amounts and not (name == NVIDIA_GPU and self.sharing):
                 return name, amounts[name]

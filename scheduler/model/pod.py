@@ -7,7 +7,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scheduler.model.cards import Container, with_cards_named
 from scheduler.model.formats import PlanRecord
+from scheduler.model.hami import Assignment
 from scheduler.model.preferences import PodPreferences
 from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, size_of, total
 from scheduler.model.rules import Identity, NodeMask, PodRules
@@ -146,6 +148,11 @@ class Pod(Struct, frozen=True, gc=False):
     """From a template or a manifest, so the claims that would be made for it do not exist."""
     claimed: Resources = ()
     """Allocated devices and attached volumes, which the ledger charges to the claim or the node."""
+    containers: tuple[Container, ...] = ()
+    """What each asks of NVIDIA's cards, if any does. The init containers come first."""
+    assignment: Assignment | None = None
+    on_cards: Resources = ()
+    """Its GPUs card by card, once it has them on a node whose cards can be shared."""
     mounts: tuple[tuple[str, str], ...] = ()
     """(driver, volume), of those that count against its node's attach limits."""
     queue: str = ""
@@ -214,18 +221,28 @@ class Pod(Struct, frozen=True, gc=False):
         return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
 
     @property
+    def charge(self) -> Resources:
+        """What the ledger books in its own name."""
+        own = self.on_cards and self.containers
+        return with_cards_named(self.shape.requests, self.on_cards) if own else self.shape.requests
+
+    @property
     def footprint(self) -> Resources:
         """All that is freed when the pod goes."""
+        return with_cards_named(self._asked, self.on_cards) if self.on_cards else self._asked
+
+    @property
+    def _asked(self) -> Resources:
         return total((self.shape.requests, self.claimed)) if self.claimed else self.shape.requests
 
     @property
     def movable_shape(self) -> Shape:
-        """What a copy of the pod would ask for, with its claims allocated afresh."""
-        return replace(self.shape, requests=self.footprint) if self.claimed else self.shape
+        """What a copy of the pod would ask for, with its claims and cards allocated afresh."""
+        return replace(self.shape, requests=self._asked) if self.claimed else self.shape
 
     @property
     def size(self) -> Size:
-        return size_of(self.footprint) if self.claimed else self.shape.size
+        return size_of(self._asked) if self.claimed else self.shape.size
 
     def ends_by(self, now: float) -> float | None:
         """The latest it can run to, were it to start now if it has not."""

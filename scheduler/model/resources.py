@@ -21,6 +21,8 @@ DRA_PREFIX = "dra/"
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 """With a DeviceClass's name, it is an extended resource for that class's devices."""
 DRA_MIG = DRA_PREFIX + "mig.nvidia.com"
+SHARE_PREFIX, CARD_PREFIX = "share of ", "card "
+"""See `cards`. No name in Kubernetes has a space."""
 
 WHOLE_DEVICES = (
     NVIDIA_GPU,
@@ -87,10 +89,24 @@ def size_of(requests: Resources) -> Size:
     # Where a DeviceClass answers for an extended resource, a claim asks for each GPU under both names.
     claimed = sum(amounts.get(name, 0) for name in WHOLE_DEVICES if name.startswith(DRA_PREFIX))
     extended = sum(amounts.get(name, 0) for name in WHOLE_DEVICES) - claimed
-    return Size(max(claimed, extended), amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+    shared = sum(count * int(name.split()[2]) for name, count in requests if name.startswith(SHARE_PREFIX))
+    return Size(max(claimed, extended) + shared + _card_users(requests), amounts.get(CPU, 0), amounts.get(MEMORY, 0))
+
+
+def _card_users(requests: Resources) -> int:
+    return sum(count for name, count in requests if name.startswith(CARD_PREFIX) and name.endswith("users"))
 
 
 @lru_cache(maxsize=8192)
 def device_of(requests: Resources) -> tuple[str, int] | None:
-    """The accelerator resource that is asked for, whole or sliced, and how many."""
-    return next((entry for entry in requests if entry[0] in WHOLE_DEVICES or is_slice(entry[0])), None)
+    """The accelerator resource that is asked for, whole, sliced or shared, and how many."""
+    for name, count in requests:
+        if name in WHOLE_DEVICES or is_slice(name) or name.startswith(SHARE_PREFIX):
+            return name, count
+    return (NVIDIA_GPU, users) if (users := _card_users(requests)) else None
+
+
+def device_taint(requests: Resources) -> str | None:
+    """The key that the ExtendedResourceToleration admission plugin would make the pod tolerate."""
+    device = device_of(requests)
+    return device and (NVIDIA_GPU if device[0].startswith(SHARE_PREFIX) else device[0])

@@ -217,6 +217,7 @@ class _Search:
         domains, domain_starts = np.unique(keys[starts] // len(place), return_index=True)
         domain_starts = np.append(domain_starts, len(starts))
         cell_of, cell_domains = problem.cells(part, level)
+        cards = problem.card_room(part.shape, 0)
         goes, totals = clear_domains(
             domain_starts,
             np.append(starts, len(entries)),
@@ -228,6 +229,7 @@ class _Search:
             np.stack([slots, cell_of]),
             np.bincount(cell_of, slots, len(cell_domains)).astype(np.int64),
             part.step,
+            cards.arguments(part.shape.requests) if cards else None,
             shortfall[domains],
         )
         winner = np.lexsort(totals.T[::-1])[0]

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from scheduler.model import hami
+from scheduler.model.cards import UNKNOWN_CARDS, shares_in
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import EVERY_NODE, Request, Seat
@@ -29,6 +31,8 @@ def diagnose(
     """`holds` are those of others that are taken out of the view, and `leaving` the terminating pods."""
     if dead_ends := {mask.text for role in request.roles for mask in role.shape.constraints.masks if not mask.nodes}:
         return Reason(Cause.EXCLUDED, listed(dead_ends))
+    if beyond := _beyond_any_card(view, request):
+        return Reason(Cause.NEVER_FITS, beyond)
     if (placement := plan(view, request, pinned)).nodes is None and not placement.exact:
         return Reason(Cause.GAVE_UP, "the search for a placement of these pods gave up; there may be room")
     problem = Problem(view, request, pinned)
@@ -56,7 +60,10 @@ def diagnose(
     part = problem.parts[0]
     device = device_of(part.shape.requests)
     free_devices = int(np.maximum(view.free_of(device[0]), 0)[part.eligible].sum()) if device else 0
-    if request.size.gpu and free_devices >= request.size.gpu:
+    if shares_in(part.shape.requests):
+        if free_devices < request.pods and view.could_gather(request):
+            return Reason(Cause.FRAGMENTED, f"{facts}; as much is free, but in pieces on several cards")
+    elif request.size.gpu and free_devices >= request.size.gpu:
         return Reason(Cause.FRAGMENTED, f"{facts}; {counted(free_devices, 'GPU')} are free, but not together")
     if not device and part.slots(problem.free).sum() >= request.pods:
         return Reason(Cause.FRAGMENTED, facts)
@@ -65,6 +72,19 @@ def diagnose(
     if pool := _pool(problem, part):
         return Reason(Cause.FULL, f"{pool}; {_shortage(problem, of_its_pool=True)}")
     return Reason(Cause.FULL, facts)
+
+
+def _beyond_any_card(view: View, request: Request) -> str:
+    table = view.fleet.card_table
+    for share in sorted({share for role in request.roles for share, _ in shares_in(role.shape.requests)}):
+        if table is None or not (share.wishes or table.allowed(share).any()):
+            return f"it asks for part of a GPU, and no node has cards to share (HAMi lists them in {hami.REGISTER})"
+        if share.memory > (largest := int(table.size[..., 0].max())):
+            name = "memory" if share.driver else hami.MEMORY
+            return f"it asks for {share.memory:,} MiB of one card ({name}), and the largest has {largest:,} MiB"
+        if not table.allowed(share).any():
+            return f"no card suits {listed(f'nvidia.com/{key}: {value[:80]}' for key, value in share.wishes)}"
+    return ""
 
 
 def _pool(problem: Problem, part: Part) -> str:
@@ -173,6 +193,8 @@ def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
     limited = {node for role in roles for node, _ in role.crowded}
     yield "limited by kube-scheduler's refusals", int(relevant.sum()) if EVERY_NODE in limited else len(limited)
     if device:
+        unknown = relevant & (view.booked(UNKNOWN_CARDS) < 0)
+        yield f"with a GPU pod whose {hami.ALLOCATED} is missing or damaged", int(unknown.sum())
         relevant = relevant & (view.free_of(device[0]) >= device[1])
     for name, amount in part.shape.requests:
         short = relevant & (view.free_of(name) < amount)

@@ -3,45 +3,30 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from threading import Lock
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from cachetools import LRUCache
 
+from scheduler.model import hami
 from scheduler.model.amounts import Cards
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.cards import shares_in
 from scheduler.model.node import Node
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.resources import NVIDIA_GPU
 from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
 from scheduler.model.text import listed
+from scheduler.placement.cards import CardTable
 from scheduler.placement.jit import Flags, Ints
+from scheduler.placement.memo import Memo
 from topology.errors import InputError, NotFound
 from topology.fabric import Fabric
 from topology.layout import Layout
 
 Value = TypeVar("Value", bound=Hashable)
-Cached = TypeVar("Cached")
 UNSELECTED = "not matching the node selector, affinity or volumes"
+UNSUITED = "without such cards to share"
 _BARRING = ("NoSchedule", "NoExecute")
-
-
-class Memo(Generic[Cached]):
-    """Keeps the latest results, for any thread. Two that miss at once both compute, and neither waits."""
-
-    def __init__(self, size: int) -> None:
-        self._cache: LRUCache[Hashable, Cached] = LRUCache(size)
-        self._lock = Lock()
-
-    def get(self, key: Hashable, compute: Callable[[], Cached]) -> Cached:
-        with self._lock:
-            found = self._cache.get(key)
-        if found is None:
-            found = compute()
-            with self._lock:
-                self._cache[key] = found
-        return found
 
 
 def _fabric_of(nodes: Sequence[Node | None]) -> Fabric:
@@ -128,8 +113,13 @@ class Fleet:
         return self._flags(lambda node: bool(node.sharing))
 
     @cached_property
-    def faulty(self) -> Flags:
-        return self._flags(lambda node: bool(node.fault))
+    def faulty(self) -> dict[str, Flags]:
+        """By what to say of them."""
+        said = {fault: f"where {fault}" for fault in (hami.OFF, hami.UNCOUNTED)}
+        faults = np.array(
+            [said.get(node.fault, "with a GPU fault") if node and node.fault else "" for node in self.nodes]
+        )
+        return {str(text): faults == text for text in np.unique(faults) if text}
 
     @cached_property
     def suspect(self) -> Flags:
@@ -147,6 +137,11 @@ class Fleet:
     @cached_property
     def cards(self) -> tuple[list[Cards | None], Ints]:
         return self.column(Cards.of)
+
+    @cached_property
+    def card_table(self) -> CardTable | None:
+        """None where no node's cards can be shared."""
+        return CardTable(self.nodes) if any(node and node.cards for node in self.nodes) else None
 
     @cached_property
     def layouts(self) -> tuple[list[Layout | None], Ints]:
@@ -237,8 +232,11 @@ class Fleet:
             causes[mask.text] = causes.get(mask.text, False) | (self.present & ~self.matching_any(mask.nodes))
         if dict(shape.requests).get(NVIDIA_GPU, 0) > 1:
             causes["offering slices, not whole GPUs"] = self.sliced
+        for share, _ in shares_in(shape.requests):
+            suited = self.card_table.with_room(self.card_table.size, share)[1] if self.card_table else 0
+            causes[UNSUITED] = causes.get(UNSUITED, False) | (self.present & (suited < share.cards))
         if shape.accelerated:
-            causes["with a GPU fault"] = self.faulty
+            causes |= self.faulty
             causes["suspect"] = self.suspect
         for taint, nodes in self._untolerated(shape.constraints.tolerations, _BARRING).items():
             causes[{CORDON: "cordoned", NOT_READY: "not ready"}.get(taint, f"tainted {taint.key}")] = nodes

@@ -27,10 +27,15 @@ if _baked := os.environ.get("BERTH_KERNEL_CACHE"):
         numba.config.CACHE_DIR = shutil.copytree(_baked, _copy, dirs_exist_ok=True)  # type: ignore[attr-defined]
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     try:
-        compiled = numba.njit(cache=True, nogil=True)(function)
+        compiled = numba.njit(cache=True, nogil=True, **options)(function)
     except RuntimeError:  # Nowhere to write a cache.
-        compiled = numba.njit(nogil=True)(function)
+        compiled = numba.njit(nogil=True, **options)(function)
     KERNELS.append(compiled)
     return cast(Function, compiled)
+
+
+def inner_kernel(function: Function) -> Function:
+    """One that is called for each node or card. It cannot make arrays, so it need not count references to any."""
+    return kernel(function, _nrt=False)

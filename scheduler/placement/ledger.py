@@ -9,9 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, is_model, plus
+from scheduler.model.cards import share_named
 from scheduler.model.node import Node
 from scheduler.model.queues import QueueTree
-from scheduler.model.resources import CPU, MEMORY, Resources, device_of
+from scheduler.model.resources import CPU, MEMORY, WHOLE_DEVICES, Resources, is_slice
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
@@ -87,8 +88,13 @@ class Ledger:
 
     def _column(self, resource: str) -> int:
         if resource not in self._columns:
-            self._grow(1, 0)
-            self._columns[resource] = len(self._columns)
+            # Pods can ask for ever new shares, so each takes the place of one that nobody has any more.
+            shares = filter(share_named, self._columns) if share_named(resource) else ()
+            if spent := next((name for name in shares if not self._free[self._columns[name]].any()), None):
+                self._columns[resource] = self._columns.pop(spent)
+            else:
+                self._grow(1, 0)
+                self._columns[resource] = len(self._columns)
         return self._columns[resource]
 
     def _book(self, node: str, requests: Resources, times: int, *, use: bool = False, size: bool = False) -> int:
@@ -119,7 +125,8 @@ class Ledger:
     def is_overdrawn(self, node: str, resources: Collection[str]) -> bool:
         """Whether the node's pods hold more of any of these than it has."""
         row = self._rows[node]
-        return any(self._unused[self._columns[name], row] < 0 for name in resources if name in self._columns)
+        counted = (name for name in resources if name in self._columns and not share_named(name))
+        return any(self._unused[self._columns[name], row] < 0 for name in counted)
 
     def take_gains(self) -> Gains:
         gains, self.gains = self.gains, Gains()
@@ -265,7 +272,7 @@ class Ledger:
         devices = {
             name: np.bincount(codes, self._allocatable[column])
             for name, column in self._columns.items()
-            if device_of(((name, 1),))
+            if name in WHOLE_DEVICES or is_slice(name)
         }
         for code, cards in enumerate(kinds):
             amounts = amounts_of(tuple((name, int(counts[code])) for name, counts in devices.items()), cards)

@@ -8,6 +8,7 @@ import numpy as np
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Shape
 from scheduler.model.segments import Together
+from scheduler.placement.cards import CardRoom
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import count_slots
 from scheduler.placement.rules.tallies import Repulsion, Rule, Skew
@@ -28,12 +29,16 @@ class Part:
     """It stays in one domain for each of these, with the other parts that have it."""
     step: int = 1
     """Above 1, the part is whole segments of this size."""
+    cards: CardRoom | None = None
+    """Where single cards bear on it. Its shares are then in `load`, and not in `need`."""
 
     def slots(self, free: Ints, within: Flags | None = None) -> Ints:
         """Per node, the most pods that it can take. A cap on a wider domain may allow fewer."""
         checkpoint()
         asked = np.flatnonzero(self.need)
         slots = count_slots(free, asked, self.need[asked], self.eligible if within is None else self.eligible & within)
+        if self.cards:
+            self.cards.limit(slots, free, self.shape.requests)
         for rule in self.rules:
             if (limit := rule.may_admit(free)) is not None:
                 np.minimum(slots, limit, out=slots)

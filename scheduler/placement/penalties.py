@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from scheduler.model.cards import WHOLE, share_named
 from scheduler.model.pod import Shape
 from scheduler.model.resources import device_of
 from scheduler.placement.jit import Ints
@@ -19,13 +20,13 @@ _DEGRADED = 1 << 16
 
 
 @lru_cache(maxsize=256)
-def _layout_grades(layout: Layout, gpus: int, networked: bool) -> Ints:
+def layout_grades(layout: Layout, gpus: int, networked: bool) -> Ints:
     numa = np.array([-1 if node is None else node for node in layout.numa], np.int64)
     return grade_free_sets(layout.link_matrix, numa, layout.nic_distances * networked, gpus)
 
 
 def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
-    """Per node, the predicted grade of the pod's GPUs. NICs count only for pods that talk to other nodes."""
+    """Per node, the grade of the pod's GPUs. NICs count only for pods that talk to other nodes."""
     fleet, gpus, device = view.fleet, shape.gpus, device_of(shape.requests)
     if device is None or gpus < (1 if networked else 2):
         return np.zeros(len(fleet), np.int64)
@@ -38,12 +39,16 @@ def link_grades(view: View, shape: Shape, networked: bool) -> Ints:
             starts.append(sum(map(len, tables)) if graded else -1)
             sizes.append(layout.gpus if layout else 0)
             if layout and graded:
-                tables.append(_layout_grades(layout, gpus, networked))
+                tables.append(layout_grades(layout, gpus, networked))
         return np.concatenate(tables), np.array(starts, np.int64)[codes], np.array(sizes, np.int64)[codes]
 
     grades = fleet.grades.get((gpus, networked), tabulate)
     unknown = (SLOWEST * LINK_WEIGHT if gpus > 1 else 0) + networked
-    return grade_nodes(*grades, view.free_of(device[0]), view.free_masks, unknown)
+    free, masks = view.booked(device[0]), view.free_masks
+    if (table := fleet.card_table) and (room := view.card_room(shape.requests)):
+        with_room = table.with_room(room.left(view.free), share_named(device[0]) or WHOLE)
+        masks, free = np.where(table.has, with_room, (masks, free))
+    return grade_nodes(*grades, free, masks, unknown)
 
 
 def dislike_of(view: View, shape: Shape, among: Ints | None = None) -> Ints:

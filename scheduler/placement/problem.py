@@ -7,10 +7,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.cards import shares_in
+from scheduler.model.pod import Shape
 from scheduler.model.request import EVERY_NODE, Request, Role, Seat
 from scheduler.model.resources import Resources
 from scheduler.model.segments import Together
 from scheduler.placement.bounds import Bound, cap_bounds, rival_bounds
+from scheduler.placement.cards import CardRoom
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.parts import Part, mates
@@ -41,11 +44,11 @@ class Problem:
 
         roles = told_apart(view.occupancy, request)
         self.rules = MemberRules(view.fleet, view.occupancy, (role.shape for role in roles))
-        self.resources = sorted({name for role in roles for name, _ in role.shape.requests})
+        names, table = {name for role in roles for name, _ in role.shape.requests}, view.fleet.card_table
+        self._table = table if table and any(table.concerns(role.shape.requests) for role in roles) else None
+        self.resources = sorted(names.union(self._table.names_among(view.columns)) if self._table else names)
         self._crowded = list(dict.fromkeys(role.crowded for role in roles if role.crowded))
-        self.free = np.vstack(
-            [self.rules.free, *map(self.view.free_of, self.resources), *map(self._room_in, self._crowded)]
-        )
+        self.free = np.vstack([self.rules.free, *map(view.booked, self.resources), *map(self._room_in, self._crowded)])
 
         self._home = self._domains_of(self.required, [row for seat, row in seats if not seat.anywhere])
         self._pinned_rows: dict[Together, list[int]] = {}
@@ -74,6 +77,12 @@ class Problem:
         amounts = dict(requests)
         return [amounts.get(name, 0) for name in self.resources] + [0] * len(self._crowded)
 
+    def card_room(self, shape: Shape, first_row: int) -> CardRoom | None:
+        """For a matrix in which the resources start at that row."""
+        if not (self._table and self._table.concerns(shape.requests)):
+            return None
+        return self._table.room({name: row for row, name in enumerate(self.resources, first_row)})
+
     def _domains_of(self, level: str, rows: list[int]) -> Flags | None:
         domain_of = self.fabric.domain_of[level]
         return np.isin(domain_of, domain_of[rows]) if rows and level != CLUSTER else None
@@ -99,7 +108,10 @@ class Problem:
             key = (load.tobytes(), eligible.tobytes(), self.rules.obeyed[shape], traits)
             found.setdefault(key, (role, need, load, eligible, []))[-1].extend(role.ranks)
         for role, need, load, eligible, ranks in found.values():
-            part = Part(role.shape, sorted(ranks), need, load, eligible, role.anywhere, self.rules.obeyed[role.shape])
+            shape, cards = role.shape, self.card_room(role.shape, len(self.rules.all))
+            part = Part(
+                shape, sorted(ranks), need, load, eligible, role.anywhere, self.rules.obeyed[shape], cards=cards
+            )
             for together in self._resolved(role.together):
                 part = self._joined(part, together)
             yield part, role.segmented
@@ -111,6 +123,8 @@ class Problem:
             need[len(adds) + len(self.resources) + self._crowded.index(role.crowded)] = 1
         load = need.copy()
         load[: len(adds)] = adds
+        for share, _ in shares_in(role.shape.requests) if self._table else ():
+            need[len(adds) + self.resources.index(share.name)] = 0
         return need, load
 
     def _eligible(self, role: Role) -> Flags:

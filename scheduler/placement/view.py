@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.model.amounts import Cards
+from scheduler.model.cards import share_named, shares_in
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import Request, Seat
 from scheduler.model.resources import CPU, MEMORY, PODS, Resources
+from scheduler.placement.cards import CardRoom
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.holds import Hold, loads_of
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.kernels.slots import count_slots
+from scheduler.placement.kernels.slots import MANY, count_slots
 from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
@@ -63,9 +66,22 @@ class View:
     def closing(self, closures: Sequence[Closure]) -> "View":
         return replace(self, closures=(*self.closures, *closures)) if closures else self
 
-    def free_of(self, resource: str) -> Ints:
+    def booked(self, resource: str) -> Ints:
+        """Its row of `free`. On a node whose cards are shared, that is not yet the room for GPUs."""
         column: Ints = self.free[self.columns.get(resource, 0)]
         return column
+
+    def free_of(self, resource: str) -> Ints:
+        """For a share, how many of it the cards hold."""
+        if (room := self.card_room(one := ((resource, 1),))) is None:
+            return self.booked(resource)
+        most = np.full(len(self.fleet), MANY) if share_named(resource) else self.booked(resource).copy()
+        return room.limit(most, self.free, one)
+
+    def card_room(self, requests: Resources) -> CardRoom | None:
+        """None unless single cards bear on them."""
+        table = self.fleet.card_table
+        return table.room(self.columns, requests) if table and table.concerns(requests) else None
 
     def room_for(self, shape: Shape) -> Ints:
         """Slots by resources alone."""
@@ -91,13 +107,19 @@ class View:
         return MemberRules(self.fleet, self.occupancy, [shape]).admits(shape)
 
     def _slots(self, shape: Shape, eligible: Flags) -> Ints:
-        asked = shape.requests
+        room = self.card_room(shape.requests)
+        asked = _counted(shape.requests) if room else shape.requests
         columns = np.array([self.columns.get(name, 0) for name, _ in asked], np.int64)
-        return count_slots(self.free, columns, np.array([amount for _, amount in asked], np.int64), eligible)
+        slots = count_slots(self.free, columns, np.array([amount for _, amount in asked], np.int64), eligible)
+        return room.limit(slots, self.free, shape.requests) if room else slots
 
     def has_room(self, node: str, requests: Resources) -> bool:
-        row = self.fleet.rows.get(node)
-        return row is not None and all(self.free[self.columns.get(name, 0), row] >= amount for name, amount in requests)
+        if (row := self.fleet.rows.get(node)) is None:
+            return False
+        room = self.card_room(requests)
+        counted = _counted(requests) if room else requests
+        enough = all(self.free[self.columns.get(name, 0), row] >= amount for name, amount in counted)
+        return enough and (room is None or room.holds_one(self.free, row, requests))
 
     def suits(self, node: str, shape: Shape) -> bool:
         """By all but the rules between pods."""
@@ -118,11 +140,29 @@ class View:
     def _has_rules_for_any(self, seats: Sequence[Seat]) -> bool:
         return self.occupancy.repels or any(seat.shape.rules for seat in seats)
 
-    def whole_gpus(self, amounts: Ints) -> Ints:
-        """Per node, the whole accelerators in a [resources, nodes] array."""
+    def booked_gpus(self, amounts: Ints) -> Ints:
+        """As `whole_gpus`, on the nodes whose cards are not shared."""
         names, codes = self.fleet.devices
         columns = np.array([self.columns.get(name or NOWHERE, 0) for name in names], np.int64)
         return np.maximum(amounts[columns[codes], np.arange(len(codes))], 0)
+
+    def whole_gpus(self, amounts: Ints) -> Ints:
+        """Per node, the whole accelerators in a [resources, nodes] array."""
+        gpus = self.booked_gpus(amounts)
+        if table := self.fleet.card_table:
+            table.room(self.columns).limit(gpus, amounts, ((next(iter(table.whole)), 1),))
+        return gpus
+
+    def could_gather(self, request: Request) -> bool:
+        """Whether enough GPUs are free, wherever they are. Moving pods frees none, unless they share cards."""
+        if (table := self.fleet.card_table) is None:
+            return bool(self.whole_gpus(self.free).sum() >= request.size.gpu)
+        size, left = np.maximum(table.size[..., 0], 1), table.room(self.columns).left(self.free)[..., 0]
+        free, usual = (
+            (left / size).sum() + self.booked_gpus(self.free)[~table.has].sum(),
+            Cards(mebibytes=int(size.max())),
+        )
+        return bool(free >= sum(usual.taken_by(role.shape.requests) * len(role.ranks) for role in request.roles))
 
     def copy(self) -> "View":
         arrays = self.allocatable.copy(), self.free.copy(), self.free_masks.copy()
@@ -139,12 +179,22 @@ class View:
                 rows_by_load.setdefault(requests, []).append(self.fleet.rows[node])
         if not rows_by_load:
             return self
-        free = self.free.copy()
+        view = self._with_shares(rows_by_load) if self.fleet.card_table else self
+        free = view.free.copy()
         for requests, rows in rows_by_load.items():
             for name, amount in requests:
-                if name in self.columns:
-                    np.add.at(free[self.columns[name]], rows, sign * amount)
-        return replace(self, free=free)
+                if name in view.columns:
+                    np.add.at(free[view.columns[name]], rows, sign * amount)
+        return replace(view, free=free)
+
+    def _with_shares(self, loads: Iterable[Resources]) -> "View":
+        """No node has any of a share, so it has no row until it is taken."""
+        new = sorted({share.name for load in loads for share, _ in shares_in(load)} - self.columns.keys())
+        if not new:
+            return self
+        columns, more = {**self.columns, **{name: at for at, name in enumerate(new, len(self.free))}}, (0, len(new))
+        allocatable, free = (np.pad(amounts, (more, (0, 0))) for amounts in (self.allocatable, self.free))
+        return replace(self, columns=columns, allocatable=allocatable, free=free)
 
     def without(self, pods: Iterable[Pod]) -> "View":
         rows = self.fleet.rows
@@ -220,3 +270,8 @@ class View:
                 one._replace(nodes=np.append(one.nodes, more)) for one, more in zip(self.closures, closed, strict=True)
             ),
         )
+
+
+def _counted(requests: Resources) -> Resources:
+    """Those that a node's totals settle."""
+    return tuple(entry for entry in requests if not share_named(entry[0]))

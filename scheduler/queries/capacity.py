@@ -6,9 +6,11 @@ from typing import Literal
 import numpy as np
 
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.model.cards import Share
 from scheduler.model.node import Node
+from scheduler.model.pod import Shape
 from scheduler.model.queues import DEFAULT_QUEUE, Queue
-from scheduler.model.resources import CPU, DRA_MIG, MEMORY, NVIDIA_GPU, Size, is_slice
+from scheduler.model.resources import CPU, DRA_MIG, DRA_PREFIX, MEMORY, NVIDIA_GPU, PODS, Size, is_slice, resources
 from scheduler.model.suspicion import Suspicion
 from scheduler.model.text import timestamp
 from scheduler.placement.exact import span_order
@@ -68,6 +70,12 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
     gpus = query.gpus_per_pod or (Counter(sizes[sizes > 0].tolist()).most_common(1) or [(1, 0)])[0][0]
     free = np.maximum(view.free_of(device), 0) * (usable & ~(fleet.sliced & (device == NVIDIA_GPU)))
     slots = np.minimum(free // gpus, np.maximum(view.free_of("pods"), 0))
+    fragmented = int((free - slots * gpus).sum())
+    if query.gpu_memory:
+        gpus, driver = query.gpus_per_pod or 1, device.removeprefix(DRA_PREFIX)
+        share = Share(gpus, query.gpu_memory, cores=0, wishes=(("driver", driver),) * (driver != device))
+        slots = view.room_for(Shape(resources({share.name: 1, PODS: 1}))) * usable
+        fragmented = int(free[slots == 0].sum())
     spread, skipped = _spread_gangs(snapshot)
     not_checked = ["CPU, memory, selectors and your own taints, for the slots"]
     if skipped:
@@ -75,12 +83,13 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
     return CapacityAnswer(
         devices=_devices(snapshot, usable),
         gpus_per_pod=gpus,
+        gpu_memory=query.gpu_memory,
         slots=int(slots.sum()),
         largest_gang={
             level: int(np.bincount(fleet.fabric.domain_of[level], slots).max(initial=0))
             for level in (*reversed(fleet.fabric.levels), CLUSTER)
         },
-        fragmented_gpus=int((free - slots * gpus).sum()),
+        fragmented_gpus=fragmented,
         stranded_gpus=stranded_gpus(view, usable, typical_gpu(snapshot)),
         queues=_queues(snapshot),
         spread_gangs=spread,
@@ -104,7 +113,10 @@ def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
     for row, node in enumerate(view.fleet.nodes):
         for resource, kind in accelerators(node).items() if node else ():
             rows.setdefault((kind, view.fleet.node(row).product or "unknown", resource), []).append(row)
-    found = []
+    found, pieces = [], np.zeros((len(view.fleet), 0), np.int64)
+    if table := view.fleet.card_table:
+        left = table.room(view.columns).left(view.free)
+        pieces = left[..., 0] * (left.min(axis=2) > 0) * (left[..., 2] < table.size[..., 2]) * usable[:, None]
     for (kind, model, resource), at in sorted(rows.items(), key=lambda entry: (entry[0][0] != "whole", entry[0])):
         free, unused = (np.maximum(seen.free_of(resource)[at], 0) for seen in (view, unheld))
         found.append(
@@ -117,6 +129,8 @@ def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
                 free=int(free[usable[at]].sum()),
                 held=int((unused - free)[usable[at]].sum()),
                 unavailable=int(unused[~usable[at]].sum()),
+                partly_used=int(np.count_nonzero(pieces[at])) * (kind == "whole"),
+                free_mebibytes=int(pieces[at].sum()) * (kind == "whole"),
             )
         )
     return found

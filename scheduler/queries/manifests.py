@@ -15,7 +15,7 @@ from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import ClusterObject, Named, PriorityClass, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.reasons import Cause, Reason
-from scheduler.model.resources import device_of
+from scheduler.model.resources import device_taint
 from scheduler.model.selectors import Toleration
 from scheduler.model.text import listed
 from scheduler.placement.compromises import compromises
@@ -102,8 +102,8 @@ def _as_admitted(pod: Pod, classes: Mapping[str, PriorityClass]) -> Pod:
     if stated := classes.get(pod.priority_class) if pod.priority_class or pod.priority else usual:
         pod = replace(pod, priority=stated.value, preempts=stated.preempts)
     shape, constraints = pod.shape, pod.shape.constraints
-    if device := device_of(shape.requests):
-        tolerations = (*constraints.tolerations, Toleration(device[0], "Exists", effect="NoSchedule"))
+    if key := device_taint(shape.requests):
+        tolerations = (*constraints.tolerations, Toleration(key, "Exists", effect="NoSchedule"))
         shape = replace(shape, constraints=replace(constraints, tolerations=tolerations))
     return replace(pod, shape=shape, node="", phase="Pending", terminating=False, gates=(), record=None, draft=True)
 

@@ -106,6 +106,7 @@ class CapacityQuery(WhatIf):
         None, description="Defaults to the commonest node."
     )
     gpu_resource: Name = ""
+    gpu_memory: Annotated[int, Field(ge=0, lt=2**31)] = Field(0, description="MiB of each GPU, for pods that share.")
 
 
 class DrainQuery(Strict):
@@ -185,9 +186,10 @@ class RemedyAnswer(_Part):
 
 class Bottleneck(_Part):
     link: str = Field(description="The slowest link between any two of the job's GPUs: a link class, or a level.")
-    inside_node: str = Field(description="The slowest link predicted inside one pod. The kubelet picks the GPUs.")
+    inside_node: str = Field(description="The slowest link inside one pod.")
     sources: list[str] = Field(description="What that rests on: agent, saved matrix, catalogue or none.")
     caveat: str
+    cards: Literal["chosen", "predicted"] = Field("predicted", description="Berth names them, or the kubelet picks.")
 
 
 class PlacementAnswer(Answer):
@@ -225,6 +227,8 @@ class Devices(_Part):
     free: int
     held: int
     unavailable: int = Field(description="Unused, on nodes that are cordoned, not ready or faulty.")
+    partly_used: int = Field(0, description="Cards that pods share, and that have room for more.")
+    free_mebibytes: int = Field(0, description="On those.")
 
 
 class QueueUse(_Part):
@@ -252,6 +256,7 @@ class SuspectNode(_Part):
 class CapacityAnswer(Answer):
     devices: list[Devices]
     gpus_per_pod: int
+    gpu_memory: int = 0
     slots: int = Field(description="How many pods of that size fit.")
     largest_gang: dict[str, int] = Field(description="The most such pods within one domain of each level.")
     fragmented_gpus: int = Field(description="Free GPUs that no pod of that size can use.")
@@ -315,6 +320,16 @@ class Use(_Part):
     gpus: int
     gang: bool
     held: bool
+    cards: float = Field(0, description="With a share counted as its part of a card.")
+
+
+class CardAnswer(_Part):
+    id: str
+    mebibytes: int
+    free_mebibytes: int = Field(description="Without what is held. None is free on a card that cannot be used.")
+    used: float = Field(description="From 0 to 1: the larger of its memory and its cores.")
+    users: int
+    state: Literal["", "unhealthy", "cordoned"]
 
 
 class NodeAnswer(_Part):
@@ -329,6 +344,7 @@ class NodeAnswer(_Part):
     missing_levels: list[str]
     uses: list[Use]
     taints: list[str] = Field([], description="The keys of those that keep pods away, apart from what `state` says.")
+    cards: list[CardAnswer] = Field([], description="Where pods can share them.")
 
 
 class TopologyAnswer(Answer):

@@ -1,13 +1,18 @@
 """The cluster as nested domains, with who uses each node's GPUs."""
 
-from collections import Counter
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from scheduler.model.resources import WHOLE_DEVICES
+from scheduler.model.amounts import Cards
+from scheduler.model.cards import MEASURES, column
+from scheduler.model.node import Node
+from scheduler.model.resources import WHOLE_DEVICES, Resources, size_of
+from scheduler.placement.holds import loads_of
+from scheduler.placement.view import View
 from scheduler.queries.capacity import accelerators, trouble
 from scheduler.queries.facts import Facts
-from scheduler.queries.models import DomainAnswer, NodeAnswer, NoQuery, TopologyAnswer, Use
+from scheduler.queries.models import CardAnswer, DomainAnswer, NodeAnswer, NoQuery, TopologyAnswer, Use
 from topology.schemes import NODE, NVLINK
 
 _NOT_SHOWN = ("node.kubernetes.io/", *WHOLE_DEVICES)
@@ -18,13 +23,16 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
     snapshot = facts.snapshot
     view, fleet = snapshot.view, snapshot.view.fleet
     fabric, tree = fleet.fabric, fleet.fabric.tree()
-    uses: dict[str, Counter[tuple[str, bool, bool]]] = {}
+    uses: dict[str, dict[tuple[str, bool, bool], list[Resources]]] = {}
     for pod in snapshot.gpu_pods:
         gang = snapshot.gang_of.get(pod.uid)
-        uses.setdefault(pod.node, Counter())[(gang or pod).full_name, gang is not None, False] += pod.size.gpu
+        user = (gang or pod).full_name, gang is not None, False
+        uses.setdefault(pod.node, {}).setdefault(user, []).append(pod.movable_shape.requests)
     for hold in snapshot.holds:
         for seat in hold.seats:
-            uses.setdefault(seat.node, Counter())[hold.owner.partition("#")[0], True, True] += seat.shape.gpus
+            user = hold.owner.partition("#")[0], True, True
+            uses.setdefault(seat.node, {}).setdefault(user, []).append(seat.shape.requests)
+    unheld = view.plus(loads_of(snapshot.holds)) if fleet.card_table else view
     total, free = view.whole_gpus(view.allocatable).tolist(), view.whole_gpus(view.free).tolist()
     tiers = {level: fabric.labelled(level) for level in fabric.levels if level not in (NODE, NVLINK)}
 
@@ -66,11 +74,8 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
                     for taint in node.taints
                     if taint.effect != "PreferNoSchedule" and not taint.key.startswith(_NOT_SHOWN)
                 ],
-                uses=[
-                    Use(owner=owner, gpus=gpus, gang=gang, held=held)
-                    for (owner, gang, held), gpus in uses.get(node.name, Counter()).items()
-                    if gpus and total[row]
-                ],
+                uses=list(_uses(node, uses.get(node.name, {}))) if total[row] else [],
+                cards=[_card(unheld, row, at) for at in range(len(node.cards))],
             )
         )
         while at >= 0:
@@ -78,4 +83,24 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
             at = domains[at].parent
     return TopologyAnswer(
         levels=list(fabric.levels), schemes=dict(fabric.schemes), domains=domains, nodes=nodes, **facts.provenance()
+    )
+
+
+def _uses(node: Node, loads: Mapping[tuple[str, bool, bool], list[Resources]]) -> Iterator[Use]:
+    for (owner, gang, held), own in loads.items():
+        if gpus := sum(size_of(load).gpu for load in own):
+            cards = round(float(sum(map(Cards.of(node).taken_by, own))), 3) if node.cards else gpus
+            yield Use(owner=owner, gpus=gpus, gang=gang, held=held, cards=cards)
+
+
+def _card(view: View, row: int, at: int) -> CardAnswer:
+    node = view.fleet.node(row)
+    card, (memory, cores, users) = node.cards[at], (int(view.booked(column(at, name))[row]) for name in MEASURES)
+    return CardAnswer(
+        id=node.card_ids[at],
+        mebibytes=card.memory,
+        free_mebibytes=max(memory, 0) * card.usable,
+        used=round(min(1 - min(memory / card.memory, cores / card.cores), 1), 3),
+        users=card.users - users,
+        state="" if card.usable else "cordoned" if card.healthy else "unhealthy",
     )

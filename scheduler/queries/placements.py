@@ -9,11 +9,13 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge
 from scheduler.gangs.demand import Demand, Traits, request_for
 from scheduler.gangs.ranks import in_segment
+from scheduler.model import hami
+from scheduler.model.cards import shares_in
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.request import Request, segment_base
-from scheduler.model.resources import PODS, device_of, parse_amounts, resources
+from scheduler.model.resources import NVIDIA_GPU, PODS, device_of, device_taint, parse_amounts, resources
 from scheduler.model.selectors import Toleration, equalities
 from scheduler.placement.compromises import compromises
 from scheduler.placement.kernels.links import LINK_WEIGHT
@@ -21,6 +23,7 @@ from scheduler.placement.penalties import link_grades
 from scheduler.placement.view import View
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Assignment, Bottleneck, PlacementAnswer, PlacementQuery, RemedyAnswer, RoleQuery
+from topology.errors import InputError
 from topology.fabric import CLUSTER
 from topology.layout import LINKS, SLOWEST
 from topology.schemes import NODE, NVLINK
@@ -57,8 +60,13 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
         amounts = parse_amounts(role.resources) | {PODS: 1} | ({device: role.gpus_per_pod} if role.gpus_per_pod else {})
         selector, requests = query.node_selector | role.node_selector, resources(amounts)
         tolerations = [Toleration(**entry.model_dump()) for entry in (*query.tolerations, *role.tolerations)]
-        if asked := device_of(requests):  # As the ExtendedResourceToleration admission plugin would.
-            tolerations.append(Toleration(asked[0], "Exists", effect="NoSchedule"))
+        if any(amounts.get(name) for name in hami.PARTS):
+            container = hami.container_of({NVIDIA_GPU: 1} | amounts)
+            if container.fault:
+                raise InputError(container.fault)
+            requests = hami.as_shares(requests, (container,))
+        if key := device_taint(requests):
+            tolerations.append(Toleration(key, "Exists", effect="NoSchedule"))
         shape = Shape(requests, Constraints(((equalities(selector),),) if selector else (), (), tuple(tolerations)))
         shapes |= dict.fromkeys(range(len(shapes), len(shapes) + role.pods), shape)
 
@@ -116,8 +124,8 @@ def bottleneck(view: View, nodes: Mapping[int, str], shapes: Mapping[int, Shape]
     inside, spans = slowest(seats), fleet.fabric.spans(rows)
     if spans[NODE] == 1:
         (row, shape), gpus = next(iter(seats)), sum(shape.gpus * count for (_, shape), count in seats.items())
-        device = device_of(shape.requests)
-        link = slowest([(row, Shape(((device[0], gpus),)))]) if device else inside
+        device, shared = device_of(shape.requests), shares_in(shape.requests)
+        link = slowest([(row, Shape(((device[0], gpus),)))]) if device and not shared else inside
     else:
         link = next((level for level in reversed(spans) if spans[level] == 1), CLUSTER)
         link = LINKS[0] if link == NVLINK else link
@@ -127,4 +135,5 @@ def bottleneck(view: View, nodes: Mapping[int, str], shapes: Mapping[int, Shape]
         inside_node=inside,
         sources=sorted({layout.source if layout else "none" for layout in layouts.values()}),
         caveat=max(caveats, default=""),
+        cards="chosen" if all(fleet.node(row).chooses_cards for row in rows) else "predicted",
     )

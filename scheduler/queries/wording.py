@@ -108,7 +108,8 @@ def _where(answer: models.PlacementAnswer) -> Iterator[Block]:
     if slowest := answer.bottleneck:
         line = f"Slowest link: {slowest.link}"
         if slowest.inside_node != "none":
-            line += f"; inside a pod: {slowest.inside_node} (predicted from: {', '.join(slowest.sources)})"
+            how = "Berth chooses the cards, by" if slowest.cards == "chosen" else "predicted from"
+            line += f"; inside a pod: {slowest.inside_node} ({how}: {', '.join(slowest.sources)})"
         yield Line(line)
         if slowest.caveat:
             yield Line(f"Note: {slowest.caveat}")
@@ -166,9 +167,14 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
 def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
     yield Table(
         ["Model", "Resource", "Kind", "Nodes", "Total", "Free", "Held", "Unavailable"],
-        [devices.model_dump().values() for devices in answer.devices],
+        [devices.model_dump(exclude={"partly_used", "free_mebibytes"}).values() for devices in answer.devices],
     )
-    yield Line(f"Room for {counted(answer.slots, 'pod')} of {counted(answer.gpus_per_pod, 'GPU')}.", "strong")
+    for one in filter(lambda devices: devices.partly_used, answer.devices):
+        yield Line(
+            f"{one.model}: {one.free_mebibytes:,} MiB more are free on {counted(one.partly_used, 'shared card')}"
+        )
+    part = f"{answer.gpu_memory:,} MiB on " if answer.gpu_memory else ""
+    yield Line(f"Room for {counted(answer.slots, 'pod')} of {part}{counted(answer.gpus_per_pod, 'GPU')}.", "strong")
     largest = ", ".join(f"{pods:,} in one {level}" for level, pods in answer.largest_gang.items())
     yield Line(f"Largest such gang: {largest}")
     yield Line(f"Free GPUs that such pods cannot use: {answer.fragmented_gpus:,}")
@@ -219,6 +225,8 @@ def _defrag(answer: models.DefragAnswer) -> Iterator[Block]:
 
 def _node_line(node: models.NodeAnswer) -> str:
     slices = [f"{count} {resource} free" for resource, count in node.slices.items()]
+    if any(0 < card.used < 1 or card.state for card in node.cards):
+        slices.append("cards used: " + " ".join(card.state or f"{card.used:.0%}" for card in node.cards))
     owners = listed({f"{use.owner} (held)" if use.held else use.owner for use in node.uses})
     details = [f"{node.free}/{node.gpus}" if node.gpus else "", node.product, *slices, node.state, owners]
     return "  ".join(filter(None, [node.name, *details]))

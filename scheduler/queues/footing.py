@@ -58,7 +58,7 @@ class Footing:
         usable = np.zeros(len(fleet), np.bool_)
         for shape in shapes:
             device, count = device_of(shape.requests) or ("", 0)
-            usable |= fleet.eligible(shape) & (self.view.allocatable[self.view.columns.get(device, 0)] >= count)
+            usable |= fleet.eligible(shape) & (self.view.emptied().free_of(device) >= count)
         if not usable.any():
             return [(_asked(demand, None), None)]
         groups: dict[Hashable, tuple[Amounts, Flags | None]] = {}

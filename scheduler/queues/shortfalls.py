@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.model.cards import share_named
 from scheduler.model.resources import Resources
 from scheduler.placement.holds import loads_of
 from scheduler.placement.kernels.slots import MANY
@@ -61,7 +62,7 @@ class FreedRoom:
         earmarked = any(hold.terms not in barred_from for hold in self._earmarks)
         most, sums = MANY if self._any else 0, self._sums[earmarked]
         for name, amount in requests:
-            if name in sums:
+            if name in sums and not share_named(name):
                 total, largest = sums[name]
                 most = min(most, round(total / amount)) if largest >= amount else 0
         return most

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.engine import Engine
-from scheduler.model import keys
+from scheduler.model import hami, keys
 from scheduler.model.actions import WITHHELD, Action, Bind, Fault, Nominate, Note, Removal, Remove, Work
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod, Shape, shared
@@ -40,6 +40,11 @@ class Run:
     rows: dict[int, int] = field(default_factory=dict)
     """By rank."""
     attempt: int = 0
+
+    @property
+    def gpus(self) -> float:
+        """That it uses. A policy that cannot share a GPU keeps the rest of it idle."""
+        return self.pods * self.gpus_per_pod * self.job.part
 
 
 @dataclass
@@ -150,6 +155,7 @@ class Berth:
         self._engine = Engine(settings, lambda: self._now, reports=False)
         self._nodes = [replace(node, taints=()) for node in nodes]
         self._rows = {node.name: row for row, node in enumerate(nodes)}
+        self._shares_cards = any(node.chooses_cards for node in nodes)
         self._names = list(self._rows)
         self._scheduler_name, self._queues, self._tree = settings.scheduler_names[0], settings.queues, settings.tree
         self._members: dict[str, tuple[Run, int]] = {}
@@ -198,7 +204,10 @@ class Berth:
 
     def _template(self, run: Run) -> Pod:
         name, job = f"{run.number:08}.{run.attempt}", run.job
-        shape = shared(Shape(resources({self._device: run.gpus_per_pod, PODS: 1})))
+        amounts = {self._device: run.gpus_per_pod, PODS: 1}
+        if self._shares_cards and job.part < 1:
+            amounts[hami.PERCENT] = math.ceil(round(100 * job.part, 6))
+        shape, containers = shared(Shape(resources(amounts))), (hami.container_of(amounts),) * self._shares_cards
         queued = job.queue in self._queues
         labels = ({keys.GANG: name} if run.pods > 1 else {}) | ({keys.QUEUE: job.queue} if queued else {})
         notes = {keys.GANG_SIZE: str(run.pods)} | ({keys.REQUIRED_TOPOLOGY: job.required} if job.required else {})
@@ -216,6 +225,7 @@ class Berth:
             notes,
             owner=Owner("StatefulSet", f"{run.number:08}", str(run.number)) if movable else None,
             scheduler=self._scheduler_name,
+            containers=containers,
             priority=job.priority,
             created=self._now if run.rows else job.submit,
             time_limit=self._time_limit and max(job.time_limit or 0, self._time_limit * job.duration),

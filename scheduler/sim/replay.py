@@ -2,18 +2,21 @@
 
 import heapq
 import math
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
 import numpy as np
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
+from scheduler.model.cards import MOST_CARDS, Card, size_of_cards
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_SPARES
 from scheduler.model.node import Node
 from scheduler.model.queues import DEFAULT_QUEUE
+from scheduler.model.resources import NVIDIA_GPU, resources
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
 from scheduler.sim.baselines import RULES
@@ -102,7 +105,7 @@ def recorded(scenario: Scenario) -> Recorded | None:
     last = last if last > first else max(start + run.job.duration for run, start in runs)
     for run, start in runs:
         waits.setdefault(_size_class(run), []).append(max(start - run.job.submit, 0))
-        seconds += run.pods * run.gpus_per_pod * max(min(start + run.job.duration, last) - max(start, first), 0)
+        seconds += run.gpus * max(min(start + run.job.duration, last) - max(start, first), 0)
     allocation = seconds / max(last - first, 1e-9) / sizing.size.sum()
     return Recorded(jobs=len(runs), allocation=allocation, wait_seconds=_percentiles(waits))
 
@@ -126,9 +129,11 @@ class _Replay:
         nodes = [node for node in scenario.nodes if node.whole_devices[0] == device and not node.fault]
         if not nodes:
             raise InputError("the cluster has no nodes with whole GPUs")
+        if device == NVIDIA_GPU and needs_cards(nodes, scenario.jobs):
+            nodes = [_with_cards(node) for node in nodes]
         self.scenario, self.name, fleet = scenario, policy, Fleet(nodes)
         self.size = np.array([node.whole_devices[1] for node in nodes], np.int64)
-        self.used = np.zeros_like(self.size)
+        self.used = np.zeros(len(self.size))
         self.network = network_of(fleet)
         time_limit = 1 + scenario.slowdown if scenario.deadlines else None
         self.policy: Policy = (
@@ -144,7 +149,7 @@ class _Replay:
         self.down: set[int] = set()
         self.events: list[tuple[float, int, Callable[[], None]]] = []
         self.serial = count()
-        self.useful_gpus = Counter[str]()
+        self.useful_gpus = defaultdict[str, float](float)
         """By the queue that the trace gives."""
         self.finished = self.preemptions = self.moves = self.failures = 0
         self.lost_to_moves = 0.0
@@ -183,10 +188,10 @@ class _Replay:
             then = min(then, max(self.policy.next_due, self.now + 1e-3))
             measured = max(min(then, last) - self.now, 0)
             allocated += measured * self.used.sum()
-            useful += measured * self.useful_gpus.total()
+            useful += measured * sum(self.useful_gpus.values())
             for queue, gpus in self.useful_gpus.items():
                 hours[queue] = hours.get(queue, 0) + measured * gpus / 3600
-            stranded += measured * (self.size - self.used)[self.used > 0].sum()
+            stranded += measured * (self.size - self.used)[self.used > 1e-6].sum()
             self.now = then
             while events and events[0][0] <= then:
                 heapq.heappop(events)[2]()
@@ -231,7 +236,7 @@ class _Replay:
                 self.requeue(run)
                 life, restart = self.lives[run], RESTART_SECONDS * (run in changes.moved)
                 if restart:
-                    self.lost_to_moves += run.pods * run.gpus_per_pod * (run.job.duration + restart - life.work_left)
+                    self.lost_to_moves += run.gpus * (run.job.duration + restart - life.work_left)
                 life.work_left = run.job.duration + restart  # It starts over.
             self.moves += len(changes.moved)
             self.preemptions += len(changes.preempted) - len(changes.moved)
@@ -240,9 +245,9 @@ class _Replay:
 
     def book(self, run: Run) -> None:
         life = self.lives[run]
-        np.subtract.at(self.used, life.booked, run.gpus_per_pod)
+        np.subtract.at(self.used, life.booked, run.gpus / run.pods)
         life.booked = list(run.rows.values())
-        np.add.at(self.used, life.booked, run.gpus_per_pod)
+        np.add.at(self.used, life.booked, run.gpus / run.pods)
 
     def start(self, run: Run) -> None:
         compact = run.pods == 1 or in_fewest_leaves(self.network, self.size, run, run.rows.values())
@@ -259,14 +264,14 @@ class _Replay:
             self.losses.setdefault(_size_class(run), []).append(self.now - life.interrupted)
         life.pace = 1 if compact else 1 + self.scenario.slowdown
         life.interrupted, life.ends = None, self.now + life.work_left * life.pace
-        self.useful_gpus[run.job.queue] += run.pods * run.gpus_per_pod
+        self.useful_gpus[run.job.queue] += run.gpus
         self.at(life.ends, partial(self.end, run, life.ends))
 
     def halt(self, run: Run) -> None:
         life = self.lives[run]
         if life.ends is not None:
             life.work_left, life.ends = (life.ends - self.now) / life.pace, None
-            self.useful_gpus[run.job.queue] -= run.pods * run.gpus_per_pod
+            self.useful_gpus[run.job.queue] -= run.gpus
 
     def vacate(self, run: Run) -> None:
         self.halt(run)
@@ -311,6 +316,19 @@ class _Replay:
         self.policy.set_ready(row, True)
 
 
+def needs_cards(nodes: Sequence[Node], jobs: Sequence[Job]) -> bool:
+    return any(job.part < 1 for job in jobs) and not any(node.chooses_cards for node in nodes)
+
+
+def _with_cards(node: Node) -> Node:
+    """As if it ran HAMi's device plugin. Shares are asked for in percent, so any size will do."""
+    if not 0 < (count := node.whole_devices[1]) <= MOST_CARDS:
+        return node
+    cards = (Card(100_000),) * count
+    size = resources(dict(node.allocatable) | size_of_cards(cards))
+    return replace(node, allocatable=size, cards=cards, card_ids=tuple(map(str, range(count))))
+
+
 def _percentiles(waits: Mapping[str, list[float]]) -> dict[str, Waits]:
     return {
         size: Waits(jobs=len(own), **dict(zip(("p50", "p90", "p99"), np.percentile(own, (50, 90, 99)), strict=True)))
@@ -321,4 +339,6 @@ def _percentiles(waits: Mapping[str, list[float]]) -> dict[str, Waits]:
 def _size_class(run: Run) -> str:
     if run.pods > 1:
         return f"{MULTI_NODE}, in one {run.job.required}" if run.job.required else MULTI_NODE
+    if run.job.part < 1:
+        return "part of a GPU"
     return "1 GPU" if run.job.gpus == 1 else "2+ GPUs, one node"

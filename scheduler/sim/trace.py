@@ -31,6 +31,7 @@ _COLUMNS = {
 }
 _EXTRA_COLUMNS = {
     "id": "jobid jobidraw",
+    "milli": "gpumilli",
     "eligible": "eligible",
     "start": "start starttime started startedat scheduledtime",
     "end": "end endtime ended finishtime finished finishedat completiontime deletiontime",
@@ -78,6 +79,8 @@ class Job(NamedTuple):
     time_limit: float | None = None
     movable: bool = False
     """Whatever its queue says."""
+    part: float = 1
+    """Of its one GPU."""
 
 
 class Trace(NamedTuple):
@@ -192,15 +195,19 @@ def _job(cells: Mapping[str, str]) -> Job | None:
         return None
     elif (duration := _moment(cells["end"], "end") - start) < 0:
         raise InputError("it ends before it starts")
+    asked = _number("gpus", cells["gpus"])
+    if asked == 1 and cells.get("milli"):
+        asked = min(_number("gpu_milli", cells["milli"]) / 1000, 1)
     return Job(
         submit,
         duration,
-        _whole("gpus", cells["gpus"], 0),
+        1 if 0 < asked < 1 else _whole("gpus", cells["gpus"], 0),
         _whole("priority", cells.get("priority") or "0", -_LARGEST),
         cells.get("queue", ""),
         cells.get("required", "").lower(),
         _whole("spares", cells.get("spares") or "0", 0),
         start,
+        part=asked if 0 < asked < 1 else 1,
     )
 
 

@@ -136,3 +136,29 @@ def test_members_that_share_a_claim_share_its_node_and_its_device():
     world = still(nodes("a1 a2", gpus=0), gpu_slice("a2", 1), nvidia_classes(), device_claim("c", GPUS))
     world.add(gang("g", 3, 0, **by_name("c")))
     assert chosen(world.explain("g")) == ["a2"] * 3
+
+
+def test_a_shared_gpu_has_room_for_what_its_claims_have_not_consumed():
+    world = still(node("a1", 0), claims.shared_slice("a1", 2), nvidia_classes(), device_template("whole", GPUS))
+    world.add(pod("whole", 0, **from_template("whole")))
+    for size in (30, 50):
+        world.add(claims.share_claim(f"of-{size}", size), pod(f"wants-{size}", 0, **by_name(f"of-{size}")))
+
+    def fitting():
+        return [world.explain(name).fits for name in ("wants-30", "wants-50", "whole")]
+
+    world.add(claims.share_claim("first", 50, on=("a1", "gpu-0")))
+    assert (fitting(), "capacity" in str(world.explain("wants-30").not_checked)) == ([True, True, True], False)
+    world.add(claims.share_claim("second", 40, on=("a1", "gpu-1")))
+    assert fitting() == [True, False, False]
+    world.add(claims.share_claim("third", 20, on=("a1", "gpu-1")), claims.share_claim("last", 1, on=("a1", "gpu-0")))
+    assert fitting() == [False, False, False]
+    world.delete("first", "last")
+    assert fitting() == [True, True, True]
+
+
+def test_a_gpu_that_is_shared_on_terms_that_berth_does_not_know_is_left_to_kube_scheduler():
+    published = claims.shared_slice("a1", 1)
+    published["spec"]["devices"][0]["capacity"]["memory"]["requestPolicy"] = {"default": "8Gi", "validValues": ["8Gi"]}
+    world = still(node("a1", 0), published, nvidia_classes(), claims.share_claim("c", 8), pod("p", 0, **by_name("c")))
+    assert "requests for a device's capacity" in world.explain("p").not_checked

@@ -37,11 +37,18 @@ capabilities: {drop: [ALL]}
 {{ if and (not .Values.readOnly) (dig "autoscaling" "pools" dict .Values.settings) }}yes{{ end }}
 {{- end }}
 
+{{- define "berth.locksNodes" -}}
+{{ if and (not .Values.readOnly) (dig "hami" "enabled" false .Values.AsMap) }}yes{{ end }}
+{{- end }}
+
 {{/* Those that Berth may change, as JSON. */}}
 {{- define "berth.nodeAnnotations" -}}
 {{- $keys := list }}
 {{- if include "berth.autoscales" . }}
 {{- $keys = concat $keys (list "berth.dev/protected" "cluster-autoscaler.kubernetes.io/scale-down-disabled" "karpenter.sh/do-not-disrupt") }}
+{{- end }}
+{{- if include "berth.locksNodes" . }}
+{{- $keys = append $keys "hami.io/mutex.lock" }}
 {{- end }}
 {{- toJson $keys }}
 {{- end }}
@@ -49,6 +56,7 @@ capabilities: {drop: [ALL]}
 {{- define "berth.settings" -}}
 {{- $mode := include "berth.mode" . }}
 {{- $own := dict "security" (dict) }}
+{{- $_ := set $own "hami" (or .Values.readOnly (dig "hami" "enabled" false .Values.AsMap)) }}
 {{- $names := .Values.settings.scheduler_names | default (list (eq $mode "extender" | ternary "default-scheduler" "berth")) }}
 {{- $_ := set $own "scheduler_names" (concat $names .Values.extraSchedulerNames | uniq) }}
 {{- if .Values.auth.allowAnonymous }}

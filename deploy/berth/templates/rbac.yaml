@@ -38,6 +38,9 @@ rules:
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
   {{- end }}
+  {{- if include "berth.locksNodes" . }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- end }}
   {{- if include "berth.nodeAnnotations" . | fromJsonArray }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}

@@ -4,17 +4,19 @@ import { Caveats, Pending, count, counted, html, roughly, spans } from "./parts.
 import { amend, link, route } from "./route.js";
 import { ageOf, get, post } from "./service.js";
 
-const USUAL = { pods: "16", gpus: "8", required: "", segment_size: "", segment_level: "", queue: "", priority: "" };
+const USUAL = { pods: "16", gpus: "8", gpumem: "", required: "", segment_size: "", segment_level: "", queue: "", priority: "" };
 const form = { of: null, typed: {} };
 
 function queryFor(asked) {
   const query = { pods: Number(asked.pods), gpus_per_pod: Number(asked.gpus), required: asked.required || null, queue: asked.queue };
+  if (asked.gpumem) query.resources = { "nvidia.com/gpumem": asked.gpumem };
   if (asked.segment_size) Object.assign(query, { segment_size: Number(asked.segment_size), segment_level: asked.segment_level });
   return asked.priority ? { ...query, priority: Number(asked.priority) } : query;
 }
 
 const inWords = (asked) => [
   `${counted(Number(asked.pods), "pod")} of ${counted(Number(asked.gpus), "GPU")}`,
+  asked.gpumem && `${asked.gpumem} MiB of each`,
   asked.required && `in one ${asked.required}`,
   asked.segment_size && `each ${asked.segment_size} in one ${asked.segment_level}`,
   asked.queue && `queue ${asked.queue}`,
@@ -100,6 +102,8 @@ export function Fit() {
       <form onSubmit=${submit}>
         <label>Pods <input type="number" min="1" required ...${bound("pods")} /></label>
         <label>GPUs per pod <input type="number" min="0" required ...${bound("gpus")} /></label>
+        ${(asked.gpumem || get("topology").answer?.nodes.some((node) => node.cards.length)) && html`<label class="wide">
+          MiB of each GPU <input type="number" min="1" placeholder="all" ...${bound("gpumem")} /></label>`}
         <label class="wide">All within one ${choice("required", "cluster", levels)}</label>
         <label>Segment size <input type="number" min="1" placeholder="none" ...${bound("segment_size")} /></label>
         <label>Each within one ${choice("segment_level", "–", levels)}</label>

@@ -31,12 +31,12 @@ function Gpus({ node }) {
   const bar = (kind, gpus, hue) => gpus > 0 && html`<i class=${kind} style=${{ "--gpus": Math.min(gpus, 16), "--hue": hue }} />`;
   let unused = node.gpus;
   const bars = node.uses.map((use) => {
-    const shown = Math.min(use.gpus, unused);
+    const shown = Math.min(use.cards, unused);
     unused -= shown;
     return bar(`${use.held ? "held" : "used"} ${use.gang ? "gang" : ""}`, shown, hueOf(use.owner));
   });
   const without = Object.keys(node.slices).length ? "sliced" : "no GPUs";
-  return html`<span class="gpus">${node.gpus ? [bars, bar(node.free ? "free" : "out", unused)] : without}</span>`;
+  return html`<span class="gpus">${node.gpus ? [bars, bar(node.free || (node.cards.length && !node.state) ? "free" : "out", unused)] : without}</span>`;
 }
 
 function Node({ node, look }) {
@@ -105,7 +105,10 @@ function NodeDetails({ node, domain, mark }) {
     ${node.state && html`<p class="bad">⚠ ${node.state}</p>`}
     ${node.taints.length > 0 && html`<p>Tainted: ${node.taints.join(", ")}</p>`}
     ${mark && html`<p class="accent">${mark.detail ?? mark.text}</p>`}
-    <ul>${node.uses.map((use) => html`<li>${counted(use.gpus, "GPU")} ${use.held ? "held for" : "used by"} ${jobLink(use.owner)}</li>`)}</ul>
+    <ul>${node.uses.map((use) => html`<li>${use.cards < use.gpus && `${use.cards} of `}${counted(use.gpus, "GPU")} ${use.held ? "held for" : "used by"} ${jobLink(use.owner)}</li>`)}</ul>
+    ${node.cards.length > 0 && html`<ol class="cards" start="0">${node.cards.map((card) => html`<li title=${card.id}>
+      <meter value=${card.used} /> ${card.state || `${count(card.free_mebibytes)} of ${count(card.mebibytes)} MiB free`}, ${counted(card.users, "user")}
+    </li>`)}</ol>`}
     <p class="soft">${domain?.path.slice(1).replaceAll("/", " › ")}</p>
   <//>`;
 }

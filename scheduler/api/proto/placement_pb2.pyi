@@ -120,16 +120,18 @@ class ExplainQuery(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CapacityQuery(_message.Message):
-    __slots__ = ("gpus_per_pod", "gpu_resource", "add", "like")
+    __slots__ = ("gpus_per_pod", "gpu_resource", "add", "like", "gpu_memory")
     GPUS_PER_POD_FIELD_NUMBER: _ClassVar[int]
     GPU_RESOURCE_FIELD_NUMBER: _ClassVar[int]
     ADD_FIELD_NUMBER: _ClassVar[int]
     LIKE_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
     gpus_per_pod: int
     gpu_resource: str
     add: int
     like: str
-    def __init__(self, gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., add: _Optional[int] = ..., like: _Optional[str] = ...) -> None: ...
+    gpu_memory: int
+    def __init__(self, gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., add: _Optional[int] = ..., like: _Optional[str] = ..., gpu_memory: _Optional[int] = ...) -> None: ...
 
 class DrainQuery(_message.Message):
     __slots__ = ("nodes", "domain")
@@ -231,16 +233,18 @@ class Remedy(_message.Message):
     def __init__(self, action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., pods: _Optional[_Iterable[str]] = ..., summary: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., racks: _Optional[_Iterable[int]] = ..., like: _Optional[str] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ...) -> None: ...
 
 class Bottleneck(_message.Message):
-    __slots__ = ("link", "inside_node", "sources", "caveat")
+    __slots__ = ("link", "inside_node", "sources", "caveat", "cards")
     LINK_FIELD_NUMBER: _ClassVar[int]
     INSIDE_NODE_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     CAVEAT_FIELD_NUMBER: _ClassVar[int]
+    CARDS_FIELD_NUMBER: _ClassVar[int]
     link: str
     inside_node: str
     sources: _containers.RepeatedScalarFieldContainer[str]
     caveat: str
-    def __init__(self, link: _Optional[str] = ..., inside_node: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., caveat: _Optional[str] = ...) -> None: ...
+    cards: str
+    def __init__(self, link: _Optional[str] = ..., inside_node: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., caveat: _Optional[str] = ..., cards: _Optional[str] = ...) -> None: ...
 
 class PlacementAnswer(_message.Message):
     __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "missing_levels")
@@ -338,7 +342,7 @@ class Explanation(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
 
 class Devices(_message.Message):
-    __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable")
+    __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable", "partly_used", "free_mebibytes")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -347,6 +351,8 @@ class Devices(_message.Message):
     FREE_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
     UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    PARTLY_USED_FIELD_NUMBER: _ClassVar[int]
+    FREE_MEBIBYTES_FIELD_NUMBER: _ClassVar[int]
     model: str
     resource: str
     kind: str
@@ -355,7 +361,9 @@ class Devices(_message.Message):
     free: int
     held: int
     unavailable: int
-    def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ...) -> None: ...
+    partly_used: int
+    free_mebibytes: int
+    def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ..., partly_used: _Optional[int] = ..., free_mebibytes: _Optional[int] = ...) -> None: ...
 
 class QueueUse(_message.Message):
     __slots__ = ("name", "gpus", "guaranteed_gpus", "limit_gpus", "waiting_gangs", "parent")
@@ -410,7 +418,7 @@ class SuspectNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., reason: _Optional[str] = ..., until: _Optional[str] = ..., closed: _Optional[bool] = ...) -> None: ...
 
 class CapacityAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs", "suspect_nodes")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs", "suspect_nodes", "gpu_memory")
     class LargestGangEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -430,6 +438,7 @@ class CapacityAnswer(_message.Message):
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     SPREAD_GANGS_FIELD_NUMBER: _ClassVar[int]
     SUSPECT_NODES_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -442,7 +451,8 @@ class CapacityAnswer(_message.Message):
     queues: _containers.RepeatedCompositeFieldContainer[QueueUse]
     spread_gangs: _containers.RepeatedCompositeFieldContainer[SpreadGang]
     suspect_nodes: _containers.RepeatedCompositeFieldContainer[SuspectNode]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ..., suspect_nodes: _Optional[_Iterable[_Union[SuspectNode, _Mapping]]] = ...) -> None: ...
+    gpu_memory: int
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ..., suspect_nodes: _Optional[_Iterable[_Union[SuspectNode, _Mapping]]] = ..., gpu_memory: _Optional[int] = ...) -> None: ...
 
 class BrokenGang(_message.Message):
     __slots__ = ("name", "members", "members_lost", "idle_gpus", "outcome", "moves")
@@ -545,19 +555,37 @@ class Domain(_message.Message):
     def __init__(self, level: _Optional[str] = ..., name: _Optional[str] = ..., parent: _Optional[int] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
 
 class Use(_message.Message):
-    __slots__ = ("owner", "gpus", "gang", "held")
+    __slots__ = ("owner", "gpus", "gang", "held", "cards")
     OWNER_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
+    CARDS_FIELD_NUMBER: _ClassVar[int]
     owner: str
     gpus: int
     gang: bool
     held: bool
-    def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ...) -> None: ...
+    cards: float
+    def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ..., cards: _Optional[float] = ...) -> None: ...
+
+class Card(_message.Message):
+    __slots__ = ("id", "mebibytes", "free_mebibytes", "used", "users", "state")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MEBIBYTES_FIELD_NUMBER: _ClassVar[int]
+    FREE_MEBIBYTES_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    mebibytes: int
+    free_mebibytes: int
+    used: float
+    users: int
+    state: str
+    def __init__(self, id: _Optional[str] = ..., mebibytes: _Optional[int] = ..., free_mebibytes: _Optional[int] = ..., used: _Optional[float] = ..., users: _Optional[int] = ..., state: _Optional[str] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("name", "domain", "product", "gpus", "free", "slices", "state", "links", "missing_levels", "uses", "taints")
+    __slots__ = ("name", "domain", "product", "gpus", "free", "slices", "state", "links", "missing_levels", "uses", "taints", "cards")
     class SlicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -576,6 +604,7 @@ class Node(_message.Message):
     MISSING_LEVELS_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
     TAINTS_FIELD_NUMBER: _ClassVar[int]
+    CARDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     domain: int
     product: str
@@ -587,7 +616,8 @@ class Node(_message.Message):
     missing_levels: _containers.RepeatedScalarFieldContainer[str]
     uses: _containers.RepeatedCompositeFieldContainer[Use]
     taints: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ..., taints: _Optional[_Iterable[str]] = ...) -> None: ...
+    cards: _containers.RepeatedCompositeFieldContainer[Card]
+    def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ..., taints: _Optional[_Iterable[str]] = ..., cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ...) -> None: ...
 
 class TopologyAnswer(_message.Message):
     __slots__ = ("age_seconds", "not_checked", "warnings", "levels", "schemes", "domains", "nodes")

@@ -3,10 +3,13 @@
 import numpy as np
 
 from scheduler.placement.jit import Flags, Floats, Ints, kernel
+from scheduler.placement.kernels.cards import CardArrays, slots_on_cards
 from scheduler.placement.kernels.slots import MANY
 
 EXHAUSTIVE = 10
 """Up to this many blockers in a domain, every subset is tried."""
+OnCards = tuple[CardArrays, Ints, Ints, Ints] | None
+"""The last arguments of `slots_on_cards`. With None, the kernels are compiled without that step."""
 
 
 @kernel
@@ -21,6 +24,7 @@ def shift_loads(
     slots: Ints,
     cells: Ints,
     step: int,
+    on_cards: OnCards,
 ) -> int:
     """Frees (sign 1) or restores (sign -1) loads[first:last], and returns the change in the domain's capacity.
 
@@ -34,6 +38,8 @@ def shift_loads(
             free[resource, row] += sign * loads[load, resource]
             if need[resource] > 0:
                 count = min(count, max(free[resource, row], 0) // need[resource])
+        if on_cards is not None:
+            count = slots_on_cards(count, free, row, *on_cards) if on_cards[0].size[row, 0, 0] else count
         cell = slots[1, row]
         change -= cells[cell] - cells[cell] % step
         cells[cell] += count - slots[0, row]
@@ -54,6 +60,7 @@ def clear_domains(
     slots: Ints,
     cells: Ints,
     step: int,
+    on_cards: OnCards,
     shortfall: Ints,
 ) -> tuple[Flags, Floats]:
     """Which blockers go [blockers], and what that costs in each domain [domains, 2] (infinite where nothing helps).
@@ -74,7 +81,9 @@ def clear_domains(
                     bit += 1
                 subset ^= 1 << bit  # Gray code: each subset differs from the last by one blocker.
                 b, sign = first + bit, 1 if subset >> bit & 1 else -1
-                lacking -= shift_loads(starts[b], starts[b + 1], sign, rows, loads, free, need, slots, cells, step)
+                lacking -= shift_loads(
+                    starts[b], starts[b + 1], sign, rows, loads, free, need, slots, cells, step, on_cards
+                )
                 if lacking <= 0:
                     major, minor = 0.0, 0.0
                     for bit in range(last - first):
@@ -88,14 +97,20 @@ def clear_domains(
 
         end = first
         while end < last and lacking > 0:
-            lacking -= shift_loads(starts[end], starts[end + 1], 1, rows, loads, free, need, slots, cells, step)
+            lacking -= shift_loads(
+                starts[end], starts[end + 1], 1, rows, loads, free, need, slots, cells, step, on_cards
+            )
             end += 1
         if lacking <= 0:
             totals[domain, 0], totals[domain, 1] = 0.0, 0.0
             for b in range(end - 1, first - 1, -1):
-                lacking -= shift_loads(starts[b], starts[b + 1], -1, rows, loads, free, need, slots, cells, step)
+                lacking -= shift_loads(
+                    starts[b], starts[b + 1], -1, rows, loads, free, need, slots, cells, step, on_cards
+                )
                 if lacking > 0:
-                    lacking -= shift_loads(starts[b], starts[b + 1], 1, rows, loads, free, need, slots, cells, step)
+                    lacking -= shift_loads(
+                        starts[b], starts[b + 1], 1, rows, loads, free, need, slots, cells, step, on_cards
+                    )
                     goes[b] = True
                     totals[domain, 0] += cost[b, 0]
                     totals[domain, 1] += cost[b, 1]

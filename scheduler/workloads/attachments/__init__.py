@@ -1,4 +1,4 @@
-"""Folds a pod's volumes and DRA claims into its shape, so that the planner sees one kind of request."""
+"""Folds a pod's volumes, DRA claims and cards into its shape, so that the planner sees one kind of request."""
 
 from msgspec.structs import replace
 
@@ -6,15 +6,18 @@ from scheduler.model.indexes import Lookup
 from scheduler.model.pod import Pod, shared
 from scheduler.model.resources import resources, total
 from scheduler.model.volumes import VolumeClaim
+from scheduler.workloads.attachments.cards import with_cards
 from scheduler.workloads.attachments.devices import add_devices
 from scheduler.workloads.attachments.needs import Needs
 from scheduler.workloads.attachments.volumes import CLAIM, add_volumes
 
 
 def with_attachments(pod: Pod, lookup: Lookup) -> Pod:
+    if pod.containers and not pod.finished:
+        pod = with_cards(pod, lookup)
     if not pod.has_claims or pod.finished:
         return pod
-    needs, shape = Needs(lookup), pod.shape
+    needs, shape = Needs(lookup, masks=set(pod.shape.constraints.masks)), pod.shape
     add_devices(pod, needs)
     add_volumes(pod, needs)
     shape = replace(
@@ -27,6 +30,7 @@ def with_attachments(pod: Pod, lookup: Lookup) -> Pod:
         pod,
         shape=shared(shape.using(needs.uses)),
         claimed=resources(needs.claimed),
+        on_cards=pod.on_cards or resources(needs.on_cards),
         mounts=tuple(sorted(needs.mounts)),
     )
 

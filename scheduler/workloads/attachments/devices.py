@@ -2,19 +2,22 @@
 
 from collections import Counter
 
+from scheduler.model.cards import Share
 from scheduler.model.devices import (
     EXTENDED_NAMES,
     FIRST_SHARER,
     MOST_SHARERS,
     OVERSUBSCRIBED,
+    SHARED_GPUS,
     UNCOUNTABLE_SLICES,
     DeviceClaim,
     DeviceClass,
     DeviceRequest,
 )
 from scheduler.model.indexes import is_listed
+from scheduler.model.node_cards import CARDS_KIND, NodeCards
 from scheduler.model.pod import Pod
-from scheduler.model.resources import CLASS_PREFIX
+from scheduler.model.resources import CLASS_PREFIX, DRA_PREFIX
 from scheduler.workloads.attachments.needs import Needs, cited
 
 
@@ -31,6 +34,8 @@ def add_devices(pod: Pod, needs: Needs) -> None:
         if claim.allocated is not None:
             # What went unchecked no longer matters, since kube-scheduler has found the devices.
             needs.claimed += _count(claim, Needs(needs.lookup))
+            if pod.node and isinstance(cards := needs.lookup((CARDS_KIND, "", pod.node)), NodeCards):
+                needs.on_cards.update(dict(claim.load_on(cards)))
             if not pod.node:
                 needs.confine(claim.reach, f"without the devices allocated to {cited(claim.kind, claim.name)}")
         elif pod.node:
@@ -76,9 +81,25 @@ def _ask(pod: Pod, claim: DeviceClaim, needs: Needs, may_be_shared: bool) -> Non
 def _count(claim: DeviceClaim, needs: Needs) -> Counter[str]:
     counts = Counter[str]()
     for request in claim.requests:
+        if share := _share(request, needs):
+            counts[share.name] += bool(share.cards)
+            continue
+        if request.capacity is not None:
+            needs.unchecked.add("requests for a device's capacity")
         for resource in _resources(request, needs):
             counts.update(dict.fromkeys(_names(resource, needs), request.count))
     return +counts
+
+
+def _share(request: DeviceRequest, needs: Needs) -> Share | None:
+    """Where the class selects all of a driver's GPUs, and those are all shared on the same terms."""
+    found = needs.lookup(("DeviceClass", "", request.device_class))
+    if not (isinstance(found, DeviceClass) and found.understood and found.resources == (DRA_PREFIX + found.driver,)):
+        return None
+    defaults, *others = SHARED_GPUS.read(needs.lookup, found.driver) or [None]
+    if not defaults or others or UNCOUNTABLE_SLICES.read(needs.lookup, found.driver):
+        return None
+    return None if EXTENDED_NAMES.read(needs.lookup, found.accelerator) else request.share(found.driver, defaults)
 
 
 def _names(resource: str, needs: Needs) -> tuple[str, ...]:
@@ -96,7 +117,7 @@ def _resources(request: DeviceRequest, needs: Needs) -> tuple[str, ...]:
     if not device_class.understood:
         needs.unchecked.add(f"the CEL selectors of DeviceClass {name}")
         return device_class.resources
-    if UNCOUNTABLE_SLICES.read(needs.lookup, device_class.driver):
+    if any(index.read(needs.lookup, device_class.driver) for index in (UNCOUNTABLE_SLICES, SHARED_GPUS)):
         needs.unchecked.add(f"devices of {device_class.driver} that several nodes or claims can share")
         return by_name
     return device_class.resources if needs.knows("ResourceSlice", f"DeviceClass {name}") else by_name

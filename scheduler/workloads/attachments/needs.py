@@ -21,6 +21,7 @@ class Needs:
     """Added to the pod's requests."""
     claimed: Counter[str] = field(default_factory=Counter)
     """Charged to something else, but freed when the pod goes."""
+    on_cards: Counter[str] = field(default_factory=Counter)
     masks: set[NodeMask] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
     mounts: set[tuple[str, str]] = field(default_factory=set)
