@@ -22,7 +22,7 @@ kubeScheduler:
     requests: {cpu: 200m, memory: 512Mi}
 
 hami:
-  # Share GPUs, and choose the very cards, on nodes that run HAMi's device plugin. See docs/sharing.md.
+  # Share GPUs, and choose the very cards, on nodes that run HAMi's device plugin. See docs/fractions.md.
   enabled: false
 
 # As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `usage.config_map` and the file paths under `security`.

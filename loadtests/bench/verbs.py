@@ -16,6 +16,7 @@ import numpy as np
 from loadtests.objects import realistic, write_dump
 from scheduler.kube import samples
 from scheduler.model.settings import Settings
+from tests import hami
 from tests.tools import ROOT, Berth, Process, eventually, free_port
 
 
@@ -81,6 +82,25 @@ def measure(folder, nodes, empty):
             print(f"{nodes:,} nodes, filter p99: {beside}, {tails[1] / tails[0]:.1f} times", flush=True)
 
 
+def fractions(folder, nodes=5000):
+    """On nodes that all share their cards, of which half are partly used."""
+    fleet = [hami.with_cards(node) for node in samples.fleet(nodes)]
+    names = [node["metadata"]["name"] for node in fleet]
+    used = [
+        hami.placed(f"used-{at}", name, range(at % 7 + 1), 9000 * (at % 8 + 1)) for at, name in enumerate(names[::2])
+    ]
+    (folder / "dump.json").write_text(json.dumps(fleet + used))
+    pods = hami.fraction("part", 20_000), hami.fraction("whole")
+    bodies = [json.dumps({"Pod": realistic(pod), "NodeNames": names}).encode() for pod in pods]
+    with (
+        Berth(folder, "--snapshot", folder / "dump.json") as berth,
+        closing(http.client.HTTPConnection("127.0.0.1", berth.ready().extender_port)) as ours,
+    ):
+        for path in ("/filter", "/prioritize"):
+            part, whole = np.median([[timed(ours, path, body) for body in bodies] for _ in range(200)], axis=0)
+            print(f"{nodes:,} HAMi nodes, {path}: {part:.2f} ms for a fraction, {whole:.2f} ms for a whole GPU")
+
+
 def main():
     port = free_port()
     with (
@@ -91,3 +111,4 @@ def main():
         eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/") is not None)
         for nodes in (500, 5000):
             measure(Path(name), nodes, empty)
+        fractions(Path(name))

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from scheduler.kube import samples
+from tests import hami
 from tests.builders import flatten, gang, node, nodes
 from tests.tools import Berth, program
 
@@ -67,6 +68,18 @@ def test_an_answer_states_its_question_and_shows_its_nodes(page, demo, scheme):
     expect(page.locator(".node.chosen .name")).to_have_text([seat["node"] for seat in answer["assignments"]])
     page.get_by_label("Pods", exact=True).fill("13")
     expect(page.locator("#answer")).to_contain_text("The form has changed")
+
+
+def test_shared_cards_are_shown_and_asked_about(page, tmp_path):
+    with serving(tmp_path, [hami.shared_node("a1", 2), hami.placed("notebook", "a1", [1], 50_000)]) as server:
+        page.goto(f"{server.ready().url}/#/map")
+        page.locator(".node", has_text="a1").click()
+        expect(page.locator(".cards li").last).to_contain_text("30,000 of 80,000 MiB free, 1 user")
+        page.get_by_role("link", name="Will it fit?").click()
+        page.get_by_label("GPUs per pod").fill("1")
+        page.get_by_label("MiB of each GPU").fill("25000")
+        ask(page, 4)
+        expect(page.locator(".node.chosen .name")).to_have_text(["a1"])
 
 
 def test_the_moves_are_listed_and_drawn(page, demo):

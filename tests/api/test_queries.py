@@ -222,7 +222,12 @@ def test_a_manifest_that_is_not_yaml_is_refused(demo, manifest):
 
 def test_one_absurd_pod_does_not_stop_the_answers_over_grpc(tmp_path):
     huge = {"nvidia.com/gpu": "4Gi"}
-    objects = [node("a1"), node("a2", size=huge), gang("g", 2, requests=huge), pod("bound", on="a2", requests=huge)]
+    objects = [
+        node("a1"),
+        node("a2", size=huge, labels={"nvidia.com/gpu.count": ""}),
+        gang("g", 2, requests=huge),
+        pod("bound", on="a2", requests=huge),
+    ]
     (tmp_path / "dump.json").write_text(json.dumps(flatten(objects)))
     with Berth(tmp_path, "--snapshot", tmp_path / "dump.json") as server:
         gangs = rpc(server.ready().grpc_port, "Gangs", {})

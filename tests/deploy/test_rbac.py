@@ -28,3 +28,7 @@ def test_suspending_takes_the_right_to_patch_those_kinds_and_can_be_switched_off
     needed = {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}
     assert allowed() - allowed("settings.suspend_jobs=false") == needed
     assert not needed & allowed("readOnly=true")
+
+
+def test_hami_takes_the_right_to_lock_nodes():
+    assert allowed("hami.enabled=true") - allowed() == {("get", "", "nodes"), ("patch", "", "nodes")}

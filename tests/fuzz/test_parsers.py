@@ -27,7 +27,8 @@ from scheduler.model.resources import parse_amount
 from scheduler.queries.catalogue import QUERIES
 from scheduler.runtime.config import load_settings
 from scheduler.sim.trace import read_trace
-from tests.builders import flatten, merged, nodes
+from tests import hami
+from tests.builders import flatten, gang, merged, nodes
 from tests.fuzz.strategies import WORDS, damaged, drawn_from, mutated, scalars
 from tests.tools import ROOT
 from tests.topology.matrices import PAIRS
@@ -187,3 +188,15 @@ def test_settings(file, content):
         settings = load_settings(file)
         assert json.loads(settings.model_dump_json())["version"] == 1
         assert all(0 < queue.weight < math.inf for queue in settings.queues.values())
+
+
+REGISTERS = st.sampled_from([hami.register("a1", 2), "a1-0,10,80000,100,H100,0,true,0,hami-core:"])
+
+
+@given(REGISTERS.flatmap(damaged), damaged("a1-0,NVIDIA,8000,25:;;"), st.text(max_size=30))
+def test_hamis_annotations(file, register, allocated, wish):
+    register, allocated = (text.decode(errors="replace") for text in (register, allocated))
+    node = hami.shared_node("a1", 2, notes={hami.REGISTER: register, hami.LOCK: wish})
+    running = hami.placed("theirs", "a1", [0], 10, notes={hami.ALLOCATED: allocated})
+    notes = {"nvidia.com/use-gpuuuid": wish, "nvidia.com/nouse-gputype": wish}
+    check_dump(file, json.dumps([node, running, *gang("g", 2, 1, requests=hami.part(10), notes=notes)]).encode())

@@ -70,6 +70,7 @@ def test_a_pair_goes_where_the_free_gpus_are_bridged():
         "inside_node": "NVLink",
         "sources": ["agent"],
         "caveat": "",
+        "cards": "predicted",
     }
     world.add(pod("pair", 2))
     assert world.where("pair") == ["n2"]

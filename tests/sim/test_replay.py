@@ -25,6 +25,14 @@ def test_measures_of_a_replay_worked_by_hand(policy):
     assert (result.allocation, result.stranded_gpus) == pytest.approx(((400 + 800) / 3200, 2))
 
 
+@pytest.mark.parametrize(("policy", "wait"), [("berth", 0), ("kueue", 100)])
+@pytest.mark.parametrize("columns", [("gpus", "0.5"), ("num_gpu,gpu_milli", "1,500")])
+def test_only_berth_lets_two_halves_share_a_gpu(tmp_path, policy, wait, columns):
+    (tmp_path / "trace.csv").write_text(f"submit,duration,{columns[0]}\n" + f"0,100,{columns[1]}\n" * 16)
+    result = outcome("a1", read_trace(tmp_path / "trace.csv").jobs, policy)
+    assert (result.jobs, result.wait_seconds["part of a GPU"].p90) == (16, wait)
+
+
 def test_a_preempted_job_starts_over():
     result = outcome("a1", [(0, 100, 8), (50, 10, 8, 5), (60, 1, 8, 9), (200, 1, 1)])
     assert (result.jobs, result.preemptions, result.wait_seconds["2+ GPUs, one node"].p99) == (4, 1, 0)
@@ -114,7 +122,7 @@ BAD_ROWS = {
     "#VALUE!,5,1": "the submit time is '#VALUE!'",
     "# only, a, comment": "has no jobs",
     "0,-5,1": "duration is '-5'",
-    "0,5,0.5": "not a whole number",
+    "0,5,1.5": "not a whole number",
     "0,5": "gpus is ''",
     "0,5,1,5": "more cells than the header",
     "": "has no jobs",
