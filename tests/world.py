@@ -12,7 +12,7 @@ from scheduler.kube import provisioning
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import WATCHED, listings
 from scheduler.kube.suspension import patch_for
-from scheduler.kube.writer import binding_notes
+from scheduler.kube.writer import binding_notes, conditions_of
 from scheduler.model import keys
 from scheduler.model.actions import (
     WITHHELD,
@@ -25,6 +25,7 @@ from scheduler.model.actions import (
     Fault,
     Flip,
     LiftGate,
+    MarkScheduled,
     Nominate,
     Note,
     OrderNodes,
@@ -33,6 +34,7 @@ from scheduler.model.actions import (
     Removal,
     Remove,
     Report,
+    ReserveVolume,
     Signal,
     Step,
     Unlock,
@@ -50,6 +52,7 @@ from tests.builders import decode, flatten, merged
 from tests.job_controller import JobController
 
 START = 1_800_000_000.0
+SCHEDULED = {"type": "PodScheduled", "status": "True"}
 
 
 class World:
@@ -233,15 +236,14 @@ class World:
                     self.at_bind[pod.key] = chosen.node
             else:
                 message = "berth: refused" if feasible else self.refusal
-                self._condition(pod, "PodScheduled", "Unschedulable", message)
+                self._set_conditions(
+                    pod, SCHEDULED | {"status": "False", "reason": "Unschedulable", "message": message}
+                )
             self._carry_out(self.engine.take_actions())
         return tried
 
-    def _condition(self, pod, kind, reason, message):
-        document = self.store[pod.key]
-        others = [entry for entry in document["status"].get("conditions", []) if entry["type"] != kind]
-        conditions = [*others, {"type": kind, "status": "False", "reason": reason, "message": message}]
-        self._save(merged(document, {"status": {"conditions": conditions}}))
+    def _set_conditions(self, pod, *conditions):
+        self._save(_with_conditions(self.store[pod.key], *conditions))
 
     def _carry_out(self, actions, resumed=False):
         engine = self.engine
@@ -282,7 +284,7 @@ class World:
                     self._flip(action)
                 case Bind():
                     self._bind(action)
-                case Annotate() | LiftGate() | OrderNodes() | CancelOrder() | Unlock():
+                case _ if isinstance(action, Signal):
                     self._signal(action)
                 case Nominate() if action.pod.key in self.store:
                     spec = self._ungated(action.pod) if action.node else {}
@@ -291,7 +293,7 @@ class World:
                     )
                     self.awake.add(action.pod.key)
                 case Report() if action.pod.key in self.store:
-                    self._condition(action.pod, keys.PLACED, action.reason, action.message)
+                    self._set_conditions(action.pod, *conditions_of(action))
                 case Report() if action.pod.stand_in:
                     self.events.append((action.pod.job.name, action.message))
 
@@ -305,6 +307,12 @@ class World:
             case LiftGate(pod) if pod.key in self.store:
                 self._save(merged(self.store[pod.key], {"spec": self._ungated(pod)}))
                 self.awake.add(pod.key)
+            case MarkScheduled(pod) if pod.key in self.store:
+                self._set_conditions(pod, SCHEDULED)
+            case ReserveVolume(claim, volume) if not self.store[self._key(volume)]["spec"].get("claimRef"):
+                self.patch(volume, settle=False, spec={"claimRef": {"namespace": claim.namespace, "name": claim.name}})
+            case Annotate(subject, notes) if subject.kind == "PersistentVolumeClaim":
+                self.patch(subject.name, settle=False, metadata={"annotations": notes})
             case Annotate(subject, notes) if (key := (subject.kind, subject.uid or subject.name)) in self.store:
                 self._save(_without_nulls(merged(self.store[key], {"metadata": {"annotations": notes}})))
             case Unlock(node, lock) if self.lock(node) == lock:
@@ -346,12 +354,9 @@ class World:
         if not error:
             notes = binding_notes(action, self.now)
             status = {"phase": "Pending" if action.slices else "Running", "startTime": timestamp(self.now)}
-            self._save(
-                merged(
-                    self.store[pod.key],
-                    {"metadata": {"annotations": notes}, "spec": {"nodeName": action.node}, "status": status},
-                )
-            )
+            spec = {"nodeName": action.node} | self._ungated(pod)
+            bound = merged(self.store[pod.key], {"metadata": {"annotations": notes}, "spec": spec, "status": status})
+            self._save(_with_conditions(bound, SCHEDULED))
             if self.crash_after_binds is not None:
                 self.crash_after_binds -= 1
                 if not self.crash_after_binds:
@@ -418,6 +423,11 @@ class World:
 
     def explain(self, name):
         return explain(self.facts(), ExplainQuery(namespace="default", name=name))
+
+
+def _with_conditions(document, *conditions):
+    by_type = {entry["type"]: entry for entry in (*document["status"].get("conditions", []), *conditions)}
+    return merged(document, {"status": {"conditions": list(by_type.values())}})
 
 
 def _without_nulls(document):

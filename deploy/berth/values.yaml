@@ -10,6 +10,9 @@ replicas: 2
 # Queries, the page and metrics only: read-only RBAC, and no kube-scheduler.
 readOnly: false
 
+# No kube-scheduler: Berth serves `schedulerName: berth-direct` alone. See docs/direct.md.
+directOnly: false
+
 # More schedulerNames to serve, such as volcano or scheduler-plugins-scheduler. Only where the real one is absent.
 extraSchedulerNames: []
 

@@ -30,6 +30,6 @@ def _intruders(snapshot: Snapshot) -> Iterator[Intruder]:
         for occupant in occupants:
             inside = [pod for pod in occupant.pods if pod.node in nodes]
             if foreign := [pod for pod in inside if is_foreign(settings, booking, pod.queue, pod.priority)]:
-                ours = any(pod.record or pod.scheduler in settings.scheduler_names for pod in foreign)
+                ours = any(pod.record or pod.scheduler in settings.served_names for pod in foreign)
                 if ours or any(pod.shape.accelerated for pod in foreign):
                     yield Intruder(booking, occupant.pods, ours)

@@ -27,7 +27,7 @@ def may_move(pod: Pod, settings: Settings, now: float) -> bool:
     marked = (pod.labels.get(keys.MOVABLE) or pod.annotations.get(keys.MOVABLE, "")).strip().lower()
     return (
         (marked == "true" if marked else settings.tree.movable(pod.queue))
-        and pod.scheduler in settings.scheduler_names
+        and pod.scheduler in settings.served_names
         and pod.priority < SYSTEM_CRITICAL
         and bool(controller_key(pod))
         and not (pod.device_claims or pod.scratch_volumes)

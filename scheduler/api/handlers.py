@@ -29,7 +29,7 @@ class Extender:
                 return await self._filter_offline(seen, names, nodes)
             filtered = self._engine.filter(seen, names)
             self._service.flush()
-        if not (filtered.passed or seen.refusal):
+        if not filtered.passed and (not seen.refusal or self._engine.is_being_taken_over(seen.uid)):
             await self._linger(seen.uid)
         return filtered
 
@@ -47,13 +47,13 @@ class Extender:
         return filtered
 
     async def _linger(self, uid: str) -> None:
-        """Keeps kube-scheduler on this member until the others are nominated. A refusal costs three writes."""
+        """Keeps kube-scheduler on this member until the others are nominated or bound. A refusal costs three writes."""
 
         def worth_waiting() -> bool:
             filling_up = self._engine.is_filling_up(uid)
             if waits := filling_up or self._service.backend.nominating(self._engine.planned_with(uid)):
                 self._engine.postpone_nudges()
-            return waits
+            return waits or self._engine.is_being_taken_over(uid)
 
         await _while(worth_waiting, LONGEST_LINGER)
 

@@ -25,6 +25,7 @@ from scheduler.queries.overview import topology
 from topology.errors import InputError
 
 TRIED_MINORS = range(30, 35)
+_VOLUME_WRITES = (("get", "persistentvolumes"), ("patch", "persistentvolumes"), ("patch", "persistentvolumeclaims"))
 _WRITES = (
     ("patch", "pods/status"),
     ("patch", "pods"),
@@ -110,10 +111,13 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
             made = (REQUESTS.group, REQUESTS.plural), ("", "podtemplates")
             needs += [("patch", "", "nodes", ""), *((verb, *one, "") for one in made for verb in ("create", "delete"))]
         if settings.leader.lease and not read_only:
-            needs.append(("get", "coordination.k8s.io", "leases", settings.leader.lease))
+            verbs = ("get", "update") if settings.leader.elect else ("get",)
+            needs += [(verb, "coordination.k8s.io", "leases", settings.leader.lease) for verb in verbs]
         allowed = await asyncio.gather(*(_may(api, *need) for need in needs))
         kinds = list(SUSPENDABLE.values()) if settings.suspend_jobs and not read_only else []
         may_suspend = await asyncio.gather(*(_may(api, "patch", kind.group, kind.plural, "") for kind in kinds))
+        for_volumes = _VOLUME_WRITES if settings.direct_names and not read_only else ()
+        may_bind_volumes = await asyncio.gather(*(_may(api, verb, "", resource, "") for verb, resource in for_volumes))
     findings = [Finding("ok", "access", f"reached {api.host}")]
     minor = re.match(r"v1\.(\d+)", version)
     if minor and int(minor[1]) in TRIED_MINORS:
@@ -126,6 +130,9 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
     if denied := [kind.resource for kind, ok in zip(kinds, may_suspend, strict=True) if not ok]:
         fact = f"may not patch {listed(denied)}, so preempting one evicts its pods, which may fail it"
         findings.append(Finding("warning", "suspension", fact, "upgrade the chart, or set suspend_jobs: false"))
+    if not all(may_bind_volumes):
+        fact = f"may not write volumes and claims, so pods of {listed(settings.direct_names)} get no new volumes"
+        findings.append(Finding("warning", "volumes", fact, "upgrade the chart, or set direct_scheduler_names: []"))
     missing = [
         f"{verb} {resource}{group and '.' + group}"
         for (verb, group, resource, _), ok in zip(needs, allowed, strict=True)

@@ -25,7 +25,6 @@ from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
 from scheduler.model.suspicion import Suspicion
-from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
 from scheduler.placement.usage import Payer
@@ -160,14 +159,10 @@ class Store:
         """Whether a node that the pod is assumed on has not been overfilled since, by another scheduler."""
         return node not in self._nodes or not self._ledger.is_overdrawn(node, dict(self._as_assumed(pod).charge))
 
-    def awaits_allocation(self, pod: Pod) -> bool:
-        """Whether kube-scheduler may have a device to allocate for the pod, or a volume to bind."""
-        claims = (self.objects.get(("PersistentVolumeClaim", pod.namespace, name)) for name in pod.volume_claims)
-        return (
-            bool(pod.device_claims or pod.scratch_volumes)
-            or not all(isinstance(claim, VolumeClaim) and claim.bound for claim in claims)
-            or any(self._inventory.is_allocated_by_claim(name) for name, _ in self.as_decoded(pod.uid).shape.requests)
-        )
+    def claims_devices(self, pod: Pod) -> bool:
+        """Whether kube-scheduler may have a device to allocate or to reserve for the pod."""
+        asked = self.as_decoded(pod.uid).shape.requests
+        return bool(pod.device_claims) or any(self._inventory.is_allocated_by_claim(name) for name, _ in asked)
 
     def confirm(self, uid: str, record: PlanRecord | None, now: float) -> list[PodChange]:
         """The API server has accepted the bind, which the watch will show later."""
@@ -268,7 +263,7 @@ class Store:
         if placed.occupies:
             payer = _payer("" if pod.stranded else pod.queue, pod.namespace)
             self._ledger.charge(pod.uid, placed.node, placed.charge, payer, Resident.of_pod(pod))
-        elif pod.on_cards and pod.assignment and pod.pending and pod.scheduler not in self.settings.scheduler_names:
+        elif pod.on_cards and pod.assignment and pod.pending and pod.scheduler not in self.settings.served_names:
             # HAMi's own scheduler names the cards a moment before it binds.
             self._ledger.charge(pod.uid, pod.assignment.node, pod.on_cards, _payer("", pod.namespace))
         else:

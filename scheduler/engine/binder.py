@@ -72,11 +72,6 @@ class Binder:
         if first and first.refusal and first.refusal.lock:
             self._retry(first, first.refusal)
 
-    def needs_no_kube_scheduler(self, pod: Pod) -> bool:
-        """Berth has evaluated every rule that kube-scheduler would, and that has nothing more to do for the pod."""
-        own = self._settings.own_kube_scheduler and pod.scheduler in self._settings.scheduler_names
-        return own and not (pod.shape.not_checked or pod.gates or self._store.awaits_allocation(pod))
-
     def node_of(self, uid: str) -> str | None:
         """Where the pod is being bound, if it is."""
         return self._in_flight[uid].bind.node if uid in self._in_flight else None

@@ -124,6 +124,7 @@ class Engine(Parts):
             self._bookings.clear()
             self._provisioning.run()
             self._locks.sweep()
+            self._corrections.run()
             self._reporter.run()
         self._history.follow(self._agenda.now())
         return self.take_actions()
@@ -195,7 +196,7 @@ class Engine(Parts):
         due.append(self._bookings.next_due(self._mandate.deciding))
         if self._mandate.deciding:
             due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
-            due += [self._provisioning.next_due, self._locks.next_due]
+            due += [self._provisioning.next_due, self._locks.next_due, self._corrections.next_due]
         return min(due)
 
     def take_actions(self) -> list[Action]:
@@ -219,7 +220,8 @@ class Engine(Parts):
             return self._mandate.deciding and isinstance(action, Note)
         if isinstance(action, Nominate):
             self._starter.postpone_nudges()
-            return pod.pending and not (gang and gang.attempt and pod.uid in gang.attempt.accepted)
+            attempt = gang and gang.attempt
+            return pod.pending and not (attempt and (pod.uid in attempt.accepted or pod.uid in attempt.own))
         return not isinstance(action, Report) or pod.pending == action.pod.pending or action.reason == PLACED
 
     def write_finished(self, action: Write, refusal: Refusal | None) -> None:
@@ -300,6 +302,11 @@ class Engine(Parts):
 
     def is_filling_up(self, uid: str) -> bool:
         return uid in self._cache.of and self._verbs.is_filling_up(self._cache.of[uid])
+
+    def is_being_taken_over(self, uid: str) -> bool:
+        """Berth is binding the pod's gang around kube-scheduler."""
+        gang = self._cache.of.get(uid)
+        return bool(gang and gang.attempt and uid in gang.attempt.own)
 
     def planned_with(self, uid: str) -> Iterable[str]:
         """The UIDs of the members in the same plan as this pod."""

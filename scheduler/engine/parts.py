@@ -9,6 +9,8 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
 from scheduler.engine.bookings import Bookings
 from scheduler.engine.cards import CardChooser
+from scheduler.engine.corrections import Corrections
+from scheduler.engine.direct import Direct
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
@@ -36,6 +38,7 @@ from scheduler.engine.stopping import Stopping
 from scheduler.engine.suspects import Suspects
 from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.verbs import Verbs
+from scheduler.engine.volume_binder import VolumeBinder
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
 from scheduler.model.settings import Settings
@@ -54,7 +57,7 @@ class Parts:
         mix = ShapeMix()
         self._agenda = agenda = Agenda(clock)
         self._outbox = outbox = Outbox()
-        self._mandate = mandate = Mandate(() if only_offered else settings.scheduler_names)
+        self._mandate = mandate = Mandate(() if only_offered else settings.served_names)
         self._sightings = Sightings(clock)
         self._workers = workers = Workers(agenda, outbox, timing.search)
         self._history = history = History(settings, ledger.usage, clock())
@@ -62,7 +65,9 @@ class Parts:
         line = Line(ledger, entitlements.shares)
         self._binder = binder = Binder(settings, store, CardChooser(ledger, mix), agenda, outbox, mandate)
         self._locks = Locks(store, binder, mandate, agenda, outbox)
-        self._starter = starter = Starter(timing, ledger, agenda, outbox, binder)
+        self._corrections = Corrections(mandate, agenda, outbox)
+        direct = Direct(store, ledger, VolumeBinder(store, agenda, outbox), agenda)
+        self._starter = starter = Starter(timing, ledger, agenda, outbox, binder, direct)
         job_pods = JobPods()
         stopping = Stopping(settings, store, cache, job_pods, agenda)
         self._evictions = evictions = Evictions(store, cache, stopping, agenda, outbox, mandate)
@@ -91,7 +96,7 @@ class Parts:
         )
         interval = timing.report_interval if reports else None
         self._reporter = reporter = Reporter(
-            interval, ledger, line, mandate, entitlements, snapshots, workers, agenda, outbox
+            interval, ledger, line, mandate, direct, entitlements, provisioning, snapshots, workers, agenda, outbox
         )
         self._reconciler = reconciler = Reconciler(
             timing,
@@ -100,6 +105,7 @@ class Parts:
             line,
             mandate,
             entitlements,
+            direct,
             starter,
             recovery,
             evictions,
@@ -131,6 +137,7 @@ class Parts:
             spares,
             moving,
             marks,
+            self._corrections,
             reporter,
             reconciler,
             self._verbs,

@@ -7,6 +7,7 @@ from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
+from scheduler.engine.corrections import Corrections
 from scheduler.engine.evictions import Evictions
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.marks import Marks
@@ -20,10 +21,7 @@ from scheduler.engine.suspects import Suspects
 from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.verbs import Verbs
 from scheduler.gangs.cache import GangCache
-from scheduler.model.actions import (
-    Fault,
-    Note,
-)
+from scheduler.model.actions import Fault, Note
 from scheduler.model.pod import Pod
 from scheduler.placement.scoring import ShapeMix
 from scheduler.queues.history import History
@@ -45,6 +43,7 @@ class PodChanges:
     _spares: Spares
     _moving: Moving
     _marks: Marks
+    _corrections: Corrections
     _reporter: Reporter
     _reconciler: Reconciler
     _verbs: Verbs
@@ -62,6 +61,7 @@ class PodChanges:
             self._evictions.follow_job(old, new)
             self._moving.pod_changed(old, new)
             self._marks.pod_changed(pod.uid, new, bool(declaration.name))
+            self._corrections.pod_changed(pod.uid, new)
             gang = self._cache.of.get(pod.uid)
             if old and gang:
                 self._recovery.member_changed(gang, old, new)

@@ -35,7 +35,7 @@ class Pools:
 
     @property
     def scheduler(self) -> str:
-        return self._store.settings.scheduler_names[0]
+        return self._store.settings.served_names[0]
 
     @property
     def active(self) -> dict[str, Pool]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.direct import Direct
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
 from scheduler.engine.kept_room import KeptRoom
@@ -44,6 +45,7 @@ class Reconciler:
     _line: Line
     _mandate: Mandate
     _entitlements: Entitlements
+    _direct: Direct
     _starter: Starter
     _recovery: Recovery
     _evictions: Evictions
@@ -164,7 +166,9 @@ class Reconciler:
             return False
         if obstacle_in_terms(gang) or keys.GANG in pod.gates or now < gang.setbacks.retry_at:
             return False
-        if pod.gates or not (pod.shape.accelerated or pod.refusal):
+        if pod.gates or self._direct.binds(pod):
+            return bool(pod.gates)
+        if not (pod.shape.accelerated or pod.refusal):
             return True
         grants = self._entitlements.ways(gang, Demand.of_pod(pod)).grants
         if not (grants and self._entitlements.view(grants[-1]).slots(pod.labelled_shape).any()):
@@ -196,7 +200,7 @@ class Reconciler:
         phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
         inputs = (gang.roster.version, gang.setbacks.version, phase, held)
         if gang not in self._built or self._built[gang][0] != inputs:
-            self._built[gang] = inputs, demands_of(gang, held)
+            self._built[gang] = inputs, self._direct.obstacle(gang) or demands_of(gang, held)
         found = self._built[gang][1]
         if isinstance(found, list) and found and self._agenda.now() < gang.setbacks.retry_at:
             return self._backing_off(gang)

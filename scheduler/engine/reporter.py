@@ -10,15 +10,17 @@ from typing import NamedTuple
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge_gang, sentence
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.direct import Direct
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.provisioning import Provisioning
 from scheduler.engine.snapshots import Snapshots
 from scheduler.engine.workers import Workers
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.life import DEGRADED
 from scheduler.gangs.states import PublicState
-from scheduler.model.actions import PLACED, Fault, Lane, Report
+from scheduler.model.actions import PLACED, UNSCHEDULABLE, Fault, Lane, Report
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
@@ -56,14 +58,16 @@ class Reporter:
     _ledger: Ledger
     _line: Line
     _mandate: Mandate
+    _direct: Direct
     _entitlements: Entitlements
+    _provisioning: Provisioning
     _snapshots: Snapshots
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
     _due: dict[Gang, float] = field(default_factory=dict, init=False)
     _last: dict[Gang, tuple[float, Hashable]] = field(default_factory=dict, init=False)
-    _sent: dict[str, Message] = field(default_factory=dict, init=False)
+    _sent: dict[str, tuple[Message, str]] = field(default_factory=dict, init=False)
     _still_waiting: dict[str, Pod] = field(default_factory=dict, init=False)
     """Lone pods that run, while their condition says that they wait."""
     _confined: set[Gang] = field(default_factory=set, init=False)
@@ -197,7 +201,7 @@ class Reporter:
             was, summary = snapshot.gangs[gang.id], self._snapshots.summary(gang)
             unchanged = summary and summary.demand is was.demand and summary.blocked == was.blocked
             if gang.id in messages and unchanged and not gang.attempt:
-                self._send(gang.roster.pending.values(), messages[gang.id])
+                self._send(gang.roster.pending.values(), messages[gang.id], self._provisioning.hides(gang))
             elif summary and not unchanged:
                 self._last.pop(gang, None)
                 self.touch(gang)
@@ -235,11 +239,16 @@ class Reporter:
             pods = [pod for pod in pods if notes or pod.reported or pod.uid in self._sent]
         self._send(pods, message)
 
-    def _send(self, pods: Iterable[Pod], message: Message) -> None:
+    def _send(self, pods: Iterable[Pod], message: Message, hidden: bool = False) -> None:
+        """Pods that are `hidden` are not to look unschedulable to an autoscaler."""
         for pod in pods:
-            if self._sent.get(pod.uid, pod.reported) != message:
-                self._sent[pod.uid] = message
-                self._outbox.add(Report(pod, *message))
+            unscheduled, shown = "", pod.reported
+            if self._direct.binds(pod) and pod.pending and not pod.gates:
+                unscheduled = message.reason if hidden else UNSCHEDULABLE
+                shown = shown if bool(pod.refusal) != hidden else None
+            if self._sent.get(pod.uid, (shown, unscheduled)) != (message, unscheduled):
+                self._sent[pod.uid] = message, unscheduled
+                self._outbox.add(Report(pod, *message, unscheduled))
             if pod.stand_in:  # One Event on the job speaks for them all.
                 return
 

@@ -44,7 +44,7 @@ class Snapshots:
         binding = gang.solo and gang.attempt and gang.attempt.committed
         if binding or (unqueued and not any(pod.shape.accelerated for pod in pending)):
             return self.forget(gang)
-        names = self._store.settings.scheduler_names
+        names = self._store.settings.served_names
         served = self._mandate.covers(gang) or any(pod.scheduler in names for pod in pending)
         kept, other = (self._unqueued, self._gangs) if unqueued else (self._gangs, self._unqueued)
         other.pop(gang.id, None)

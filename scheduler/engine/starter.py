@@ -1,4 +1,4 @@
-"""Carries one plan through kube-scheduler: reserve, nominate, wait at bind, bind all."""
+"""Carries one plan out: reserve, nominate, wait at bind, bind all."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.binder import Binder
+from scheduler.engine.direct import Direct
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.demand import Demand
@@ -40,6 +41,7 @@ _ABOUT_PODS = re.compile(r"pods? (anti-)?affinity rules|topology spread constrai
 """After these it may not try a pod again for five minutes. It is not woken by a nudge, by a member that only waits at
 bind, or in 1.34 by the going of a pod whose own anti-affinity was in the way."""
 _NUDGES_BEFORE_TAKING_OVER = 2
+_WATCH_LAG = 5.0
 
 
 class Conclusion(NamedTuple):
@@ -50,9 +52,17 @@ class Conclusion(NamedTuple):
 
 
 class Starter:
-    def __init__(self, timing: Timing, ledger: Ledger, agenda: Agenda, outbox: Outbox, binder: Binder) -> None:
+    def __init__(
+        self, timing: Timing, ledger: Ledger, agenda: Agenda, outbox: Outbox, binder: Binder, direct: Direct
+    ) -> None:
         self._timing, self._ledger, self._agenda, self._outbox, self._binder = timing, ledger, agenda, outbox, binder
-        self._last_filtered = self._no_nudges_from = -math.inf
+        self._direct = direct
+        self._last_filtered = self._no_nudges_from = self._bound_own_at = -math.inf
+
+    @property
+    def ahead_of_kube_scheduler(self) -> bool:
+        """It may have chosen a node without seeing pods that Berth has bound."""
+        return self._agenda.now() < self._bound_own_at + _WATCH_LAG
 
     def note_filter_call(self) -> None:
         self._last_filtered = self._agenda.now()
@@ -75,11 +85,15 @@ class Starter:
             ledger.hold(Hold(gang.id, kind, absent, demand.queue, expires))
         if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
             record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
-            gang.attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
-            self._hold_in_batches(gang, gang.attempt, demand.queue)
-            uids = ([demand.pods[rank].uid for rank in wave if rank in demand.pods] for wave in reversed(waves))
-            gang.attempt.later_waves = [wave for wave in uids if wave] or [list(present)]
-            self._call_next_wave(gang, gang.attempt)
+            gang.attempt = attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            self._hold_in_batches(gang, attempt, demand.queue)
+            attempt.own = self._direct.own_members(gang, attempt)
+            if others := {rank: pod.uid for rank, pod in demand.pods.items() if pod.uid not in attempt.own}:
+                uids = ([others[rank] for rank in wave if rank in others] for wave in reversed(waves))
+                attempt.later_waves = [wave for wave in uids if wave] or [
+                    [uid for uid in present if uid not in attempt.own]
+                ]
+                self._call_next_wave(gang, attempt)
         self._outbox.decided("reserved", gang, pods=len(nodes), spans=self._spans(seats))
         self._agenda.touch(gang)
 
@@ -107,6 +121,8 @@ class Starter:
     def review(self, gang: Gang, attempt: Attempt) -> Conclusion | None:
         """Moves the attempt on with the clock and the members."""
         if attempt.committed:
+            if attempt.own:
+                self._bound_own_at = self._agenda.now()
             if attempt.unsent:
                 self._send_next_batch(gang, attempt)
             return None if attempt.in_flight or attempt.unsent else self._conclude(gang, attempt)
@@ -118,15 +134,21 @@ class Starter:
             self.abandon(gang, "the gang's terms changed")
         elif not self._ledger.holds.of(gang.id, HoldKind.RESERVATION):
             self._time_out(gang, attempt)
+        elif failure := attempt.own and self._direct.bring(gang, attempt):
+            self._fail_on_volumes(gang, attempt, *failure)
         elif len(attempt.arrived) == len(attempt.seats):
             self._commit(gang, attempt)
-        elif unheard := [uid for uid in attempt.seats if uid in attempt.called and uid not in attempt.accepted]:
+        elif unheard := attempt.unheard:
             # The others may be waiting for their volumes, and get the whole of the reservation for that.
             self._chase(gang, attempt, unheard)
         return None
 
     def _chase(self, gang: Gang, attempt: Attempt, unheard: list[str]) -> None:
-        now = self._agenda.now()
+        now, take_over_at = self._agenda.now(), self._direct.take_over_at(attempt)
+        if now < take_over_at < math.inf:
+            self._agenda.wake(gang, take_over_at)
+        elif now >= take_over_at and self._take_over(gang, attempt):
+            return None
         # Members that kube-scheduler has not turned down itself may only be far back in its queue.
         turned_down = any(_own_refusal(gang.roster.pending[uid]) for uid in unheard)
         stalled_from = attempt.progressed if turned_down else max(attempt.progressed, self._last_filtered)
@@ -141,25 +163,31 @@ class Starter:
         if now >= nudge_at:
             if problem := self._unusable_node(gang, attempt) or self._overtaken(gang, attempt, unheard[0]):
                 return self.abandon(gang, problem)
-            if attempt.nudges >= _NUDGES_BEFORE_TAKING_OVER and self._take_over(gang, attempt, unheard):
-                return self._commit(gang, attempt)
+            asleep = any(_ABOUT_PODS.search(_own_refusal(gang.roster.pending[uid])) for uid in unheard)
+            if asleep and attempt.nudges >= _NUDGES_BEFORE_TAKING_OVER and self._take_over(gang, attempt):
+                return None
             self._nominate(gang, attempt, unheard)
             attempt.nudged, attempt.nudges, nudge_at = now, min(attempt.nudges + 1, 8), now + 2 * pause
         self._agenda.wake(gang, min(deadline, nudge_at, *attempt.bounced.values()))
 
-    def _take_over(self, gang: Gang, attempt: Attempt, unheard: list[str]) -> bool:
-        """Stands in for kube-scheduler where it has left members asleep. Later waves rest on those, so they go too."""
-        pending = gang.roster.pending
-        rest = [pending[uid] for uid in attempt.seats if uid not in attempt.arrived]
-        asleep = any(_ABOUT_PODS.search(_own_refusal(pending[uid])) for uid in unheard)
-        if not (asleep and all(map(self._binder.needs_no_kube_scheduler, rest))):
-            return False
-        if self._ledger.unused().waves(list(attempt.seats.values())) is None:
-            return False
-        attempt.arrived.update(attempt.seats)
-        return True
+    def _take_over(self, gang: Gang, attempt: Attempt) -> bool:
+        """Stands in for kube-scheduler. Later waves rest on the members that it has left, so they go too."""
+        if may := self._direct.may_take_over(gang, attempt):
+            attempt.own |= attempt.seats.keys() - attempt.arrived
+            self._agenda.touch(gang)
+        return may
+
+    def _fail_on_volumes(self, gang: Gang, attempt: Attempt, uid: str, why: str) -> None:
+        now = self._agenda.now()
+        gang.setbacks.refuse(gang.roster.pending[uid].shape, {attempt.seats[uid].node: 0}, why, now)
+        gang.setbacks.back_off(why, now)
+        gang.setbacks.note_failed_start()
+        self.abandon(gang, why)
 
     def _time_out(self, gang: Gang, attempt: Attempt) -> None:
+        if uid := min(attempt.own - attempt.arrived, default=""):
+            why = f"the volumes of {gang.roster.pending[uid].name} were not ready in time"
+            return self._fail_on_volumes(gang, attempt, uid, why)
         now, missing = self._agenda.now(), attempt.called - attempt.arrived
         stuck = [gang.roster.pending[uid] for uid in attempt.seats if uid in missing]
         why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
@@ -283,6 +311,10 @@ class Starter:
     def _commit(self, gang: Gang, attempt: Attempt) -> None:
         if problem := self._unusable_node(gang, attempt):
             return self.abandon(gang, problem)
+        if attempt.own and (doubt := self._direct.last_doubt(gang, attempt)):
+            if not gang.setbacks.excuse():
+                gang.setbacks.back_off(doubt, self._agenda.now())
+            return self.abandon(gang, doubt)
         self._send_next_batch(gang, attempt)
 
     def _send_next_batch(self, gang: Gang, attempt: Attempt) -> None:
@@ -309,6 +341,8 @@ class Starter:
 
     def _send_binds(self, gang: Gang, attempt: Attempt, uids: Iterable[str]) -> None:
         attempt.committed = True
+        if attempt.own:
+            self._bound_own_at = self._agenda.now()
         gang.setbacks.note_heard()
         record, seats = attempt.record, [(gang.roster.pending[uid], attempt.seats[uid]) for uid in uids]
         binds = [Bind(pod, seat.node, record and replace(record, rank=seat.rank)) for pod, seat in seats]

@@ -85,7 +85,7 @@ class Stopping:
         return SuspensionRecord(
             VERSION,
             job.uid,
-            self._settings.scheduler_names[0],
+            self._settings.served_names[0],
             self._agenda.now(),
             why[:400],
             pods[0].queue,

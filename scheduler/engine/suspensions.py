@@ -211,7 +211,7 @@ class Suspensions:
     # Its writes.
 
     def _write(self, track: _Track, step: Step) -> None:
-        ours = track.record.scheduler in self._settings.scheduler_names
+        ours = track.record.scheduler in self._settings.served_names
         if ours and self._mandate.deciding and track.write is None and self._agenda.now() >= track.write_after:
             track.write = Flip(track.job, step, track.record)
             self._outbox.add(track.write)

@@ -261,7 +261,9 @@ class Verbs:
         check = self._check(pod, rows)
         overfull = rows[0] >= 0 and not self._ledger.unused().has_room(node, pod.shape.requests)
         failed = gang.blocked or (gang.attempt and gang.attempt.committed)
-        if not (check.suitable[0] and check.room[0]) or overfull or failed or self._over_limit(pod):
+        unseen = self._starter.ahead_of_kube_scheduler and rows[0] >= 0
+        barred = unseen and not self._ledger.unused().let_in(pod.labelled_shape)[rows[0]]
+        if not (check.suitable[0] and check.room[0]) or overfull or barred or failed or self._over_limit(pod):
             self._reconciler.enqueue(gang)
             return f"berth: node {node} can no longer take the pod"
         self._starter.bind_alone(gang, pod, node)

@@ -1,4 +1,4 @@
-"""One plan on its way through kube-scheduler."""
+"""One plan on its way to being bound."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from scheduler.placement.holds import Hold
 
 @dataclass(eq=False)
 class Attempt:
-    """The engine's Starter changes it, and the Binder its last two fields. Maps and sets are by pod UID."""
+    """The engine's Starter and Direct change it, and the Binder its last two fields. Maps and sets are by pod UID."""
 
     seats: dict[str, Seat]
     record: PlanRecord | None
@@ -26,11 +26,15 @@ class Attempt:
     later_waves: list[list[str]] = field(default_factory=list)
     """Members that the rules between pods let in only after others, the last wave first."""
     called: set[str] = field(default_factory=set)
-    """Nominated: all but those."""
+    """Nominated."""
     accepted: set[str] = field(default_factory=set)
     """Passed by filter."""
     arrived: set[str] = field(default_factory=set)
     """Waiting at bind."""
+    own: set[str] = field(default_factory=set)
+    """Brought to bind by Berth, not by kube-scheduler."""
+    provisioning: set[str] = field(default_factory=set)
+    """The claims of those that were seen to have a node selected."""
     first_refused: dict[str, float] = field(default_factory=dict)
     bounced: dict[str, float] = field(default_factory=dict)
     """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""
@@ -40,3 +44,9 @@ class Attempt:
     """The first binds have been sent, so the plan can no longer be dropped."""
     in_flight: set[str] = field(default_factory=set)
     error: str = ""
+
+    @property
+    def unheard(self) -> list[str]:
+        """Nominated, and still left to kube-scheduler, which has not come for them."""
+        awaited = self.called - self.accepted - self.own
+        return [uid for uid in self.seats if uid in awaited]

@@ -9,12 +9,12 @@ from scheduler.model import hami, wire
 from scheduler.model.autoscaling import CONSUMES
 from scheduler.model.pod import Owner
 from scheduler.model.selectors import AnyOf, Term
+from scheduler.model.volumes import SELECTED_NODE
 from scheduler.workloads.controllers import CONTROLLER_PREFIXES
 from scheduler.workloads.conventions import is_convention_key
 from topology.errors import InputError
 
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
-BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BIND_COMPLETED, BOUND_BY_CONTROLLER = "pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller"
 CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 IMPLICIT_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 _OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)

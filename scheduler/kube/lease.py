@@ -1,22 +1,30 @@
-"""Berth acts only beside the leading kube-scheduler, so it reads that one's Lease instead of holding its own."""
+"""Who leads. Beside a kube-scheduler, Berth reads that one's Lease. With none, its replicas contend for it."""
 
 import asyncio
 import socket
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from time import monotonic
+from typing import Any
 
 from scheduler.kube.client import Api, ApiError
 from scheduler.model.settings import Leader
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS, _CALL_SECONDS = 0.5, 2
 _SETTLE_SECONDS = 1.0
 """After taking over, the watch gets this long to show the former leader's last binds."""
+_LEASE_SECONDS, _RENEW_SECONDS = 15, 2
+"""As kube-scheduler has them."""
+
+Lease = dict[str, Any]
 
 
 class Leadership:
     def __init__(self, api: Api, leader: Leader, changed: Callable[[], None]) -> None:
-        namespace, _, name = leader.lease.rpartition("/")
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace or 'kube-system'}/leases/{name}"
+        namespace, _, self._name = leader.lease.rpartition("/")
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace or 'kube-system'}/leases"
         self._api, self._identity, self._changed = api, leader.identity or socket.gethostname(), changed
         self._since = self._until = 0.0
         self._renewal = ""
@@ -31,26 +39,86 @@ class Leadership:
         while True:
             asked = monotonic()
             try:
-                async with asyncio.timeout(2):
-                    spec = (await self._api.get(self._path)).get("spec", {})
+                async with asyncio.timeout(_CALL_SECONDS):
+                    await self._follow(await self._get(), asked)
                 self.problem = ""
-                self._read(spec, asked)
             except (ApiError, TimeoutError) as error:
-                if isinstance(error, ApiError) and error.status == 404:
-                    self._read({}, asked)  # kube-scheduler has yet to create it.
-                else:
-                    self.problem = f"cannot read the lease: {error}"
+                self.problem = f"cannot read or renew the lease: {error}"
             self._changed()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _read(self, spec: dict[str, str], asked: float) -> None:
+    async def resign(self) -> None:
+        """kube-scheduler gives up its own."""
+
+    async def _get(self) -> Lease:
+        try:
+            return dict(await self._api.get(f"{self._leases}/{self._name}"))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return {}
+
+    async def _follow(self, lease: Lease, asked: float) -> None:
+        spec = lease.get("spec", {})
         holder, renewal = spec.get("holderIdentity") or "", spec.get("renewTime", "")
         # kube-scheduler calls itself HOSTNAME_UUID.
         if self._identity not in (holder, holder.rpartition("_")[0]):
             self._until = 0
         elif renewal != self._renewal and self._renewal:  # On a first reading its age is unknown.
-            if asked >= self._until:
-                self._since = asked + _SETTLE_SECONDS
-            # A third short of the lease, as kube-scheduler's own renew deadline is.
-            self._until = asked + float(spec.get("leaseDurationSeconds", 15)) * 2 / 3
+            self._renewed(asked, spec.get("leaseDurationSeconds", _LEASE_SECONDS))
         self._renewal = renewal or "never"
+
+    def _renewed(self, when: float, duration: float) -> None:
+        if when >= self._until:
+            self._since = when + _SETTLE_SECONDS
+        # A third short of the lease, as kube-scheduler's own renew deadline is.
+        self._until = when + duration * 2 / 3
+
+
+class Election(Leadership):
+    """It keeps to client-go's rules, so a kube-scheduler can contend for the same Lease during an upgrade."""
+
+    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None]) -> None:
+        super().__init__(api, leader, changed)
+        self._identity += f"_{uuid.uuid4()}"
+        self._seen: tuple[object, float] = None, 0.0
+        """The Lease's spec, and since when. Other machines' clocks are never read."""
+        self._renew_at, self._resigned = 0.0, False
+
+    async def _follow(self, lease: Lease, asked: float) -> None:
+        spec = lease.get("spec", {})
+        if spec != self._seen[0]:
+            self._seen = spec, monotonic()
+        if (holder := spec.get("holderIdentity")) == self._identity:
+            due, change = self._renew_at, {}
+        else:
+            self._until = 0
+            due = self._seen[1] + spec.get("leaseDurationSeconds", _LEASE_SECONDS) if holder else 0
+            change = {"acquireTime": _now(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        change |= {"holderIdentity": self._identity, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": _now()}
+        if asked >= due and not self._resigned and await self._write(lease, spec | change):
+            self._renewed(asked, _LEASE_SECONDS)
+            self._renew_at = asked + _RENEW_SECONDS
+
+    async def _write(self, lease: Lease, spec: dict[str, Any]) -> bool:
+        """False if another has written since it was read."""
+        method, path = ("PUT", f"{self._leases}/{self._name}") if lease else ("POST", self._leases)
+        try:
+            await self._api.call(method, path, {"metadata": {"name": self._name}} | lease | {"spec": spec})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    async def resign(self) -> None:
+        """So that the next need not wait for the Lease to run out."""
+        self._resigned, self._until = True, 0
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_CALL_SECONDS):
+                while (lease := await self._get()).get("spec", {}).get("holderIdentity") == self._identity:
+                    await self._write(lease, lease["spec"] | {"holderIdentity": ""})
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

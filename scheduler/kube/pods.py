@@ -91,6 +91,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         assignment=None if allocated is None else hami.Assignment(sys.intern(assigned_to), hami.read_slices(allocated)),
         nominated="" if spec.node_name else status.nominated_node_name,
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
+        marked_unscheduled=bool(spec.node_name and scheduled and scheduled.status == "False"),
         reported=(reported.reason, reported.message) if reported else None,
         rejection=rejection or (f"{hami.PHASE} is failed" if unallocated else ""),
         creating=bool(spec.node_name) and status.phase == "Pending" and _is_creating(status),

@@ -9,6 +9,7 @@ import durationpy
 
 from scheduler.model import hami
 from scheduler.model.settings import Settings
+from topology.errors import InputError
 
 _TIMEOUT_MARGIN = 40
 _SPREADING_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
@@ -31,6 +32,8 @@ def scheduler_config(
     url: str, settings: Settings, *, kubeconfig: str = "", shared: bool = False, tls: ClientTls | None = None
 ) -> dict[str, Any]:
     """With `shared`, only what must be added to a kube-scheduler that is already running."""
+    if not settings.scheduler_names:
+        raise InputError("scheduler_names is empty, so no kube-scheduler is to call Berth")
     extender: dict[str, Any] = {
         "urlPrefix": url.rstrip("/"),
         **{f"{verb}Verb": verb for verb in _VERBS},

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import field
 
-from scheduler.kube.common import BIND_COMPLETED, CLASS_ANNOTATION, SELECTED_NODE, label_term, namespace_of, owner_of
+from scheduler.kube.common import BIND_COMPLETED, CLASS_ANNOTATION, label_term, namespace_of, owner_of
 from scheduler.model import volumes, wire
 from scheduler.model.pod import VolumeRequest
 from scheduler.model.resources import parse_amount
@@ -164,7 +164,7 @@ def decode_claim(kind: str, claim: Claim, _: Settings) -> volumes.VolumeClaim:
         spec.volume_name,
         # kube-scheduler goes by the annotation, which older snapshots left out along with the phase.
         bound=bool(spec.volume_name) and (BIND_COMPLETED in notes or phase != "Pending"),
-        selected_node=notes.get(SELECTED_NODE, ""),
+        selected_node=notes.get(volumes.SELECTED_NODE, ""),
         owner=owner.uid if owner else "",
         fault="is being deleted" if meta.deletion_timestamp else fault,
     )

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from itertools import count
 from typing import Generic, TypeVar
 from urllib.parse import quote
@@ -13,6 +13,7 @@ from aiolimiter import AsyncLimiter
 
 from scheduler.kube import hami, provisioning
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
+from scheduler.kube.common import BOUND_BY_CONTROLLER
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
@@ -21,6 +22,7 @@ from scheduler.model.actions import (
     Announcement,
     Bind,
     LiftGate,
+    MarkScheduled,
     Nominate,
     Note,
     Notice,
@@ -28,6 +30,7 @@ from scheduler.model.actions import (
     Removal,
     Remove,
     Report,
+    ReserveVolume,
     Signal,
     Subject,
     Unlock,
@@ -42,6 +45,7 @@ Item = TypeVar("Item")
 REPORTS_PER_SECOND, REPORT_BURST = 10, 100
 _NOMINATORS, _SIGNALLERS = 16, 4
 _RETRIES = 6
+_SCHEDULED = "PodScheduled"
 
 
 class _Latest(Generic[Item]):
@@ -97,7 +101,9 @@ class Writer:
         elif isinstance(action, Unlock):
             self._signals.put(f"lock of {action.node}", action)
         elif isinstance(action, Signal):
-            self._signals.put(action.pod.uid if isinstance(action, LiftGate) else repr(action.subject), action)
+            self._signals.put(
+                action.pod.uid if isinstance(action, LiftGate | MarkScheduled) else repr(action.subject), action
+            )
         else:
             subject = _subject(action)
             self._reports.put(
@@ -128,16 +134,31 @@ class Writer:
             await self._lift_gate(action.pod)
         elif isinstance(action, Unlock):
             await hami.unlock(self._api, action.node, action.lock)
+        elif isinstance(action, MarkScheduled):
+            scheduled = {"type": _SCHEDULED, "status": "True", "reason": None, "message": None}
+            await self._patch_conditions(action.pod, scheduled)
+        elif isinstance(action, ReserveVolume):
+            await self._reserve_volume(action)
         elif isinstance(action, Annotate):
-            subject = action.subject
-            path = _path(subject) if subject.kind == "Pod" else f"/api/v1/nodes/{quote(subject.name, safe='')}"
-            meta = {"annotations": action.notes} | ({"uid": subject.uid} if subject.uid else {})
-            await self._api.patch_quietly(path, {"metadata": meta}, MERGE_PATCH)
+            meta = {"annotations": action.notes} | ({"uid": action.subject.uid} if action.subject.uid else {})
+            await self._api.patch_quietly(_path(action.subject), {"metadata": meta}, MERGE_PATCH)
         else:
             try:
                 await provisioning.send(self._api, action)
             except ApiError as error:
                 log.warning("a ProvisioningRequest was refused", extra={"fields": {"error": str(error)}})
+
+    async def _reserve_volume(self, action: ReserveVolume) -> None:
+        path, claim = _path(Subject("PersistentVolume", "", action.volume)), action.subject
+        volume = await self._api.get(path)
+        if not volume["spec"].get("claimRef"):
+            meta = {
+                "resourceVersion": volume["metadata"]["resourceVersion"],
+                "annotations": {BOUND_BY_CONTROLLER: "yes"},
+            }
+            await self._api.patch_quietly(
+                path, {"metadata": meta, "spec": {"claimRef": _reference(claim)}}, MERGE_PATCH
+            )
 
     async def _report(self, action: Report | Note | Announcement) -> None:
         if not self._clear_to_send(action):
@@ -150,35 +171,26 @@ class Writer:
             await self._event(_subject(action), action.reason, action.message)
 
     async def _set_condition(self, report: Report) -> None:
-        condition = {
-            "type": keys.PLACED,
-            "status": str(report.reason == PLACED),
-            "reason": report.reason,
-            "message": report.message,
-            "lastTransitionTime": timestamp(time.time()),
-        }
-        patch = {"metadata": {"uid": report.pod.uid}, "status": {"conditions": [condition]}}
         for attempt in range(_RETRIES):
             try:
                 if self._clear_to_send(report):
-                    await self._api.patch_quietly(f"{_path(report.pod)}/status", patch, STRATEGIC_PATCH)
+                    await self._patch_conditions(report.pod, *conditions_of(report))
                 return
             except ApiError as error:
                 if not error.transient or attempt == _RETRIES - 1:
                     raise
                 await asyncio.sleep(min(max(0.25 * 2**attempt, error.retry_after), 5))
 
+    async def _patch_conditions(self, pod: Pod, *conditions: Mapping[str, str | None]) -> None:
+        dated = [{**condition, "lastTransitionTime": timestamp(time.time())} for condition in conditions]
+        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": dated}}
+        await self._api.patch_quietly(f"{_path(pod)}/status", patch, STRATEGIC_PATCH)
+
     async def _event(self, subject: Subject, reason: str, message: str) -> None:
         now = timestamp(time.time())
         event = {
             "metadata": {"name": f"{subject.name[:200].rstrip('-.')}.{uuid.uuid4().hex[:16]}"},
-            "involvedObject": {
-                "apiVersion": subject.api_version,
-                "kind": subject.kind,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-            },
+            "involvedObject": _reference(subject),
             "reason": reason,
             "message": message[:1024],
             "type": "Normal" if reason == PLACED else "Warning",
@@ -206,6 +218,8 @@ class Writer:
             "target": {"kind": "Node", "name": action.node},
         }
         try:
+            if keys.GANG in pod.gates:
+                await self._lift_gate(pod)
             await self._api.call("POST", f"{_path(pod)}/binding", binding)
         except ApiError as error:
             return None if await self._is_bound(pod, action.node) else Refusal(str(error), error.retry_after)
@@ -246,6 +260,20 @@ def binding_notes(action: Bind, now: float) -> dict[str, str]:
     return notes if action.slices is None else notes | handshake(action.node, action.slices, now)
 
 
+def conditions_of(report: Report) -> list[dict[str, str]]:
+    own = {"type": keys.PLACED, "status": str(report.reason == PLACED), "reason": report.reason}
+    conditions = [own | {"message": report.message}]
+    if report.unscheduled:
+        message = f"berth: {report.message}"
+        conditions.append({"type": _SCHEDULED, "status": "False", "reason": report.unscheduled, "message": message})
+    return conditions
+
+
+def _reference(subject: Subject) -> dict[str, str]:
+    kind, namespace, name, uid, version = subject
+    return {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid}
+
+
 def _subject(action: Report | Note | Announcement) -> Subject:
     if isinstance(action, Announcement):
         return action.subject
@@ -254,5 +282,7 @@ def _subject(action: Report | Note | Announcement) -> Subject:
     return Subject("Pod", pod.namespace, pod.name, pod.uid)
 
 
-def _path(pod: Pod | Subject) -> str:
-    return f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
+def _path(one: Pod | Subject) -> str:
+    """Of an object in the core group."""
+    scope = f"/namespaces/{quote(one.namespace, safe='')}" if one.namespace else ""
+    return f"/api/v1{scope}/{'pod' if isinstance(one, Pod) else one.kind.lower()}s/{quote(one.name, safe='')}"

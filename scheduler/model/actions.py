@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 PLACED = "Placed"
 """The reason of Berth's condition on a pod with nothing amiss."""
+UNSCHEDULABLE = "Unschedulable"
+"""The one reason of PodScheduled=False for which autoscalers buy nodes."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Nominate:
 
 @dataclass(frozen=True, eq=False)
 class Bind:
-    """Answered with Engine.write_finished."""
+    """Lifts Berth's gate first, if the pod has it. Answered with Engine.write_finished."""
 
     pod: Pod
     node: str
@@ -94,6 +96,15 @@ class Report:
     pod: Pod
     reason: str
     message: str
+    unscheduled: str = ""
+    """The reason of a PodScheduled=False to set with it, where no kube-scheduler does."""
+
+
+@dataclass(frozen=True)
+class MarkScheduled:
+    """Sets PodScheduled=True on a pod that is bound."""
+
+    pod: Pod
 
 
 @dataclass(frozen=True)
@@ -124,10 +135,18 @@ class Announcement:
 
 @dataclass(frozen=True)
 class Annotate:
-    """A pod or a node. None removes an annotation."""
+    """A pod, a node or a volume claim. None removes an annotation."""
 
     subject: Subject
     notes: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class ReserveVolume:
+    """Promises a PersistentVolume to a claim, if it is still free. Kubernetes' own controller then binds the two."""
+
+    subject: Subject
+    volume: str
 
 
 @dataclass(frozen=True)
@@ -216,8 +235,8 @@ class Work(Generic[Result]):
             return error
 
 
-Signal = Annotate | LiftGate | OrderNodes | CancelOrder | Unlock
-"""For an autoscaler or a device plugin."""
+Signal = Annotate | LiftGate | OrderNodes | CancelOrder | Unlock | ReserveVolume | MarkScheduled
+"""For an autoscaler, a device plugin or a controller."""
 Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""
 Write = Bind | Remove | Flip

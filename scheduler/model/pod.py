@@ -160,6 +160,8 @@ class Pod(Struct, frozen=True, gc=False):
     nominated: str = ""
     refusal: str = ""
     """kube-scheduler's message on an unschedulable pod."""
+    marked_unscheduled: bool = False
+    """It is bound, and its PodScheduled condition says otherwise."""
     reported: tuple[str, str] | None = None
     """Reason and message of Berth's own condition."""
     rejection: str = ""

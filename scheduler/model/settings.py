@@ -62,6 +62,10 @@ class UsageOptions(Strict):
 
 class Timing(Strict):
     bind_wait: Seconds = Field(30, description="A reservation is let go when its members stall for this long.")
+    take_over: Seconds | None = Field(
+        0.05,
+        description="Berth binds members itself once its own kube-scheduler has stayed away this long. Null: never.",
+    )
     reservation: Seconds = Field(240, description="The longest a reservation lasts, volume provisioning included.")
     bind_retry: Seconds = Field(20, description="A bind that the API server refuses is retried for this long.")
     node_lock: Seconds = Field(60, description="A bind waits this long for one holder of HAMi's lock on its node.")
@@ -81,7 +85,14 @@ class Timing(Strict):
 
 class Leader(Strict):
     lease: str = Field("", description="kube-scheduler's Lease, as `namespace/name`. Empty means always act.")
+    elect: bool = Field(False, description="Berth contends for that Lease itself, as no kube-scheduler runs beside it.")
     identity: str = Field("", description="The host name of the kube-scheduler beside Berth. Empty means this host.")
+
+    @model_validator(mode="after")
+    def _has_a_lease(self) -> Self:
+        if self.elect and not self.lease:
+            raise ValueError("elect needs a lease")
+        return self
 
 
 class Security(Strict):
@@ -107,7 +118,10 @@ class Security(Strict):
 
 class Settings(Strict):
     version: Literal[1] = Field(1, description="Format version of the settings.")
-    scheduler_names: list[str] = Field(["berth"], min_length=1, description="The `schedulerName`s that Berth serves.")
+    scheduler_names: list[str] = Field(["berth"], description="The `schedulerName`s served through kube-scheduler.")
+    direct_scheduler_names: list[str] = Field(
+        ["berth-direct"], description="Those served with no kube-scheduler. A name in both lists counts in the first."
+    )
     own_kube_scheduler: bool = Field(
         False, description="Its kube-scheduler has Berth's own profile and no other plugin. The chart sets this."
     )
@@ -158,6 +172,12 @@ class Settings(Strict):
                 raise ValueError(f"two bookings are called {booking.name}")
         return self
 
+    @model_validator(mode="after")
+    def _serves_a_name(self) -> Self:
+        if not self.served_names:
+            raise ValueError("give a name in scheduler_names or in direct_scheduler_names")
+        return self
+
     def with_live_part_of(self, other: "Settings") -> "Settings":
         return Settings(**{name: getattr(other if name in LIVE else self, name) for name in Settings.model_fields})
 
@@ -167,6 +187,15 @@ class Settings(Strict):
     def bookings_at(self, now: float) -> list[Booking]:
         """Those that have started and not ended."""
         return [booking for booking in self.bookings if booking.times[1] <= now < booking.times[2]]
+
+    @cached_property
+    def served_names(self) -> tuple[str, ...]:
+        """The first stands for this installation in what it writes."""
+        return tuple(dict.fromkeys((*self.scheduler_names, *self.direct_scheduler_names)))
+
+    @cached_property
+    def direct_names(self) -> frozenset[str]:
+        return frozenset(self.direct_scheduler_names).difference(self.scheduler_names)
 
     @cached_property
     def tree(self) -> QueueTree:

@@ -7,6 +7,7 @@ from scheduler.model.objects import Key, Named
 from scheduler.model.pod import VolumeRequest
 from scheduler.model.selectors import AnyOf, Term, matches
 
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 IN_TREE_RULES = "the CSI topology and attach limits of in-tree volumes"
 """Kubernetes translates such a volume to CSI before it applies its rules, and Berth does not."""
 NEARLY_FULL = 8

@@ -120,7 +120,7 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
 
 def others_word(pod: Pod, planned: bool = False) -> str:
     if planned:
-        return "it has a plan, and kube-scheduler is checking each member on its node"
+        return "it has a plan, and its members are on their way to their nodes"
     if pod.stand_in:
         return f"{pod.stand_in}; there is room for it, and Berth has not resumed it yet"
     if pod.gates:

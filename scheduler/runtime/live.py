@@ -8,7 +8,7 @@ from contextlib import suppress
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
 from scheduler.kube.kinds import NODES, PODS, WATCHED
-from scheduler.kube.lease import Leadership
+from scheduler.kube.lease import Election, Leadership
 from scheduler.kube.suspension import flip
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
@@ -25,7 +25,8 @@ class Live:
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api, settings = service, api, service.settings
         elected = settings.leader.lease and not service.read_only
-        self._leadership = Leadership(api, settings.leader, self._lease_read) if elected else None
+        kind = Election if settings.leader.elect else Leadership
+        self._leadership = kind(api, settings.leader, self._lease_read) if elected else None
         self._writer = Writer(api, service.clear_to_send)
         self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
         self._saving = Saving(service, api) if settings.usage.config_map else None
@@ -54,6 +55,8 @@ class Live:
         if self._saving:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._saving.sync(), _LAST_SAVE_SECONDS)
+        if self._leadership:
+            await self._leadership.resign()
 
     def post(self, action: Notice) -> None:
         self._writer.post(action)

@@ -157,7 +157,7 @@ class Berth:
         self._rows = {node.name: row for row, node in enumerate(nodes)}
         self._shares_cards = any(node.chooses_cards for node in nodes)
         self._names = list(self._rows)
-        self._scheduler_name, self._queues, self._tree = settings.scheduler_names[0], settings.queues, settings.tree
+        self._scheduler_name, self._queues, self._tree = settings.served_names[0], settings.queues, settings.tree
         self._members: dict[str, tuple[Run, int]] = {}
         """By UID, with the rank."""
         self._uids: dict[Run, dict[int, str]] = {}

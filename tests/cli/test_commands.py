@@ -96,7 +96,7 @@ def test_inspect(berth, tmp_path):
 
 
 BAD_SETTINGS = {
-    "preemtion: off": "unknown field 'preemtion'; the valid ones are version, scheduler_names, own_kube",
+    "preemtion: off": "unknown field 'preemtion'; the valid ones are version, scheduler_names, direct_",
     "queues: {red: {limt: 8}}": "queues.red: unknown field 'limt'; the valid ones are parent, guaranteed, limit",
     "queues: {red: {limit: 8, guaranteed: 9}}": "above the limit",
     "topology: {levels: {rack: x}}": "unknown level 'rack'",

@@ -12,6 +12,11 @@ from tests.e2e.workloads import denial
 from tests.tools import eventually
 
 QUICK = {"timing": {"bind_wait": 8, "bind_retry": 6, "report_interval": 1}}
+PATHS = {
+    "extender": {"settings": {"timing": QUICK["timing"] | {"take_over": None}}},
+    "direct": {"directOnly": True, "settings": QUICK | {"direct_scheduler_names": ["berth"]}},
+}
+"""Chart values. On the first, the real kube-scheduler judges every pod. On the second there is none."""
 
 
 @pytest.fixture(scope="session")
@@ -36,10 +41,15 @@ def plane(_control_plane):
     _control_plane.reset()
 
 
+@pytest.fixture(scope="module", params=PATHS)
+def path_values(request):
+    return PATHS[request.param]
+
+
 @pytest.fixture(scope="module")
-def replica(_control_plane, tmp_path_factory):
+def replica(_control_plane, tmp_path_factory, path_values):
     with ExitStack() as stack:
-        release = Release(_control_plane, tmp_path_factory.mktemp("release"), settings=QUICK)
+        release = Release(_control_plane, tmp_path_factory.mktemp("release"), **path_values)
         running = stack.enter_context(Replica(release)).leading()
         running.release = release
         yield running

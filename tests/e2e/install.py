@@ -83,28 +83,22 @@ class Replica(ExitStack):
                 raise Missing("two replicas need `unshare --map-root-user --uts`, to give each a host name")
         try:
             self.berth = self.enter_context(release.berth(command=[*named, BERTH]))
-            run(
-                BERTH,
-                *release.arguments("scheduler-config"),
-                "--url",
-                self.berth.extender_url,
-                "--kubeconfig",
-                release.kubeconfig,
+            self.scheduler = (
+                self._kube_scheduler(release, named, tune) if "initContainers" in release.pod["spec"] else None
             )
-            config = yaml.safe_load((release.folder / "kube-scheduler/config.yaml").read_text()) | (tune or {})
-            (file := release.folder / f"kube-scheduler-{self.berth.port}.yaml").write_text(yaml.safe_dump(config))
             self.berth.ready()
-            command = [
-                *named,
-                program("kube-scheduler"),
-                *release.arguments("kube-scheduler")[1:],
-                f"--config={file}",
-                "--secure-port=0",
-            ]
-            self.scheduler = self.enter_context(Process(command, file.with_suffix(".log")))
         except BaseException:
             self.close()
             raise
+
+    def _kube_scheduler(self, release, named, tune):
+        reaching = "--url", self.berth.extender_url, "--kubeconfig", release.kubeconfig
+        run(BERTH, *release.arguments("scheduler-config"), *reaching)
+        config = yaml.safe_load((release.folder / "kube-scheduler/config.yaml").read_text()) | (tune or {})
+        (file := release.folder / f"kube-scheduler-{self.berth.port}.yaml").write_text(yaml.safe_dump(config))
+        self.berth.ready()
+        arguments = *release.arguments("kube-scheduler")[1:], f"--config={file}", "--secure-port=0"
+        return self.enter_context(Process([*named, program("kube-scheduler"), *arguments], file.with_suffix(".log")))
 
     def leading(self):
         eventually(lambda: self.berth.metric("berth_leader") == 1, "it leads")

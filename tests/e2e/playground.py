@@ -29,7 +29,8 @@ if __name__ == "__main__":
                     f"  export KUBECONFIG={plane.kubeconfig} PATH={Path(program('kubectl')).parent}:$PATH\n"
                     "  kubectl create -f deploy/examples/job.yaml\n"
                     "  kubectl get pods -o wide\n"
-                    "  .venv/bin/berth explain train\n\n"
+                    "  .venv/bin/berth explain train\n"
+                    "  kubectl create -f deploy/examples/direct.yaml  # bound with no kube-scheduler\n\n"
                     "There is no kubelet, so pods get a node and stay Pending. Ctrl-C stops it all.",
                     flush=True,
                 )

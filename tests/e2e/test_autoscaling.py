@@ -9,7 +9,7 @@ import yaml
 from scheduler.model.autoscaling import CONSUMES, KEEPING
 from scheduler.model.text import timestamp
 from tests.autoscaler import POOL, nodes_to_add, pooled, status
-from tests.builders import gang, thing
+from tests.builders import gang, merged, thing
 from tests.e2e.control_plane import collection
 from tests.e2e.install import Release, Replica
 from tests.e2e.test_suspension import reach
@@ -21,10 +21,10 @@ TEMPLATES = "/api/v1/namespaces/default/podtemplates"
 
 
 @pytest.fixture
-def replica(plane, tmp_path):
+def replica(plane, tmp_path, path_values):
     plane.define(REQUEST)
     settings = {"autoscaling": {"pools": {"cloud": POOL}}, "queues": {"default": {}, "small": {"limit": 8}}}
-    release = Release(plane, tmp_path, settings=settings)
+    release = Release(plane, tmp_path, **merged(path_values, {"settings": settings}))
     with Replica(release) as running:
         running.release = release
         yield running.leading()

@@ -2,10 +2,17 @@ import pytest
 
 from tests import claims
 from tests.builders import claim_template, device_slice, gang, node, nodes, thing
+from tests.e2e.conftest import QUICK
 from tests.tools import K8S_VERSION, eventually
 
 pytestmark = pytest.mark.skipif(K8S_VERSION < "1.34", reason="resource.k8s.io/v1 came with 1.34")
 CLAIMS = [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]
+
+
+@pytest.fixture(scope="module")
+def path_values():
+    """Only kube-scheduler allocates claims."""
+    return {"settings": QUICK}
 
 
 def test_a_gang_that_asks_through_claims(cluster, replica):

@@ -16,6 +16,7 @@ from tests.tools import BERTH, Process, eventually, make_certificates, program, 
 SET_UPS = {
     "scheduler": {"extraSchedulerNames": ["volcano"], "dashboard": {"enabled": True}, "matrices": {"a.txt": "GPU0\tX"}},
     "read-only": {"readOnly": True},
+    "direct": {"directOnly": True},
     "extender": {"kubeScheduler": {"enabled": False}, "tls": {"secretName": "berth-tls"}},
 }
 

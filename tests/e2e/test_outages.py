@@ -7,9 +7,9 @@ from tests.e2e.workloads import binds_denied
 from tests.tools import Berth, eventually
 
 
-def test_a_change_of_leader_midway_through_a_gang(plane, tmp_path):
+def test_a_change_of_leader_midway_through_a_gang(plane, tmp_path, path_values):
     plane.create(nodes("a1 a2"))
-    release = Release(plane, tmp_path)
+    release = Release(plane, tmp_path, **path_values)
     with Replica(release, "pod-a").leading() as first, Replica(release, "pod-b") as second:
         with binds_denied(plane, "request.name == 'g-1'"):
             plane.create(gang("g", 2))
@@ -17,8 +17,8 @@ def test_a_change_of_leader_midway_through_a_gang(plane, tmp_path):
             plane.create(gang("one", 1))
             assert (second.berth.metric("berth_leader"), second.berth.http.get("/readyz").status_code) == (0, 200)
             assert "reserved" not in second.berth.log
-            first.scheduler.stop(signal.SIGTERM)
-            eventually(lambda: first.berth.metric("berth_leader") == 0)
+            (first.scheduler or first.berth.process).stop(signal.SIGTERM)
+            eventually(lambda: "standing by" in first.berth.log)
         assert plane.bound("g", 2) == ["a1", "a2"]
         plane.says("one-0", "needs 1 node")
         eventually(lambda: '"bound"' in second.berth.log)

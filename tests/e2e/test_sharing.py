@@ -53,9 +53,9 @@ def check_all_admitted(plane, verdicts, count):
 
 
 @pytest.fixture
-def release(plane, tmp_path):
+def release(plane, tmp_path, path_values):
     plane.create(shared_node("a1", 4), shared_node("a2", 4))
-    return Release(plane, tmp_path, hami={"enabled": True})
+    return Release(plane, tmp_path, hami={"enabled": True}, **path_values)
 
 
 def test_every_pod_is_admitted_with_the_cards_that_berth_named(plane, release):

@@ -48,7 +48,7 @@ def test_a_member_that_kube_scheduler_has_put_to_sleep_is_woken_by_the_last(clus
     cluster.with_nodes(nodes("b1 a1 c1 a2"))
     first, second = gang("g", 2)
     cluster.create(first)
-    cluster.has_event("g-0", "berth: waiting")
+    eventually(lambda: "Unschedulable" in str(cluster.pods()["g-0"]["status"]))
     cluster.says("g-0", "1 of 2 members present")
     cluster.create(second)
     assert cluster.bound("g", 2) == ["a1", "a2"]

@@ -47,6 +47,7 @@ class Job(NamedTuple):
     spares: int = 0
     movable: bool = False
     patience: int = 0
+    direct: bool = False
 
     @property
     def volume(self):
@@ -156,7 +157,7 @@ class Harsh(World):
         pod, job = self.models.get(action.pod.key), self.jobs[job_name(action.pod.name)]
         if pod and pod.pending:
             assert self.used(action.node)[GPU] + job.gpus <= GPUS_EACH, "bound past allocatable"
-            assert self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
+            assert job.direct or self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
             assert action.node.startswith(job.volume_leaf), "bound out of its volume's reach"
             assert job.flaw not in ("invalid", "crashes")
             run = self.engine._cache.of[pod.uid]

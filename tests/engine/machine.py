@@ -2,7 +2,7 @@
 
 Searches, binds and evictions are delayed, and single ones refused; pods terminate for ever; the watch lags and
 relists; Berth crashes; nodes die, lose GPUs and reject pods; and jobs come with negative priorities, volumes, queues,
-spares, patience, flaws and controllers that can be suspended or moved.
+spares, patience, flaws and controllers that can be suspended or moved. Some are bound with no kube-scheduler.
 """
 
 from collections import Counter
@@ -40,6 +40,7 @@ JOBS = st.builds(
     spares=st.sampled_from([0, 0, 0, 1]),
     movable=st.booleans(),
     patience=st.sampled_from([0, 0, 600]),
+    direct=st.sampled_from([False, False, True]),
 )
 ANY = st.integers(0, 63)
 
@@ -64,6 +65,8 @@ def pod_objects(job, gated):
     options["notes"] |= {keys.MOVABLE: str(job.movable), keys.PATIENCE: f"{job.patience}s"}
     if job.queue != "default":
         options["labels"] = {"berth.dev/queue": job.queue}
+    if job.direct:
+        options["schedulerName"] = "berth-direct"
     if gated:
         options["schedulingGates"] = [{"name": "berth.dev/gang"}]
     if job.volume_leaf:
@@ -127,6 +130,7 @@ class Cluster(RuleBasedStateMachine):
         self.serial += 1
         job = job._replace(name=f"j{self.serial}x", required=job.required if job.size > 1 else "")
         job = job._replace(controlled=job.controlled and job.flaw != "crashes", spares=job.spares * (job.size > 1))
+        job = job._replace(direct=job.direct and job.flaw != "cursed")
         self.world.jobs[job.name] = job
         documents = pod_objects(job, gated) + (volume_objects(job) if job.volume_leaf else [])
         if job.controlled:
@@ -343,6 +347,7 @@ class Cluster(RuleBasedStateMachine):
         self._check_still()
         for member in world.pods():
             waits = member.reported and member.reported[0] not in (PLACED, "Degraded", "MemberLost", "Split")
+            assert not member.marked_unscheduled, f"{member.name} is bound, and marked as not scheduled"
             assert not (member.live and waits), f"{member.name} runs, and still says {member.reported}"
             in_gang = member.pending and not world.engine._cache.of[member.uid].solo
             assert not (in_gang and member.nominated), f"{member.name} is left nominated"

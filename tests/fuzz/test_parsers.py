@@ -81,8 +81,8 @@ def check_dump(file, content):
         return
     for method in ("Topology", "Capacity", "Queue", "Quota", "Usage", "Defrag"):
         answer(facts, method)
-    for gang in answer(facts, "Gangs").gangs:
-        namespace, _, name = gang.name.partition("/")
+    for listed in answer(facts, "Gangs").gangs:
+        namespace, _, name = listed.name.partition("/")
         with suppress(InputError):
             answer(facts, "Explain", namespace=namespace, name=name)
     with suppress(InputError):

@@ -23,9 +23,12 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* scheduler, extender or read-only. */}}
+{{/* scheduler, extender, direct or read-only. */}}
 {{- define "berth.mode" -}}
-{{ .Values.readOnly | ternary "read-only" (.Values.kubeScheduler.enabled | ternary "scheduler" "extender") }}
+{{- if .Values.readOnly }}read-only
+{{- else if .Values.directOnly }}direct
+{{- else }}{{ .Values.kubeScheduler.enabled | ternary "scheduler" "extender" }}
+{{- end }}
 {{- end }}
 
 {{/* Not empty if Berth suspends the jobs that it stops. */}}
@@ -58,7 +61,16 @@ capabilities: {drop: [ALL]}
 {{- $own := dict "security" (dict) }}
 {{- $_ := set $own "hami" (or .Values.readOnly (dig "hami" "enabled" false .Values.AsMap)) }}
 {{- $names := .Values.settings.scheduler_names | default (list (eq $mode "extender" | ternary "default-scheduler" "berth")) }}
+{{- /* Releases with names of their own must not both bind the pods of berth-direct. */}}
+{{- $direct := printf "%s-direct" (first $names | replace "default-scheduler" "berth") | list }}
+{{- $direct = dig "direct_scheduler_names" $direct .Values.settings }}
+{{- if eq $mode "direct" }}
+{{- $_ := set $own "scheduler_names" list }}
+{{- $_ := set $own "direct_scheduler_names" (concat $direct .Values.extraSchedulerNames | uniq) }}
+{{- else }}
 {{- $_ := set $own "scheduler_names" (concat $names .Values.extraSchedulerNames | uniq) }}
+{{- $_ := set $own "direct_scheduler_names" $direct }}
+{{- end }}
 {{- if .Values.auth.allowAnonymous }}
 {{- $_ := set $own.security "allow_anonymous_queries" true }}
 {{- else }}
@@ -73,6 +85,8 @@ capabilities: {drop: [ALL]}
 {{- if eq $mode "scheduler" }}
 {{- $_ := set $own "own_kube_scheduler" true }}
 {{- $_ := set $own "leader" (dict "lease" (printf "%s/%s" .Release.Namespace (include "berth.name" .))) }}
+{{- else if eq $mode "direct" }}
+{{- $_ := set $own "leader" (dict "elect" true "lease" (printf "%s/%s" .Release.Namespace (include "berth.name" .))) }}
 {{- else if eq $mode "extender" }}
 {{- $_ := required "kubeScheduler.enabled=false needs tls.secretName, for mutual TLS" .Values.tls.secretName }}
 {{- $_ := merge $own.security (dict "extender_host" "::" "extender_client_ca_file" "/etc/berth/tls/ca.crt") }}

@@ -34,6 +34,11 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  {{- if (include "berth.settings" . | fromYaml).direct_scheduler_names }}
+  # For the volumes of pods that no kube-scheduler sees.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  {{- end }}
   {{- if include "berth.autoscales" . }}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
@@ -59,7 +64,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-usage], verbs: [get, update]}
-  {{- if eq $mode "scheduler" }}
+  {{- if has $mode (list "scheduler" "direct") }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
   {{- end }}

@@ -98,7 +98,8 @@ spec:
       containers:
         - name: resume
           {{- include "berth.image" . | nindent 10 }}
-          args: [resume-all, --scheduler={{ index (include "berth.settings" . | fromYaml).scheduler_names 0 }}]
+          {{- $settings := include "berth.settings" . | fromYaml }}
+          args: [resume-all, --scheduler={{ concat $settings.scheduler_names $settings.direct_scheduler_names | first }}]
           resources: {requests: {cpu: 100m, memory: 256Mi}}
           securityContext:
             {{- include "berth.confined" . | nindent 12 }}
