@@ -230,7 +230,8 @@ def test_the_rest_are_left_to_kube_scheduler(settings, options, size):
 
 
 def test_a_lone_pod_is_not_bound_against_a_rule_of_pods_that_kube_scheduler_has_not_seen():
-    world = busy(nodes("a1"), pod("web", 0, labels={"app": "web"}))
+    world = busy(nodes("a1"))
+    world.add(pod("web", 0, labels={"app": "web"}))
     (web,) = world.pods("web")
     assert world.engine.filter(web, ["a1"]).passed == ["a1"]
     world.add(gang("g", 2, 1, **DIRECT, **apart({"app": "web"})))
