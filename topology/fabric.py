@@ -1,72 +1,37 @@
-"""The network between nodes: a NetworkX graph, and the flat arrays that kernels read from it."""
+"""The levels of the network, and the flat arrays that kernels read from it."""
 
 import copy
 import difflib
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
 from topology.errors import InputError
-from topology.schemes import KEY_ALIASES, NODE, NVLINK, TIERS, ZONE, Site
+from topology.network import ALL_LEVELS, CLUSTER, PRIVATE, Domain, Network
+from topology.schemes import KEY_ALIASES, NODE, NVLINK
 from topology.tree import Ints, Paths, Tree
 
-CLUSTER = "cluster"
-ALL_LEVELS = (ZONE, *reversed(TIERS), NVLINK, NODE)
-"""Widest first."""
-_PRIVATE = "~"
-"""Starts the name of a domain that stands in for a missing label. No label value can start with it."""
 _NEAR = 0.65
 """How alike two names must be, from 0 to 1, for one to be offered for the other."""
 _TREES_KEPT = 16
 
 
-class Domain(NamedTuple):
-    """A vertex of the graph. A switch is identified by its whole path, since names repeat under different parents."""
-
-    level: str
-    path: tuple[str, ...]
-
-    @property
-    def labelled(self) -> bool:
-        return not self.path[-1].startswith(_PRIVATE)
-
-    @property
-    def name(self) -> str:
-        return _shown(self.path[-1]) if self.labelled else f"(no {self.level} label)"
-
-    @property
-    def full_name(self) -> str:
-        return "/".join(_shown(part) for part in self.path if not part.startswith(_PRIVATE))
-
-
-_ROOT = Domain(CLUSTER, (CLUSTER,))
-
-
 class Fabric:
-    """Built once for a set of nodes and their sites. Rows are the caller's; an empty row is None.
+    """A network at one moment, which threads can share.
 
     `levels` are the network's own. Any node label is a level too, which is worked out when it is first named.
     """
 
-    def __init__(self, nodes: Sequence[tuple[str, Site] | None]) -> None:
-        sites = {row: node for row, node in enumerate(nodes) if node}
-        self.size = len(nodes)
-        self.schemes = Counter(site.scheme for _, site in sites.values() if site.scheme)
-        carried = {(label.level, label.key) for _, site in sites.values() for label in site.labels}
-        self.keys = {level: sorted(key for at, key in carried if at == level) for level in ALL_LEVELS}
-        self.levels = tuple(level for level in ALL_LEVELS if self.keys[level] or level == NODE)
-        aliases = {alias for _, site in sites.values() for alias in site.aliases}
+    def __init__(self, network: Network) -> None:
+        self.size, self.schemes, self.levels = len(network.domain_of[NODE]), network.schemes.copy(), network.levels
+        self.keys = {level: sorted(key for at, key in network.keys if at == level) for level in ALL_LEVELS}
         width = {level: index for index, level in enumerate(ALL_LEVELS)}
-        self._aliases = dict(sorted(aliases, key=lambda alias: (width.get(alias[1], -1), alias)))
-        self.graph = self._build_graph(sites)
-        self.domains: dict[str, list[Domain]] = {level: [] for level in (CLUSTER, *self.levels)}
-        self.domain_of = {level: np.zeros(self.size, np.int64) for level in (CLUSTER, *self.levels)}
-        self.order = self._flatten()
+        self._aliases = dict(sorted(network.aliases, key=lambda alias: (width.get(alias[1], -1), alias)))
+        self.domains = {level: domains.copy() for level, domains in network.domains.items()}
+        self.domain_of = {level: numbers.copy() for level, numbers in network.domain_of.items()}
+        self.order = network.order
         """Rows in the order of the switch tree."""
         self._trees: dict[str, Tree] = {}
         self._read_labels([{}] * self.size)
@@ -87,53 +52,6 @@ class Fabric:
         self._cells: dict[tuple[str, str], tuple[Ints, Ints]] = {}
         self._labelled: dict[str, NDArray[np.bool_]] = {}
 
-    def _build_graph(self, sites: dict[int, tuple[str, Site]]) -> "nx.DiGraph[Domain]":
-        graph: nx.DiGraph[Domain] = nx.DiGraph()
-        graph.add_node(_ROOT)
-        switches = [level for level in self.levels if level not in (NVLINK, NODE)]
-        for row, (name, site) in sites.items():
-            values = {
-                label.level: f"{label.value}\0{site.scheme}" if label.level in TIERS else label.value
-                for label in site.labels
-            }
-            node = Domain(NODE, (name,))
-            graph.add_node(node, row=row)
-            # A missing level is private to the widest labelled domain below it, or else to the node.
-            below = f"{NVLINK}:{values[NVLINK]}" if NVLINK in values else f"{NODE}:{name}"
-            path: list[str] = []
-            for level in reversed(switches):
-                below = f"{level}:{values[level]}" if level in values else below
-                path.insert(0, values.get(level, _PRIVATE + below))
-            child = node
-            for depth in range(len(switches), -1, -1):
-                parent = Domain(switches[depth - 1], tuple(path[:depth])) if depth else _ROOT
-                known = parent in graph
-                graph.add_edge(parent, child)
-                if known:
-                    break
-                child = parent
-            if NVLINK in self.levels:
-                graph.add_edge(Domain(NVLINK, (values.get(NVLINK, f"{_PRIVATE}{NODE}:{name}"),)), node)
-        return graph
-
-    def _flatten(self) -> Ints:
-        def number(domain: Domain) -> list[int]:
-            if domain.level == NODE:
-                rows = [self.graph.nodes[domain]["row"]]
-            else:
-                rows = [row for child in sorted(self.graph.succ[domain], key=_natural) for row in number(child)]
-            self.domain_of[domain.level][rows if len(rows) != 1 else rows[0]] = len(self.domains[domain.level])
-            self.domains[domain.level].append(domain)
-            return rows
-
-        order = np.array(number(_ROOT), np.int64)
-        for clique in sorted((domain for domain in self.graph if domain.level == NVLINK), key=_natural):
-            self.domain_of[NVLINK][[self.graph.nodes[node]["row"] for node in self.graph.succ[clique]]] = len(
-                self.domains[NVLINK]
-            )
-            self.domains[NVLINK].append(clique)
-        return order
-
     def with_copies(self, rows: Sequence[int], racks: Sequence[int]) -> "Fabric":
         """For what-if questions: the arrays with a new node beside each of these, at no cost of a new graph.
 
@@ -152,7 +70,7 @@ class Fabric:
                         new_racks[racks[at]] = len(wider.domains[level])
                         wider.domains[level].append(domain)
                     added[at] = new_racks[racks[at]]
-                elif level == NODE or domain.path[-1] == f"{_PRIVATE}{NODE}:{name}":
+                elif level == NODE or domain.path[-1] == f"{PRIVATE}{NODE}:{name}":
                     added[at] = len(wider.domains[level])
                     wider.domains[level].append(domain)
             wider.domain_of[level] = np.append(self.domain_of[level], added)
@@ -206,7 +124,7 @@ class Fabric:
         """The level whose domains are this label's values. A node without the label is a domain to itself."""
         level = f"label {key}" if key in (CLUSTER, *ALL_LEVELS) else key
         if level not in self.domains:
-            values = [self._labels[row].get(key, f"{_PRIVATE}{row}") for row in self.order.tolist()]
+            values = [self._labels[row].get(key, f"{PRIVATE}{row}") for row in self.order.tolist()]
             self.keys[level] = [key]
             self._add_level(level, [(value,) for value in values])
         return level
@@ -309,14 +227,3 @@ def _likeness(one: str, other: str) -> float:
 
 def _last_word(name: str) -> str:
     return re.split("[/:]", name)[-1]
-
-
-def _shown(part: str) -> str:
-    return part.partition("\0")[0]
-
-
-_DIGITS = re.compile(r"\d{1,12}")
-
-
-def _natural(domain: Domain) -> str:
-    return _DIGITS.sub(lambda digits: digits.group().zfill(12), domain.path[-1]) + domain.path[-1]

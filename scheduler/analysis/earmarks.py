@@ -21,7 +21,7 @@ from scheduler.placement.view import View
 from scheduler.queues.bookings import closures
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 
 

@@ -24,7 +24,7 @@ from scheduler.placement.jit import Floats, Ints
 from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
 from scheduler.queues import bookings
 from scheduler.queues.history import RunTime
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 
 FORESEEN = 200
 """Positions."""

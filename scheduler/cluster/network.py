@@ -1,37 +1,17 @@
 """The network as it was declared to another scheduler: Kueue's and KAI's Topology, and Volcano's HyperNodes."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Mapping
 
-import re2
 from msgspec.structs import replace
 
+from scheduler.cluster.effects import Buckets
+from scheduler.cluster.selection import Selection
 from scheduler.model.node import Node
 from scheduler.model.objects import HyperNode, Key, LabelLevels, Named
-from scheduler.model.selectors import matches
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed
 from scheduler.workloads.conventions import VOLCANO
-from topology.errors import InputError
 from topology.schemes import KEY_ALIASES, TIERS, Label, Scheme, Site, declared_scheme, read_site, scoped
-
-
-@lru_cache(maxsize=4096)
-def name_pattern(pattern: str) -> Callable[[str], object]:
-    """RE2, as in Go, so the syntax is Volcano's and no pattern takes long."""
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        search: Callable[[str], object] = re2.compile(pattern, options).search
-    except re2.error:
-        raise InputError(f"regexMatch {pattern[:80]!r} is not a regular expression") from None
-    return search
-
-
-def _selects(hypernode: HyperNode, node: Node) -> bool:
-    return any(matches(term, node.labels) for term in hypernode.selectors) or any(
-        name_pattern(pattern)(node.name) for pattern in hypernode.patterns
-    )
 
 
 class DeclaredNetwork:
@@ -40,12 +20,15 @@ class DeclaredNetwork:
         self._topologies: dict[Key, LabelLevels] = {}
         self._schemes: list[Scheme] = []
         self._hypernodes: dict[str, HyperNode] = {}
-        self._parents: dict[str, set[str]] = {}
-        self._naming: dict[str, set[str]] = {}
-        self._matching: dict[str, set[str]] = {}
+        self._parents = Buckets[str, str]()
+        self._naming = Buckets[str, str]()
+        self._matching = Buckets[str, str]()
         """By node, as `_naming` is: the HyperNodes that select it."""
-        self._matched: dict[str, set[str]] = {}
-        """The reverse, for each HyperNode with patterns or selectors. Every node is tried against these."""
+        self._matched = Buckets[str, str]()
+        """The reverse."""
+        self._selection = Selection()
+        self.outdated = False
+        """Patterns or selectors have changed. `refresh` tries the nodes against them, once for a run of changes."""
 
     def change(self, old: Named | None, new: Named | None) -> Collection[str]:
         """Returns the nodes whose site may now differ."""
@@ -58,6 +41,8 @@ class DeclaredNetwork:
             ]
             return list(self._nodes)
         affected: set[str] = set()
+        selecting = [(one.patterns, one.selectors) if isinstance(one, HyperNode) else ((), ()) for one in (old, new)]
+        self.outdated |= selecting[0] != selecting[1]
         if isinstance(old, HyperNode):
             affected |= self._below(old)
             self._discard(old)
@@ -66,40 +51,37 @@ class DeclaredNetwork:
             affected |= self._below(new)
         return sorted(affected)
 
+    def refresh(self) -> list[str]:
+        """Returns the nodes whose site may now differ."""
+        self._selection, self.outdated = Selection(list(self._hypernodes.values())), False
+        return [name for name in self._nodes if self.node_changed(name)]
+
     def _add(self, hypernode: HyperNode) -> None:
-        name = hypernode.name
-        self._hypernodes[name] = hypernode
+        self._hypernodes[hypernode.name] = hypernode
         for index, members in ((self._parents, hypernode.children), (self._naming, hypernode.nodes)):
             for member in members:
-                index.setdefault(member, set()).add(name)
-        if hypernode.patterns or hypernode.selectors:
-            self._matched[name] = {node.name for node in self._nodes.values() if _selects(hypernode, node)}
-            for member in self._matched[name]:
-                self._matching.setdefault(member, set()).add(name)
+                index.set(member, hypernode.name, True)
 
     def _discard(self, hypernode: HyperNode) -> None:
-        name = hypernode.name
-        del self._hypernodes[name]
-        indexed = (hypernode.children, hypernode.nodes, self._matched.pop(name, ()))
-        for index, members in zip((self._parents, self._naming, self._matching), indexed, strict=True):
+        del self._hypernodes[hypernode.name]
+        for index, members in ((self._parents, hypernode.children), (self._naming, hypernode.nodes)):
             for member in members:
-                index[member].discard(name)
-                if not index[member]:
-                    del index[member]
+                index.set(member, hypernode.name, False)
 
-    def node_changed(self, name: str) -> None:
-        for hypernode_name in self._matching.pop(name, ()):
-            self._matched[hypernode_name].discard(name)
-        for hypernode_name, members in self._matched.items() if name in self._nodes else ():
-            if _selects(self._hypernodes[hypernode_name], self._nodes[name]):
-                members.add(name)
-                self._matching.setdefault(name, set()).add(hypernode_name)
+    def node_changed(self, name: str) -> bool:
+        """Whether other HyperNodes select it now."""
+        selecting = self._selection.of(self._nodes[name]) if name in self._nodes else set()
+        changed = selecting.symmetric_difference(self._matching[name])
+        for hypernode in changed:
+            self._matching.set(name, hypernode, hypernode in selecting)
+            self._matched.set(hypernode, name, hypernode in selecting)
+        return bool(changed)
 
     def _below(self, top: HyperNode) -> set[str]:
         nodes, seen, unvisited = set[str](), {top.name}, [top]
         while unvisited:
             hypernode = unvisited.pop()
-            nodes.update(hypernode.nodes, self._matched.get(hypernode.name, ()))
+            nodes.update(hypernode.nodes, self._matched[hypernode.name])
             unvisited += [self._hypernodes[name] for name in hypernode.children - seen if name in self._hypernodes]
             seen |= hypernode.children
         return nodes
@@ -107,12 +89,12 @@ class DeclaredNetwork:
     def _above(self, node: Node, warnings: list[str]) -> list[HyperNode]:
         """Nearest first. Tiers only rise, so a loop among the objects ends."""
         chain: list[HyperNode] = []
-        names = self._naming.get(node.name, set()) | self._matching.get(node.name, set())
+        names = self._naming[node.name] | {name for name in self._matching[node.name] if name in self._hypernodes}
         while found := [self._hypernodes[n] for n in names if not chain or self._hypernodes[n].tier > chain[-1].tier]:
             chain.append(min(found, key=lambda hypernode: (hypernode.tier, hypernode.name)))
             if len(rivals := [other.name for other in found if other.tier == chain[-1].tier]) > 1:
                 warnings.append(f"it is in the HyperNodes {listed(rivals)} of one tier, and the first is used")
-            names = {other.name for other in found} | self._parents.get(chain[-1].name, set())
+            names = {other.name for other in found} | self._parents[chain[-1].name]
         return chain
 
     def with_site(self, node: Node) -> Node:

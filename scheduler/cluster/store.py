@@ -118,9 +118,11 @@ class Store:
     @property
     def outdated(self) -> bool:
         """An object has changed that more pods depend on than one call resolves. `refresh` goes on with them."""
-        return bool(self._outdated or self._large_entries)
+        return bool(self._outdated or self._large_entries or self._network.outdated)
 
     def refresh(self) -> list[PodChange]:
+        for name in self._network.refresh() if self._network.outdated else ():
+            self._publish_node(name)
         while self._large_entries:
             self._set_entry(*self._large_entries.popitem())
         return self._resolve_outdated()

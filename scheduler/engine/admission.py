@@ -33,7 +33,7 @@ from scheduler.queues.footing import Grant
 from scheduler.queues.line import Line
 from scheduler.queues.shortfalls import ANY_ROOM, NOT_ROOM, Lack, Shortfall
 from topology.errors import InputError
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 
 LARGEST_ON_LOOP = 4_000_000
 """Pods times nodes. One call of a kernel cannot be interrupted, and at this size takes about 20 ms."""

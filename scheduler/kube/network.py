@@ -1,6 +1,6 @@
 """Decodes the objects in which other schedulers describe the network."""
 
-from scheduler.cluster.network import name_pattern
+from scheduler.cluster.selection import check_pattern
 from scheduler.kube.common import label_term
 from scheduler.model import wire
 from scheduler.model.objects import HyperNode, LabelLevels
@@ -50,7 +50,7 @@ def decode_hypernode(kind: str, hypernode: Description, _: Settings) -> HyperNod
     inner = [member.selector for member in spec.members if member.type.lower() == "hypernode"]
     patterns = tuple(found.regex_match.pattern for found in nodes if found.regex_match)
     for pattern in patterns:
-        name_pattern(pattern)  # Refuses a broken one now, while the object can be named.
+        check_pattern(pattern)  # Refuses a broken one now, while the object can be named.
     return HyperNode(
         kind,
         "",

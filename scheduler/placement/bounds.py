@@ -9,7 +9,8 @@ from scheduler.model.cancellation import checkpoint
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.parts import Part
 from scheduler.placement.rules.tallies import Repulsion, Skew
-from topology.fabric import CLUSTER, Fabric
+from topology.fabric import Fabric
+from topology.network import CLUSTER
 
 
 class Bound(NamedTuple):

@@ -10,7 +10,7 @@ from scheduler.placement.clearing import Blocker, Clearing, clear_room
 from scheduler.placement.problem import Problem
 from scheduler.placement.purchases import LEAF
 from scheduler.placement.view import Closure, View
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 
 
 def _workers(request: Request) -> Role:

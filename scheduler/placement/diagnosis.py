@@ -21,7 +21,7 @@ from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed, why_tied
 from scheduler.placement.view import View
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE
 
 

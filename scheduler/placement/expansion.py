@@ -13,7 +13,7 @@ from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Skew
 from scheduler.placement.view import View
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 
 _MOST_ADDED = 16_384

@@ -22,6 +22,7 @@ from scheduler.placement.memo import Memo
 from topology.errors import InputError, NotFound
 from topology.fabric import Fabric
 from topology.layout import Layout
+from topology.network import Network, Sited
 
 Value = TypeVar("Value", bound=Hashable)
 UNSELECTED = "not matching the node selector, affinity or volumes"
@@ -29,8 +30,12 @@ UNSUITED = "without such cards to share"
 _BARRING = ("NoSchedule", "NoExecute")
 
 
+def sites_of(nodes: Iterable[Node | None]) -> list[Sited | None]:
+    return [(node.name, node.site) if node else None for node in nodes]
+
+
 def _fabric_of(nodes: Sequence[Node | None]) -> Fabric:
-    return Fabric([(node.name, node.site) if node else None for node in nodes])
+    return Fabric(Network(sites_of(nodes)))
 
 
 class Fleet:

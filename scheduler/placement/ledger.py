@@ -13,7 +13,7 @@ from scheduler.model.cards import share_named
 from scheduler.model.node import Node
 from scheduler.model.queues import QueueTree
 from scheduler.model.resources import CPU, MEMORY, WHOLE_DEVICES, Resources, is_slice
-from scheduler.placement.fleet import Fleet
+from scheduler.placement.fleet import Fleet, sites_of
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
 from scheduler.placement.rules.census import Census, Resident
@@ -21,6 +21,10 @@ from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.usage import Payer, Usage
 from scheduler.placement.view import FIRST_COLUMNS, View
 from topology.fabric import Fabric
+from topology.network import Network
+
+_COST_OF_A_MOVE = 16
+"""Moving one node in the network costs about as much as building it with this many."""
 
 
 @dataclass
@@ -65,6 +69,9 @@ class Ledger:
         self._occupancy: tuple[int, Occupancy] | None = None
         self._fleet: Fleet | None = None
         self._fabric: Fabric | None = None
+        self._network: Network | None = None
+        self._moved: set[int] = set()
+        """Rows whose node came, went or changed its site since the network last looked."""
 
     def _zeros(self) -> Ints:
         return np.zeros((len(self._columns), 0), np.int64)
@@ -77,7 +84,7 @@ class Ledger:
         self._spare_rows += reversed(range(len(self._by_row), len(self._by_row) + rows))
         self._by_row += [None] * rows
         if rows:
-            self._fleet = self._fabric = None
+            self._fleet = self._fabric = self._network = None
 
     def _row(self, name: str) -> int:
         if name not in self._rows:
@@ -151,7 +158,7 @@ class Ledger:
         self._changed_nodes.add(node.name)
         self.usage.set_cards(node.name, Cards.of(node))
         if old is None or old.site != node.site:
-            self._fabric = None
+            self._moved.add(row)
         # A level may have come into being, or a gang's running members may be in another domain.
         self.gains.everything |= old is None or (old.labels, old.site, old.product) != (
             node.labels,
@@ -161,7 +168,8 @@ class Ledger:
 
     def remove_node(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
-            self._by_row[self._rows[name]] = self._fleet = self._fabric = None
+            self._by_row[self._rows[name]] = self._fleet = None
+            self._moved.add(self._rows[name])
             self._changed_nodes.add(name)
             self.usage.set_cards(name, None)
             self._book(name, node.allocatable, -1, size=True)
@@ -247,9 +255,17 @@ class Ledger:
     @property
     def fleet(self) -> Fleet:
         if self._fleet is None:
+            if self._moved or self._fabric is None:
+                self._fabric = Fabric(self._current_network())
             self._fleet = Fleet(self._by_row, self._fabric)
-            self._fabric = self._fleet.fabric
         return self._fleet
+
+    def _current_network(self) -> Network:
+        rows, self._moved = self._moved, set()
+        few = len(rows) <= max(len(self._by_row) // _COST_OF_A_MOVE, 4)
+        if not (self._network and few and self._network.move(rows, sites_of(self._by_row[row] for row in rows))):
+            self._network = Network(sites_of(self._by_row))
+        return self._network
 
     def view(self, claimant: Claimant | None = None) -> View:
         """What is free to the claimant, or else to everyone.

@@ -21,7 +21,7 @@ from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.order import Seated, admission_waves
 from scheduler.placement.rules.tallies import Attraction, Repulsion
 from scheduler.placement.view import View
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 from topology.tree import Tree
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scheduler.model.node import Node
 from scheduler.placement.fleet import Fleet
 from topology.errors import InputError, NotFound
-from topology.fabric import ALL_LEVELS
+from topology.network import ALL_LEVELS
 from topology.schemes import NODE, NVLINK, TIERS
 
 LEAF = TIERS[0]

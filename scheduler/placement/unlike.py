@@ -14,7 +14,7 @@ from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.parts import Part, mates
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 
 Rows = dict[int, int]
 """Rank to row."""

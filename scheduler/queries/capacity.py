@@ -20,7 +20,7 @@ from scheduler.placement.view import View
 from scheduler.queries.explain import best_spans
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityAnswer, CapacityQuery, Devices, QueueUse, SpreadGang, SuspectNode
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE
 
 _MOST_COMPARED = 200

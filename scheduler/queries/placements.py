@@ -24,8 +24,8 @@ from scheduler.placement.view import View
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Assignment, Bottleneck, PlacementAnswer, PlacementQuery, RemedyAnswer, RoleQuery
 from topology.errors import InputError
-from topology.fabric import CLUSTER
 from topology.layout import LINKS, SLOWEST
+from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 
 ADMISSION = "admission and ResourceQuotas"

@@ -25,7 +25,7 @@ from scheduler.placement.jit import Ints
 from scheduler.sim.baselines import Network, Rule
 from scheduler.sim.kube_scheduler import schedule
 from scheduler.sim.trace import Job
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NVLINK
 
 

@@ -24,7 +24,7 @@ from scheduler.sim.outages import TOLERATION, Outages
 from scheduler.sim.policies import Baseline, Berth, Policy, Run, in_fewest_leaves, network_of
 from scheduler.sim.trace import Job
 from topology.errors import InputError
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 
 POLICIES = ("berth", *RULES)
 REQUEUE = "berth-requeue"

@@ -5,7 +5,7 @@ from tests.world import still
 
 
 def fabric_of(world):
-    return world.ledger.fleet.fabric.graph
+    return world.ledger.fleet and world.ledger._network.graph
 
 
 def test_pods_of_every_scheduler_count_until_they_finish():
@@ -31,7 +31,7 @@ def test_a_node_that_flaps_or_comes_after_its_pods_changes_no_books():
     assert (world.place(1, 2).fits, world.place(1, 3).fits) == (True, False)
 
 
-def test_only_a_change_of_place_rebuilds_the_graph():
+def test_only_a_new_level_rebuilds_the_graph():
     world = still(nodes("a1 a2"))
     before = fabric_of(world)
     world.add(pod("new", on="a1"))
@@ -39,8 +39,10 @@ def test_only_a_change_of_place_rebuilds_the_graph():
         "a1", status={"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]}
     )
     world.patch("a2", spec={"unschedulable": True}, metadata={"labels": {"team": "x"}})
+    world.add(node("a2", leaf="B"), node("c1"))
+    world.delete("a1")
     assert fabric_of(world) is before
-    world.add(node("a2", leaf="B"))
+    world.add(node("c2", spine="S"))
     assert fabric_of(world) is not before
 
 

@@ -18,7 +18,7 @@ from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.rules.census import Roll
-from topology.fabric import CLUSTER
+from topology.network import CLUSTER
 from topology.schemes import NODE
 
 
