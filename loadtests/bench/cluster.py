@@ -5,177 +5,134 @@ import json
 import statistics
 import tempfile
 import time
-from collections import Counter
-from contextlib import asynccontextmanager, suppress
-from itertools import count
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import aiohttp
-import psutil
 
+from loadtests.bench.driver import Driver
 from scheduler.kube import samples
-from tests.builders import flatten, gang, pod
+from tests.builders import gang, pod
 from tests.e2e.control_plane import PODS, ControlPlane
 from tests.e2e.install import Release, Replica
-from tests.tools import Process, program
+from tests.tools import Process, eventually, program
 
-GATE = [{"name": "berth.dev/gang"}]
+ROUNDS = 5
 CASES = {"10 gangs of 64": (10, 64), "1 gang of 512": (1, 512)}
-_runs = count()
+STOCK, BARE = "stock", "Bindings alone"
+INSTALLS = {
+    "direct": ("berth-direct", {"directOnly": True}),
+    "extender": ("berth", {}),
+    "extender, no take-over": ("berth", {"settings": {"timing": {"take_over": None}}}),
+}
 
 
-def cpu_seconds():
-    """By program: the control plane's, Berth's and the driver's own."""
-    return Counter({one.name(): sum(one.cpu_times()[:2]) for one in [psutil.Process(), *psutil.Process().children()]})
+def summary(values, digits=0):
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-class Driver:
-    def __init__(self, session):
-        self.session, self.cpu, self.pods = session, Counter(), 0
+class Trial:
+    def __init__(self, driver, plane, folder, nodes):
+        self.driver, self.plane, self.folder, self.nodes = driver, plane, folder, nodes
+        self.gpus = 8 if nodes >= 640 else 4
+        self.rates, self.handovers = defaultdict(list), defaultdict(list)
+        self.cpu, self.pods = defaultdict(Counter), Counter()
 
-    async def create(self, documents, path=PODS):
-        queue = iter(flatten(documents))
-
-        async def work():
-            for document in queue:
-                document["metadata"].pop("uid", None)
-                async with self.session.post(path, json=document) as reply:
-                    assert reply.status == 201, await reply.text()
-
-        await asyncio.gather(*(work() for _ in range(8)))
-
-    async def clear(self, selector=""):
-        async with self.session.delete(PODS, params={"gracePeriodSeconds": 0, "labelSelector": selector}) as reply:
-            await reply.read()
-
-    async def bind_all(self, build, patience=300):
-        """Seconds from the first create to the last bind. `build` makes the pods, given a name and labels."""
-        name = f"run{next(_runs)}"
-        pods = flatten(build(name, {"run": name}))
-        async with self.session.get(PODS, params={"limit": 1}) as reply:
-            version = (await reply.json())["metadata"]["resourceVersion"]
-        query = {
-            "watch": "true",
-            "resourceVersion": version,
-            "fieldSelector": "spec.nodeName!=",
-            "labelSelector": f"run={name}",
-        }
-        began, bound, cpu = time.monotonic(), set(), cpu_seconds()
-        creating = asyncio.create_task(self.create(pods))
-        async with asyncio.timeout(patience):
-            while len(bound) < len(pods):
-                async with self.session.get(PODS, params=query) as watch:
-                    async for line in watch.content:
-                        meta = json.loads(line)["object"]["metadata"]
-                        bound.add(meta["name"])
-                        query["resourceVersion"] = meta["resourceVersion"]
-                        if len(bound) == len(pods):
-                            break
-        took = time.monotonic() - began
-        self.cpu += cpu_seconds() - cpu
-        self.pods += len(pods)
-        await creating
-        await self.clear(f"run={name}")
-        await asyncio.sleep(1)
-        return took
-
-    async def rates(self, member):
-        """Pods a second in each case, after a small run that opens the connections."""
-        await self.bind_all(lambda name, labels: member(name, 64, labels))
-        rates, self.cpu, self.pods = [], Counter(), 0
-        for gangs, size in CASES.values():
+    async def time_cases(self, who, members, create=None):
+        """After a small run that opens the connections."""
+        driver = self.driver
+        await driver.bind_all(lambda name, labels: members(name, 64, labels=labels), create)
+        driver.cpu, driver.pods = Counter(), 0
+        for case, (gangs, size) in CASES.items():
 
             def build(name, labels, gangs=gangs, size=size):
-                return [member(f"{name}x{index}", size, labels) for index in range(gangs)]
+                return [members(f"{name}x{index}", size, labels=labels) for index in range(gangs)]
 
-            rates.append(gangs * size / await self.bind_all(build))
-        return rates
+            self.rates[case, who].append(gangs * size / await driver.bind_all(build, create))
+        self.cpu[who] += driver.cpu
+        self.pods[who] += driver.pods
 
-    async def gang_of_eight(self, gates, repeats):
-        def build(name, labels):
-            return gang(name, 8, labels=labels, schedulingGates=gates)
+    async def baselines(self):
+        """Both run under Berth's account: an administrator skips authorisation and the API server's fair queuing."""
 
-        return statistics.median([await self.bind_all(build) for _ in range(repeats)])
+        def alone(name, size, labels):
+            options = {"labels": labels, "schedulerName": "default-scheduler"}
+            return [pod(f"{name}-{rank}", self.gpus, **options) for rank in range(size)]
 
-    @asynccontextmanager
-    async def busy(self, gates):
-        """2,000 pods wait in gangs that no leaf holds, while five pods a second come and go on nodes."""
-
-        async def churn():
-            for index in count():
-                await self.create([pod(f"churn-{next(_runs)}", 1, on=f"gpu-{index % 16:05}", labels={"churn": "yes"})])
-                await asyncio.sleep(0.2)
-                await self.clear("churn=yes")
-
-        await self.create([gang(f"wait{index}", 20, required="leaf", schedulingGates=gates) for index in range(100)])
-        churning = asyncio.create_task(churn())
-        await asyncio.sleep(10)
-        yield
-        churning.cancel()
-        with suppress(asyncio.CancelledError):
-            await churning
-        await self.clear()
-
-
-async def measure(driver, plane, folder, nodes):
-    """The two take turns, so that a machine whose speed drifts slows both alike."""
-    gpus = 8 if nodes >= 640 else 4
-
-    def alone(name, size, labels):
-        return [pod(f"{name}-{rank}", gpus, labels=labels, schedulerName="default-scheduler") for rank in range(size)]
-
-    await driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
-    # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
-    # It runs under Berth's account too: an administrator skips authorisation and the API server's fair queuing.
-    account = Release(plane, folder).kubeconfig
-    config = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(account), "qps": 1000, "burst": 2000},
-        "leaderElection": {"leaderElect": False},
-    }
-    (folder / "stock.json").write_text(json.dumps(config))
-    stock, ours, cpu = [], [], {"stock": Counter(), "Berth": Counter()}
-    for _ in range(3):
-        with Process(
-            [program("kube-scheduler"), f"--config={folder}/stock.json", "--secure-port=0"], folder / "stock.log"
-        ):
-            stock.append(await driver.rates(alone))
-            cpu["stock"] += driver.cpu
-        with Replica(Release(plane, folder)) as replica:
-            replica.leading()
-            ours.append(await driver.rates(lambda name, size, labels: gang(name, size, gpus, labels=labels)))
-            cpu["Berth"] += driver.cpu
-    for case, berth, theirs in zip(CASES, zip(*ours, strict=True), zip(*stock, strict=True), strict=True):
-        runs = f"{[round(rate) for rate in berth]} pods/s against {[round(rate) for rate in theirs]}"
-        print(
-            f"{nodes:,} nodes, {case}: {runs}, ratio {statistics.median(berth) / statistics.median(theirs):.2f}",
-            flush=True,
+        account = Release(self.plane, self.folder).kubeconfig
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            # Its default of 50 requests a second would be the only thing measured, so that is raised as for Berth.
+            "clientConnection": {"kubeconfig": str(account), "qps": 1000, "burst": 2000},
+            "leaderElection": {"leaderElect": False},
+        }
+        (file := self.folder / "stock.json").write_text(json.dumps(config))
+        with Process([program("kube-scheduler"), f"--config={file}", "--secure-port=0"], self.folder / "stock.log"):
+            await self.time_cases(STOCK, alone)
+        headers = {"Authorization": f"Bearer {json.loads(account.read_text())['users'][0]['user']['token']}"}
+        await self.time_cases(
+            BARE, partial(gang, gpus=self.gpus), partial(self.driver.create_and_bind, headers=headers)
         )
-    for name, spent in cpu.items():
-        each = {program: round(1000 * seconds / (len(ours) * driver.pods), 1) for program, seconds in spent.items()}
-        print(f"{nodes:,} nodes, {name}, ms of CPU for each pod: {each}", flush=True)
-    if nodes < 5000:
-        return
-    with Replica(Release(plane, folder)) as replica:
-        replica.leading()
-        gated = await driver.rates(lambda name, size, labels: gang(name, size, labels=labels, schedulingGates=GATE))
-        print(f"the same cases with the gate, once: {[round(rate) for rate in gated]} pods/s", flush=True)
-        for label, gates, repeats in (("with", GATE, 5), ("without", [], 1)):
-            quiet = await driver.gang_of_eight(gates, 5)
-            async with driver.busy(gates):
-                busy = await driver.gang_of_eight(gates, repeats)
-            times = f"{quiet:.2f} s quiet, {busy:.2f} s while 2,000 pods wait"
-            print(f"a gang of 8 {label} the gate: {times}, {busy / quiet:.1f} times", flush=True)
+
+    @contextmanager
+    def installed(self, who):
+        """A gang is waiting when the replica wins the Lease, and the time until that is bound is noted."""
+        (name, values), plane = INSTALLS[who], self.plane
+        release = Release(plane, self.folder, **values)
+        plane.create(gang("first", 8, schedulerName=name))
+        with Replica(release) as replica:
+            eventually(lambda: len(plane.where("first")) == 8)
+            bound, won = time.time(), plane.api.get(release.lease).json()["spec"]["acquireTime"]
+            self.handovers[who].append(bound - datetime.fromisoformat(won).timestamp())
+            plane.api.delete(f"{PODS}?gracePeriodSeconds=0")
+            yield partial(gang, gpus=self.gpus, schedulerName=name)
+            assert '"level": "error"' not in replica.berth.log
+
+    async def take_turns(self):
+        """So that a machine whose speed drifts slows all alike."""
+        for _ in range(ROUNDS):
+            await self.baselines()
+            for who in INSTALLS:
+                with self.installed(who) as members:
+                    await self.time_cases(who, members)
+        for (case, who), rates in sorted(self.rates.items()):
+            ratio = statistics.median(rates) / statistics.median(self.rates[case, STOCK])
+            print(f"{self.nodes:,} nodes, {case}, {who}: {summary(rates)} pods/s, {ratio:.2f} times stock")
+        for who, spent in self.cpu.items():
+            each = {name: round(1000 * seconds / self.pods[who], 1) for name, seconds in spent.items()}
+            print(f"{self.nodes:,} nodes, {who}, ms of CPU for each pod: {each}")
+        for who, seconds in self.handovers.items():
+            print(
+                f"{self.nodes:,} nodes, {who}: from the Lease to the first gang in {summary(seconds, 1)} s", flush=True
+            )
+
+    async def beside_a_long_line(self):
+        async def gangs_of_eight():
+            return [await self.driver.bind_all(lambda name, labels: gang(name, 8, labels=labels)) for _ in range(9)]
+
+        with self.installed("extender"):
+            quiet = await gangs_of_eight()
+            async with self.driver.busy():
+                busy = await gangs_of_eight()
+        ratio = statistics.median(busy) / statistics.median(quiet)
+        print(f"a gang of 8: {summary(quiet, 2)} s quiet, {summary(busy, 2)} s beside 2,000 pods, {ratio:.1f} times")
 
 
 async def on_cluster(plane, folder, nodes):
     connector = aiohttp.TCPConnector(ssl=False)
     async with aiohttp.ClientSession(plane.url, headers=plane.headers, connector=connector) as session:
-        await measure(Driver(session), plane, folder, nodes)
+        trial = Trial(Driver(session), plane, folder, nodes)
+        await trial.driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
+        await trial.take_turns()
+        if nodes == 5000:
+            await trial.beside_a_long_line()
 
 
-def main():
-    for nodes in (5000, 500):
+def main(sizes=(5000, 500)):
+    for nodes in sizes:
         with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), audit=False, controllers=False) as plane:
             asyncio.run(on_cluster(plane, Path(name), nodes))

@@ -25,8 +25,8 @@ class VolumeBinder:
     def __init__(self, store: Store, agenda: Agenda, outbox: Outbox) -> None:
         self._lookup, self._outbox = store.objects.get, outbox
         self._asked: TTLCache[str, None] = TTLCache(math.inf, ASK_AGAIN, agenda.now)
-        self._promised: TTLCache[str, str] = TTLCache(math.inf, _PROMISE, agenda.now)
-        """Volumes that may still look free, each with the UID of its claim."""
+        self._promised: TTLCache[str, tuple[object, str]] = TTLCache(math.inf, _PROMISE, agenda.now)
+        """Volumes that still look free until the watch shows them anew: each as it was, and the UID of its claim."""
 
     def awaits_volumes(self, pod: Pod) -> bool:
         return not all(claim and self._has_volume(claim) for claim in self._claims(pod))
@@ -60,7 +60,7 @@ class VolumeBinder:
         subject = Subject(CLAIM, claim.namespace, claim.name, claim.uid)
         storage_class = self._lookup(("StorageClass", "", claim.request.storage_class))
         if volume := min(self._free_for(claim, node), key=lambda one: (one.offer.size, one.name), default=None):
-            self._promised[volume.name] = claim.uid
+            self._promised[volume.name] = self._lookup(volume.key), claim.uid
             self._outbox.add(ReserveVolume(subject, volume.name))
         elif isinstance(storage_class, StorageClass) and storage_class.driver:
             self._outbox.add(Annotate(subject, {SELECTED_NODE: node.name}))
@@ -77,5 +77,9 @@ class VolumeBinder:
             if volume.host in hosts
             and volume.satisfies(claim.request)
             and (volume.reach is None or any(matches(term, node.labels) for term in volume.reach))
-            and self._promised.get(volume.name, claim.uid) == claim.uid
+            and not self._is_anothers(volume, claim)
         )
+
+    def _is_anothers(self, volume: Volume, claim: VolumeClaim) -> bool:
+        was, promised_to = self._promised.get(volume.name, (None, claim.uid))
+        return promised_to != claim.uid and was is self._lookup(volume.key)

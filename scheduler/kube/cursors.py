@@ -6,9 +6,10 @@ and not the file.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+import msgspec
 import yaml
 from yaml.composer import Composer
 
@@ -20,6 +21,10 @@ _LARGEST_OBJECT = 32 << 20
 """In characters. Without a limit, an error early in a large file would have all the rest read in search of its end."""
 _VISIBLE = re.compile(r"\S")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_WINDOWS = 1 << 14, 1 << 16
+_SKIP, _TRAILING = msgspec.json.Decoder(msgspec.Raw).decode, re.compile(r"trailing characters \(byte (\d+)\)")
+Shortcut = Callable[[bytes], Any]
+"""Decodes JSON straight to what its caller wants, which is several times quicker. None declines."""
 
 _TAG = "tag:yaml.org,2002:"
 _MAX_ALIASED_NODES = 1_000_000
@@ -36,6 +41,16 @@ def not_valid(problem: object, line: int) -> InputError:
 def unpasted(text: str) -> str:
     """Without what copying from a web page or a chat adds. YAML would take a no-break space for part of a key."""
     return (_CODE_FENCE.sub("", text) if "```" in text else text).replace("\xa0", " ")
+
+
+def _end_of_first(data: bytes) -> int:
+    """Of the JSON value that the data starts with, if more follows. msgspec says so only in its refusal."""
+    try:
+        _SKIP(data)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if trailing := _TRAILING.search(str(error)):
+            return int(trailing[1]) - 1
+    return 0
 
 
 class JsonCursor:
@@ -89,6 +104,18 @@ class JsonCursor:
                 raise not_valid("half a surrogate pair is in the object", self._line(self._at)) from error
         self._at = end
         return value
+
+    def value_by(self, decode: Shortcut) -> Any:
+        """What `decode` makes of the next value's text, or else the plain value."""
+        self._peek()
+        for size in _WINDOWS:
+            data = self._text[self._at : self._at + size].encode(errors="replace")
+            if data := data[: _end_of_first(data)]:
+                break
+        if data and (value := decode(data)) is not None:
+            self._at += len(data.decode())
+            return value
+        return self.value()
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         self._expect(opening)

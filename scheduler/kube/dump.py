@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from scheduler.kube.common import is_read, seconds
 from scheduler.kube.files import Documents, text_documents
 from scheduler.kube.kinds import LISTINGS, NODES, PODS, Kind, find_kind, listings
-from scheduler.kube.unknown import note_unknown_fields
+from scheduler.kube.unknown import note_unknown_fields, with_unknown_fields
 from scheduler.model import keys, wire
 from scheduler.model.formats import SNAPSHOT_VERSION
 from scheduler.model.limits import MAX_DUMP_BYTES
@@ -27,6 +28,7 @@ from topology.errors import InputError
 
 DUMP_COMMAND = "kubectl get nodes,pods -A -o json"
 _FORMAT, _TAKEN = "berth.dev/snapshot-format", "berth.dev/snapshot-time"
+_BATCH = 200
 
 Raw = tuple[Kind, wire.Object]
 Warn = Callable[[str], None]
@@ -34,8 +36,27 @@ Watch = Callable[[IO[bytes], int, str], IO[bytes]]
 """Wraps a file of a given size and name, to show progress."""
 
 
+class _ListedPod(wire.Pod, frozen=True):
+    kind: Literal["Pod", None] = None
+    api_version: Literal["v1", None] = None
+
+
+_decode_listed_pod = msgspec.json.Decoder(_ListedPod).decode
+
+
+def _sound_pod(data: bytes) -> wire.Pod | None:
+    """Pods are nearly all of a dump. Anything else, and anything amiss, is left to `to_wire`."""
+    try:
+        pod = _decode_listed_pod(data)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    return with_unknown_fields(wire.Pod(pod.metadata, pod.spec, pod.status), data) if pod.kind else None
+
+
 def to_wire(document: Any, warn: Warn) -> Raw | None:
     """None for a kind that Berth does not read, and, with a warning, for a malformed object."""
+    if isinstance(document, wire.Pod):
+        return PODS, document
     if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
         warn("skipped an entry that has no `kind`, so is not a Kubernetes object")
         return None
@@ -52,11 +73,16 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
 
 
 def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[ClusterObject]:
-    for kind, value in raws:
-        try:
-            yield kind.decode(value, settings)
-        except InputError as error:
-            warn(f"skipped {kind.name} {value.metadata.name}: {error}")
+    """In batches: each stage of a load then stays in the processor's cache, which nearly doubles its speed."""
+    unread = iter(raws)
+    while batch := list(islice(unread, _BATCH)):
+        values = []
+        for kind, value in batch:
+            try:
+                values.append(kind.decode(value, settings))
+            except InputError as error:
+                warn(f"skipped {kind.name} {value.metadata.name}: {error}")
+        yield from values
 
 
 def read_manifest(text: str, settings: Settings) -> list[ClusterObject]:
@@ -142,8 +168,9 @@ class Dump:
 
 def _whole(stream: IO[bytes], name: Path, warn: Warn) -> Iterator[Any]:
     """The file's documents. Where its form cannot show that none is missing, and some may be, it warns."""
-    documents, any_object, from_cluster = Documents(stream), False, False
+    documents, any_object, from_cluster = Documents(stream, _sound_pod), False, False
     for document in documents:
+        any_object = any_object or isinstance(document, wire.Pod)
         if isinstance(document, dict) and "kind" in document:
             meta, any_object = document.get("metadata"), True
             from_cluster = from_cluster or (isinstance(meta, dict) and "resourceVersion" in meta)

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import yaml
 
-from scheduler.kube.cursors import JsonCursor, YamlCursor, not_valid
+from scheduler.kube.cursors import JsonCursor, Shortcut, YamlCursor, not_valid
 from scheduler.model.limits import MAX_QUERY_BYTES
 from topology.errors import InputError
 
@@ -39,8 +39,9 @@ def read_text(file: Path) -> str:
 class Documents:
     """Each top-level value of a file. The items of a List come by themselves first, and the List then without them."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
+    def __init__(self, stream: IO[bytes], shortcut: Shortcut | None = None) -> None:
+        """`shortcut` is offered the items of a List in JSON."""
+        self._stream, self._shortcut = stream, shortcut
         self.open_ended = False
         """Known once all is read: nothing marks the end, so the file would also be valid if it had been cut."""
 
@@ -69,7 +70,7 @@ class Documents:
         last: dict[str, Any] = {}
         for _ in cursor.documents():
             if cursor.at_mapping():
-                last = yield from _mapping(cursor)
+                last = yield from _mapping(cursor, self._shortcut)
                 yield {key: value for key, value in last.items() if value is not None}
             elif cursor.at_sequence():
                 last = {}
@@ -89,7 +90,7 @@ def text_documents(text: str) -> list[Any]:
     return list(Documents(io.BytesIO(text.encode(errors="surrogatepass"))))
 
 
-def _mapping(cursor: JsonCursor | YamlCursor) -> Generator[Any, None, dict[str, Any]]:
+def _mapping(cursor: JsonCursor | YamlCursor, shortcut: Shortcut | None) -> Generator[Any, None, dict[str, Any]]:
     """Yields its items, and returns the rest."""
     document: dict[str, Any] = {}
     kindless = []
@@ -101,7 +102,7 @@ def _mapping(cursor: JsonCursor | YamlCursor) -> Generator[Any, None, dict[str, 
             continue
         document[key] = None
         for _ in cursor.entries():
-            item = cursor.value()
+            item = cursor.value_by(shortcut) if shortcut and isinstance(cursor, JsonCursor) else cursor.value()
             if isinstance(item, dict) and "kind" not in item and "kind" not in document:
                 kindless.append(item)
             else:

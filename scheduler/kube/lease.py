@@ -78,8 +78,10 @@ class Leadership:
 class Election(Leadership):
     """It keeps to client-go's rules, so a kube-scheduler can contend for the same Lease during an upgrade."""
 
-    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None]) -> None:
+    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None], ready: Callable[[], bool]) -> None:
+        """A replica that is not `ready` leaves a free Lease to one that is."""
         super().__init__(api, leader, changed)
+        self._ready = ready
         self._identity += f"_{uuid.uuid4()}"
         self._seen: tuple[object, float] = None, 0.0
         """The Lease's spec, and since when. Other machines' clocks are never read."""
@@ -93,6 +95,8 @@ class Election(Leadership):
             due, change = self._renew_at, {}
         else:
             self._until = 0
+            if not self._ready():
+                return
             due = self._seen[1] + spec.get("leaseDurationSeconds", _LEASE_SECONDS) if holder else 0
             change = {"acquireTime": _now(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         change |= {"holderIdentity": self._identity, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": _now()}

@@ -58,7 +58,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         name=meta.name,
         shape=shape,
         labels=labels,
-        record=_record(annotations.pop(keys.PLAN, "")) if spec.node_name else None,
+        record=_record(annotations.pop(keys.PLAN)) if spec.node_name and keys.PLAN in annotations else None,
         annotations=annotations,
         owner=owner_of(meta),
         scheduler=sys.intern(spec.scheduler_name),
@@ -76,7 +76,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         started=seconds(
             status.start_time or (scheduled.last_transition_time if scheduled and spec.node_name else None)
         ),
-        checkpoint=_checkpoint(annotations.get(keys.LAST_CHECKPOINT)),
+        checkpoint=_checkpoint(annotations[keys.LAST_CHECKPOINT]) if keys.LAST_CHECKPOINT in annotations else None,
         time_limit=spec.active_deadline_seconds,
         group=_group(spec),
         device_claims=tuple(
@@ -109,10 +109,10 @@ def _record(text: str) -> formats.PlanRecord | None:
     return record if record and 0 <= record.rank <= 1_000_000 and 0 < record.size <= MAX_GANG_SIZE else None
 
 
-def _checkpoint(text: str | None) -> float | None:
+def _checkpoint(text: str) -> float | None:
     """An unreadable time counts as no checkpoint, which makes the job dearer to preempt, not cheaper."""
     with suppress(ValueError):
-        return float(text) if text and text.replace(".", "", 1).isdigit() else seconds(text)
+        return float(text) if text.replace(".", "", 1).isdigit() else seconds(text)
     return None
 
 

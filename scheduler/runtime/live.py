@@ -25,8 +25,11 @@ class Live:
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api, settings = service, api, service.settings
         elected = settings.leader.lease and not service.read_only
-        kind = Election if settings.leader.elect else Leadership
-        self._leadership = kind(api, settings.leader, self._lease_read) if elected else None
+        self._leadership: Leadership | None = None
+        if elected and settings.leader.elect:
+            self._leadership = Election(api, settings.leader, self._lease_read, lambda: not service.problems)
+        elif elected:
+            self._leadership = Leadership(api, settings.leader, self._lease_read)
         self._writer = Writer(api, service.clear_to_send)
         self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
         self._saving = Saving(service, api) if settings.usage.config_map else None

@@ -51,7 +51,6 @@ def replica(_control_plane, tmp_path_factory, path_values):
     with ExitStack() as stack:
         release = Release(_control_plane, tmp_path_factory.mktemp("release"), **path_values)
         running = stack.enter_context(Replica(release)).leading()
-        running.release = release
         yield running
         assert '"level": "error"' not in running.berth.log
         assert "not allowed" not in running.berth.log

@@ -36,7 +36,8 @@ class Release:
             (folder / path).write_text(text)
         (folder / "kube-scheduler").mkdir(exist_ok=True)
         self.settings = folder / "berth/config/settings.yaml"
-        plane.api.delete(f"/apis/coordination.k8s.io/v1/namespaces/berth/leases/{name}")
+        self.lease = f"/apis/coordination.k8s.io/v1/namespaces/berth/leases/{name}"
+        plane.api.delete(self.lease)
 
     def helm(self, *arguments):
         return run(program("helm"), *arguments, "--kubeconfig", self.plane.kubeconfig, "--namespace", "berth")
@@ -76,7 +77,7 @@ class Replica(ExitStack):
 
     def __init__(self, release, hostname=None, tune=None):
         super().__init__()
-        named = []
+        self.release, named = release, []
         if hostname:
             named = ["unshare", "--map-root-user", "--uts", sys.executable, "-c", _WITH_HOSTNAME, hostname]
             if not shutil.which("unshare") or run(*named, "/bin/true", check=False).returncode:
@@ -99,6 +100,13 @@ class Replica(ExitStack):
         self.berth.ready()
         arguments = *release.arguments("kube-scheduler")[1:], f"--config={file}", "--secure-port=0"
         return self.enter_context(Process([*named, program("kube-scheduler"), *arguments], file.with_suffix(".log")))
+
+    def revive(self):
+        """Starts Berth again. A Lease that it held itself is removed, which spares the wait for that to run out."""
+        if not self.scheduler:
+            self.release.plane.api.delete(self.release.lease)
+        self.berth.process.start()
+        self.berth.ready()
 
     def leading(self):
         eventually(lambda: self.berth.metric("berth_leader") == 1, "it leads")

@@ -26,7 +26,6 @@ def replica(plane, tmp_path, path_values):
     settings = {"autoscaling": {"pools": {"cloud": POOL}}, "queues": {"default": {}, "small": {"limit": 8}}}
     release = Release(plane, tmp_path, **merged(path_values, {"settings": settings}))
     with Replica(release) as running:
-        running.release = release
         yield running.leading()
         assert '"level": "error"' not in running.berth.log
         assert "refused" not in running.berth.log
@@ -75,7 +74,7 @@ def test_a_gang_over_quota_does_not_look_unschedulable_and_berth_can_change_no_m
 
     plane.create(pooled("a1"))
     plane.create(gang("over", 2, labels={"berth.dev/queue": "small"}))
-    eventually(lambda: reasons() == ["SchedulerError"] * 2)
+    eventually(lambda: reasons() == ["SchedulerError" if replica.scheduler else "OverQuota"] * 2)
     plane.says("over-0", "its limit of 8 GPUs")
     assert plane.api.get(collection(REQUEST)).json()["items"] == []
 

@@ -144,13 +144,7 @@ def test_the_agent_publishes_only_on_change_and_may_change_nothing_else(plane, t
             polls = machine.polls
             eventually(lambda: machine.polls > polls + 5)
     assert (
-        len(
-            [
-                entry
-                for entry in plane.writes()
-                if entry["userAgent"] == "berth" and entry["objectRef"]["resource"] == "nodes"
-            ]
-        )
+        sum(entry["userAgent"] == "berth" and entry["user"]["username"].endswith("-agent") for entry in plane.writes())
         == 2
     )
     answer = json.loads(run(BERTH, "place", "--pods=1", "--gpus=2", "--json", "--kubeconfig", plane.kubeconfig).stdout)

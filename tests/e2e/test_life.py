@@ -98,8 +98,7 @@ def test_killed_during_the_binds_of_a_large_gang(cluster, replica):
         replica.berth.process.stop(signal.SIGKILL)
     assert 0 < len(cluster.where("g")) <= 180
     cluster.create(gang("one", 1, 1))
-    replica.berth.process.start()
-    replica.berth.ready()
+    replica.revive()
     cluster.bound("g", 200)
     cluster.says("one-0", "has room for 0")
 
@@ -110,5 +109,4 @@ def test_sigterm_lets_binds_in_flight_finish(cluster, replica):
     eventually(lambda: "nodeName" in cluster.api.get("/api/v1/namespaces/default/pods/g-0").json()["spec"], pause=0)
     assert replica.berth.process.stop(signal.SIGTERM) == 0
     assert len(cluster.where("g")) == 200
-    replica.berth.process.start()
-    replica.berth.ready()
+    replica.revive()

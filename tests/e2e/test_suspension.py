@@ -39,8 +39,7 @@ def reach(replica, killed, check, what):
     eventually(check, what, pause=0)
     if killed:
         replica.berth.process.stop(signal.SIGKILL)
-        replica.berth.process.start()
-        replica.berth.ready()
+        replica.revive()
 
 
 @pytest.mark.parametrize("killed", [False, True], ids=["undisturbed", "killed at each step"])

@@ -144,6 +144,15 @@ def test_the_smallest_free_volumes_are_taken_and_the_gang_waits_for_all_of_them(
     assert world.where("g") == ["b1", "b1"]
 
 
+def test_a_volume_that_is_made_again_under_its_name_is_free_again():
+    disk = volume("disk", "local", reach={HOSTNAME: "a1"})
+    world = World(nodes("a1"), storage_class("local"))
+    for name in ("first", "second"):
+        world.add(disk, claim(f"{name}-data", "local"), pod(name, volumes=[mount(f"{name}-data")], **DIRECT))
+        assert world.writes[-1].subject.name == f"{name}-data"
+        world.delete(name, f"{name}-data", "disk")
+
+
 @pytest.mark.parametrize(("of_class", "write"), [("local", ReserveVolume), ("fast", Annotate)])
 def test_a_lost_write_for_a_volume_is_sent_again(of_class, write):
     disks = [volume(f"disk-{index}", "local", reach={HOSTNAME: "a1"}) for index in range(2)]
