@@ -134,5 +134,6 @@ async def on_cluster(plane, folder, nodes):
 
 def main(sizes=(5000, 500)):
     for nodes in sizes:
-        with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), audit=False, controllers=False) as plane:
+        options = {"audit": False, "controllers": False, "flags": ["--delete-collection-workers=8"]}
+        with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), **options) as plane:
             asyncio.run(on_cluster(plane, Path(name), nodes))

@@ -109,6 +109,8 @@ class JsonCursor:
         """What `decode` makes of the next value's text, or else the plain value."""
         self._peek()
         for size in _WINDOWS:
+            if len(self._text) - self._at < size:
+                self._read_more()
             data = self._text[self._at : self._at + size].encode(errors="replace")
             if data := data[: _end_of_first(data)]:
                 break

@@ -21,7 +21,7 @@ class Release:
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
         plane.api.post("/api/v1/namespaces", json={"metadata": {"name": "berth", "labels": labels}})
         (folder / "values.json").write_text(json.dumps(values))
-        self.helm("upgrade", "--install", name, CHART, "--values", folder / "values.json")
+        self.helm("upgrade", "--install", "--reset-values", name, CHART, "--values", folder / "values.json")
         self.pod = plane.api.get(f"/apis/apps/v1/namespaces/berth/deployments/{name}").json()["spec"]["template"]
         self.kubeconfig = plane.write_kubeconfig(
             name, plane.kubectl("create", "token", name, "-n", "berth", "--duration=24h").stdout.strip()
