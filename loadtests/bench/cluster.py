@@ -13,6 +13,7 @@ from pathlib import Path
 
 import aiohttp
 
+from loadtests.bench.common import summary
 from loadtests.bench.driver import Driver
 from scheduler.kube import samples
 from tests.builders import gang, pod
@@ -28,10 +29,6 @@ INSTALLS = {
     "extender": ("berth", {}),
     "extender, no take-over": ("berth", {"settings": {"timing": {"take_over": None}}}),
 }
-
-
-def summary(values, digits=0):
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 class Trial:

@@ -26,6 +26,10 @@ def milliseconds(work, repeats=9):
     return 1000 * statistics.median(times)
 
 
+def summary(values, digits=0):
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
 def engine_with(documents, **options):
     warm_up()
     settings = Settings(**options)

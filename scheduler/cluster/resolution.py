@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from scheduler.model import keys
-from scheduler.model.objects import Named, Terms
+from scheduler.model.objects import Key, Named, Terms
 from scheduler.model.pod import Pod, shared
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.rules import NAMESPACE_NAME, NodeMask
@@ -33,6 +33,30 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
     job = job_of(pod, lookup, settings)
     since = declaration.stepped_back_to
     return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job, stepped_back_to=since), declaration
+
+
+class Siblings:
+    """Most pods of a cluster are running replicas, and a list gives those of one owner in a row. One speaks for all."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, Pod, Declaration, list[Key]] | None = None
+
+    def forget(self) -> None:
+        """An object or a setting has changed."""
+        self._last = None
+
+    def resolve(self, pod: Pod, lookup: Lookup, settings: Settings, reads: list[Key]) -> tuple[Pod, Declaration]:
+        """`reads` is where `lookup` notes its keys."""
+        if not (pod.owner and pod.occupies) or pod.containers or pod.has_claims:
+            return resolve(pod, lookup, settings)
+        likeness = pod.owner, pod.namespace, pod.labels, pod.annotations, pod.group, pod.scheduler
+        if self._last and self._last[0] == likeness:
+            _, sibling, declaration, reads[:] = self._last
+            return replace(pod, queue=sibling.queue, stepped_back_to=sibling.stepped_back_to), declaration
+        resolved, declaration = resolve(pod, lookup, settings)
+        if not (declaration.name or resolved.job or resolved.job_deadline):
+            self._last = likeness, resolved, declaration, reads
+        return resolved, declaration
 
 
 def _avoiding(pod: Pod, avoidance: Named | None) -> Pod:

@@ -31,8 +31,9 @@ class Direct:
 
     def obstacle(self, gang: Gang) -> Reason | None:
         """A pod is never bound on a guess."""
-        for pod in gang.roster.pending.values():
-            if self.binds(pod) and not pod.stand_in and (beyond := self._beyond_berth(pod)):
+        ours = (pod for pod in gang.roster.pending.values() if self.binds(pod) and not pod.stand_in)
+        for pod in {(pod.shape, bool(pod.device_claims)): pod for pod in ours}.values():
+            if beyond := self._beyond_berth(pod):
                 names = self._store.settings.scheduler_names
                 way_out = f"use schedulerName: {names[0]}" if names else "install Berth with one, and use its name"
                 return Reason(Cause.INVALID, f"pod {pod.name} needs a kube-scheduler, for {listed(beyond)}; {way_out}")

@@ -200,7 +200,8 @@ class Reconciler:
         phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
         inputs = (gang.roster.version, gang.setbacks.version, phase, held)
         if gang not in self._built or self._built[gang][0] != inputs:
-            self._built[gang] = inputs, self._direct.obstacle(gang) or demands_of(gang, held)
+            demands = demands_of(gang, held)
+            self._built[gang] = inputs, (isinstance(demands, list) and self._direct.obstacle(gang)) or demands
         found = self._built[gang][1]
         if isinstance(found, list) and found and self._agenda.now() < gang.setbacks.retry_at:
             return self._backing_off(gang)

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.builders import node, nodes, pod
+from scheduler.model.keys import QUEUE
+from tests.builders import node, nodes, pod, template, thing
 from tests.world import still
 
 
@@ -93,3 +94,13 @@ def test_eligible_nodes(spec, expected):
     fleet = world.ledger.fleet
     eligible = fleet.eligible(world.pods("asker")[0].shape)
     assert sorted(name for name, row in fleet.rows.items() if eligible[row]) == expected.split()
+
+
+def test_replicas_that_are_read_in_a_row_each_follow_their_owner():
+    queues = {"red": {}, "blue": {}}
+    replicas = [pod(f"web-{index}", 0, on="a1", owner="ReplicaSet/web") for index in range(3)]
+    world = still(
+        node("a1"), replicas, pod("odd", 0, on="a1", owner="ReplicaSet/web", labels={QUEUE: "blue"}), queues=queues
+    )
+    world.add(thing("apps/v1", "ReplicaSet", "web", {"template": template(0)}, labels={"kai.scheduler/queue": "red"}))
+    assert [one.queue for one in world.engine._store.pods.values()] == ["red", "red", "red", "blue"]
