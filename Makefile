@@ -4,7 +4,7 @@ PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources
 PLANE_TESTS := tests/differential tests/e2e
 SLOW_TESTS := agent api cli deploy differential e2e fuzz released test_loadtests.py
 
-.PHONY: run test test-plane test-rest test-quick test-nodes lint proto cluster loadtest bench test-versions lock
+.PHONY: run test test-plane test-rest test-quick test-nodes lint proto cluster loadtest soak bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -50,6 +50,9 @@ test-versions: $(BIN)/.installed
 
 loadtest: $(BIN)/.installed
 	$(BIN)/python -m loadtests.run
+
+soak: $(BIN)/.installed
+	$(BIN)/python -m loadtests.soak
 
 bench: $(BIN)/.installed
 	$(BIN)/python -m loadtests.bench $(ONLY)

@@ -41,6 +41,11 @@ class Checking(FastHttpUser):
             return content
 
 
+def _binding(pod, node):
+    meta = pod["metadata"]
+    return {"PodName": meta["name"], "PodNamespace": meta["namespace"], "PodUID": meta["uid"], "Node": node}
+
+
 class KubeScheduler(Checking):
     """There is one, since the real one filters a pod at a time and binds concurrently."""
 
@@ -60,9 +65,7 @@ class KubeScheduler(Checking):
         return reply["NodeNames"] if reply else []
 
     def bind(self, pod, node):
-        meta = pod["metadata"]
-        body = {"PodName": meta["name"], "PodNamespace": meta["namespace"], "PodUID": meta["uid"], "Node": node}
-        self.call(f"{self.url}/bind", body, "bind", lambda reply: reply == {"Error": ""})
+        self.call(f"{self.url}/bind", _binding(pod, node), "bind", lambda reply: reply == {"Error": ""})
 
     @task(8)
     def lone_pod(self):
@@ -78,6 +81,26 @@ class KubeScheduler(Checking):
 
             if scores := self.call(f"{self.url}/prioritize", {"Pod": pod, "NodeNames": passed}, "prioritize", one_best):
                 self.bind(pod, max(scores, key=lambda entry: entry["Score"])["Host"])
+
+    @task(1)
+    def direct_gang(self):
+        """Filter is how a dump hears of a pod. Berth binds these itself, with no bind call."""
+        name, size = uuid.uuid4().hex, random.choice((2, 4, 8))
+        pods = [realistic(samples.pod(f"{name}-{rank}", gang=name, size=size, rank=rank)) for rank in range(size)]
+        for pod in pods:
+            pod["spec"]["schedulerName"] = "berth-direct"
+            self.filter(pod, self.nodes[:1], "filter, direct member")
+        seats = set()
+
+        def is_bound_apart(reply):
+            """Only a pod that is bound already is refused in these words."""
+            node = reply["Error"].partition(" bound to ")[2]
+            apart = node and node not in seats
+            seats.add(node)
+            return apart
+
+        for pod in pods:
+            self.call(f"{self.url}/bind", _binding(pod, "nowhere"), "direct, bound", is_bound_apart)
 
     @task(1)
     def gang(self):
@@ -135,6 +158,33 @@ class Asker(Checking):
     @task(1)
     def capacity(self):
         self.call("/v1/capacity", None, "capacity", lambda reply: 8 * reply["slots"] <= reply["devices"][0]["free"])
+
+    @task(1)
+    def queue(self):
+        def in_order(reply):
+            positions = [job["position"] for job in reply["jobs"] if job.get("position")]
+            return positions == sorted(set(positions)) and 0 < len(reply["jobs"]) <= 100
+
+        self.call("/v1/queue?limit=100", None, "queue", in_order)
+
+    @task(1)
+    def quota(self):
+        self.call("/v1/quota", None, "quota", lambda reply: 0 < sum(one["share"] for one in reply["queues"]) <= 1)
+
+    @task(1)
+    def usage(self):
+        def adds_up(reply):
+            return (
+                abs(sum(row["gpu_hours"] for row in reply["rows"]) - reply["gpu_hours"])
+                < 0.01 * len(reply["rows"]) + 0.01
+            )
+
+        self.call("/v1/usage?by=namespace,model", None, "usage", adds_up)
+
+    @task(1)
+    def defrag(self):
+        """No pod of the dump is movable."""
+        self.call("/v1/defrag", {"name": ""}, "defrag", lambda reply: reply["summary"] and not reply["moves"])
 
     @task(5)
     def over_grpc(self):

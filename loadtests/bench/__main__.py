@@ -8,6 +8,7 @@ from importlib import import_module
 BENCHMARKS = (
     "planner",
     "rules",
+    "network",
     "quality",
     "room",
     "moves",

@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.install import Release, Replica
-from tests.e2e.workloads import denial
+from tests.e2e.workloads import prepare
 from tests.tools import eventually
 
 QUICK = {"timing": {"bind_wait": 8, "bind_retry": 6, "report_interval": 1}}
@@ -22,15 +22,7 @@ PATHS = {
 @pytest.fixture(scope="session")
 def _control_plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
-        for name, value in (("high", 1000), ("low", -1)):
-            document = {"metadata": {"name": name}, "value": value}
-            plane.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", json=document).raise_for_status()
-        # The tests run the chart's containers themselves, so its Deployment is to make no pods.
-        of_chart = (
-            "request.namespace == 'berth' && object.metadata.?ownerReferences[0].kind.orValue('') == 'ReplicaSet'"
-        )
-        plane.create(*denial("no-chart-pods", "pods", of_chart))
-        plane.created.clear()
+        prepare(plane)
         yield plane
 
 

@@ -48,3 +48,13 @@ def binds_denied(plane, condition):
     for document in (binding, policy):
         plane.api.delete(collection(document) + "/deny")
     eventually(lambda: not denied())
+
+
+def prepare(plane):
+    for name, value in (("high", 1000), ("low", -1)):
+        document = {"metadata": {"name": name}, "value": value}
+        plane.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", json=document).raise_for_status()
+    # The tests run the chart's containers themselves, so its Deployment is to make no pods.
+    of_chart = "request.namespace == 'berth' && object.metadata.?ownerReferences[0].kind.orValue('') == 'ReplicaSet'"
+    plane.create(*denial("no-chart-pods", "pods", of_chart))
+    plane.created.clear()
