@@ -27,7 +27,7 @@ STOCK, BARE = "stock", "Bindings alone"
 INSTALLS = {
     "direct": ("berth-direct", {"directOnly": True}),
     "extender": ("berth", {}),
-    "extender, no take-over": ("berth", {"settings": {"timing": {"take_over": None}}}),
+    "extender, no take-over": ("berth", {"settings": {"take_over": False}}),
 }
 
 

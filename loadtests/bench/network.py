@@ -21,9 +21,8 @@ def main():
             ledger.fleet.fabric.tree()
 
     afresh = milliseconds(lambda: Fleet(ledger.fleet.nodes).fabric.tree())
-    print(
-        f"{NODES:,} nodes: one comes or goes in {milliseconds(come_and_go) / 2:.1f} ms; a new build takes {afresh:.0f} ms"
-    )
+    each = milliseconds(come_and_go) / 2
+    print(f"{NODES:,} nodes: one comes or goes in {each:.1f} ms; a new build takes {afresh:.0f} ms")
     patterns = [hypernode(f"h{index}", 1, pattern=f"^gpu-{index:04}[0-9]$") for index in range(PATTERNS)]
     for label, documents in (("none", fleet), ("listed first", patterns + fleet), ("listed last", fleet + patterns)):
         began = time.perf_counter()

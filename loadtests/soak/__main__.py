@@ -19,7 +19,7 @@ NODE_DIES_EVERY, LEADER_DIES_EVERY, DRAINING = 45, 120, 600
 KILLING, WARMING = 0.6, 0.8
 """Shares of the run. Leaders are killed in the first part, so that memory can be watched in the last."""
 MOST_GROWTH = 0.03
-EXPECTED = ("bound", "preempted", "moved", "resumed", "node failed")
+EXPECTED = ("bound", "pod bound", "preempted", "moved", "resumed", "node failed")
 
 
 def kill_the_leader(plane, replicas):

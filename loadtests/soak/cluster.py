@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count
 
 import httpx
@@ -53,14 +54,19 @@ class Cluster:
         size = chance.choice((1, 1, 1, 1, 1, 2, 2, 4, 6))
         gpus = chance.choice((1, 2, 4, 8)) if size == 1 else chance.choice((4, 8, 8))
         size, gpus = (24, 1) if chance.random() < 0.04 else (size, gpus)
-        notes = {keys.MOVABLE: chance.choice(("true", "false"))} | ({keys.REQUIRED: "leaf"} if size in (2, 4) else {})
+        notes = {keys.MOVABLE: chance.choice(("true", "false"))} | (
+            {keys.REQUIRED_TOPOLOGY: "leaf"} if size in (2, 4) else {}
+        )
         options = {
             "schedulerName": chance.choice(("berth", "berth-direct")),
             "priorityClassName": chance.choice(("low", "", "", "", "high")),
         }
         labels = {keys.QUEUE: chance.choice(list(QUEUES))}
         more = {"backoffLimit": 100, "template": {"metadata": {"labels": labels}}}
-        self.plane.create(merged(job(name, size, gpus, notes=notes, **options), {"spec": more}))
+        made = merged(job(name, size, gpus, notes=notes, **options), {"spec": more})
+        if size == 1 and chance.random() < 0.5:
+            del made["spec"]["template"]["metadata"]["labels"][keys.GANG]
+        self.plane.create(made)
         self.durations[name] = chance.uniform(10, 50)
 
     def kill_a_node(self):
@@ -110,10 +116,8 @@ class Cluster:
                 self._end(name, "Succeeded")
 
     def _set_phase(self, name, phase):
-        patch = {"status": {"phase": phase}}
-        self.plane.api.patch(
-            f"{PODS}/{name}/status", json=patch, headers={"Content-Type": "application/merge-patch+json"}
-        )
+        with suppress(httpx.HTTPStatusError):  # It has been deleted meanwhile.
+            self.plane.set_phase(phase, name)
 
     def _end(self, name, phase):
         self._ended.add(name)

@@ -60,7 +60,7 @@ class Observer:
             peers = [other for other in working if (record(other) or {}).get("run") == plan["run"]]
             staying = (other for other in peers if "deletionTimestamp" not in other["metadata"])
             leaves = {self.leaf_of[other["spec"]["nodeName"]] for other in staying}
-            if keys.REQUIRED in meta["annotations"] and len(leaves) > 1:
+            if keys.REQUIRED_TOPOLOGY in meta["annotations"] and len(leaves) > 1:
                 self.complain(f"{meta['name']} left its gang's leaf")
 
     def check_lasting(self, now):

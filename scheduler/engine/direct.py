@@ -44,15 +44,18 @@ class Direct:
 
     def own_members(self, gang: Gang, attempt: Attempt) -> set[str]:
         """All of them, if kube-scheduler could not get through so many before they would be taken over anyway."""
-        wait, seats = self._store.settings.timing.take_over, attempt.seats
-        if wait is not None and len(seats) * _SECONDS_PER_MEMBER > wait and self.may_take_over(gang, attempt):
+        seats = attempt.seats
+        if len(seats) * _SECONDS_PER_MEMBER > self._patience and self.may_take_over(gang, attempt):
             return set(seats)
         return {uid for uid in seats if self.binds(gang.roster.pending[uid])}
 
     def take_over_at(self, attempt: Attempt) -> float:
         """Never once kube-scheduler has turned a planned node down, since it may know better."""
-        wait = self._store.settings.timing.take_over
-        return math.inf if wait is None or attempt.first_refused else attempt.progressed + wait
+        return math.inf if attempt.first_refused else attempt.progressed + self._patience
+
+    @property
+    def _patience(self) -> float:
+        return self._store.settings.timing.take_over if self._store.settings.take_over else math.inf
 
     def may_take_over(self, gang: Gang, attempt: Attempt) -> bool:
         rest = (gang.roster.pending[uid] for uid in attempt.seats.keys() - attempt.arrived - attempt.own)

@@ -62,10 +62,7 @@ class UsageOptions(Strict):
 
 class Timing(Strict):
     bind_wait: Seconds = Field(30, description="A reservation is let go when its members stall for this long.")
-    take_over: Seconds | None = Field(
-        0.05,
-        description="Berth binds members itself once its own kube-scheduler has stayed away this long. Null: never.",
-    )
+    take_over: Seconds = Field(0.05, description="A gang is taken over once kube-scheduler has stayed away this long.")
     reservation: Seconds = Field(240, description="The longest a reservation lasts, volume provisioning included.")
     bind_retry: Seconds = Field(20, description="A bind that the API server refuses is retried for this long.")
     node_lock: Seconds = Field(60, description="A bind waits this long for one holder of HAMi's lock on its node.")
@@ -125,6 +122,7 @@ class Settings(Strict):
     own_kube_scheduler: bool = Field(
         False, description="Its kube-scheduler has Berth's own profile and no other plugin. The chart sets this."
     )
+    take_over: bool = Field(True, description="Bind a planned gang itself when its own kube-scheduler is slow to.")
     preemption: Annotated[Literal["evict", "report", "off"], BeforeValidator(_mode), _modes("evict|report|off")] = (
         Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
     )

@@ -13,7 +13,7 @@ from tests.tools import eventually
 
 QUICK = {"timing": {"bind_wait": 8, "bind_retry": 6, "report_interval": 1}}
 PATHS = {
-    "extender": {"settings": {"timing": QUICK["timing"] | {"take_over": None}}},
+    "extender": {"settings": QUICK | {"take_over": False}},
     "direct": {"directOnly": True, "settings": QUICK | {"direct_scheduler_names": ["berth"]}},
 }
 """Chart values. On the first, the real kube-scheduler judges every pod. On the second there is none."""

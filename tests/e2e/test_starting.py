@@ -21,6 +21,16 @@ def test_an_indexed_job_is_bound_together_in_the_tightest_domain(cluster, replic
     assert (answer["state"], answer["spans"]) == ("running", {"leaf": 1, "node": 3})
 
 
+def test_kube_scheduler_binds_every_member_unless_there_is_none(cluster, replica):
+    def scheduled():
+        return cluster.api.get("/api/v1/namespaces/default/events?fieldSelector=reason=Scheduled").json()["items"]
+
+    cluster.with_nodes(nodes("a1 a2 a3"))
+    cluster.create(gang("many", 24, 1))
+    cluster.bound("many", 24)
+    eventually(lambda: len(scheduled()) == (24 if replica.scheduler else 0))
+
+
 def test_interleaved_gangs_take_turns_and_kubectl_describe_says_why(cluster):
     cluster.with_nodes(nodes("a1 a2 a3 a4"))
     cluster.create([list(pair) for pair in zip(gang("x", 3), gang("y", 3), strict=True)])

@@ -223,7 +223,7 @@ def test_a_large_gang_is_taken_over_with_no_nominations():
     ("settings", "options"),
     [
         ({"own_kube_scheduler": False}, {}),
-        ({"timing": {"take_over": None}}, {}),
+        ({"take_over": False}, {}),
         ({}, UNKNOWN),
         ({}, {"volumes": [mount("data")]}),
     ],
