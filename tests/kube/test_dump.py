@@ -136,9 +136,9 @@ def test_one_malformed_object_does_not_stop_the_rest(tmp_path):
     warnings = []
     broken = [pod("greedy", requests={"cpu": "lots"}), merged(node("odd"), {"spec": {"taints": 7}}), "text"]
     assert len(load(tmp_path, json.dumps([broken[0], *OBJECTS, *broken[1:]]), warnings=warnings)) == len(OBJECTS)
-    assert [warning.split(":")[0] for warning in warnings] == [
-        "skipped Pod greedy",
+    assert sorted(warning.split(":")[0] for warning in warnings) == [
         "skipped Node odd",
+        "skipped Pod greedy",
         "skipped an entry that has no `kind`, so is not a Kubernetes object",
     ]
 
@@ -177,3 +177,16 @@ def test_other_kinds_are_ignored_by_name(tmp_path):
     warnings, others = [], [thing("v1", "Pods", "misspelt", {}), thing("kueue.x-k8s.io/v1beta2", "Workload", "w", {})]
     assert len(load(tmp_path, json.dumps([*OBJECTS, *others]), warnings=warnings)) == len(OBJECTS)
     assert warnings == ["ignored objects of kinds that Berth does not read: Pods, Workload"]
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+def test_pods_of_any_size_and_script_are_decoded_directly_and_as_they_are_otherwise(tmp_path, monkeypatch, indent):
+    """The shortcut rests on the wording of one of msgspec's errors, so this fails if that changes."""
+    notes = [{"example.com/note": "é😀" * size} for size in (0, 50, 2000, 40_000)]
+    pods = [pod(f"p{index}", notes=notes[index % 4], futureField=1) for index in range(24)]
+    text = json.dumps({"kind": "List", "items": [node("a1"), *pods]}, indent=indent, ensure_ascii=False)
+    sound_pod, offered = dump._sound_pod, []
+    monkeypatch.setattr(dump, "_sound_pod", lambda data: offered.append(data) or sound_pod(data))
+    directly = load(tmp_path, text)
+    monkeypatch.setattr(dump, "_sound_pod", lambda data: None)
+    assert (directly, len(offered)) == (load(tmp_path, text), 1 + 18)
