@@ -54,7 +54,7 @@ def services(pods, nodes):
     """Pods without GPUs, spread over the generated fleet."""
     for index in range(pods):
         owner = f"service{index // 20}"
-        pod = samples.pod(f"{owner}-{index}", 0, on=f"gpu-{index % nodes:05}", namespace=f"team-{index % 50}")
+        pod = samples.pod(f"{owner}-{index}", 0, on=f"gpu-{index % nodes:05}", namespace=f"team-{index // 20 % 50}")
         pod["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}]
         yield pod
 

@@ -25,6 +25,7 @@ from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
+from scheduler.model import keys
 from scheduler.model.actions import Decision, Fault, Lane, Removal, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.objects import Key
@@ -97,10 +98,12 @@ class Moving:
         return self._notes.get(gang, "") if self._ledger.holds.of(gang.id, HoldKind.PREEMPTION) else ""
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if not (new and (new.stand_in or keys.MOVE in new.annotations)):
+            return
         now = self._agenda.now()
-        if new and new.stand_in and new.job and not old:  # It may have been moved by an earlier leader.
+        if new.stand_in and new.job and not old:  # It may have been moved by an earlier leader.
             self._rest(new.job.key, now)
-        if new and (ends := consent_ends(new, now)) > max(now, consent_ends(old, now) if old else 0):
+        if (ends := consent_ends(new, now)) > max(now, consent_ends(old, now) if old else 0):
             self._consent = now, max(ends, self._consent[1])
             self._searched.clear()
 

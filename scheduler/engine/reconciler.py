@@ -150,7 +150,9 @@ class Reconciler:
             self._refused.discard(gang)
 
     def clear_refusals_on(self, node: str) -> None:
-        self._agenda.touch(*(gang for gang in self._refused if gang.setbacks.clear_refusals_on(node)))
+        for gang in self._refused:
+            if gang.setbacks.clear_refusals_on(node):
+                self._agenda.touch(gang)
 
     def _stays_out_of_line(self, gang: Gang) -> bool:
         """A lone pod is left to kube-scheduler, which saves a write, unless it has to wait."""

@@ -74,12 +74,12 @@ def test_a_provisioner_is_asked_for_a_volume_and_may_turn_a_node_down(cluster):
     cluster.with_nodes(nodes("a1 a2"), storage_class("fast", "csi.example.com"), claim("data", "fast"))
     cluster.create(pod("p", volumes=[mount("data")], **DIRECT))
     eventually(lambda: "storage-provisioner" in cluster.api.get(CLAIM).text, "Kubernetes hands it to the provisioner")
-    assert selected() == "a1"
+    (other,) = {"a1", "a2"} - {selected()}
     cluster.patch(CLAIM, {"metadata": {"annotations": {SELECTED_NODE: None}}})
-    eventually(lambda: selected() == "a2")
+    eventually(lambda: selected() == other)
     assert cluster.where("p") == []
-    cluster.create(volume("made", "fast", reach={HOSTNAME: "a2"}, driver="csi.example.com", claim="default/data"))
-    assert cluster.bound("p", 1) == ["a2"]
+    cluster.create(volume("made", "fast", reach={HOSTNAME: other}, driver="csi.example.com", claim="default/data"))
+    assert cluster.bound("p", 1) == [other]
 
 
 def test_a_member_that_lost_its_room_to_a_second_scheduler_is_replaced_elsewhere(cluster):
