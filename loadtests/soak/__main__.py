@@ -15,7 +15,9 @@ from tests.e2e.install import Release, Replica
 from tests.e2e.workloads import prepare
 
 SETTINGS = {"queues": QUEUES, "defragmentation": {"mode": "move", "cooldown": 30, "max_work_lost": 10}}
-NODE_DIES_EVERY, LEADER_DIES_EVERY, DRAINING = 45, 120, 600
+NODE_DIES_EVERY, LEADER_DIES_EVERY = 45, 120
+DRAINING = 900
+"""A Job that has lost many pods waits up to ten minutes before it replaces them."""
 KILLING, WARMING = 0.6, 0.8
 """Shares of the run. Leaders are killed in the first part, so that memory can be watched in the last."""
 MOST_GROWTH = 0.03
