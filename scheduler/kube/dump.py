@@ -73,7 +73,7 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
 
 
 def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[ClusterObject]:
-    """In batches: each stage of a load then stays in the processor's cache, which nearly doubles its speed."""
+    """In batches, since a load is quicker when each stage runs for a while than when they alternate."""
     unread = iter(raws)
     while batch := list(islice(unread, _BATCH)):
         values = []

@@ -1,16 +1,13 @@
 """Random events on nodes whose cards are shared: none is ever over-committed, and no lock is left behind."""
 
-import os
-import time
-
-from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from scheduler.model.actions import Bind, Remove, Work
 from tests import hami
 from tests.builders import gang, node, pod
 from tests.engine.machine import ANY, books, one_of, rebuilt
+from tests.engine.soaking import run_machine
 from tests.world import World
 
 CARDS = {"a1": 2, "a2": 4, "b1": 1}
@@ -100,8 +97,4 @@ class SharedCluster(RuleBasedStateMachine):
 
 
 def test_the_invariants_hold():
-    run_state_machine_as_test(SharedCluster, settings=settings(max_examples=60, stateful_step_count=30))
-    end = time.monotonic() + float(os.environ.get("BERTH_SOAK_SECONDS", 0))
-    while time.monotonic() < end:
-        fresh = settings(derandomize=False, max_examples=100, print_blob=True, phases=[Phase.generate])
-        run_state_machine_as_test(SharedCluster, settings=fresh)
+    run_machine(SharedCluster, 60)

@@ -1,12 +1,8 @@
 """The state machine holds, and it notices when a mended fault is put back."""
 
 import math
-import os
-import time
 
 import pytest
-from hypothesis import Phase, settings
-from hypothesis.stateful import run_state_machine_as_test
 
 from scheduler.engine import evictions, preemption
 from scheduler.gangs.setbacks import Setbacks
@@ -14,6 +10,7 @@ from scheduler.model.actions import Work
 from scheduler.placement.holds import Hold, HoldBook
 from tests.engine.harsh import Job
 from tests.engine.machine import Cluster, plant_faults
+from tests.engine.soaking import run_machine
 
 
 @pytest.fixture(autouse=True)
@@ -22,12 +19,7 @@ def _planted(monkeypatch):
 
 
 def test_the_invariants_hold():
-    """With BERTH_SOAK_SECONDS, it goes on with fresh seeds for that long."""
-    run_state_machine_as_test(Cluster, settings=settings(max_examples=150, stateful_step_count=30))
-    end = time.monotonic() + float(os.environ.get("BERTH_SOAK_SECONDS", 0))
-    while time.monotonic() < end:
-        fresh = settings(derandomize=False, max_examples=100, print_blob=True, phases=[Phase.generate])
-        run_state_machine_as_test(Cluster, settings=fresh)
+    run_machine(Cluster, 150)
 
 
 def submit(size, priority=0, flaw=""):
