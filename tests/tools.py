@@ -89,14 +89,16 @@ def eventually(check, what="", timeout=90, pause=0.05):
 
 class Process:
     def __init__(self, command, log, **options):
-        self.command, self.log, self._options = [str(part) for part in command], log, options
+        self.command, self.log, self._options = (
+            [str(part) for part in command],
+            log,
+            {"stdin": subprocess.DEVNULL} | options,
+        )
         self.start()
 
     def start(self):
         with self.log.open("ab") as output:
-            self.popen = subprocess.Popen(
-                self.command, stdout=output, stderr=output, stdin=subprocess.DEVNULL, **self._options
-            )
+            self.popen = subprocess.Popen(self.command, stdout=output, stderr=output, **self._options)
 
     def stop(self, how=signal.SIGKILL):
         self.popen.send_signal(how)

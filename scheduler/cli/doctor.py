@@ -10,7 +10,6 @@ import msgspec
 
 from scheduler.cli.options import Source
 from scheduler.cli.sources import dump_of, local_of
-from scheduler.client.local import checked_settings
 from scheduler.kube.client import Api, ApiError, connect
 from scheduler.kube.files import read_text, text_documents
 from scheduler.kube.kinds import REQUESTS, WATCHED
@@ -22,6 +21,7 @@ from scheduler.model.text import counted, listed
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import NoQuery
 from scheduler.queries.overview import topology
+from scheduler.runtime.config import checked_settings
 from topology.errors import InputError
 
 TRIED_MINORS = range(30, 35)

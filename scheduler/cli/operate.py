@@ -28,12 +28,21 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the extender and the placement service. On a dump, binds change only the copy in memory."""
+    from scheduler.api.security import check_exposure
+    from scheduler.cli.sources import dump_of, keeping_all, loading
+    from scheduler.kube.reader import Reader
+    from scheduler.runtime.config import checked_settings
+
+    source = Source(snapshot, demo, kubeconfig, context, config)
+    settings, dump = checked_settings(config), dump_of(source)
+    check_exposure(settings.security, host, extender=not read_only)
+    if pod_lifetime and not dump:
+        raise InputError("--pod-lifetime works only with --snapshot or --demo")
+    reader = dump and Reader(dump, settings, loading)  # It works while the rest is imported.
+
     import uvloop
 
     from scheduler.api import server
-    from scheduler.api.security import check_exposure
-    from scheduler.cli.sources import dump_of, loading
-    from scheduler.client.local import checked_settings
     from scheduler.kube.client import connect
     from scheduler.runtime.live import Live
     from scheduler.runtime.logs import configure_logging
@@ -41,11 +50,6 @@ def serve(
     from scheduler.runtime.reloading import follow_settings
     from scheduler.runtime.service import Service
 
-    source = Source(snapshot, demo, kubeconfig, context, config)
-    settings, dump = checked_settings(config), dump_of(source)
-    check_exposure(settings.security, host, extender=not read_only)
-    if pod_lifetime and not dump:
-        raise InputError("--pod-lifetime works only with --snapshot or --demo")
     configure_logging()
     ports = server.Ports(host, port, extender_port, grpc_port)
 
@@ -54,10 +58,11 @@ def serve(
         service = Service(settings, read_only, only_offered=dump is not None)
         if config:
             service.chores.append(partial(follow_settings, service, config))
-        if dump:
-            service.backend = offline = Offline(service, dump, pod_lifetime)
-            with loading() as watch:
-                offline.load(watch)
+        if reader:
+            service.backend = Offline(service, reader.dump, pod_lifetime)
+            with keeping_all():
+                for value in reader.values(service.warn):
+                    service.engine.apply(value)
             return await server.serve(service, ports)
         async with connect(kubeconfig, context) as api:
             service.backend = Live(service, api)

@@ -10,7 +10,6 @@ from pathlib import Path
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
 from scheduler.cli.sources import local_of, remote_of
-from scheduler.client.local import checked_settings
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, to_model
 from scheduler.kube.files import text_documents
@@ -20,6 +19,7 @@ from scheduler.model.text import counted, listed, roughly
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.purchases import copies
 from scheduler.queries.models import WhatIf
+from scheduler.runtime.config import checked_settings
 from scheduler.sim.outages import Outages
 from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Recorded, Scenario, needs_cards, recorded, replay
 from scheduler.sim.trace import read_trace

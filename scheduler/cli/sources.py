@@ -57,20 +57,27 @@ def dump_of(source: Source) -> "Dump | None":
 
 
 @contextmanager
+def keeping_all() -> Iterator[None]:
+    """The collector would only scan, again and again, what is all being kept."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
 def loading() -> Iterator["Watch"]:
-    """Shows a bar for each file. The collector would only scan, again and again, what is all being kept."""
+    """Shows a bar for each file."""
     from rich.markup import escape
 
-    gc.disable()
-    with terminal.progress() as bars:
+    with keeping_all(), terminal.progress() as bars:
 
         def watch(stream: IO[bytes], size: int, name: str) -> IO[bytes]:
             return bars.wrap_file(cast(BinaryIO, stream), size, description=escape(printable(f"Reading {name}")))
 
-        try:
-            yield watch
-        finally:
-            gc.enable()
+        yield watch
 
 
 def local_of(source: Source) -> "Local":

@@ -12,20 +12,11 @@ from scheduler.api.queries import respond
 from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
-from scheduler.kube.nodes import saved_layout
 from scheduler.model.actions import Fault
-from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Answer
-from scheduler.runtime.config import load_settings
-
-
-def checked_settings(file: Path | None) -> Settings:
-    settings = load_settings(file)
-    for saved in settings.topology.matrices:
-        saved_layout(saved.file)
-    return settings
+from scheduler.runtime.config import checked_settings
 
 
 def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:

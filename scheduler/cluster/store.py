@@ -337,7 +337,7 @@ class Store:
             self.nominated.add(new.uid)
         for pod, sign in ((new, 1), (old, -1)):
             if pod and pod.occupies and not pod.belongs_to_node:
-                counts = self.priorities.setdefault(pod.queue, Counter())
+                counts = self.priorities.get(pod.queue) or self.priorities.setdefault(pod.queue, Counter())
                 counts[pod.priority] += sign
                 if not counts[pod.priority]:
                     del counts[pod.priority]

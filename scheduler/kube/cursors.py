@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-import msgspec
 import yaml
 from yaml.composer import Composer
 
@@ -21,10 +20,10 @@ _LARGEST_OBJECT = 32 << 20
 """In characters. Without a limit, an error early in a large file would have all the rest read in search of its end."""
 _VISIBLE = re.compile(r"\S")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_WINDOWS = 1 << 14, 1 << 16
-_SKIP, _TRAILING = msgspec.json.Decoder(msgspec.Raw).decode, re.compile(r"trailing characters \(byte (\d+)\)")
-Shortcut = Callable[[bytes], Any]
-"""Decodes JSON straight to what its caller wants, which is several times quicker. None declines."""
+_RUN = re.compile(r'(\{\s*"\w+").*\}(?=\s*,\s*\1)', re.DOTALL)
+"""Objects, up to the last that opens like the first. It is a guess, and a wrong one is not a valid array's content."""
+Shortcut = Callable[[str], list[Any] | None]
+"""Decodes a JSON array straight to what its caller wants, which is several times quicker. None declines."""
 
 _TAG = "tag:yaml.org,2002:"
 _MAX_ALIASED_NODES = 1_000_000
@@ -43,16 +42,6 @@ def unpasted(text: str) -> str:
     return (_CODE_FENCE.sub("", text) if "```" in text else text).replace("\xa0", " ")
 
 
-def _end_of_first(data: bytes) -> int:
-    """Of the JSON value that the data starts with, if more follows. msgspec says so only in its refusal."""
-    try:
-        _SKIP(data)
-    except (msgspec.DecodeError, RecursionError) as error:
-        if trailing := _TRAILING.search(str(error)):
-            return int(trailing[1]) - 1
-    return 0
-
-
 class JsonCursor:
     closed = True
     """Whether the last document marks its own end."""
@@ -60,6 +49,8 @@ class JsonCursor:
     def __init__(self, stream: IO[str]) -> None:
         self._stream, self._decoder = stream, json.JSONDecoder()
         self._text, self._at, self._lines_before = "", 0, 0
+        self._declined = False
+        """The shortcut is not tried again until more is read."""
 
     def documents(self) -> Iterator[None]:
         while self._peek():
@@ -105,19 +96,17 @@ class JsonCursor:
         self._at = end
         return value
 
-    def value_by(self, decode: Shortcut) -> Any:
-        """What `decode` makes of the next value's text, or else the plain value."""
+    def values_by(self, decode: Shortcut) -> list[Any]:
+        """What `decode` makes of the next few entries of a sequence, or else the next one's plain value."""
         self._peek()
-        for size in _WINDOWS:
-            if len(self._text) - self._at < size:
+        if not self._declined:
+            if len(self._text) - self._at < _CHUNK:
                 self._read_more()
-            data = self._text[self._at : self._at + size].encode(errors="replace")
-            if data := data[: _end_of_first(data)]:
-                break
-        if data and (value := decode(data)) is not None:
-            self._at += len(data.decode())
-            return value
-        return self.value()
+            if (run := _RUN.match(self._text, self._at)) and (values := decode(f"[{run[0]}]")):
+                self._at = run.end()
+                return values
+            self._declined = True
+        return [self.value()]
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         self._expect(opening)
@@ -146,7 +135,7 @@ class JsonCursor:
         more = self._stream.read(max(_CHUNK, len(self._text) - self._at)).replace("\xa0", " ")
         if more:
             self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
+            self._text, self._at, self._declined = self._text[self._at :] + more, 0, False
         return bool(more)
 
     def _line(self, at: int) -> int:

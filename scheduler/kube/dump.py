@@ -5,7 +5,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -41,16 +41,17 @@ class _ListedPod(wire.Pod, frozen=True):
     api_version: Literal["v1", None] = None
 
 
-_decode_listed_pod = msgspec.json.Decoder(_ListedPod).decode
-
-
-def _sound_pod(data: bytes) -> wire.Pod | None:
+def _sound_pods(array: str) -> list[wire.Pod] | None:
     """Pods are nearly all of a dump. Anything else, and anything amiss, is left to `to_wire`."""
     try:
-        pod = _decode_listed_pod(data)
+        pods = msgspec.json.decode(array, type=list[_ListedPod])
+        if not all(pod.kind for pod in pods):
+            return None
+        if all(pod.spec.node_name for pod in pods):
+            return list(pods)
+        return list(map(with_unknown_fields, pods, msgspec.json.decode(array, type=list[msgspec.Raw])))
     except (msgspec.DecodeError, RecursionError):
         return None
-    return with_unknown_fields(wire.Pod(pod.metadata, pod.spec, pod.status), data) if pod.kind else None
 
 
 def to_wire(document: Any, warn: Warn) -> Raw | None:
@@ -112,6 +113,7 @@ class Dump:
     _spools: dict[Path, IO[bytes]] = field(default_factory=dict, repr=False)
 
     def objects(self, warn: Warn, watch: Watch | None = None) -> Iterator[Raw]:
+        self.spool()
         seen, unread = set[Kind](), set[str]()
         sources = [self._documents(file, warn, watch) for file in self.files]
         for source in (self.generate(), *sources):
@@ -135,8 +137,7 @@ class Dump:
 
     def _documents(self, file: Path, warn: Warn, watch: Watch | None) -> Iterator[Any]:
         try:
-            with ExitStack() as stack:
-                stream = self._open(file, stack)
+            with nullcontext(self._spools[file]) if file in self._spools else file.open("rb") as stream:
                 size = stream.seek(0, io.SEEK_END)
                 stream.seek(0)
                 if size > MAX_DUMP_BYTES:
@@ -149,26 +150,32 @@ class Dump:
                         yield document
                 self.taken = min(filter(None, (self.taken, taken)), default=None)
         except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from error
+            raise _unreadable(file, error) from error
         except InputError as error:
             raise InputError(f"{file}: {error}; a dump is made with `{DUMP_COMMAND}`") from error
 
-    def _open(self, file: Path, stack: ExitStack) -> IO[bytes]:
-        """A pipe is spooled, since it must be measured, and may be read again for a snapshot."""
-        if file.is_file():
-            return stack.enter_context(file.open("rb"))
-        if file not in self._spools:
-            source = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
-            spool = self._spools[file] = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, spool.close)
-            while spool.tell() <= MAX_DUMP_BYTES and (chunk := source.read(1 << 20)):
-                spool.write(chunk)
-        return self._spools[file]
+    def spool(self) -> None:
+        """Copies each pipe to a file, since it must be measured, and may be read again for a snapshot."""
+        for file in self.files:
+            try:
+                if not (file in self._spools or file.is_file()):
+                    with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as source:
+                        spool = self._spools[file] = tempfile.TemporaryFile()  # noqa: SIM115
+                        weakref.finalize(self, spool.close)
+                        while spool.tell() <= MAX_DUMP_BYTES and (chunk := source.read(1 << 20)):
+                            spool.write(chunk)
+                        spool.flush()
+            except OSError as error:
+                raise _unreadable(file, error) from error
+
+
+def _unreadable(file: Path, error: OSError) -> InputError:
+    return InputError(f"cannot read {file}: {error.strerror}")
 
 
 def _whole(stream: IO[bytes], name: Path, warn: Warn) -> Iterator[Any]:
     """The file's documents. Where its form cannot show that none is missing, and some may be, it warns."""
-    documents, any_object, from_cluster = Documents(stream, _sound_pod), False, False
+    documents, any_object, from_cluster = Documents(stream, _sound_pods), False, False
     for document in documents:
         any_object = any_object or isinstance(document, wire.Pod)
         if isinstance(document, dict) and "kind" in document:

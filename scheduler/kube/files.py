@@ -49,7 +49,7 @@ class Documents:
         head = self._stream.read(_HEAD)
         self._stream.seek(0)
         encoding = json.detect_encoding(head)
-        text = io.TextIOWrapper(self._stream, encoding, newline="")
+        text = io.TextIOWrapper(self._stream, encoding, newline="\n")
         try:
             is_json = _JSON_START.match(head.decode(encoding, "ignore"))
             yield from self._read(JsonCursor(text) if is_json else YamlCursor(text))
@@ -102,11 +102,11 @@ def _mapping(cursor: JsonCursor | YamlCursor, shortcut: Shortcut | None) -> Gene
             continue
         document[key] = None
         for _ in cursor.entries():
-            item = cursor.value_by(shortcut) if shortcut and isinstance(cursor, JsonCursor) else cursor.value()
-            if isinstance(item, dict) and "kind" not in item and "kind" not in document:
-                kindless.append(item)
-            else:
-                yield _as_item_of(document, item)
+            for item in cursor.values_by(shortcut) if shortcut and isinstance(cursor, JsonCursor) else [cursor.value()]:
+                if isinstance(item, dict) and "kind" not in item and "kind" not in document:
+                    kindless.append(item)
+                else:
+                    yield _as_item_of(document, item)
     yield from (_as_item_of(document, item) for item in kindless)
     return document
 

@@ -148,16 +148,20 @@ class Line:
         entered: dict[Group, Waiter] = {}
         group_of: dict[Hashable, Group] = {}
 
+        def withdraw(group: Group) -> Group:
+            if former := entered.pop(group, None):
+                finalists.remove(former.key)
+                del group_of[former.key]
+            return group
+
         def enter(*groups: Group) -> None:
-            for group in groups:
-                if former := entered.pop(group, None):
-                    finalists.remove(former.key)
-                    del group_of[former.key]
-            for group in dict.fromkeys(groups):
+            entering = [withdraw(group) for group in dict.fromkeys(groups)]
+            while entering:
+                group = entering.pop()
                 if group.turns and (group is parking.untried or group in parking.woken):
                     waiter = group.turns.first(self._shares)
                     if waiter.key in group_of:  # It has moved here from a group that still has it as its first.
-                        enter(group_of[waiter.key])
+                        entering.append(withdraw(group_of[waiter.key]))
                     entered[group], group_of[waiter.key] = waiter, group
                     finalists.add(waiter, ledger.usage.tree.path(waiter.demand.queue))
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from scheduler.kube.files import read_text, text_documents
+from scheduler.kube.nodes import saved_layout
 from scheduler.model.settings import Settings
 from topology.errors import InputError
 from topology.strict import describe
@@ -37,6 +38,13 @@ def load_settings(file: Path | None) -> Settings:
         raise InputError(f"bad settings: {describe(error.errors())}") from error
     except SettingsError as error:
         raise InputError(f"bad settings: {error}; a list or a map in a variable is written as JSON") from error
+
+
+def checked_settings(file: Path | None) -> Settings:
+    settings = load_settings(file)
+    for saved in settings.topology.matrices:
+        saved_layout(saved.file)
+    return settings
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from scheduler.kube.dump import Dump, Raw, Watch, to_model
+from scheduler.kube.dump import Dump, Raw
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Removal, Remove
 from scheduler.runtime.service import Service
 
@@ -14,11 +14,6 @@ class Offline:
 
     def __init__(self, service: Service, dump: Dump, pod_lifetime: float | None = None) -> None:
         self._service, self._dump, self._lifetime = service, dump, pod_lifetime
-
-    def load(self, watch: Watch | None = None) -> None:
-        service = self._service
-        for value in to_model(self._dump.objects(service.warn, watch), service.settings, service.warn):
-            service.engine.apply(value)
 
     @property
     def age(self) -> float:

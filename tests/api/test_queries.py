@@ -15,13 +15,9 @@ from scheduler.api.grpc_service import SERVICE
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
-from scheduler.kube import samples
-from scheduler.kube.dump import Dump
-from scheduler.model.settings import Settings
 from scheduler.queries.catalogue import QUERIES
-from scheduler.runtime.offline import Offline
-from scheduler.runtime.service import Service
 from tests.builders import flatten, gang, node, pod
+from tests.runtime.demo import demo_service
 from tests.tools import BERTH, ROOT, Berth, program, run
 
 JOB = ROOT / "deploy/examples/mpijob.yaml"
@@ -240,9 +236,7 @@ def test_one_absurd_pod_does_not_stop_the_answers_over_grpc(tmp_path):
 
 def test_queries_get_503_until_the_kernels_are_warm_and_429_past_the_limit():
     async def scenario():
-        service, release = Service(Settings(max_concurrent_queries=1)), threading.Event()
-        service.backend = Offline(service, Dump(generate=samples.demo))
-        service.backend.load()
+        service, release = demo_service(max_concurrent_queries=1), threading.Event()
         async with httpx.AsyncClient(
             transport=httpx.ASGITransport(query_app(service, Guard(None))), base_url="http://berth"
         ) as client:

@@ -140,6 +140,23 @@ def test_json_is_read_alike_wherever_its_chunks_end(items, chunk, indent):
         assert list(Documents(io.BytesIO(data))) == [*items, {"kind": "List"}]
 
 
+alike_objects = st.recursive(
+    st.sampled_from([0, '}, {"a"', "]"]),
+    lambda inner: st.fixed_dictionaries({"a": inner | st.lists(inner, max_size=3)}),
+)
+
+
+@given(st.lists(alike_objects, max_size=8), st.integers(1, 200), st.sampled_from([None, 2]))
+def test_a_wrong_guess_of_where_items_end_changes_nothing(items, chunk, indent):
+    def shortcut(array):
+        with suppress(json.JSONDecodeError):
+            return json.loads(array)
+
+    data = json.dumps({"kind": "List", "items": items}, indent=indent).encode()
+    with mock.patch.object(cursors, "_CHUNK", chunk):
+        assert list(Documents(io.BytesIO(data * 2), shortcut)) == [*items, {"kind": "List"}] * 2
+
+
 @given(damaged(PAIRS))
 def test_a_damaged_matrix(content):
     with suppress(InputError):

@@ -181,12 +181,11 @@ def test_other_kinds_are_ignored_by_name(tmp_path):
 
 @pytest.mark.parametrize("indent", [None, 4])
 def test_pods_of_any_size_and_script_are_decoded_directly_and_as_they_are_otherwise(tmp_path, monkeypatch, indent):
-    """The shortcut rests on the wording of one of msgspec's errors, so this fails if that changes."""
     notes = [{"example.com/note": "é😀" * size} for size in (0, 50, 2000, 40_000)]
-    pods = [pod(f"p{index}", notes=notes[index % 4], futureField=1) for index in range(24)]
-    text = json.dumps({"kind": "List", "items": [node("a1"), *pods]}, indent=indent, ensure_ascii=False)
-    sound_pod, offered = dump._sound_pod, []
-    monkeypatch.setattr(dump, "_sound_pod", lambda data: offered.append(data) or sound_pod(data))
+    pods = [pod(f"p{index}", notes=notes[index % 4], futureField=1, on="a1" * (index > 9)) for index in range(24)]
+    text = json.dumps({"kind": "List", "items": [*pods, node("a1")]}, indent=indent, ensure_ascii=False)
+    sound_pods, decoded = dump._sound_pods, []
+    monkeypatch.setattr(dump, "_sound_pods", lambda array: decoded.append(sound_pods(array)) or decoded[-1])
     directly = load(tmp_path, text)
-    monkeypatch.setattr(dump, "_sound_pod", lambda data: None)
-    assert (directly, len(offered)) == (load(tmp_path, text), 1 + 18)
+    monkeypatch.setattr(dump, "_sound_pods", lambda array: None)
+    assert (directly, sum(len(run or ()) for run in decoded)) == (load(tmp_path, text), 24)

@@ -14,12 +14,8 @@ from scheduler.api.handlers import Extender
 from scheduler.api.queries import _ANSWERS
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
-from scheduler.kube import samples
-from scheduler.kube.dump import Dump
 from scheduler.model.cancellation import checkpoint
-from scheduler.model.settings import Settings
-from scheduler.runtime.offline import Offline
-from scheduler.runtime.service import Service
+from tests.runtime.demo import demo_service
 from tests.tools import free_port
 
 HANG = 60
@@ -55,9 +51,7 @@ async def happens(event):
 
 @asynccontextmanager
 async def serving(search):
-    service = Service(Settings(timing={"search": search}), only_offered=True)
-    service.backend = Offline(service, Dump(generate=samples.demo))
-    service.backend.load()
+    service = demo_service(timing={"search": search})
     service.status("kernels", "")
     config = uvicorn.Config(query_app(service, Guard(None)), "127.0.0.1", free_port(), ws="none", log_config=None)
     server, rpc = uvicorn.Server(config), grpc_server(service, Extender(service), Guard(None))
