@@ -1,5 +1,7 @@
 """Fills in all that other objects and the settings say about a pod."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from scheduler.model import keys
@@ -17,10 +19,13 @@ from scheduler.workloads.jobs import job_of
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
+    return _completed(pod, declare(pod, lookup, settings), lookup, settings)
+
+
+def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
     if pod.shape.rules and pod.pending and _lacks_namespaces(pod, lookup):
         unchecked = tuple(sorted({*pod.shape.unchecked, "its namespaceSelector, as no Namespaces were read"}))
         pod = replace(pod, shape=replace(pod.shape, unchecked=unchecked))
-    declaration = declare(pod, lookup, settings)
     queue, remark = queue_of(pod, declaration.terms.queue, settings)
     if remark:
         declaration = declaration._replace(terms=declaration.terms.over(remark))
@@ -35,28 +40,54 @@ def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declarat
     return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job, stepped_back_to=since), declaration
 
 
-class Siblings:
-    """Most pods of a cluster are running replicas, and a list gives those of one owner in a row. One speaks for all."""
+class Resolver:
+    """Spares the reading of declarations, which is most of the cost, where they cannot differ.
+
+    Most pods of a cluster are running replicas, and a list gives those of one owner in a row. And a pod that
+    is starting comes several times, with only its progress changed.
+    """
 
     def __init__(self) -> None:
-        self._last: tuple[object, Pod, Declaration, list[Key]] | None = None
+        self._sibling: tuple[object, Pod, Declaration, list[Key]] | None = None
+        self._starting: dict[str, tuple[Pod, Declaration, tuple[Key, ...]]] = {}
 
-    def forget(self) -> None:
-        """An object or a setting has changed."""
-        self._last = None
+    def object_changed(self, readers: Iterable[str]) -> None:
+        self._sibling = None
+        for uid in readers:
+            self.forget(uid)
+
+    def settings_changed(self) -> None:
+        self._sibling, self._starting = None, {}
+
+    def forget(self, uid: str) -> None:
+        self._starting.pop(uid, None)
 
     def resolve(self, pod: Pod, lookup: Lookup, settings: Settings, reads: list[Key]) -> tuple[Pod, Declaration]:
         """`reads` is where `lookup` notes its keys."""
+        if pod.phase == "Pending":
+            return _completed(pod, self._declare_once(pod, lookup, settings, reads), lookup, settings)
+        self.forget(pod.uid)
         if not (pod.owner and pod.occupies) or pod.containers or pod.has_claims:
             return resolve(pod, lookup, settings)
         likeness = pod.owner, pod.namespace, pod.labels, pod.annotations, pod.group, pod.scheduler
-        if self._last and self._last[0] == likeness:
-            _, sibling, declaration, reads[:] = self._last
+        if self._sibling and self._sibling[0] == likeness:
+            _, sibling, declaration, reads[:] = self._sibling
             return replace(pod, queue=sibling.queue, stepped_back_to=sibling.stepped_back_to), declaration
         resolved, declaration = resolve(pod, lookup, settings)
         if not (declaration.name or resolved.job or resolved.job_deadline):
-            self._last = likeness, resolved, declaration, reads
+            self._sibling = likeness, resolved, declaration, reads
         return resolved, declaration
+
+    def _declare_once(self, pod: Pod, lookup: Lookup, settings: Settings, reads: list[Key]) -> Declaration:
+        submitted = replace(
+            pod, node="", nominated="", refusal="", reported=None, record=None, started=None, creating=False
+        )
+        if (known := self._starting.pop(pod.uid, None)) and known[0] == submitted:
+            reads[:] = known[2]
+        else:
+            known = submitted, declare(submitted, lookup, settings), tuple(reads)
+        self._starting[pod.uid] = known
+        return known[1]
 
 
 def _avoiding(pod: Pod, avoidance: Named | None) -> Pod:

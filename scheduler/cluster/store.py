@@ -13,7 +13,7 @@ from scheduler.cluster.effects import Effects
 from scheduler.cluster.failures import Failures
 from scheduler.cluster.inventory import Inventory
 from scheduler.cluster.network import DeclaredNetwork
-from scheduler.cluster.resolution import Siblings
+from scheduler.cluster.resolution import Resolver
 from scheduler.model import hami, keys
 from scheduler.model.cards import Slices
 from scheduler.model.formats import PlanRecord
@@ -78,7 +78,7 @@ class Store:
         self._reads: dict[str, tuple[Key, ...]] = {}
         self._readers: dict[Key, set[str]] = {}
         self._outdated: dict[str, None] = {}
-        self._siblings = Siblings()
+        self._resolver = Resolver()
 
     def apply(self, value: ClusterObject) -> list[PodChange]:
         if isinstance(value, Pod):
@@ -106,7 +106,7 @@ class Store:
 
     def reconfigure(self, settings: Settings) -> None:
         before, self.settings = self.settings, settings
-        self._siblings.forget()
+        self._resolver.settings_changed()
         self._ledger.usage.replant(settings.tree)
         members = [[(name, queue.namespaces) for name, queue in one.queues.items()] for one in (before, settings)]
         if members[0] != members[1]:
@@ -217,7 +217,7 @@ class Store:
 
     def _set_object(self, key: Key, value: Named | None) -> None:
         self.version += 1
-        self._siblings.forget()
+        self._resolver.object_changed(self._readers.get(key, ()))
         old = self.objects.pop(key, None)
         if value:
             self.objects[key] = value
@@ -286,7 +286,7 @@ class Store:
             return self.objects.get(key)
 
         try:
-            change = PodChange(old, *self._siblings.resolve(decoded, lookup, self.settings, reads))
+            change = PodChange(old, *self._resolver.resolve(decoded, lookup, self.settings, reads))
         except Exception as fault:  # The pod must still be counted, and must stop no other.
             broken = Declaration(decoded.labels.get(keys.GANG, ""), Terms(error=f"Berth failed to read it: {fault!r}"))
             change = PodChange(old, replace(decoded, queue=DEFAULT_QUEUE), broken, fault)
@@ -317,6 +317,7 @@ class Store:
             return []
         for index in (self._decoded, self._assumed, self._outdated):
             index.pop(uid, None)
+        self._resolver.forget(uid)
         self._ledger.discharge(uid)
         self._track_reads(uid, ())
         self._index(old, None)
