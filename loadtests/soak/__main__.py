@@ -18,9 +18,9 @@ SETTINGS = {"queues": QUEUES, "defragmentation": {"mode": "move", "cooldown": 30
 NODE_DIES_EVERY, LEADER_DIES_EVERY = 45, 120
 DRAINING = 900
 """A Job that has lost many pods waits up to ten minutes before it replaces them."""
-KILLING, WARMING = 0.6, 0.8
+KILLING, WARMING = 0.5, 0.75
 """Shares of the run. Leaders are killed in the first part, so that memory can be watched in the last."""
-MOST_GROWTH = 0.03
+MOST_GROWTH = 0.01
 EXPECTED = ("bound", "pod bound", "preempted", "moved", "resumed", "node failed")
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from functools import lru_cache
 
 from scheduler.model.limits import MAX_GANG_SIZE
 from topology.errors import InputError
@@ -40,9 +39,8 @@ def by_number(name: str) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-@lru_cache(maxsize=65536)
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(min(seconds, 2**35), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(min(seconds, 2**35), UTC).isoformat()[:19] + "Z"
 
 
 def whole_number(key: str, value: object, least: int = 1, most: int = MAX_GANG_SIZE) -> int:
