@@ -53,6 +53,8 @@ _SOURCES = {
     "gpus": [{"gpus"}, {"tres"}, {"gres"}, {"asked"}],
 }
 """What is needed, and the columns that can give each."""
+_EXTRA_NUMBERS = ("start", "end", "seconds", "milli")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 _OF_SLURM = ({"tres"}, {"gres"}, {"asked"}, {"id", "account"}, {"id", "partition"})
 _SACCT = "sacct -aP -S DATE -o JobID,Account,Submit,Start,Elapsed,Timelimit,NNodes,AllocTRES,State"
 _HEADER_WITHIN = 20
@@ -141,6 +143,7 @@ def _is_slurm(columns: Collection[str]) -> bool:
 def _read(text: str) -> Trace:
     header_line, separator, at = _header(text)
     from_slurm, jobs, left_out = _is_slurm(at), list[Job](), Counter[str]()
+    notes = list[str]()
     reader = csv.reader(
         islice(io.StringIO(text, newline=None), header_line, None),
         delimiter=separator,
@@ -149,6 +152,9 @@ def _read(text: str) -> Trace:
     )
     for row in reader:
         if not any(cell.strip() for cell in row) or _is_comment(row):
+            continue
+        if _TOTAL.fullmatch(row[0].strip()) and 0 not in at.values():
+            notes[:] = ["left out the rows that are headed Total"]
             continue
         cells = {column: row[position].strip() if position < len(row) else "" for column, position in at.items()}
         try:
@@ -165,7 +171,7 @@ def _read(text: str) -> Trace:
                 jobs.append(job)
         except InputError as error:
             raise InputError(f"line {header_line + reader.line_num}: {error}") from error
-    notes = [f"left out {counted(count, 'job')} that {why}" for why, count in left_out.items()]
+    notes += [f"left out {counted(count, 'job')} that {why}" for why, count in left_out.items()]
     if from_slurm and "priority" in at:
         notes.append("Slurm's Priority is not used: there it only orders jobs, and in Berth it would preempt")
     return Trace(sorted(jobs, key=lambda job: job.submit), notes)
@@ -176,7 +182,7 @@ def _check(row: list[str], width: int, cells: Mapping[str, str], separator: str,
         raise InputError("it has more cells than the header")
     if from_slurm and separator == "|" and len(row) < width - 1:
         raise InputError("it has fewer cells than the header")
-    numbers = (cell for column, cell in cells.items() if column in _COLUMNS or column in ("start", "end", "seconds"))
+    numbers = (cell for column, cell in cells.items() if column in _COLUMNS or column in _EXTRA_NUMBERS)
     if dotted := [cell for cell in numbers if separator == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell)]:
         raise InputError(f"{dotted[0]!r} could be thousands or a decimal; write it without the point")
 

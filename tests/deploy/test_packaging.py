@@ -58,21 +58,21 @@ def test_a_non_root_user_runs_the_image_on_the_kernels_compiled_into_it(image):
     assert ("Fits" in output, "data loaded" in output, "data saved" in output) == (True, True, False)
 
 
+def compiles_and_answers(environment):
+    """Unoptimised, which is quicker to compile."""
+    return "Fits" in run("berth", *PLACE, env=environment | {"NUMBA_OPT": "0"}, cwd="/", **NOBODY).stdout
+
+
 def test_it_starts_with_a_damaged_cache(image):
     folder, environment = image
     for file in shutil.copytree(folder / "berth/kernels", folder / "damaged").rglob("slots*.nb?"):
         file.write_bytes(b"not a pickle")
-    assert (
-        "Fits"
-        in run(
-            "berth", *PLACE, env=environment | {"BERTH_KERNEL_CACHE": str(folder / "damaged")}, cwd="/", **NOBODY
-        ).stdout
-    )
+    assert compiles_and_answers(environment | {"BERTH_KERNEL_CACHE": str(folder / "damaged")})
 
 
 def test_it_starts_with_nowhere_to_keep_a_cache(image):
     environment = {name: value for name, value in image[1].items() if name != "BERTH_KERNEL_CACHE"}
-    assert "Fits" in run("berth", *PLACE, env=environment, cwd="/", **NOBODY).stdout
+    assert compiles_and_answers(environment)
 
 
 def test_it_installs_from_a_wheel_and_from_a_git_url(image, tmp_path):

@@ -105,6 +105,7 @@ EXPORTS = {
     "a title and tabs": "\ufeffJobs, March\n\nsubmit\tduration\tgpus\n\t\t\n0\t90.5\t8\n3600\t1:30:00\t1\n\n",
     "in a code fence": "```csv\nsubmit,duration,gpus\n0,90.5,8\n3\xa0600,5400,1\n```\n",
     "thousands points": "submit;duration;gpus;priority\n0;90,5;8;\N{MINUS SIGN}0\n3.600,0;5.400,00;1;0\n",
+    "a total": "name,submit,duration,gpus\na,0,90.5,8\nb,3600,5400,1\nTotal,3600,5490.5,9\n",
     "dates": "submit,elapsed,gpus\n1970-01-01T01:00:00+01:00,90.5,8\n1970/01/01 01:00,0-01:30:00,1\n",
 }
 
@@ -127,6 +128,12 @@ BAD_ROWS = {
     "0,5,1,5": "more cells than the header",
     "": "has no jobs",
 }
+
+
+def test_thousandths_of_a_gpu_are_not_read_as_a_decimal(tmp_path):
+    (tmp_path / "trace.csv").write_text("submit;duration;gpus;gpu_milli\n0;5;1;1.000\n")
+    with pytest.raises(InputError, match="thousands or a decimal"):
+        read_trace(tmp_path / "trace.csv")
 
 
 def test_the_column_that_is_missing_is_named(tmp_path):
