@@ -1,7 +1,11 @@
-"""The verbs over HTTP, beside empty routes given the same bodies, and beside queries at their limit."""
+"""The verbs over HTTP, beside empty routes given the same bodies, and beside queries at their limit.
+
+With BERTH_BASELINE set to another release's `berth` program, the two also take turns on a cluster with no shared cards.
+"""
 
 import http.client
 import json
+import os
 import sys
 import tempfile
 import time
@@ -101,6 +105,19 @@ def fractions(folder, nodes=5000):
             print(f"{nodes:,} HAMi nodes, {path}: {part:.2f} ms for a fraction, {whole:.2f} ms for a whole GPU")
 
 
+def against_baseline(folder, baseline, nodes=5000):
+    dump = write_dump(folder / "dump.json", nodes)
+    with Berth(folder, "--snapshot", dump) as ours, Berth(folder, "--snapshot", dump, command=[baseline]) as theirs:
+        names = [node["name"] for node in ours.ready().http.get("/v1/topology").json()["nodes"]]
+        body = json.dumps({"Pod": realistic(samples.pod("lone", 2)), "NodeNames": names}).encode()
+        with (
+            closing(http.client.HTTPConnection("127.0.0.1", ours.extender_port)) as first,
+            closing(http.client.HTTPConnection("127.0.0.1", theirs.ready().extender_port)) as second,
+        ):
+            for path in ("/filter", "/prioritize"):
+                compare(f"{nodes:,} plain nodes, {path} against the baseline", first, second, path, body, 500)
+
+
 def main():
     port = free_port()
     with (
@@ -112,3 +129,5 @@ def main():
         for nodes in (500, 5000):
             measure(Path(name), nodes, empty)
         fractions(Path(name))
+        if baseline := os.environ.get("BERTH_BASELINE"):
+            against_baseline(Path(name), baseline)

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from scheduler.kube.files import read_text, text_documents
-from scheduler.kube.nodes import saved_layout
 from scheduler.model.settings import Settings
 from topology.errors import InputError
 from topology.strict import describe
@@ -41,6 +40,8 @@ def load_settings(file: Path | None) -> Settings:
 
 
 def checked_settings(file: Path | None) -> Settings:
+    from scheduler.kube.nodes import saved_layout  # It takes a second to import, and `load_settings` needs none of it.
+
     settings = load_settings(file)
     for saved in settings.topology.matrices:
         saved_layout(saved.file)

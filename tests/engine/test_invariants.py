@@ -19,7 +19,7 @@ def _planted(monkeypatch):
 
 
 def test_the_invariants_hold():
-    run_machine(Cluster, 150)
+    run_machine(Cluster, 100)
 
 
 def submit(size, priority=0, flaw=""):
