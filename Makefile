@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
-PLANE_TESTS := tests/differential tests/e2e
+INSTALL_TESTS := tests/differential $(patsubst %,tests/e2e/test_%.py,direct installs outages queues)
 SLOW_TESTS := agent api cli deploy differential e2e fuzz released test_loadtests.py
 
-.PHONY: run test test-plane test-rest test-quick test-nodes lint proto cluster loadtest soak bench test-versions lock
+.PHONY: run test test-plane test-installs test-rest test-quick test-nodes lint proto cluster loadtest soak bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -16,14 +16,17 @@ run: $(BIN)/.installed
 	@echo "  curl -s 127.0.0.1:8080/v1/placements -d '{\"pods\": 16, \"gpus_per_pod\": 8}'"
 	$(BIN)/berth serve --demo
 
-# In halves, which `make --jobs=2 test` runs side by side.
-test: test-plane test-rest
+# In parts, which `make --jobs=3 test` runs side by side.
+test: test-plane test-rest test-installs
 
 test-plane: $(BIN)/.installed
-	BERTH_FIRST_PORT=12000 $(BIN)/pytest -o cache_dir=.pytest_cache/plane $(PLANE_TESTS)
+	BERTH_FIRST_PORT=12000 $(BIN)/pytest -o cache_dir=.pytest_cache/plane tests/e2e $(addprefix --ignore=,$(INSTALL_TESTS))
+
+test-installs: $(BIN)/.installed
+	BERTH_FIRST_PORT=2000 $(BIN)/pytest -o cache_dir=.pytest_cache/installs $(INSTALL_TESTS)
 
 test-rest: $(BIN)/.installed
-	$(BIN)/pytest $(addprefix --ignore=,$(PLANE_TESTS))
+	$(BIN)/pytest --ignore=tests/differential --ignore=tests/e2e
 
 test-quick: $(BIN)/.installed
 	$(BIN)/pytest -m "not hypothesis" -k "not invariants_hold" $(addprefix --ignore=tests/,$(SLOW_TESTS))

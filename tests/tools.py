@@ -43,7 +43,7 @@ def program(name):
     prefix = Path.home() / ".cache" / "berth" / (group if group == "grpcurl" else f"{group}-{K8S_VERSION}")
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "fetching.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # The other half of the tests may be fetching it.
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Another part of the tests may be fetching it.
         if not (prefix / "bin" / name).exists():
             if not shutil.which("micromamba"):
                 raise Missing(
