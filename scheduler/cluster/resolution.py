@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from scheduler.model import keys
 from scheduler.model.objects import Key, Named, Terms
@@ -16,6 +16,11 @@ from scheduler.workloads.attachments import late_with_attachments, with_attachme
 from scheduler.workloads.controllers import Late, Lookup
 from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
+
+_PROGRESS = ("node", "nominated", "refusal", "reported", "record", "started", "creating")
+_FILLED_IN = ("queue", "job", "job_deadline", "stepped_back_to")
+"""A pod whose bind has just been accepted is resolved again, and has these from the last time."""
+_AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
@@ -79,9 +84,7 @@ class Resolver:
         return resolved, declaration
 
     def _declare_once(self, pod: Pod, lookup: Lookup, settings: Settings, reads: list[Key]) -> Declaration:
-        submitted = replace(
-            pod, node="", nominated="", refusal="", reported=None, record=None, started=None, creating=False
-        )
+        submitted = replace(pod, **_AS_SUBMITTED)
         if (known := self._starting.pop(pod.uid, None)) and known[0] == submitted:
             reads[:] = known[2]
         else:

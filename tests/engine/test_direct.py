@@ -1,8 +1,11 @@
 """Pods that Berth binds with no kube-scheduler, and those that it takes over from its own."""
 
+from unittest.mock import Mock
+
 import pytest
 from pydantic import ValidationError
 
+from scheduler.cluster import resolution
 from scheduler.kube.scheduler_config import scheduler_config
 from scheduler.model import keys
 from scheduler.model.actions import Annotate, Bind, MarkScheduled, Nominate, ReserveVolume
@@ -258,6 +261,16 @@ def test_a_late_refusal_on_a_bound_pod_is_put_right_even_if_a_write_is_lost():
     world.loses = lambda signal: False
     world.wait(60)
     assert (scheduled(world, "ours")["status"], kinds(world).count(MarkScheduled)) == ("True", 3)
+
+
+def test_a_declaration_is_read_once_on_the_way_to_the_bind(monkeypatch):
+    world = World(nodes("a1 a2"))
+    world.delays = lambda action: isinstance(action, Bind)
+    monkeypatch.setattr(resolution, "declare", declare := Mock(wraps=resolution.declare))
+    world.add(gang("g", 2, **DIRECT))
+    for bind in world.delayed:  # The reply comes before the watch shows it.
+        world.engine.write_finished(bind, None)
+    assert ([one.node for one in world.engine._store.pods.values()], declare.call_count) == (["a1", "a2"], 2)
 
 
 def test_names():
