@@ -21,7 +21,6 @@ from tests.e2e.control_plane import PODS, ControlPlane
 from tests.e2e.install import Release, Replica
 from tests.tools import Process, eventually, program
 
-ROUNDS = 5
 CASES = {"10 gangs of 64": (10, 64), "1 gang of 512": (1, 512)}
 STOCK, BARE = "stock", "Bindings alone"
 INSTALLS = {
@@ -90,8 +89,8 @@ class Trial:
             assert '"level": "error"' not in replica.berth.log
 
     async def take_turns(self):
-        """So that a machine whose speed drifts slows all alike."""
-        for _ in range(ROUNDS):
+        """So that a machine whose speed drifts slows all alike. Short runs are noisier, and get more turns."""
+        for _ in range(5 if self.nodes > 1000 else 9):
             await self.baselines()
             for who in INSTALLS:
                 with self.installed(who) as members:

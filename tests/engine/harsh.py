@@ -27,6 +27,7 @@ LONGEST_HOLD = {
     "spare": math.inf,
     "late member": TIMING.late_members,
     "earmark": TIMING.earmark_limit,
+    "order": math.inf,  # Each order has its own end, and the next may take over its nodes.
     "preemption": 30 + OVERDUE + 2 * 60,
 }
 
@@ -60,11 +61,11 @@ def job_name(name):
 
 
 class Harsh(World):
-    def __init__(self, *documents):
+    def __init__(self, *documents, **settings):
         self.jobs, self.cursing, self.nodes_flapped, self.rejecting = {}, True, False, set()
         self.moved_at = {}
         moving = {"mode": "move", "cooldown": COOLDOWN, "max_work_lost": 1}
-        super().__init__(*documents, queues=QUEUES, timing=TIMING, defragmentation=moving)
+        super().__init__(*documents, queues=QUEUES, timing=TIMING, defragmentation=moving, **settings)
         self.forbids, self.expects_faults = self._forbids, True
 
     def _boot(self):
@@ -126,7 +127,7 @@ class Harsh(World):
         if hold.kind == "spare":
             return (job.queue, job.priority) != (owner.queue, owner.priority)
         outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES
-        return hold.kind in ("restart", "resumption") and outranks
+        return hold.kind in ("restart", "resumption", "order") and outranks
 
     def is_sound(self, node):
         """It is there and ready, has all its GPUs, and is not suspect."""
@@ -157,7 +158,8 @@ class Harsh(World):
         pod, job = self.models.get(action.pod.key), self.jobs[job_name(action.pod.name)]
         if pod and pod.pending:
             assert self.used(action.node)[GPU] + job.gpus <= GPUS_EACH, "bound past allocatable"
-            assert job.direct or self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
+            may_go_around = job.direct or self.settings.own_kube_scheduler
+            assert may_go_around or self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
             assert action.node.startswith(job.volume_leaf), "bound out of its volume's reach"
             assert job.flaw not in ("invalid", "crashes")
             run = self.engine._cache.of[pod.uid]

@@ -115,9 +115,11 @@ def books(engine):
 
 
 class Cluster(RuleBasedStateMachine):
+    kind_of_world = Harsh
+
     def __init__(self):
         super().__init__()
-        self.world = Harsh(nodes(" ".join(NODES)))
+        self.world = self.kind_of_world(nodes(" ".join(NODES)))
         self.unborn, self.gone, self.serial = [], [], 0
 
     @initialize(jobs=st.lists(JOBS, max_size=6))

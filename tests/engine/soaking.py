@@ -3,6 +3,7 @@
 import os
 import time
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -14,3 +15,19 @@ def run_machine(machine, examples):
     while time.monotonic() < end:
         fresh = settings(derandomize=False, max_examples=100, print_blob=True, phases=[Phase.generate])
         run_state_machine_as_test(machine, settings=fresh)
+
+
+def assert_notices(machine, monkeypatch, patches, steps, complaint):
+    """The steps pass as the code stands, and fail so with the patches."""
+
+    def play():
+        played = machine()
+        for name, *arguments in steps:
+            getattr(played, name)(*arguments)
+        played.teardown()
+
+    play()
+    for (where, name), faulty in patches.items():
+        monkeypatch.setattr(where, name, faulty)
+    with pytest.raises(AssertionError, match=complaint):
+        play()

@@ -10,7 +10,7 @@ from scheduler.model.actions import Work
 from scheduler.placement.holds import Hold, HoldBook
 from tests.engine.harsh import Job
 from tests.engine.machine import Cluster, plant_faults
-from tests.engine.soaking import run_machine
+from tests.engine.soaking import assert_notices, run_machine
 
 
 @pytest.fixture(autouse=True)
@@ -54,17 +54,6 @@ FAULTS = {
 """What each puts back, the steps of the machine that show it, and the complaint."""
 
 
-def play(steps):
-    machine = Cluster()
-    for name, *arguments in steps:
-        getattr(machine, name)(*arguments)
-    machine.teardown()
-
-
 @pytest.mark.parametrize(("patches", "steps", "complaint"), FAULTS.values(), ids=FAULTS)
 def test_the_world_notices_a_fault_that_is_put_back(monkeypatch, patches, steps, complaint):
-    play(steps)
-    for (where, name), faulty in patches.items():
-        monkeypatch.setattr(where, name, faulty)
-    with pytest.raises(AssertionError, match=complaint):
-        play(steps)
+    assert_notices(Cluster, monkeypatch, patches, steps, complaint)
