@@ -18,8 +18,10 @@ SETTINGS = {"queues": QUEUES, "defragmentation": {"mode": "move", "cooldown": 30
 NODE_DIES_EVERY, LEADER_DIES_EVERY = 45, 120
 DRAINING = 900
 """A Job that has lost many pods waits up to ten minutes before it replaces them."""
-KILLING, WARMING = 0.5, 0.75
-"""Shares of the run. Leaders are killed in the first part, so that memory can be watched in the last."""
+KILLING = 900
+"""Leaders are killed for this long, and for half of a short run, so that memory can be watched afterwards."""
+WARMING = 0.75
+"""The share of the run after which memory must be level."""
 MOST_GROWTH = 0.01
 EXPECTED = ("bound", "pod bound", "preempted", "moved", "resumed", "node failed")
 
@@ -49,7 +51,7 @@ def churn(cluster, replicas, seconds):
             cluster.submit()
         if second % NODE_DIES_EVERY == NODE_DIES_EVERY - 1:
             cluster.kill_a_node()
-        if second % LEADER_DIES_EVERY == 50 and second < KILLING * seconds:
+        if second % LEADER_DIES_EVERY == 50 and second < min(KILLING, seconds / 2):
             killed = kill_the_leader(cluster.plane, replicas)
             cluster.counts["leaders killed"] += 1
         elif killed and second % LEADER_DIES_EVERY == 80:

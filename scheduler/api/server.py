@@ -1,13 +1,10 @@
 """Runs the three listeners and the service on one event loop, until SIGTERM."""
 
 import asyncio
-import gc
 import logging
-import resource
 import signal
 import socket
 import ssl
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +16,7 @@ from fastapi import FastAPI
 from scheduler.api.extender import extender_app
 from scheduler.api.grpc_service import grpc_server
 from scheduler.api.handlers import Extender
+from scheduler.api.process import return_free_memory, tune_process
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
 from scheduler.model.settings import Security
@@ -95,16 +93,6 @@ def _open_grpc(server: grpc.aio.Server, ports: Ports, security: Security) -> Non
         raise InputError(f"cannot listen on {address} for gRPC; is the port in use?") from error
 
 
-def _tune_process() -> None:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):  # Every member that waits at bind holds a connection.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # A verb then waits this long, at each turn, for a query's thread to give up the GIL.
-    sys.setswitchinterval(0.0002)
-    gc.freeze()
-    gc.set_threshold(5000, 5, 100)  # Short young collections, and full ones seldom.
-
-
 async def serve(service: Service, ports: Ports) -> None:
     security, extender = service.settings.security, Extender(service)
     guard = Guard(security.token_file)
@@ -117,7 +105,7 @@ async def serve(service: Service, ports: Ports) -> None:
         )
     rpc = grpc_server(service, extender, guard)
     _open_grpc(rpc, ports, security)
-    _tune_process()
+    tune_process()
 
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -125,6 +113,7 @@ async def serve(service: Service, ports: Ports) -> None:
     await rpc.start()
     serving = [asyncio.create_task(server.serve([listener])) for server, listener in listeners]
     running, stopped = asyncio.create_task(service.run()), asyncio.create_task(stopping.wait())
+    trimming = asyncio.create_task(return_free_memory())
     log.info("listening", extra={"fields": {"host": ports.host, "port": ports.queries, "grpc_port": ports.grpc}})
     await asyncio.wait([running, stopped, *serving], return_when=asyncio.FIRST_COMPLETED)
 
@@ -133,6 +122,7 @@ async def serve(service: Service, ports: Ports) -> None:
         server.should_exit = True
     await asyncio.gather(rpc.stop(1), *serving)
     stopped.cancel()
+    trimming.cancel()
     running.cancel()
     with suppress(asyncio.CancelledError):
         await running
