@@ -26,22 +26,23 @@ VARIANTS = {
 
 
 def measure(trace, load, seed, policy, settings):
-    """Gangs in the fewest leaves, allocation and work lost in percent; p90 waits in hours."""
+    """Gangs in the fewest leaves, allocation and work lost in percent; two p90 waits and a p99 in hours."""
     scenario, chance = scenario_at(load, trace, seed, **settings), random.Random(seed)
     jobs = [job._replace(submit=job.submit + chance.uniform(0, 600)) for job in scenario.jobs]
     jobs = [job._replace(movable=chance.random() < 0.5 and "defragmentation" in settings) for job in jobs]
     outcome = replay(dataclasses.replace(scenario, jobs=sorted(jobs, key=lambda job: job.submit)), policy)
-    waits = {size: waits.p90 / 3600 for size, waits in outcome.wait_seconds.items()}
+    large, small = outcome.wait_seconds[MULTI_NODE], outcome.wait_seconds["1 GPU"]
     useful = outcome.allocation * (1 - outcome.lost_to_moves)
-    return 100 * outcome.fewest_domains, 100 * useful, 100 * outcome.lost_to_moves, waits[MULTI_NODE], waits["1 GPU"]
+    hours = (seconds / 3600 for seconds in (large.p90, small.p90, large.p99))
+    return 100 * outcome.fewest_domains, 100 * useful, 100 * outcome.lost_to_moves, *hours
 
 
 def show(label, results):
-    fewest, allocation, lost, large, small = map(mean, zip(*results, strict=True))
+    fewest, allocation, lost, large, small, longest = map(mean, zip(*results, strict=True))
     spread = stdev(result[0] for result in results) if len(results) > 1 else 0
     print(
         f"  {label:32} fewest leaves {fewest:5.1f} ± {spread:4.1f}%, allocation {allocation:4.1f}%, lost {lost:4.2f}%, "
-        f"p90 wait {large:5.1f} h multi-node and {small:5.1f} h for 1 GPU",
+        f"p90 wait {large:5.1f} h multi-node and {small:5.1f} h for 1 GPU, p99 {longest:5.1f} h multi-node",
         flush=True,
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.analysis.allowance import weight
+from scheduler.analysis.backlog import has_backlog, idle_share
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.model.request import Request
@@ -33,6 +34,8 @@ class Earmark(NamedTuple):
     """When the last blocker will have gone, if each has a deadline."""
     backfill_until: float
     """The latest deadline that is known among the blockers."""
+    idle: float = 0
+    """The share of the cluster's GPUs that it keeps idle in an overload."""
 
 
 def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], with_nodes: bool) -> Earmark | None:
@@ -50,14 +53,16 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], 
             view = view.releasing(
                 hold for hold in snapshot.holds_against(grant.claimant) if hold.kind is HoldKind.EARMARK
             )
-        for_nodes = _nodes_to_wait_for(snapshot, demand, view, blockers)
+        for_nodes = _nodes_to_wait_for(snapshot, owner, demand, view, blockers)
         for_quota = _quota_to_wait_for(snapshot, demand, grant, blockers) if for_nodes else None
         if for_nodes is None or for_quota is None:
             continue
         nodes, ends = for_nodes[0], for_nodes[1] + for_quota
         latest = max((known for known in ends if known < math.inf), default=-math.inf)
         start = None if math.inf in ends else _after_bookings(snapshot, demand, nodes, max(latest, snapshot.now))
-        return Earmark(grant, nodes if keeps_nodes else {}, start, latest)
+        if not keeps_nodes:
+            return Earmark(grant, {}, start, latest)
+        return Earmark(grant, nodes, start, latest, idle_share(snapshot, owner, demand, view, nodes))
     return None
 
 
@@ -87,7 +92,7 @@ def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str]
 
 
 def _nodes_to_wait_for(
-    snapshot: Snapshot, demand: Demand, free: View, blockers: Sequence[Blocker]
+    snapshot: Snapshot, owner: str | None, demand: Demand, free: View, blockers: Sequence[Blocker]
 ) -> tuple[dict[int, str], list[float]] | None:
     """With the ends of the work that is on them."""
     view = demand.within(free).without(snapshot.leaving)
@@ -98,11 +103,14 @@ def _nodes_to_wait_for(
     # Nodes gathered one by one from all over would scatter the gang, so the narrowest domain that frees no later wins.
     soonest = max((blockers[index].tier for index in clearing.chosen), default=-math.inf)
     in_time = [blocker if blocker.tier <= soonest else blocker._replace(loads=()) for blocker in blockers]
-    fabric = view.fleet.fabric
+    fabric, most = view.fleet.fabric, math.inf
+    if soonest == math.inf and _is_brought_closer(snapshot, demand) and has_backlog(snapshot, owner, demand):
+        most = sum(blockers[index].cost for index in clearing.chosen)
     for level, span in reversed(fabric.spans(view.fleet.rows_of(clearing.nodes.values())).items()):
         if span == 1 or demand.pinned or (level == NVLINK and problem.required != CLUSTER):
             continue
-        if narrower := clear_room(Problem(view, replace(demand.request, required=level)), in_time):
+        narrower = clear_room(Problem(view, replace(demand.request, required=level)), in_time)
+        if narrower and sum(blockers[index].cost for index in narrower.chosen) <= most:
             clearing = narrower
             break
     ends = [blockers[index].tier for index in clearing.chosen]
@@ -111,6 +119,11 @@ def _nodes_to_wait_for(
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
     nodes = clearing.nodes | freed_nodes(free, demand.request, clearing.nodes)
     return nodes, ends
+
+
+def _is_brought_closer(snapshot: Snapshot, demand: Demand) -> bool:
+    """By moves, once it has the room. That idles less than draining one domain to its last job."""
+    return snapshot.settings.defragmentation.mode == "move" and bool(demand.patience_in(snapshot.settings))
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:

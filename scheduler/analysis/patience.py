@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
 
+from scheduler.analysis.backlog import has_backlog
 from scheduler.analysis.earmarks import Earmark
 from scheduler.analysis.forecast import FEWEST_SEEN
 from scheduler.analysis.snapshot import Occupant, Snapshot
@@ -14,6 +15,8 @@ from scheduler.queues.footing import Grant
 
 _LEAST_CHANCE = 0.25
 """For counting on work to end well before its deadline."""
+_LEAST_CHANCE_IN_BACKLOG = 0.5
+"""That all of it ends in time."""
 _SCALE = 1000
 
 
@@ -37,9 +40,11 @@ def choose_closer(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], u
     everyone = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=None)
     likely = [(occupant, odds) for occupant in everyone if (odds := chance(occupant))]
     blockers = [occupant.blocker(0, 1 - _SCALE * math.log(odds)) for occupant, odds in likely]
+    costly = demand.patience_in(snapshot.settings) and has_backlog(snapshot, grants[0].claimant.owner, demand)
+    least = _LEAST_CHANCE_IN_BACKLOG if costly else 0
     for grant in (grant for grant in grants if not grant.excess):
         clearing = clear_fewest_leaves(snapshot.view_for(grant).without(snapshot.leaving), demand.request, blockers)
-        if clearing:
+        if clearing and math.prod(likely[index][1] for index in clearing.chosen) > least:
             ends = [end(likely[index][0]) for index in clearing.chosen]
             latest = max((known for known in ends if known <= until), default=-math.inf)
             return Earmark(grant, clearing.nodes, max(latest, now) if max(ends, default=now) <= until else None, latest)

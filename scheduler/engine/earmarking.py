@@ -14,12 +14,13 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.idle_budget import IdleBudget
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.patience import Patience
 from scheduler.engine.workers import Workers
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Lane, Work
+from scheduler.model.actions import Decision, Lane, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, timestamp
@@ -29,6 +30,7 @@ from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 _REFRESH_SECONDS = 600.0
+_PAUSED = "its earmark is paused, since earmarks have kept as much idle as max_earmark_idle allows"
 
 
 class _Keep(IntEnum):
@@ -56,6 +58,7 @@ class Earmarking:
     _ledger: Ledger
     _entitlements: Entitlements
     _patience: Patience
+    _budget: IdleBudget
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
@@ -66,7 +69,7 @@ class Earmarking:
 
     def note(self, gang: Gang) -> str:
         if (hold := self._earmark_of(gang)) is None:
-            return ""
+            return _PAUSED if self._budget.has_cut(gang) else ""
         start = self._tracks[gang].start
         when = START_UNKNOWN if start is None else f"it should start by {timestamp(start)}"
         return f"{counted(len(hold.nodes), 'node') if hold.seats else 'quota is'} earmarked for it; {when}"
@@ -76,9 +79,25 @@ class Earmarking:
         for gang in self._tracks:
             self.search_again(gang)
 
+    @property
+    def next_due(self) -> float:
+        return self._budget.next_due
+
+    def follow_clock(self) -> bool:
+        """Whether earmarks have been paused, or may begin again."""
+        now = self._agenda.now()
+        for gang in self._budget.charged:
+            if not ((hold := self._earmark_of(gang)) and hold.seats):
+                self._budget.release(gang, now)
+        if changed := self._budget.follow_clock(now):
+            self._outbox.add(Decision("earmarks paused" if self._budget.paused else "earmarks resumed", "", {}))
+            self.reconsider()
+        return changed
+
     def stop(self, gang: Gang) -> None:
         """The gang has left the line."""
         self._ledger.release_all(gang.id, HoldKind.EARMARK)
+        self._budget.release(gang, self._agenda.now())
         self.search_again(gang)
 
     def search_again(self, gang: Gang) -> None:
@@ -88,6 +107,7 @@ class Earmarking:
 
     def forget(self, gang: Gang) -> None:
         self._tracks.pop(gang, None)
+        self._budget.forget(gang)
 
     def hold_expired(self, gang: Gang) -> None:
         self._tracks[gang] = _Track(not_before=self._agenda.now() + self._settings.timing.earmark_after)
@@ -111,8 +131,9 @@ class Earmarking:
         if demand.absent and not first.excess and self._entitlements.objection(gang, demand):
             return _Keep.NOTHING
         ahead = [hold for hold in holds.of_kind(HoldKind.EARMARK) if not hold.yields_to(first.claimant)]
+        in_turn = sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks
         patient = self._patience.until(gang) is not None
-        if not first.excess and (patient or sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks):
+        if not first.excess and (patient or (in_turn and not self._budget.bars(gang, first.claimant))):
             return _Keep.NODES
         next_in_queue = not any(hold.queue == demand.queue for hold in ahead)
         return _Keep.QUOTA if next_in_queue and self._is_limited(demand) else _Keep.NOTHING
@@ -145,7 +166,7 @@ class Earmarking:
         track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand
         until, keep = self._patience.until(gang), self._may_keep(gang, demand)
         if not keep or (track.closer and not until and self._agenda.now() < self._starving_from(gang)):
-            self._tracks[gang] = _Track(expires=track.expires)
+            self._tracks[gang] = _Track(expires=None if self._budget.has_cut(gang) else track.expires)
             self._release(gang)
             if until:
                 self._patience.give_up(gang)
@@ -176,6 +197,8 @@ class Earmarking:
             track.expires = self._agenda.now() + self._settings.timing.earmark_limit
             self._outbox.decided("earmarked", gang, nodes=len(set(earmark.nodes.values())))
         grant, track.start = earmark.grant, earmark.start
+        if seats:
+            self._budget.charge(gang, grant.claimant, earmark.idle, self._agenda.now(), timed=track.start is not None)
         claim = grant.asked if self._is_limited(demand) else {}
         self._replace(
             gang,

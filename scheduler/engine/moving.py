@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from scheduler.analysis.backlog import has_backlog, worth_losing
 from scheduler.analysis.movable import consent_ends, controller_key, may_move, movable
 from scheduler.analysis.moves import Move, Moves, MoveSearch, moves_for
 from scheduler.analysis.snapshot import Snapshot
@@ -61,8 +62,11 @@ class _Limits(NamedTuple):
             return self.now < consent_ends(pod, self.now)
         return controller_key(pod) not in self.cooling
 
-    def search(self, snapshot: Snapshot) -> MoveSearch:
-        return MoveSearch(snapshot, movable(snapshot, self.allows), self.most_lost)
+    def search(self, snapshot: Snapshot, owner: str, demand: Demand | None) -> MoveSearch:
+        most = self.most_lost
+        if self.by_itself and has_backlog(snapshot, owner, demand):
+            most = min(most, worth_losing(demand, self.now) if demand else 0)
+        return MoveSearch(snapshot, movable(snapshot, self.allows), most)
 
 
 class _Plan(NamedTuple):
@@ -175,7 +179,7 @@ class Moving:
         every = self._limits(upkeep=demand is None)
 
         def search() -> Moves | None:
-            return next(filter(None, (look(limits.search(snapshot)) for limits in every)), None)
+            return next(filter(None, (look(limits.search(snapshot, owner.id, demand)) for limits in every)), None)
 
         return self._workers.start(Lane.SEARCH, owner, search, partial(self._found, owner, demand))
 

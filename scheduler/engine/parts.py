@@ -14,6 +14,7 @@ from scheduler.engine.direct import Direct
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
+from scheduler.engine.idle_budget import IdleBudget
 from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.locks import Locks
 from scheduler.engine.mandate import Mandate
@@ -87,7 +88,8 @@ class Parts:
         pools = Pools(store, ledger, agenda, outbox)
         marks = Marks(store, ledger, pools, agenda, outbox)
         self._provisioning = provisioning = Provisioning(pools, ledger, entitlements, marks, workers, agenda, outbox)
-        earmarking = Earmarking(settings, ledger, entitlements, patience, workers, agenda, outbox)
+        idle = IdleBudget(settings.max_earmark_idle, clock())
+        earmarking = Earmarking(settings, ledger, entitlements, patience, idle, workers, agenda, outbox)
         self._searches = searches = Searches(
             ledger, line, patience, moving, preemption, provisioning, earmarking, evictions, snapshots, workers, agenda
         )

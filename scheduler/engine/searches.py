@@ -136,7 +136,8 @@ class Searches:
     @property
     def next_due(self) -> float:
         upkeep = self._moving.upkeep_due_at(self._snapshots.cluster_version())
-        return max(-math.inf if self._unswept else min(self._sweep_due, upkeep), self._blocked_until)
+        due = -math.inf if self._unswept else min(self._sweep_due, upkeep, self._earmarking.next_due)
+        return max(due, self._blocked_until)
 
     def did_not_fit(self, gang: Gang) -> Work[Any] | None:
         """Returns the search for moves or victims, if this begins its first."""
@@ -152,7 +153,7 @@ class Searches:
         now = self._agenda.now()
         if now < self.next_due:
             return
-        if now >= self._sweep_due:
+        if self._earmarking.follow_clock() or now >= self._sweep_due:
             self._unswept = deque(self._line.heads())
             self._swept_version, self._swept_at, self._sweep_again_at = self._snapshots.cluster_version(), now, math.inf
         while self._unswept:

@@ -1,0 +1,179 @@
+"""What others pay for one gang's sake is bounded: GPUs idle under earmarks, and waits and moves in a backlog."""
+
+import random
+
+import pytest
+
+from scheduler.analysis.backlog import has_backlog
+from scheduler.model import keys
+from scheduler.model.settings import Settings
+from scheduler.model.text import timestamp
+from scheduler.sim.replay import MULTI_NODE, Scenario, replay
+from scheduler.sim.trace import Job
+from tests.builders import decode, flatten, gang, merged, nodes, pod
+from tests.engine.test_moves import MOVABLE, MOVE, exits, fragmented, on
+from tests.engine.test_patience import PATIENT
+from tests.job_controller import job
+from tests.world import World
+
+HOUR, DAY = 3600, 86400
+SPENT = 0.01 * 14 * DAY / (0.5 - 0.01)
+"""With half of the cluster idle."""
+
+
+def draining(*, blocker=None, starving=None, other=None, others=3, **settings):
+    """a1 is idle under the earmark of `g`, which waits for a2. The others could use it."""
+    world = World(nodes("a1 a2"), pod("blocker", on="a2", **blocker or {}), **settings)
+    world.add(gang("g", 2, **starving or {}))
+    world.wait(700)
+    world.add([pod(f"other-{number}", **other or {}) for number in range(others)])
+    return world
+
+
+def test_an_earmark_is_let_go_once_it_has_idled_its_share():
+    world = draining()
+    world.wait(SPENT - 100)
+    assert world.where("other") == []
+    world.wait(800)
+    assert (world.where("other"), world.holds()) == (["a1"], [])
+    assert "max_earmark_idle" in world.said("g-0")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"blocker": {"activeDeadlineSeconds": 23 * HOUR}},
+        {"starving": {"priority": 5, "preemptionPolicy": "Never"}},
+        {"starving": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {"guaranteed": 16}}, "preemption": "off"},
+        {"other": {"nodeSelector": {"kubernetes.io/hostname": "a2"}}},
+        {"other": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {"limit": 4}}},
+        {"max_earmark_idle": 1},
+        {"others": 2},
+    ],
+    ids=["start known", "higher priority", "guaranteed", "of no use", "over quota", "no cap", "no overload"],
+)
+def test_idling_that_is_not_counted(options):
+    world = draining(**options)
+    world.wait(22 * HOUR)
+    assert ("a1", "earmark") in world.holds()
+    world.finish("blocker")
+    assert world.where("g") == ["a1", "a2"]
+
+
+def test_a_gang_is_cut_once_and_then_keeps_its_earmark_whatever_it_costs():
+    world = draining()
+    world.wait(SPENT + 2.9 * DAY)
+    assert world.holds() == []
+    world.wait(0.2 * DAY)
+    world.add(pod("later"))
+    world.finish("other-0")
+    world.wait(20 * HOUR)
+    assert world.where("other") == []
+    world.finish("blocker")
+    assert world.where("g") == ["a1", "a2"]
+
+
+def test_a_pause_does_not_bar_a_higher_priority():
+    world = draining()
+    world.wait(SPENT + 700)
+    world.add(gang("important", 2, priority=5, preemptionPolicy="Never"))
+    world.wait(700)
+    world.finish("other-0")
+    world.add(pod("later"))
+    world.finish("blocker")
+    assert (world.where("important"), world.where("other")) == (["a1", "a2"], [])
+
+
+@pytest.mark.parametrize(("behind", "ends", "waits"), [(0, {}, True), (3, {}, False), (3, {"soon": 900}, True)])
+def test_in_a_backlog_a_patient_gang_waits_only_on_good_odds(behind, ends, waits):
+    world = World(nodes("a1 a2 b1 b2"))
+    for number in range(6):
+        world.add(pod(f"past-{number}"))
+        world.wait(10 * HOUR)
+        world.finish(f"past-{number}")
+    deadline = {"activeDeadlineSeconds": ends["soon"]} if ends else {}
+    world.add(pod("in-a", on="a1", **deadline), pod("in-b", on="b1"))
+    world.add(gang("g", 2, notes=PATIENT), gang("later", 3)[:behind])
+    world.wait(5)
+    assert world.where("g") == ([] if waits else ["a2", "b2"])
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        (gang("later", 2), True),
+        (pod("little", 1), False),
+        (gang("never", 4), False),
+        (gang("incomplete", 2, count=1), False),
+        (gang("held", 2, notes={keys.HOLD: "true"}), False),
+        (gang("limited", 2, labels={keys.QUEUE: "q"}), False),
+        (pod("elsewhere", nodeSelector={"pool": "other"}), False),
+    ],
+    ids=lambda value: flatten([value])[0]["metadata"]["name"] if not isinstance(value, bool) else "",
+)
+def test_a_backlog_is_of_work_that_waits_only_for_the_same_nodes(others, expected):
+    cluster = nodes("a1 a2", labels={"pool": "main"}), nodes("b1", labels={"pool": "other"})
+    world = World(*cluster, [pod(f"in-{name}", on=name) for name in ("a1", "a2", "b1")], queues={"q": {"limit": 8}})
+    world.add(gang("g", 2, nodeSelector={"pool": "main"}), others)
+    snapshot = world.engine.snapshot()
+    (own,) = (one for one in snapshot.gangs.values() if one.name == "g")
+    assert has_backlog(snapshot, own.id, own.demand) == expected
+
+
+@pytest.mark.parametrize(
+    ("hours", "waited", "behind", "moved"),
+    [(5, 0, None, True), (5, 0, 0, False), (3, 0, 0, True), (5, 0, -1, True), (5, 40, 0, True)],
+    ids=["no backlog", "too dear", "cheap", "only lower priority waits", "it has waited long"],
+)
+def test_in_a_backlog_a_move_must_be_cheap(hours, waited, behind, moved):
+    world = fragmented(defragmentation=MOVE | {"cooldown": 0}, max_earmarks=0)
+    world.add(pod("filler", 3, on="a2"))  # Leaves upkeep nowhere to put it.
+    world.wait(hours * HOUR)
+    since = {"metadata": {"creationTimestamp": timestamp(world.now - waited * HOUR)}}
+    world.add([] if behind is None else gang("later", 2, priority=behind), merged(pod("big"), since), settle=False)
+    world.delete("filler")
+    exits(world, 1000)
+    assert (world.where("big") == ["a1"]) == moved
+
+
+@pytest.mark.parametrize(
+    ("mode", "behind", "earmarked"), [("move", 4, "a2 b2"), ("move", 0, "a1 a2"), ("report", 4, "a1 a2")]
+)
+def test_in_a_backlog_a_gang_that_moves_can_bring_closer_earmarks_what_frees_soonest(mode, behind, earmarked):
+    busy = [pod("in-a1", 4, on="a1"), pod("in-b1", on="b1"), pod("in-b2", 1, on="b2")]
+    world = World(nodes("a1 a2 b1 b2"), busy, defragmentation={"mode": mode}, max_earmarks=1)
+    world.add(gang("g", 2, notes=PATIENT), gang("later", 4)[:behind])
+    world.wait(700)
+    assert [name for name, _ in world.holds()] == earmarked.split()
+
+
+@pytest.mark.parametrize(("behind", "started"), [(0, ["a1", "b1"]), (4, [])])
+def test_in_a_backlog_nobody_is_moved_to_start_a_patient_gang_spread_out(behind, started):
+    world = World(nodes("a1 a2 b1 b2"), pod("in-a2", 4, on="a2"), pod("in-b2", on="b2"), defragmentation=MOVE)
+    world.add(pod("filler", 4, on="a2"))
+    on(world, "a1", job("small", 1, 2, notes=MOVABLE))
+    world.add(gang("g", 2, notes=PATIENT), gang("later", 4)[:behind], settle=False)
+    world.delete("filler")
+    exits(world, 100)
+    assert world.where("g") == started
+
+
+def waits_among_small_jobs(seed, every, share):
+    """Four gangs that each need the whole cluster, among 15 days of jobs that last 6 to 20 hours."""
+    chance = random.Random(seed)
+    small = [Job(at, chance.uniform(6, 20) * HOUR, 4) for at in range(0, 15 * DAY, every)]
+    large = [Job(day * DAY + 1, HOUR, 32) for day in range(1, 9, 2)]
+    cluster, jobs = list(map(decode, nodes("a1 a2 a3 a4"))), sorted(small + large)
+    waits = replay(Scenario(cluster, jobs, Settings(max_earmark_idle=share)), "berth").wait_seconds
+    return waits["2+ GPUs, one node"], waits[MULTI_NODE]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cap_costs_gangs_nothing_on_a_cluster_that_keeps_up(seed):
+    assert waits_among_small_jobs(seed, 4 * HOUR, 0.01) == waits_among_small_jobs(seed, 4 * HOUR, 1)
+
+
+def test_in_an_overload_the_cap_shortens_the_waits_of_small_jobs_at_the_gangs_cost():
+    (small, large), (small_uncapped, large_uncapped) = (waits_among_small_jobs(1, 5400, share) for share in (0.01, 1))
+    assert small.p50 < small_uncapped.p50
+    assert large.p90 > large_uncapped.p90
