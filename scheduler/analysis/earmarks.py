@@ -25,6 +25,9 @@ from topology.errors import InputError
 from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 
+_IN_A_HURRY_FOR = 2 * 86400.0
+"""After so long a wait, the hours that it takes to drain one domain matter little."""
+
 
 class Earmark(NamedTuple):
     grant: Grant
@@ -36,6 +39,8 @@ class Earmark(NamedTuple):
     """The latest deadline that is known among the blockers."""
     idle: float = 0
     """The share of the cluster's GPUs that it keeps idle in an overload."""
+    anywhere: bool = False
+    """It keeps to no domain."""
 
 
 def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], with_nodes: bool) -> Earmark | None:
@@ -47,13 +52,14 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], 
     owner = grants[0].claimant.owner
     occupants = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=owner)
     blockers = [occupant.blocker(end(occupant), sum(map(weight, occupant.pods))) for occupant in occupants]
+    hurried = _is_hurried(snapshot, owner, demand)
     for grant in grants:
         view, keeps_nodes = snapshot.view_for(grant), with_nodes and not grant.excess
         if not keeps_nodes:  # Its quota is worth keeping though other gangs have the nodes first.
             view = view.releasing(
                 hold for hold in snapshot.holds_against(grant.claimant) if hold.kind is HoldKind.EARMARK
             )
-        for_nodes = _nodes_to_wait_for(snapshot, owner, demand, view, blockers)
+        for_nodes = _nodes_to_wait_for(snapshot, demand, view, blockers, hurried)
         for_quota = _quota_to_wait_for(snapshot, demand, grant, blockers) if for_nodes else None
         if for_nodes is None or for_quota is None:
             continue
@@ -62,7 +68,8 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], 
         start = None if math.inf in ends else _after_bookings(snapshot, demand, nodes, max(latest, snapshot.now))
         if not keeps_nodes:
             return Earmark(grant, {}, start, latest)
-        return Earmark(grant, nodes, start, latest, idle_share(snapshot, owner, demand, view, nodes))
+        idle = idle_share(snapshot, owner, demand, view, nodes)
+        return Earmark(grant, nodes, start, latest, idle, anywhere=hurried and start is None)
     return None
 
 
@@ -92,7 +99,7 @@ def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str]
 
 
 def _nodes_to_wait_for(
-    snapshot: Snapshot, owner: str | None, demand: Demand, free: View, blockers: Sequence[Blocker]
+    snapshot: Snapshot, demand: Demand, free: View, blockers: Sequence[Blocker], hurried: bool
 ) -> tuple[dict[int, str], list[float]] | None:
     """With the ends of the work that is on them."""
     view = demand.within(free).without(snapshot.leaving)
@@ -103,30 +110,28 @@ def _nodes_to_wait_for(
     # Nodes gathered one by one from all over would scatter the gang, so the narrowest domain that frees no later wins.
     soonest = max((blockers[index].tier for index in clearing.chosen), default=-math.inf)
     in_time = [blocker if blocker.tier <= soonest else blocker._replace(loads=()) for blocker in blockers]
-    fabric, most = view.fleet.fabric, math.inf
-    if soonest == math.inf and _is_brought_closer(snapshot, demand) and has_backlog(snapshot, owner, demand):
-        most = sum(blockers[index].cost for index in clearing.chosen)
+    fabric, anywhere = view.fleet.fabric, hurried and soonest == math.inf
     for level, span in reversed(fabric.spans(view.fleet.rows_of(clearing.nodes.values())).items()):
-        if span == 1 or demand.pinned or (level == NVLINK and problem.required != CLUSTER):
+        if span == 1 or anywhere or demand.pinned or (level == NVLINK and problem.required != CLUSTER):
             continue
-        narrower = clear_room(Problem(view, replace(demand.request, required=level)), in_time)
-        if narrower and sum(blockers[index].cost for index in narrower.chosen) <= most:
+        if narrower := clear_room(Problem(view, replace(demand.request, required=level)), in_time):
             clearing = narrower
             break
     ends = [blockers[index].tier for index in clearing.chosen]
     chosen = set(clearing.nodes.values())
     ends += [pod.deletion_due or snapshot.now + pod.grace for pod in snapshot.leaving if pod.node in chosen]
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
-    nodes = clearing.nodes | freed_nodes(free, demand.request, clearing.nodes)
+    nodes = clearing.nodes | freed_nodes(free, demand.request, clearing.nodes, anywhere=anywhere)
     return nodes, ends
 
 
-def _is_brought_closer(snapshot: Snapshot, demand: Demand) -> bool:
-    """By moves, once it has the room. That idles less than draining one domain to its last job."""
-    return snapshot.settings.defragmentation.mode == "move" and bool(demand.patience_in(snapshot.settings))
+def _is_hurried(snapshot: Snapshot, owner: str | None, demand: Demand) -> bool:
+    """Taking any nodes, and leaving it to moves to bring it closer, idles less than draining one domain."""
+    moves_help = snapshot.settings.defragmentation.mode == "move" and bool(demand.patience_in(snapshot.settings))
+    return moves_help and snapshot.now < demand.created + _IN_A_HURRY_FOR and has_backlog(snapshot, owner, demand)
 
 
-def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[int, str]:
+def freed_nodes(view: View, request: Request, nodes: Mapping[int, str], *, anywhere: bool) -> dict[int, str]:
     """For ranks whose own node is still busy: one that is free now, in the earmarked domain and the segment."""
     fleet, shapes = view.fleet, request.shapes()
     if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
@@ -135,7 +140,7 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str]) -> dict[
         levels = [fleet.fabric.resolve(level) for level in (request.required, request.segment_level) if level]
     except InputError:
         return {}
-    spans = fleet.fabric.spans(fleet.rows_of(nodes.values()))
+    spans = {} if anywhere else fleet.fabric.spans(fleet.rows_of(nodes.values()))
     levels += [level for level, span in spans.items() if span == 1 and level != NODE and request.pods > 1]
     domains = list(zip(*(fleet.fabric.domain_of[level].tolist() for level in (CLUSTER, *levels)), strict=True))
     moved: dict[int, str] = {}

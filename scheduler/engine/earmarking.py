@@ -50,6 +50,7 @@ class _Track:
     """What the last search was for."""
     closer: bool = False
     """It was for the fewest leaves."""
+    anywhere: bool = False
 
 
 @dataclass(eq=False)
@@ -196,7 +197,7 @@ class Earmarking:
         if track.expires is None:
             track.expires = self._agenda.now() + self._settings.timing.earmark_limit
             self._outbox.decided("earmarked", gang, nodes=len(set(earmark.nodes.values())))
-        grant, track.start = earmark.grant, earmark.start
+        grant, track.start, track.anywhere = earmark.grant, earmark.start, earmark.anywhere
         if seats:
             self._budget.charge(gang, grant.claimant, earmark.idle, self._agenda.now(), timed=track.start is not None)
         claim = grant.asked if self._is_limited(demand) else {}
@@ -228,7 +229,8 @@ class Earmarking:
             grants = self._grants(gang, demand)
             open_there = (one for one in grants if not any(closed.nodes[rows].any() for closed in one.closures))
             view = self._entitlements.view(next(open_there, grants[0]))
-            if moved := freed_nodes(view, demand.request, {seat.rank: seat.node for seat in hold.seats}):
+            nodes = {seat.rank: seat.node for seat in hold.seats}
+            if moved := freed_nodes(view, demand.request, nodes, anywhere=self._tracks[gang].anywhere):
                 seats = tuple(
                     seat._replace(node=moved[seat.rank]) if seat.rank in moved else seat for seat in hold.seats
                 )

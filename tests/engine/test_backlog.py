@@ -136,15 +136,33 @@ def test_in_a_backlog_a_move_must_be_cheap(hours, waited, behind, moved):
     assert (world.where("big") == ["a1"]) == moved
 
 
-@pytest.mark.parametrize(
-    ("mode", "behind", "earmarked"), [("move", 4, "a2 b2"), ("move", 0, "a1 a2"), ("report", 4, "a1 a2")]
-)
-def test_in_a_backlog_a_gang_that_moves_can_bring_closer_earmarks_what_frees_soonest(mode, behind, earmarked):
+def earmarking(mode="move", behind=4, seconds=700):
     busy = [pod("in-a1", 4, on="a1"), pod("in-b1", on="b1"), pod("in-b2", 1, on="b2")]
     world = World(nodes("a1 a2 b1 b2"), busy, defragmentation={"mode": mode}, max_earmarks=1)
     world.add(gang("g", 2, notes=PATIENT), gang("later", 4)[:behind])
+    world.wait(seconds)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("options", "earmarked"),
+    [({}, "a2 b2"), ({"behind": 0}, "a1 a2"), ({"mode": "report"}, "a1 a2"), ({"seconds": 2.5 * DAY}, "a1 a2")],
+    ids=str,
+)
+def test_in_a_backlog_a_gang_that_moves_can_bring_closer_earmarks_what_frees_soonest(options, earmarked):
+    assert [name for name, _ in earmarking(**options).holds()] == earmarked.split()
+
+
+def test_such_an_earmark_follows_a_node_that_frees_in_another_domain():
+    busy = [pod(f"in-{name}", gpus, on=name) for name, gpus in (("a1", 1), ("a2", 1), ("b1", 8))]
+    world = World(nodes("a1 a2 b1"), busy, defragmentation={"mode": "move"}, max_earmarks=1)
+    world.add(gang("g", 2, notes=PATIENT))
+    world.wait(5)
+    world.add(pod("later"))
     world.wait(700)
-    assert [name for name, _ in world.holds()] == earmarked.split()
+    assert [name for name, _ in world.holds()] == ["a1", "a2"]
+    world.finish("in-b1")
+    assert (world.where("later"), ("b1", "earmark") in world.holds()) == ([], True)
 
 
 @pytest.mark.parametrize(("behind", "started"), [(0, ["a1", "b1"]), (4, [])])
