@@ -16,12 +16,14 @@ from scheduler.sim.baselines import RULES
 from scheduler.sim.replay import MULTI_NODE, replay
 
 PATIENT, MOVING = {"queues": {"default": {"patience": 1800}}}, {"defragmentation": {"mode": "move"}}
+CAPPED = {"max_earmark_idle": 0.01}
 VARIANTS = {
-    "plain": {},
-    "patience": PATIENT,
-    "moves": MOVING,
-    "both": PATIENT | MOVING,
-    "both, no earmarks": PATIENT | MOVING | {"max_earmarks": 0},
+    "plain": CAPPED,
+    "patience": CAPPED | PATIENT,
+    "moves": CAPPED | MOVING,
+    "both": CAPPED | PATIENT | MOVING,
+    "plain, no cap": {},
+    "both, no cap": PATIENT | MOVING,
 }
 
 

@@ -60,13 +60,15 @@ def idle_share(snapshot: Snapshot, owner: str | None, demand: Demand, view: View
     """Of the cluster's GPUs: those that an earmark of these nodes leaves idle, while the cluster is overloaded.
 
     It is so when the work that could use them asks for more than all of its GPUs. A shorter line soon catches up.
+    Nothing counts while another queue waits, since it is by earmarks that a queue of large jobs gets its share.
     """
     kept = view.taking(demand.request.seats(nodes))
     idle = int((view.whole_gpus(view.free) - view.whole_gpus(kept.free)).sum())
-    most, fits, asked = _usable(snapshot, demand).sum(), dict[Hashable, bool](), 0
-    for alike, peer in _peers(snapshot, owner, demand) if idle else ():
+    fits, asked = dict[Hashable, bool](), 0
+    for alike, peer in _peers(snapshot, owner, demand) if idle and snapshot.settings.max_earmark_idle < 1 else ():
+        if peer.queue != demand.queue:
+            return 0
         if alike not in fits:
             fits[alike] = _has_slots(view, peer)
-        if (asked := asked + peer.request.size.gpu * fits[alike]) > most:
-            return idle / int(_usable(snapshot, None).sum())
-    return 0
+        asked += peer.request.size.gpu * fits[alike]
+    return idle / int(_usable(snapshot, None).sum()) if asked > _usable(snapshot, demand).sum() else 0

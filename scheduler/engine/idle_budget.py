@@ -23,8 +23,8 @@ class IdleBudget:
         self._rate, self._saved, self._counted_at = rate, rate * _KEPT, now
         self._earmarks: dict[Gang, _Earmark] = {}
         self.paused = False
-        self._priority = -math.inf
-        """The highest that has been charged since the last pause."""
+        self._priorities: dict[str, int] = {}
+        """By queue: the highest that has been charged since the last pause."""
         self._cut: set[Gang] = set()
         self._spared: set[Gang] = set()
         """Their earmarks outlast this pause."""
@@ -46,7 +46,8 @@ class IdleBudget:
         self._count(now)
         self._earmarks[gang] = _Earmark(0 if timed or claimant.guaranteed else idle, timed)
         if self._earmarks[gang].idle and not self.paused:
-            self._priority = max(self._priority, claimant.priority)
+            queue, priority = claimant.queue, claimant.priority
+            self._priorities[queue] = max(self._priorities.get(queue, priority), priority)
 
     def release(self, gang: Gang, now: float) -> None:
         self._count(now)
@@ -57,7 +58,9 @@ class IdleBudget:
         self._cut.discard(gang)
 
     def bars(self, gang: Gang, claimant: Claimant) -> bool:
-        return self.paused and not (gang in self._spared or claimant.guaranteed or claimant.priority > self._priority)
+        if not self.paused or gang in self._spared or claimant.guaranteed:
+            return False
+        return claimant.priority <= self._priorities.get(claimant.queue, -math.inf)
 
     def has_cut(self, gang: Gang) -> bool:
         return self.paused and gang in self._cut
@@ -78,5 +81,5 @@ class IdleBudget:
             self._spared = {gang for gang, earmark in self._earmarks.items() if earmark.timed or gang in self._cut}
             self._cut.update(self._earmarks)
         else:
-            self._priority = -math.inf
+            self._priorities = {}
         return True

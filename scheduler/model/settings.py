@@ -137,10 +137,7 @@ class Settings(Strict):
     usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     max_earmark_idle: float = Field(
-        0.01,
-        gt=0,
-        le=1,
-        description="The share of GPU time that earmarks may keep idle while the cluster is overloaded.",
+        1, gt=0, le=1, description="The share of GPU time that earmarks may keep idle in an overload. 1 is no cap."
     )
     earmark_patience: float = Field(
         0.02, ge=0, le=1, description="The patience of an earmarked gang that states none, as a share of its wait."

@@ -21,9 +21,11 @@ SPENT = 0.01 * 14 * DAY / (0.5 - 0.01)
 """With half of the cluster idle."""
 
 
-def draining(*, blocker=None, starving=None, other=None, others=3, **settings):
+def draining(*, blocker=None, starving=None, other=None, others=3, max_earmark_idle=0.01, **settings):
     """a1 is idle under the earmark of `g`, which waits for a2. The others could use it."""
-    world = World(nodes("a1 a2"), pod("blocker", on="a2", **blocker or {}), **settings)
+    world = World(
+        nodes("a1 a2"), pod("blocker", on="a2", **blocker or {}), max_earmark_idle=max_earmark_idle, **settings
+    )
     world.add(gang("g", 2, **starving or {}))
     world.wait(700)
     world.add([pod(f"other-{number}", **other or {}) for number in range(others)])
@@ -47,10 +49,11 @@ def test_an_earmark_is_let_go_once_it_has_idled_its_share():
         {"starving": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {"guaranteed": 16}}, "preemption": "off"},
         {"other": {"nodeSelector": {"kubernetes.io/hostname": "a2"}}},
         {"other": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {"limit": 4}}},
-        {"max_earmark_idle": 1},
+        {"max_earmark_idle": Settings().max_earmark_idle},
+        {"other": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {}}},
         {"others": 2},
     ],
-    ids=["start known", "higher priority", "guaranteed", "of no use", "over quota", "no cap", "no overload"],
+    ids=["timed", "outranks", "guaranteed", "of no use", "over quota", "by default", "another queue", "no overload"],
 )
 def test_idling_that_is_not_counted(options):
     world = draining(**options)
@@ -73,10 +76,13 @@ def test_a_gang_is_cut_once_and_then_keeps_its_earmark_whatever_it_costs():
     assert world.where("g") == ["a1", "a2"]
 
 
-def test_a_pause_does_not_bar_a_higher_priority():
-    world = draining()
+@pytest.mark.parametrize(
+    "apart", [{"priority": 5, "preemptionPolicy": "Never"}, {"labels": {keys.QUEUE: "q"}}], ids=str
+)
+def test_a_pause_does_not_bar_a_higher_priority_or_another_queue(apart):
+    world = draining(queues={"q": {}})
     world.wait(SPENT + 700)
-    world.add(gang("important", 2, priority=5, preemptionPolicy="Never"))
+    world.add(gang("important", 2, **apart))
     world.wait(700)
     world.finish("other-0")
     world.add(pod("later"))
