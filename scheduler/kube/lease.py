@@ -43,7 +43,7 @@ class Leadership:
                     await self._follow(await self._get(), asked)
                 self.problem = ""
             except (ApiError, TimeoutError) as error:
-                self.problem = f"cannot read or renew the lease: {error}"
+                self.problem = f"cannot read or renew the lease: {str(error) or 'timed out'}"
             self._changed()
             await asyncio.sleep(_POLL_SECONDS)
 

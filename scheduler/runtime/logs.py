@@ -15,8 +15,15 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+def _is_fault(record: logging.LogRecord) -> bool:
+    """If a call times out just as its TLS handshake ends, uvloop trips over the socket that it has itself closed."""
+    closed = record.exc_info and str(record.exc_info[1]).endswith("the handler is closed")
+    return not (closed and record.getMessage().startswith("Fatal error on SSL protocol"))
+
+
 def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("berth").setLevel(logging.INFO)
+    logging.getLogger("asyncio").addFilter(_is_fault)
