@@ -41,10 +41,9 @@ def choose_closer(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], u
     likely = [(occupant, odds) for occupant in everyone if (odds := chance(occupant))]
     blockers = [occupant.blocker(0, 1 - _SCALE * math.log(odds)) for occupant, odds in likely]
     costly = demand.patience_in(snapshot.settings) and has_backlog(snapshot, grants[0].claimant.owner, demand)
-    least = _LEAST_CHANCE_IN_BACKLOG if costly else 0
     for grant in (grant for grant in grants if not grant.excess):
         clearing = clear_fewest_leaves(snapshot.view_for(grant).without(snapshot.leaving), demand.request, blockers)
-        if clearing and math.prod(likely[index][1] for index in clearing.chosen) > least:
+        if clearing and (not costly or math.prod(likely[at][1] for at in clearing.chosen) > _LEAST_CHANCE_IN_BACKLOG):
             ends = [end(likely[index][0]) for index in clearing.chosen]
             latest = max((known for known in ends if known <= until), default=-math.inf)
             return Earmark(grant, clearing.nodes, max(latest, now) if max(ends, default=now) <= until else None, latest)

@@ -10,7 +10,7 @@ from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
 from scheduler.sim.replay import MULTI_NODE, Scenario, replay
 from scheduler.sim.trace import Job
-from tests.builders import decode, flatten, gang, merged, nodes, pod
+from tests.builders import decode, flatten, gang, merged, node, nodes, pod
 from tests.engine.test_moves import MOVABLE, MOVE, exits, fragmented, on
 from tests.engine.test_patience import PATIENT
 from tests.job_controller import job
@@ -201,3 +201,14 @@ def test_in_an_overload_the_cap_shortens_the_waits_of_small_jobs_at_the_gangs_co
     (small, large), (small_uncapped, large_uncapped) = (waits_among_small_jobs(1, 5400, share) for share in (0.01, 1))
     assert small.p50 < small_uncapped.p50
     assert large.p90 > large_uncapped.p90
+
+
+def test_without_a_backlog_it_waits_though_its_odds_are_too_small_for_a_float():
+    world = World([node(f"{leaf}{at}") for leaf, size in (("a", 40), ("b", 20), ("c", 20)) for at in range(size)])
+    world.add([pod(f"past-{number}") for number in range(6)])
+    world.wait(10 * HOUR)
+    world.finish(*(f"past-{number}" for number in range(6)))
+    world.add([pod(f"in-{number}", 1, on=f"a{number // 8}") for number in range(320)])
+    world.add(gang("g", 40, notes=PATIENT))
+    world.wait(5)
+    assert (world.where("g"), world.explain("g").cause) == ([], "patient")
