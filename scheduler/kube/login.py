@@ -19,7 +19,8 @@ from topology.errors import InputError
 
 log = logging.getLogger("berth")
 
-_CONNECTIONS = 128
+_CONNECTIONS = 256
+"""More than the watches and the writers can take, so that the Lease never waits for one."""
 _PLUGIN_SECONDS = 60
 _RENEWAL_PAUSE_SECONDS = 5
 """While new credentials are refused too, a plugin is run no more often than this."""

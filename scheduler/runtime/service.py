@@ -40,6 +40,9 @@ log = logging.getLogger("berth")
 Result = TypeVar("Result")
 
 _COALESCE_SECONDS = 0.01
+_LULL_SECONDS, _MOST_BETWEEN_PASSES = 0.008, 0.05
+"""While events stream in, a pass waits for a lull. Each would go over a gathering gang again."""
+_WATCH_FIRST_SECONDS = 0.1
 _CATCH_UP_SECONDS = 1.0
 _MEASURE_SECONDS, _LEAST_BETWEEN_MEASURES = 15, 1
 _MOST_WARNINGS = 200
@@ -90,6 +93,7 @@ class Service:
         self._waiters: dict[str, list[asyncio.Future[str]]] = {}
         self._pump: asyncio.TimerHandle | None = None
         self._pump_at, self._rest_until = math.inf, 0.0
+        self._heard_at = self._passed_at = -math.inf
         self._threads = {lane: ThreadPoolExecutor(count, lane) for lane, count in _THREADS.items()}
         self._questions, self._writes = Questions(settings, self._facts), Writes(self._write)
         self._measure_now, self._exporting = asyncio.Event(), asyncio.Lock()
@@ -137,10 +141,12 @@ class Service:
 
     def apply(self, value: ClusterObject) -> None:
         self.engine.apply(value)
+        self._heard_at = time.monotonic()
         self.poke()
 
     def remove(self, key: Key) -> None:
         self.engine.remove(key)
+        self._heard_at = time.monotonic()
         self.poke()
 
     def keys(self, kind: str) -> list[Key]:
@@ -192,6 +198,9 @@ class Service:
     def _advance(self) -> None:
         began = time.monotonic()
         self._pump, self._pump_at = None, math.inf
+        if began < min(self._heard_at + _LULL_SECONDS, self._passed_at + _MOST_BETWEEN_PASSES):
+            return self.poke(_LULL_SECONDS / 2)
+        self._passed_at = began
         try:
             self._carry_out(self.engine.advance())
             self._rest_until = time.monotonic() + (time.monotonic() - began) / 2
@@ -245,6 +254,13 @@ class Service:
         except Exception:
             log.exception("a write failed")
             refusal = Refusal("Berth failed on the write; its log has the details")
+        if isinstance(action, Bind) and not (refusal or self.backend.offline or action.pod.uid in self._waiters):
+            # Nobody awaits the reply. If the watch shows the bound pod first, it is booked once and not twice.
+            asyncio.get_running_loop().call_later(_WATCH_FIRST_SECONDS, self._write_finished, action, None)
+        else:
+            self._write_finished(action, refusal)
+
+    def _write_finished(self, action: Write, refusal: Refusal | None) -> None:
         self.engine.write_finished(action, refusal)
         self.flush()
 

@@ -3,10 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
-from scheduler.model.actions import Flip, Write
+from scheduler.model.actions import Bind, Flip, Write
 
-_AT_ONCE = 16
+_AT_ONCE = 64
+"""etcd commits together the writes that come together. More than this gained nothing."""
+_STOPS_AT_ONCE = 16
+"""Evictions under one budget conflict with each other."""
 
 
 class Writes:
@@ -16,6 +20,7 @@ class Writes:
         self._send = send
         self._waiting: dict[str, deque[Write]] = {}
         self._senders: set[asyncio.Task[None] | None] = set()
+        self._stops = asyncio.Semaphore(_STOPS_AT_ONCE)
 
     def put(self, action: Write) -> None:
         subject = action.job if isinstance(action, Flip) else action.pod
@@ -31,7 +36,8 @@ class Writes:
                 action = actions.popleft()
                 if actions:
                     self._waiting[namespace] = actions
-                await self._send(action)
+                async with nullcontext() if isinstance(action, Bind) else self._stops:
+                    await self._send(action)
                 await asyncio.sleep(0)  # A write that is withheld, or made in memory, does not wait by itself.
         finally:
             self._senders.discard(asyncio.current_task())
