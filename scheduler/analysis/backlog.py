@@ -1,7 +1,6 @@
 """The other work that pays when room is kept idle, or work is lost, for one gang's sake."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import accumulate
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.demand import Demand
@@ -11,6 +10,7 @@ from scheduler.placement.view import View
 
 _BACKLOG_SHARE = 0.1
 _WORTH_SECONDS, _WORTH_OF_WAIT = 3600.0, 0.04
+_ODDS, _ODDS_FALL_AFTER = 0.5, 86400.0
 
 
 def _usable(snapshot: Snapshot, demand: Demand | None) -> Ints:
@@ -44,16 +44,26 @@ def _peers(snapshot: Snapshot, owner: str | None, demand: Demand | None) -> Iter
                 yield alike, other
 
 
-def has_backlog(snapshot: Snapshot, owner: str | None, demand: Demand | None) -> bool:
-    """So much waits that whatever is lost now lengthens every wait until the line has cleared."""
-    most = _BACKLOG_SHARE * _usable(snapshot, demand).sum()
-    asked = accumulate(peer.request.size.gpu for _, peer in _peers(snapshot, owner, demand))
-    return any(gpus > most for gpus in asked)
+def backlog(snapshot: Snapshot, owner: str | None, demand: Demand | None) -> float:
+    """What others wait for, as a share of the GPUs that the gang could use. It is at most 1, and 0 for a short line.
+
+    Whatever is lost in a backlog lengthens every wait until the line has cleared.
+    """
+    usable, asked = int(_usable(snapshot, demand).sum()), 0
+    for _, peer in _peers(snapshot, owner, demand):
+        if (asked := asked + peer.request.size.gpu) >= usable:
+            return 1
+    return asked / usable if asked > _BACKLOG_SHARE * usable else 0
 
 
-def worth_losing(demand: Demand, now: float) -> float:
-    """The GPU-seconds that moves for a gang may lose in a backlog."""
-    return demand.request.size.gpu * max(_WORTH_SECONDS, _WORTH_OF_WAIT * (now - demand.created))
+def worth_losing(demand: Demand, behind: float, now: float) -> float:
+    """The GPU-seconds that moves for a gang may lose in this backlog. The shorter it is, the fewer pay."""
+    return demand.request.size.gpu * max(_WORTH_SECONDS / behind, _WORTH_OF_WAIT * (now - demand.created))
+
+
+def odds_worth_waiting(demand: Demand, now: float) -> float:
+    """What a patient gang needs in a backlog. After days in line, a little longer matters less."""
+    return _ODDS * (_ODDS_FALL_AFTER / max(now - demand.created, _ODDS_FALL_AFTER)) ** 2
 
 
 def idle_share(snapshot: Snapshot, owner: str | None, demand: Demand, view: View, nodes: Mapping[int, str]) -> float:

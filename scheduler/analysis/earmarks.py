@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.analysis.allowance import weight
-from scheduler.analysis.backlog import has_backlog, idle_share
+from scheduler.analysis.backlog import backlog, idle_share
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.model.request import Request
@@ -24,9 +24,6 @@ from scheduler.queues.footing import Grant
 from topology.errors import InputError
 from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
-
-_IN_A_HURRY_FOR = 2 * 86400.0
-"""After so long a wait, the hours that it takes to drain one domain matter little."""
 
 
 class Earmark(NamedTuple):
@@ -128,7 +125,7 @@ def _nodes_to_wait_for(
 def _is_hurried(snapshot: Snapshot, owner: str | None, demand: Demand) -> bool:
     """Taking any nodes, and leaving it to moves to bring it closer, idles less than draining one domain."""
     moves_help = snapshot.settings.defragmentation.mode == "move" and bool(demand.patience_in(snapshot.settings))
-    return moves_help and snapshot.now < demand.created + _IN_A_HURRY_FOR and has_backlog(snapshot, owner, demand)
+    return moves_help and backlog(snapshot, owner, demand) > 0
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str], *, anywhere: bool) -> dict[int, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.analysis.backlog import has_backlog
+from scheduler.analysis.backlog import backlog
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.victims import gpu_seconds_lost, work_lost
 from scheduler.gangs.demand import Demand, request_for_one
@@ -249,7 +249,7 @@ def moves_for(search: MoveSearch, owner: str, demand: Demand, *, only_closer: bo
     """A gang that would fit spread out asks `only_closer`. Any other takes the fewest leaves if it is patient."""
     snapshot, footing = search.snapshot, search.snapshot.footing
     patient = bool(demand.patience_in(snapshot.settings))
-    closest_only = only_closer or (patient and has_backlog(snapshot, owner, demand))
+    closest_only = only_closer or (patient and backlog(snapshot, owner, demand))
     elsewhere = demand.within(snapshot.view.releasing(hold for hold in snapshot.holds if hold.owner == owner))
     for grant in footing.open(footing.choices(owner, demand), demand):
         view = demand.within(snapshot.view_for(grant))

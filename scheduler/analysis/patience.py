@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
 
-from scheduler.analysis.backlog import has_backlog
+from scheduler.analysis.backlog import backlog, odds_worth_waiting
 from scheduler.analysis.earmarks import Earmark
 from scheduler.analysis.forecast import FEWEST_SEEN
 from scheduler.analysis.snapshot import Occupant, Snapshot
@@ -15,8 +15,6 @@ from scheduler.queues.footing import Grant
 
 _LEAST_CHANCE = 0.25
 """For counting on work to end well before its deadline."""
-_LEAST_CHANCE_IN_BACKLOG = 0.5
-"""That all of it ends in time."""
 _SCALE = 1000
 
 
@@ -40,10 +38,11 @@ def choose_closer(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], u
     everyone = snapshot.occupants(lambda pod: not pod.restarts or pod.uid in snapshot.gang_of, spare=None)
     likely = [(occupant, odds) for occupant in everyone if (odds := chance(occupant))]
     blockers = [occupant.blocker(0, 1 - _SCALE * math.log(odds)) for occupant, odds in likely]
-    costly = demand.patience_in(snapshot.settings) and has_backlog(snapshot, grants[0].claimant.owner, demand)
+    costly = demand.patience_in(snapshot.settings) and backlog(snapshot, grants[0].claimant.owner, demand)
+    needed = odds_worth_waiting(demand, now)
     for grant in (grant for grant in grants if not grant.excess):
         clearing = clear_fewest_leaves(snapshot.view_for(grant).without(snapshot.leaving), demand.request, blockers)
-        if clearing and (not costly or math.prod(likely[at][1] for at in clearing.chosen) > _LEAST_CHANCE_IN_BACKLOG):
+        if clearing and (not costly or math.prod(likely[at][1] for at in clearing.chosen) > needed):
             ends = [end(likely[index][0]) for index in clearing.chosen]
             latest = max((known for known in ends if known <= until), default=-math.inf)
             return Earmark(grant, clearing.nodes, max(latest, now) if max(ends, default=now) <= until else None, latest)

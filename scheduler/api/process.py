@@ -22,6 +22,7 @@ def tune_process() -> None:
 
 async def return_free_memory() -> None:
     """glibc keeps the free pages that lie between live blocks, and under churn there are ever more of them."""
-    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while trim:
         await asyncio.sleep(_BETWEEN_TRIMS)
         await asyncio.to_thread(trim, ctypes.c_size_t(0))

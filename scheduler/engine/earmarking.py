@@ -14,7 +14,7 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
-from scheduler.engine.idle_budget import IdleBudget
+from scheduler.engine.idle_budget import LONGEST_BAR, IdleBudget
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.patience import Patience
 from scheduler.engine.workers import Workers
@@ -134,7 +134,8 @@ class Earmarking:
         ahead = [hold for hold in holds.of_kind(HoldKind.EARMARK) if not hold.yields_to(first.claimant)]
         in_turn = sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks
         patient = self._patience.until(gang) is not None
-        if not first.excess and (patient or (in_turn and not self._budget.bars(gang, first.claimant))):
+        barred = self._budget.bars(gang, first.claimant) and self._agenda.now() < self._overdue_from(gang)
+        if not first.excess and (patient or (in_turn and not barred)):
             return _Keep.NODES
         next_in_queue = not any(hold.queue == demand.queue for hold in ahead)
         return _Keep.QUOTA if next_in_queue and self._is_limited(demand) else _Keep.NOTHING
@@ -146,6 +147,13 @@ class Earmarking:
         if not self._settings.max_earmarks or gang.waiting_since is None:
             return math.inf
         return gang.waiting_since + self._settings.timing.earmark_after
+
+    def _overdue_from(self, gang: Gang) -> float:
+        """From then on a pause does not bar it. Lone pods are too many to be let through."""
+        request = gang.minimal_demand.request
+        if request.pods == 1 or gang.waiting_since is None:
+            return math.inf
+        return gang.waiting_since + LONGEST_BAR * request.size.gpu / max(self._ledger.gpus, 1)
 
     def due_at(self, gang: Gang, version: int) -> float:
         """When its earmark is next to be chosen or given up, if the cluster stays at this version."""
@@ -161,7 +169,9 @@ class Earmarking:
         if now < due or (now < track.not_before and track.kept is not _Keep.QUOTA):
             return max(due, track.not_before)
         keep = self._may_keep(gang, gang.minimal_demand)
-        return math.inf if not (hold or keep) else due if keep > track.kept else max(due, track.not_before)
+        if not (hold or keep):
+            return overdue if self._budget.paused and now < (overdue := self._overdue_from(gang)) else math.inf
+        return due if keep > track.kept else max(due, track.not_before)
 
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any] | None:
         track, demand = self._tracks.setdefault(gang, _Track()), gang.minimal_demand

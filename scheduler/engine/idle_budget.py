@@ -8,7 +8,9 @@ from scheduler.placement.holds import Claimant
 
 _DAY = 86400.0
 _KEPT, _NEEDED = 14 * _DAY, 3 * _DAY
-"""How much can be saved up, and how much ends a pause. With less, an earmark would be cut before it had its nodes."""
+"""What can be saved up or owed, and what ends a pause. With less, an earmark would be cut before it had its nodes."""
+LONGEST_BAR = 28 * _DAY
+"""For a gang that asks for the whole cluster, and in proportion for a smaller one."""
 
 
 class _Earmark(NamedTuple):
@@ -38,7 +40,8 @@ class IdleBudget:
         return self._rate - sum(earmark.idle for earmark in self._earmarks.values())
 
     def _count(self, now: float) -> None:
-        self._saved = min(self._saved + self._gain * (now - self._counted_at), self._rate * _KEPT)
+        most = self._rate * _KEPT
+        self._saved = min(max(self._saved + self._gain * (now - self._counted_at), -most), most)
         self._counted_at = now
 
     def charge(self, gang: Gang, claimant: Claimant, idle: float, now: float, *, timed: bool) -> None:

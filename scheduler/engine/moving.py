@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from scheduler.analysis.backlog import has_backlog, worth_losing
+from scheduler.analysis.backlog import backlog, worth_losing
 from scheduler.analysis.movable import consent_ends, controller_key, may_move, movable
 from scheduler.analysis.moves import Move, Moves, MoveSearch, moves_for
 from scheduler.analysis.snapshot import Snapshot
@@ -64,8 +64,8 @@ class _Limits(NamedTuple):
 
     def search(self, snapshot: Snapshot, owner: str, demand: Demand | None) -> MoveSearch:
         most = self.most_lost
-        if self.by_itself and has_backlog(snapshot, owner, demand):
-            most = min(most, worth_losing(demand, self.now) if demand else 0)
+        if self.by_itself and (behind := backlog(snapshot, owner, demand)):
+            most = min(most, worth_losing(demand, behind, self.now) if demand else 0)
         return MoveSearch(snapshot, movable(snapshot, self.allows), most)
 
 
@@ -153,15 +153,10 @@ class Moving:
             return math.inf
         return due if demand.request.size.gpu and self._ledger.unused().could_gather(demand.request) else math.inf
 
-    @property
-    def _gpus(self) -> int:
-        view = self._ledger.view()
-        return int(view.whole_gpus(view.allocatable).sum())
-
     def _limits(self, *, upkeep: bool) -> list[_Limits]:
         options, now = self._store.settings.defragmentation, self._agenda.now()
         self._cooling = {key: until for key, until in self._cooling.items() if until > now}
-        left = self._budget.left(options, self._gpus, now, upkeep=upkeep)
+        left = self._budget.left(options, self._ledger.gpus, now, upkeep=upkeep)
         own = _Limits(now, True, frozenset(self._cooling), left)
         return [own._replace(by_itself=False, most_lost=math.inf)] * self._consented + [own] * (options.mode == "move")
 

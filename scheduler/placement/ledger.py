@@ -283,6 +283,11 @@ class Ledger:
         running = Occupancy(self._census.roll, self._namespaces)
         return View(self.fleet, self._columns, self._allocatable, self._unused, self._free_masks, running)
 
+    @property
+    def gpus(self) -> int:
+        view = self.unused()
+        return int(view.whole_gpus(view.allocatable).sum())
+
     def capacity(self) -> Amounts:
         view, (kinds, codes), total = self.unused(), self.fleet.cards, NOTHING
         devices = {
@@ -294,4 +299,4 @@ class Ledger:
             amounts = amounts_of(tuple((name, int(counts[code])) for name, counts in devices.items()), cards)
             total = plus(total, {name: parts for name, parts in amounts.items() if is_model(name)})
         sums = {name: int(view.allocatable[self._columns[name]].sum()) for name in (CPU, MEMORY)}
-        return plus(total, sums | {"gpu": int(view.whole_gpus(view.allocatable).sum())})
+        return plus(total, sums | {"gpu": self.gpus})

@@ -4,10 +4,13 @@ import random
 
 import pytest
 
-from scheduler.analysis.backlog import has_backlog
+from scheduler.analysis.backlog import backlog, worth_losing
+from scheduler.engine.idle_budget import IdleBudget
+from scheduler.gangs.demand import Demand
 from scheduler.model import keys
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
+from scheduler.placement.holds import Claimant
 from scheduler.sim.replay import MULTI_NODE, Scenario, replay
 from scheduler.sim.trace import Job
 from tests.builders import decode, flatten, gang, merged, node, nodes, pod
@@ -90,8 +93,32 @@ def test_a_pause_does_not_bar_a_higher_priority_or_another_queue(apart):
     assert (world.where("important"), world.where("other")) == (["a1", "a2"], [])
 
 
-@pytest.mark.parametrize(("behind", "ends", "waits"), [(0, {}, True), (3, {}, False), (3, {"soon": 900}, True)])
-def test_in_a_backlog_a_patient_gang_waits_only_on_good_odds(behind, ends, waits):
+def test_what_is_overdrawn_is_paid_back_within_17_days():
+    budget, spender = IdleBudget(0.01, 0), object()
+    budget.charge(spender, Claimant("g", 0, 0), 0.5, 0, timed=False)
+    assert budget.follow_clock(SPENT + 1)
+    budget.release(spender, 30 * DAY)
+    assert budget.next_due == pytest.approx(47 * DAY)
+
+
+@pytest.mark.parametrize(("pods", "earmarked"), [(2, True), (1, False)])
+def test_a_pause_bars_a_gang_for_four_weeks_times_its_share_of_the_cluster(pods, earmarked):
+    world = draining()
+    world.wait(SPENT + 700)
+    world.delete("g-0", "g-1")
+    world.add(gang("small", pods, gpus=2 // pods))  # An eighth of the cluster, which is three and a half days.
+    world.add(node("a3"), node("a4"), pod("in-a3", on="a3"), pod("in-a4", on="a4"))  # Now half of that.
+    world.wait(1.7 * DAY)
+    assert not any(world.engine.snapshot().holds)
+    world.wait(0.1 * DAY)
+    assert bool(world.holds()) == earmarked
+
+
+@pytest.mark.parametrize(
+    ("behind", "ends", "days", "waits"),
+    [(0, {}, 0, True), (3, {}, 0, False), (3, {"soon": 900}, 0, True), (3, {}, 1.5, False), (3, {}, 4, True)],
+)
+def test_in_a_backlog_a_patient_gang_waits_only_on_odds_that_fall_with_its_wait(behind, ends, days, waits):
     world = World(nodes("a1 a2 b1 b2"))
     for number in range(6):
         world.add(pod(f"past-{number}"))
@@ -99,7 +126,8 @@ def test_in_a_backlog_a_patient_gang_waits_only_on_good_odds(behind, ends, waits
         world.finish(f"past-{number}")
     deadline = {"activeDeadlineSeconds": ends["soon"]} if ends else {}
     world.add(pod("in-a", on="a1", **deadline), pod("in-b", on="b1"))
-    world.add(gang("g", 2, notes=PATIENT), gang("later", 3)[:behind])
+    since = {"metadata": {"creationTimestamp": timestamp(world.now - days * DAY)}}
+    world.add([merged(one, since) for one in gang("g", 2, notes=PATIENT)], gang("later", 3)[:behind])
     world.wait(5)
     assert world.where("g") == ([] if waits else ["a2", "b2"])
 
@@ -107,15 +135,17 @@ def test_in_a_backlog_a_patient_gang_waits_only_on_good_odds(behind, ends, waits
 @pytest.mark.parametrize(
     ("others", "expected"),
     [
-        (gang("later", 2), True),
-        (pod("little", 1), False),
-        (gang("never", 4), False),
-        (gang("incomplete", 2, count=1), False),
-        (gang("held", 2, notes={keys.HOLD: "true"}), False),
-        (gang("limited", 2, labels={keys.QUEUE: "q"}), False),
-        (pod("elsewhere", nodeSelector={"pool": "other"}), False),
+        (gang("later", 2), 1),
+        ([gang("later", 2), gang("last", 2)], 1),
+        (pod("half"), 0.5),
+        (pod("little", 1), 0),
+        (gang("never", 4), 0),
+        (gang("incomplete", 2, count=1), 0),
+        (gang("held", 2, notes={keys.HOLD: "true"}), 0),
+        (gang("limited", 2, labels={keys.QUEUE: "q"}), 0),
+        (pod("elsewhere", nodeSelector={"pool": "other"}), 0),
     ],
-    ids=lambda value: flatten([value])[0]["metadata"]["name"] if not isinstance(value, bool) else "",
+    ids=lambda value: flatten([value])[0]["metadata"]["name"] if not isinstance(value, int | float) else "",
 )
 def test_a_backlog_is_of_work_that_waits_only_for_the_same_nodes(others, expected):
     cluster = nodes("a1 a2", labels={"pool": "main"}), nodes("b1", labels={"pool": "other"})
@@ -123,7 +153,7 @@ def test_a_backlog_is_of_work_that_waits_only_for_the_same_nodes(others, expecte
     world.add(gang("g", 2, nodeSelector={"pool": "main"}), others)
     snapshot = world.engine.snapshot()
     (own,) = (one for one in snapshot.gangs.values() if one.name == "g")
-    assert has_backlog(snapshot, own.id, own.demand) == expected
+    assert backlog(snapshot, own.id, own.demand) == expected
 
 
 @pytest.mark.parametrize(
@@ -142,6 +172,11 @@ def test_in_a_backlog_a_move_must_be_cheap(hours, waited, behind, moved):
     assert (world.where("big") == ["a1"]) == moved
 
 
+def test_the_shorter_the_backlog_the_more_a_move_may_lose():
+    demand = Demand.of_pod(decode(pod("big")))
+    assert [worth_losing(demand, behind, demand.created) / HOUR for behind in (1, 0.25)] == [8, 32]
+
+
 def earmarking(mode="move", behind=4, seconds=700):
     busy = [pod("in-a1", 4, on="a1"), pod("in-b1", on="b1"), pod("in-b2", 1, on="b2")]
     world = World(nodes("a1 a2 b1 b2"), busy, defragmentation={"mode": mode}, max_earmarks=1)
@@ -152,7 +187,7 @@ def earmarking(mode="move", behind=4, seconds=700):
 
 @pytest.mark.parametrize(
     ("options", "earmarked"),
-    [({}, "a2 b2"), ({"behind": 0}, "a1 a2"), ({"mode": "report"}, "a1 a2"), ({"seconds": 2.5 * DAY}, "a1 a2")],
+    [({}, "a2 b2"), ({"behind": 0}, "a1 a2"), ({"mode": "report"}, "a1 a2"), ({"seconds": 2.5 * DAY}, "a2 b2")],
     ids=str,
 )
 def test_in_a_backlog_a_gang_that_moves_can_bring_closer_earmarks_what_frees_soonest(options, earmarked):
