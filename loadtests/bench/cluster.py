@@ -90,7 +90,7 @@ class Trial:
 
     async def take_turns(self):
         """So that a machine whose speed drifts slows all alike. Short runs are noisier, and get more turns."""
-        for _ in range(5 if self.nodes > 1000 else 9):
+        for _ in range(5 if self.nodes > 1000 else 15):
             await self.baselines()
             for who in INSTALLS:
                 with self.installed(who) as members:

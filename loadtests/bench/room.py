@@ -16,7 +16,7 @@ from scheduler.sim.baselines import RULES
 from scheduler.sim.replay import MULTI_NODE, replay
 
 PATIENT, MOVING = {"queues": {"default": {"patience": 1800}}}, {"defragmentation": {"mode": "move"}}
-CAPPED = {"max_earmark_idle": 0.01}
+CAPPED = {"max_earmark_idle": 0.005}
 VARIANTS = {
     "plain": CAPPED,
     "patience": CAPPED | PATIENT,

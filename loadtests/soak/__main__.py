@@ -36,7 +36,9 @@ def kill_the_leader(plane, replicas):
 
 
 def resident(replicas):
-    return [round(psutil.Process(one.berth.process.popen.pid).memory_info().rss / 1e6, 1) for one in replicas.values()]
+    """In MB, without the pages of files, which the kernel drops and reads again as it likes."""
+    memory = (psutil.Process(one.berth.process.popen.pid).memory_info() for one in replicas.values())
+    return [round((one.rss - one.shared) / 1e6, 1) for one in memory]
 
 
 def churn(cluster, replicas, seconds):

@@ -40,6 +40,13 @@ class Earmark(NamedTuple):
     """It keeps to no domain."""
 
 
+class _Awaited(NamedTuple):
+    nodes: dict[int, str]
+    ends: list[float]
+    """Of the work that is on them."""
+    anywhere: bool
+
+
 def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], with_nodes: bool) -> Earmark | None:
     """Where deadlines do not decide it, the fewest GPUs to wait for. Work that never ends is not waited for."""
 
@@ -60,13 +67,13 @@ def choose_earmark(snapshot: Snapshot, demand: Demand, grants: Sequence[Grant], 
         for_quota = _quota_to_wait_for(snapshot, demand, grant, blockers) if for_nodes else None
         if for_nodes is None or for_quota is None:
             continue
-        nodes, ends = for_nodes[0], for_nodes[1] + for_quota
+        nodes, ends = for_nodes.nodes, for_nodes.ends + for_quota
         latest = max((known for known in ends if known < math.inf), default=-math.inf)
         start = None if math.inf in ends else _after_bookings(snapshot, demand, nodes, max(latest, snapshot.now))
         if not keeps_nodes:
             return Earmark(grant, {}, start, latest)
         idle = idle_share(snapshot, owner, demand, view, nodes)
-        return Earmark(grant, nodes, start, latest, idle, anywhere=hurried and start is None)
+        return Earmark(grant, nodes, start, latest, idle, for_nodes.anywhere)
     return None
 
 
@@ -97,8 +104,7 @@ def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str]
 
 def _nodes_to_wait_for(
     snapshot: Snapshot, demand: Demand, free: View, blockers: Sequence[Blocker], hurried: bool
-) -> tuple[dict[int, str], list[float]] | None:
-    """With the ends of the work that is on them."""
+) -> _Awaited | None:
     view = demand.within(free).without(snapshot.leaving)
     problem = Problem(view, demand.request, demand.pinned)
     clearing = clear_room(problem, blockers)
@@ -119,7 +125,7 @@ def _nodes_to_wait_for(
     ends += [pod.deletion_due or snapshot.now + pod.grace for pod in snapshot.leaving if pod.node in chosen]
     # As the engine would at the next event, so that choosing again on a still cluster changes nothing.
     nodes = clearing.nodes | freed_nodes(free, demand.request, clearing.nodes, anywhere=anywhere)
-    return nodes, ends
+    return _Awaited(nodes, ends, anywhere)
 
 
 def _is_hurried(snapshot: Snapshot, owner: str | None, demand: Demand) -> bool:

@@ -9,7 +9,7 @@ from scheduler.placement.holds import Claimant
 _DAY = 86400.0
 _KEPT, _NEEDED = 14 * _DAY, 3 * _DAY
 """What can be saved up or owed, and what ends a pause. With less, an earmark would be cut before it had its nodes."""
-LONGEST_BAR = 28 * _DAY
+LONGEST_BAR = 42 * _DAY
 """For a gang that asks for the whole cluster, and in proportion for a smaller one."""
 
 

@@ -102,13 +102,13 @@ def test_what_is_overdrawn_is_paid_back_within_17_days():
 
 
 @pytest.mark.parametrize(("pods", "earmarked"), [(2, True), (1, False)])
-def test_a_pause_bars_a_gang_for_four_weeks_times_its_share_of_the_cluster(pods, earmarked):
+def test_a_pause_bars_a_gang_for_six_weeks_times_its_share_of_the_cluster(pods, earmarked):
     world = draining()
     world.wait(SPENT + 700)
     world.delete("g-0", "g-1")
-    world.add(gang("small", pods, gpus=2 // pods))  # An eighth of the cluster, which is three and a half days.
+    world.add(gang("small", pods, gpus=2 // pods))  # An eighth of the cluster, which is five days and a quarter.
     world.add(node("a3"), node("a4"), pod("in-a3", on="a3"), pod("in-a4", on="a4"))  # Now half of that.
-    world.wait(1.7 * DAY)
+    world.wait(2.6 * DAY)
     assert not any(world.engine.snapshot().holds)
     world.wait(0.1 * DAY)
     assert bool(world.holds()) == earmarked
