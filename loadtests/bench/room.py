@@ -16,14 +16,12 @@ from scheduler.sim.baselines import RULES
 from scheduler.sim.replay import MULTI_NODE, replay
 
 PATIENT, MOVING = {"queues": {"default": {"patience": 1800}}}, {"defragmentation": {"mode": "move"}}
-CAPPED = {"max_earmark_idle": 0.005}
 VARIANTS = {
-    "plain": CAPPED,
-    "patience": CAPPED | PATIENT,
-    "moves": CAPPED | MOVING,
-    "both": CAPPED | PATIENT | MOVING,
-    "plain, no cap": {},
-    "both, no cap": PATIENT | MOVING,
+    "plain": {},
+    "patience": PATIENT,
+    "moves": MOVING,
+    "both": PATIENT | MOVING,
+    "both, no cap": PATIENT | MOVING | {"max_earmark_idle": 1},
 }
 
 
@@ -50,7 +48,7 @@ def show(label, results):
 
 
 def main():
-    clusters, seeds = os.environ.get("CLUSTERS", "02 03 06 04").split(), range(1, int(os.environ.get("SEEDS", 3)) + 1)
+    clusters, seeds = os.environ.get("CLUSTERS", "02 03 06 04").split(), range(1, int(os.environ.get("SEEDS", 5)) + 1)
     for cluster, load in product(clusters if has_traces() else (), (0.7, 0.8, 0.9)):
         trace = f"cluster{cluster}"
         print(f"{trace} at {load:.0%} load, {len(seeds)} seeds")

@@ -72,7 +72,7 @@ def idle_share(snapshot: Snapshot, owner: str | None, demand: Demand, view: View
     It is so when the work that could use them asks for more than all of its GPUs. A shorter line soon catches up.
     Nothing counts while another queue waits, since it is by earmarks that a queue of large jobs gets its share.
     """
-    if snapshot.settings.max_earmark_idle == 1:
+    if snapshot.settings.earmark_idle_cap == 1:
         return 0
     kept = view.taking(demand.request.seats(nodes))
     idle = int((view.whole_gpus(view.free) - view.whole_gpus(kept.free)).sum())

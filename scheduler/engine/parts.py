@@ -88,7 +88,7 @@ class Parts:
         pools = Pools(store, ledger, agenda, outbox)
         marks = Marks(store, ledger, pools, agenda, outbox)
         self._provisioning = provisioning = Provisioning(pools, ledger, entitlements, marks, workers, agenda, outbox)
-        idle = IdleBudget(settings.max_earmark_idle, clock())
+        idle = IdleBudget(settings.earmark_idle_cap, clock())
         earmarking = Earmarking(settings, ledger, entitlements, patience, idle, workers, agenda, outbox)
         self._searches = searches = Searches(
             ledger, line, patience, moving, preemption, provisioning, earmarking, evictions, snapshots, workers, agenda

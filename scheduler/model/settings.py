@@ -11,6 +11,7 @@ from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, Queu
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
+_EARMARK_IDLE_WITH_MOVES = 0.005
 LIVE = ("queues", "bookings", "fair_share", "urgent_priority")
 """The settings that a running Berth takes up when its file changes."""
 
@@ -136,8 +137,12 @@ class Settings(Strict):
     autoscaling: Autoscaling = Autoscaling()
     usage: UsageOptions = UsageOptions()
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
-    max_earmark_idle: float = Field(
-        1, gt=0, le=1, description="The share of GPU time that earmarks may keep idle in an overload. 1 is no cap."
+    max_earmark_idle: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The share of GPU time that earmarks may keep idle in an overload. 1 is no cap. "
+        f"Unset, it is {_EARMARK_IDLE_WITH_MOVES} in `move` mode, and otherwise 1.",
     )
     earmark_patience: float = Field(
         0.02, ge=0, le=1, description="The patience of an earmarked gang that states none, as a share of its wait."
@@ -188,6 +193,10 @@ class Settings(Strict):
     def bookings_at(self, now: float) -> list[Booking]:
         """Those that have started and not ended."""
         return [booking for booking in self.bookings if booking.times[1] <= now < booking.times[2]]
+
+    @property
+    def earmark_idle_cap(self) -> float:
+        return self.max_earmark_idle or (_EARMARK_IDLE_WITH_MOVES if self.defragmentation.mode == "move" else 1)
 
     @cached_property
     def served_names(self) -> tuple[str, ...]:

@@ -35,9 +35,14 @@ def draining(*, blocker=None, starving=None, other=None, others=3, max_earmark_i
     return world
 
 
-def test_an_earmark_is_let_go_once_it_has_idled_its_share():
-    world = draining()
-    world.wait(SPENT - 100)
+@pytest.mark.parametrize(
+    ("options", "spent"),
+    [({}, SPENT), ({"max_earmark_idle": None, "defragmentation": {"mode": "move"}}, 0.005 * 14 * DAY / (0.5 - 0.005))],
+    ids=["stated", "by default in move mode"],
+)
+def test_an_earmark_is_let_go_once_it_has_idled_its_share(options, spent):
+    world = draining(**options)
+    world.wait(spent - 100)
     assert world.where("other") == []
     world.wait(800)
     assert (world.where("other"), world.holds()) == (["a1"], [])
@@ -55,8 +60,9 @@ def test_an_earmark_is_let_go_once_it_has_idled_its_share():
         {"max_earmark_idle": Settings().max_earmark_idle},
         {"other": {"labels": {keys.QUEUE: "q"}}, "queues": {"q": {}}},
         {"others": 2},
+        {"max_earmark_idle": 1, "defragmentation": {"mode": "move"}},
     ],
-    ids=["timed", "outranks", "guaranteed", "of no use", "over quota", "by default", "another queue", "no overload"],
+    ids=["timed", "outranks", "guaranteed", "no use", "over quota", "default", "another queue", "no overload", "off"],
 )
 def test_idling_that_is_not_counted(options):
     world = draining(**options)
