@@ -207,8 +207,10 @@ class MoveSearch:
         request = gang.request_again(pods) if gang else request_for_one(pods[0], pods[0].movable_shape)
         if request.unchecked:
             return None
-        own = view.closing([*closures, *self._closures(request, pods)])
-        nodes = plan(own, request).nodes
+        anywhere = view.closing([*closures, *self._booked(request, pods)])
+        same_model = anywhere.closing([self._other_models(pods)])
+        own = same_model if self.strict else anywhere
+        nodes = plan(same_model, request).nodes or (None if self.strict else plan(anywhere, request).nodes)
         if nodes and self._no_worse(pods, nodes):
             return view.taking(request.seats(nodes)), [Move(pods, gang, request, nodes)]
         if not (links and own.could_gather(request)):
@@ -224,16 +226,17 @@ class MoveSearch:
         found = self._displace(view, request, clearing, moving, links - 1)
         return None if isinstance(found, int) else (found[0], [Move(pods, gang, request, clearing.nodes), *found[1]])
 
-    def _closures(self, request: Request, pods: dict[int, Pod]) -> list[Closure]:
-        """It keeps to its GPU model, so that its speed and its queue's use stay as they are."""
+    def _booked(self, request: Request, pods: dict[int, Pod]) -> Iterable[Closure]:
         snapshot, first = self.snapshot, next(iter(pods.values()))
-        fleet, demand = snapshot.view.fleet, Demand(request, pods, first.queue, first.priority, first.created)
-        closures = list(bookings.closures(snapshot.settings, fleet, demand, snapshot.now))
-        if self.strict:
-            models = fleet.cards[1]
-            own = models[fleet.rows_of(pod.node for pod in pods.values() if pod.shape.accelerated)]
-            closures.append(Closure("of another GPU model", ~np.isin(models, own), only_accelerators=True))
-        return closures
+        demand = Demand(request, pods, first.queue, first.priority, first.created)
+        return bookings.closures(snapshot.settings, snapshot.view.fleet, demand, snapshot.now)
+
+    def _other_models(self, pods: dict[int, Pod]) -> Closure:
+        """On its own GPU model, a job's speed and its queue's use stay as they are."""
+        fleet = self.snapshot.view.fleet
+        models = fleet.cards[1]
+        own = models[fleet.rows_of(pod.node for pod in pods.values() if pod.shape.accelerated)]
+        return Closure("of another GPU model", ~np.isin(models, own), only_accelerators=True)
 
     def _no_worse(self, pods: dict[int, Pod], nodes: dict[int, str]) -> bool:
         if len(pods) == 1 or not self.strict:

@@ -23,6 +23,13 @@ def test_every_member_gives_the_whole_reason():
         assert "uncordon a3, or move default/small to a1" in world.said(f"g-{rank}")
 
 
+@pytest.mark.parametrize(("taken", "advised"), [(4, "a2"), (8, "b1")])
+def test_a_move_is_advised_to_another_gpu_model_only_for_want_of_room(taken, advised):
+    fleet = [nodes("a1 a2"), node("b1", 2, product="NVIDIA-L4")]
+    running = [pod("small", 1, on="a1"), pod("large", taken, on="a2"), pod("inference", 1, on="b1")]
+    assert still(fleet, running).place(1).remedies[0].moves == {"default/small": advised}
+
+
 def test_free_gpus_that_do_not_fit():
     free = (18, 18, 17, 16, 16, 16, 16, 15, 14, 9)
     racks = [node(f"r{rack}-{index}", 4, leaf=None, clique=f"u.{rack}") for rack in range(10) for index in range(18)]
