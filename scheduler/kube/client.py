@@ -13,7 +13,7 @@ from scheduler.kube.login import Login
 
 MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-_PROTOBUF = "application/vnd.kubernetes.protobuf"
+_JSON, _PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
 
 
@@ -40,14 +40,15 @@ class Api:
         path: str,
         body: Any = None,
         query: Mapping[str, str] | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
     ) -> bytes:
-        async with self._request(method, path, body, query, content_type, _CALL_TIMEOUT) as response:
+        async with self._request(method, path, body, query, {"Content-Type": content_type}, _CALL_TIMEOUT) as response:
             return await response.read()
 
     async def patch_quietly(self, path: str, body: Any, content_type: str) -> None:
         """For frequent writes: the reply is not read, so it is asked for in the form that is cheapest to make."""
-        async with self._request("PATCH", path, body, None, content_type, _CALL_TIMEOUT, _PROTOBUF) as response:
+        headers = {"Content-Type": content_type, "Accept": _PROTOBUF}
+        async with self._request("PATCH", path, body, None, headers, _CALL_TIMEOUT) as response:
             await response.read()
 
     async def get(self, path: str) -> Any:
@@ -55,8 +56,9 @@ class Api:
 
     @asynccontextmanager
     async def stream(self, path: str, query: Mapping[str, str], silence: float) -> AsyncIterator[aiohttp.StreamReader]:
+        """Its connection is not used again. TLS buffers never shrink, and watches would swell the whole pool's."""
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
-        async with self._request("GET", path, None, query, "application/json", timeout) as response:
+        async with self._request("GET", path, None, query, {"Connection": "close"}, timeout) as response:
             yield response.content
 
     @asynccontextmanager
@@ -66,19 +68,18 @@ class Api:
         path: str,
         body: Any,
         query: Mapping[str, str] | None,
-        content_type: str,
+        headers: Mapping[str, str],
         timeout: aiohttp.ClientTimeout,
-        accept: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async def send(sender: client.ApiClient) -> aiohttp.ClientResponse:
-            _, url, headers, _, _ = await sender.param_serialize(
+            _, url, signed, _, _ = await sender.param_serialize(
                 method,
                 path,
                 query_params=list((query or {}).items()),
-                header_params={"Accept": accept, "Content-Type": content_type},
+                header_params={"Accept": _JSON, **headers},
                 auth_settings=["BearerToken"],
             )
-            reply = await sender.call_api(method, url, headers, body, _request_timeout=timeout)
+            reply = await sender.call_api(method, url, signed, body, _request_timeout=timeout)
             return cast(aiohttp.ClientResponse, reply.response)
 
         try:

@@ -102,6 +102,19 @@ def test_a_list_drops_what_it_lacks_however_that_came_to_be_known(tmp_path, paus
     assert sink.known == []
 
 
+def test_a_connection_that_carried_a_watch_is_not_kept(tmp_path, pauses):
+    watches = []
+
+    def empty(request):
+        if "watch" not in request.query:
+            return web.json_response({"metadata": {"resourceVersion": "1"}})
+        watches.append(request.protocol)
+        return web.Response()
+
+    asyncio.run(follow(tmp_path, PODS, empty, 3))
+    assert len(set(watches)) == len(watches) >= 3
+
+
 def throttled():
     return web.json_response({"message": "slow down"}, status=429, headers={"Retry-After": "3"})
 
