@@ -18,6 +18,7 @@ from scheduler.sim.replay import MULTI_NODE, replay
 PATIENT, MOVING = {"queues": {"default": {"patience": 1800}}}, {"defragmentation": {"mode": "move"}}
 VARIANTS = {
     "plain": {},
+    "plain, capped": {"max_earmark_idle": 0.005},
     "patience": PATIENT,
     "moves": MOVING,
     "both": PATIENT | MOVING,

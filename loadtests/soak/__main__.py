@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from statistics import linear_regression
 
 import psutil
 
@@ -39,6 +40,12 @@ def resident(replicas):
     """In MB, without the pages of files, which the kernel drops and reads again as it likes."""
     memory = (psutil.Process(one.berth.process.popen.pid).memory_info() for one in replicas.values())
     return [round((one.rss - one.shared) / 1e6, 1) for one in memory]
+
+
+def growth(readings):
+    """By the trend, since connections that come and go move a single reading by as much as is allowed."""
+    slope, start = linear_regression(range(len(readings)), readings)
+    return slope * (len(readings) - 1) / start
 
 
 def churn(cluster, replicas, seconds):
@@ -84,8 +91,9 @@ def soak(plane, folder, seconds, seed):
         drain(cluster)
         lines = [json.loads(line) for line in (first.berth.log + second.berth.log).splitlines() if line[:1] == "{"]
     warm = [reading for at, reading in readings.items() if at >= WARMING * seconds]
-    if warm and any(last > start * (1 + MOST_GROWTH) for start, last in zip(warm[0], warm[-1], strict=True)):
-        complain(f"memory grew from {warm[0]} to {warm[-1]} MB")
+    for own in zip(*warm, strict=True):
+        if len(own) > 1 and growth(own) > MOST_GROWTH:
+            complain(f"memory grew: {own} MB")
     for line in lines:
         if line["level"] == "error":
             complain(f"Berth logged {line}")
