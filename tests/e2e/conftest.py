@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.claims import storage_class
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.install import Release, Replica
 from tests.e2e.workloads import prepare
@@ -17,11 +18,13 @@ PATHS = {
     "direct": {"directOnly": True, "settings": QUICK | {"direct_scheduler_names": ["berth"]}},
 }
 """Chart values. On the first, the real kube-scheduler judges every pod. On the second there is none."""
+STORAGE_CLASSES = storage_class("local"), storage_class("fast", "csi.example.com")
+"""Not made by each test: a claim does not wait for its pod if the volume controller has yet to see its class."""
 
 
 @pytest.fixture(scope="session")
 def _control_plane(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), standing=STORAGE_CLASSES) as plane:
         prepare(plane)
         yield plane
 

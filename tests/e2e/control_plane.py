@@ -64,17 +64,22 @@ def _real_definitions():
 
 
 class ControlPlane(ExitStack):
-    def __init__(self, folder, *, audit=True, controllers=True, flags=()):
+    def __init__(self, folder, *, audit=True, controllers=True, flags=(), standing=()):
+        """`standing` objects are there before the controllers start, and outlast a reset."""
         super().__init__()
         self.folder, self.url, self.created = folder, f"https://127.0.0.1:{free_port()}", []
         self._ever_defined = set()
         try:
-            self._start(audit, controllers, flags)
+            self._start_api(audit, flags)
+            self.create(*standing)
+            self.created.clear()
+            if controllers:
+                self._start_controllers()
         except BaseException:
             self.close()
             raise
 
-    def _start(self, audit, controllers, server_flags):
+    def _start_api(self, audit, server_flags):
         folder, token = self.folder, secrets.token_hex(16)
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         urls = [f"--listen-client-urls={client}", f"--advertise-client-urls={client}", f"--listen-peer-urls={peer}"]
@@ -104,11 +109,11 @@ class ControlPlane(ExitStack):
         self.api = self.enter_context(httpx.Client(base_url=self.url, verify=False, headers=self.headers, timeout=120))
         self.await_api()
         self.kubeconfig = self.write_kubeconfig("admin", token)
-        if controllers:
-            flags = ["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]
-            self.spawn(
-                "kube-controller-manager", f"--kubeconfig={self.kubeconfig}", f"--controllers={_CONTROLLERS}", *flags
-            )
+
+    def _start_controllers(self):
+        flags = ["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]
+        flags += [f"--kubeconfig={self.kubeconfig}", f"--controllers={_CONTROLLERS}"]
+        self.spawn("kube-controller-manager", *flags)
 
     def await_api(self):
         eventually(lambda: self.api.get("/readyz").is_success and self.api.get("/api/v1/namespaces/default").is_success)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.builders import claim_template, gang, node, nodes, pod
-from tests.claims import HOSTNAME, SELECTED_NODE, claim, mount, storage_class, volume
+from tests.claims import HOSTNAME, SELECTED_NODE, claim, mount, volume
 from tests.e2e.conftest import QUICK
 from tests.e2e.control_plane import PODS
 from tests.e2e.install import Release, Replica
@@ -71,7 +71,7 @@ def test_a_provisioner_is_asked_for_a_volume_and_may_turn_a_node_down(cluster):
     def selected():
         return cluster.api.get(CLAIM).json()["metadata"].get("annotations", {}).get(SELECTED_NODE)
 
-    cluster.with_nodes(nodes("a1 a2"), storage_class("fast", "csi.example.com"), claim("data", "fast"))
+    cluster.with_nodes(nodes("a1 a2"), claim("data", "fast"))
     cluster.create(pod("p", volumes=[mount("data")], **DIRECT))
     eventually(lambda: "storage-provisioner" in cluster.api.get(CLAIM).text, "Kubernetes hands it to the provisioner")
     (other,) = {"a1", "a2"} - {selected()}

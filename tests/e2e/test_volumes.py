@@ -1,6 +1,6 @@
 from tests import claims
 from tests.builders import gang, nodes, pod
-from tests.claims import HOSTNAME, claim, mount, storage_class, volume
+from tests.claims import HOSTNAME, claim, mount, volume
 from tests.tools import eventually
 
 
@@ -9,7 +9,7 @@ def local_disks(*hosts):
 
 
 def test_members_with_local_volumes_go_where_there_are_some(cluster):
-    cluster.create(storage_class("local"), local_disks("a1", "b1", "b2", "b2"))
+    cluster.create(local_disks("a1", "b1", "b2", "b2"))
     members = gang("g", 3, 1)
     for rank, member in enumerate(members):
         cluster.create(claim(f"data-{rank}", "local"))
@@ -21,14 +21,14 @@ def test_members_with_local_volumes_go_where_there_are_some(cluster):
 
 
 def test_members_that_share_a_local_volume_share_its_node(cluster):
-    cluster.create(storage_class("local"), local_disks("b1"), claim("data", "local"))
+    cluster.create(local_disks("b1"), claim("data", "local"))
     cluster.with_nodes(nodes("a1 a2 b1"))
     cluster.create(gang("g", 3, 2, volumes=[mount("data")]))
     assert cluster.bound("g", 3) == ["b1"] * 3
 
 
 def test_a_gang_with_scratch_volumes_preempts(cluster):
-    cluster.create(storage_class("local"), local_disks("b1", "b2"))
+    cluster.create(local_disks("b1", "b2"))
     low = [pod(f"low-{name}", on=name, priorityClassName="low") for name in ("a1", "a2", "b1", "b2")]
     cluster.with_nodes(low, nodes("a1 a2 b1 b2"))
     cluster.create(gang("urgent", 2, volumes=[claims.scratch("tmp", "local")], priorityClassName="high"))
