@@ -79,7 +79,7 @@ class Direct:
                 attempt.arrived.add(uid)
             elif node is None:
                 return uid, f"node {attempt.seats[uid].node} has gone"
-            elif why := self._volumes.ask(pod, node, attempt.provisioning):
+            elif why := self._volumes.ask(pod, node):
                 return uid, why
             else:
                 self._agenda.wake(gang, self._agenda.now() + ASK_AGAIN)

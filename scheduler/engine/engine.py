@@ -31,6 +31,7 @@ from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.holds import HoldKind
 
 Result = TypeVar("Result")
@@ -57,6 +58,8 @@ class Engine(Parts):
     def apply(self, value: ClusterObject) -> None:
         if isinstance(value, Pod):
             self._sightings.watched(value.uid)
+        elif isinstance(value, VolumeClaim):
+            self._volumes.claim_changing(value)
         self._follow(self._store.apply(value))
         self._object_changed(value.key)
 

@@ -18,15 +18,23 @@ from scheduler.workloads.attachments.volumes import CLAIM
 
 ASK_AGAIN = 2.0
 """A write that the watch has not shown by then is taken for lost."""
-_PROMISE = 30.0
+_FORGET_AFTER = 30.0
 
 
 class VolumeBinder:
     def __init__(self, store: Store, agenda: Agenda, outbox: Outbox) -> None:
         self._lookup, self._outbox = store.objects.get, outbox
         self._asked: TTLCache[str, None] = TTLCache(math.inf, ASK_AGAIN, agenda.now)
-        self._promised: TTLCache[str, tuple[object, str]] = TTLCache(math.inf, _PROMISE, agenda.now)
+        self._promised: TTLCache[str, tuple[object, str]] = TTLCache(math.inf, _FORGET_AFTER, agenda.now)
         """Volumes that still look free until the watch shows them anew: each as it was, and the UID of its claim."""
+        self._turned_down: TTLCache[str, str] = TTLCache(math.inf, _FORGET_AFTER, agenda.now)
+        """By the UID of a claim: the node that was selected for it and no longer is."""
+
+    def claim_changing(self, claim: VolumeClaim) -> None:
+        """A provisioner asks for another node by clearing the selected one, and may do so between two passes."""
+        was = self._lookup(claim.key)
+        if isinstance(was, VolumeClaim) and was.selected_node and not claim.selected_node:
+            self._turned_down[was.uid] = was.selected_node
 
     def awaits_volumes(self, pod: Pod) -> bool:
         return not all(claim and self._has_volume(claim) for claim in self._claims(pod))
@@ -39,16 +47,14 @@ class VolumeBinder:
     def _has_volume(self, claim: VolumeClaim) -> bool:
         return claim.bound and self._lookup(("PersistentVolume", "", claim.volume)) is not None
 
-    def ask(self, pod: Pod, node: Node, provisioning: set[str]) -> str:
-        """Asks for what is missing, and says why if that is in vain. `provisioning` remembers claims by UID."""
+    def ask(self, pod: Pod, node: Node) -> str:
+        """Asks for what is missing, and says why if that is in vain."""
         for claim in sorted(filter(None, self._claims(pod)), key=lambda claim: claim.request.size):
-            if claim.volume or self._is_reserved(claim):
+            if claim.volume or claim.selected_node or self._is_reserved(claim):
                 continue
-            if claim.selected_node:
-                provisioning.add(claim.uid)
-            elif claim.uid in provisioning:  # This is how a provisioner asks for another node.
+            if self._turned_down.pop(claim.uid, None) == node.name:
                 return f"the provisioner of {cited(CLAIM, claim.name)} turned down node {node.name}"
-            elif claim.uid not in self._asked and not self._ask_for(claim, node):
+            if claim.uid not in self._asked and not self._ask_for(claim, node):
                 return f"node {node.name} has no volume left for {cited(CLAIM, claim.name)}"
         return ""
 

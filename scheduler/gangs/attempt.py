@@ -33,8 +33,6 @@ class Attempt:
     """Waiting at bind."""
     own: set[str] = field(default_factory=set)
     """Brought to bind by Berth, not by kube-scheduler."""
-    provisioning: set[str] = field(default_factory=set)
-    """The claims of those that were seen to have a node selected."""
     first_refused: dict[str, float] = field(default_factory=dict)
     bounced: dict[str, float] = field(default_factory=dict)
     """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""

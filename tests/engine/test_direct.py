@@ -178,6 +178,17 @@ def test_a_provisioner_that_turns_a_node_down_gets_another():
     assert world.where("p") == ["a2"]
 
 
+def test_a_node_is_turned_down_though_no_pass_saw_it_selected():
+    world = World(nodes("a1 a2"), storage_class("fast", "csi"), claim("data", "fast"))
+    world.loses = lambda signal: True
+    world.add(pod("p", volumes=[mount("data")], **DIRECT))
+    world.loses = lambda signal: False
+    world.patch("data", settle=False, metadata={"annotations": {SELECTED_NODE: "a1"}})
+    world.patch("data", metadata={"annotations": {SELECTED_NODE: ""}})
+    world.wait(5)
+    assert selected(world, "data") == "a2"
+
+
 def test_volumes_that_never_come_do_not_hold_the_room_for_ever():
     world = World(nodes("a1"), storage_class("fast", "csi"))
     world.add(*with_claims("fast"), pod("next", **DIRECT, priority=-1))
