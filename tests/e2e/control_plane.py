@@ -70,14 +70,17 @@ class ControlPlane(ExitStack):
         self.folder, self.url, self.created = folder, f"https://127.0.0.1:{free_port()}", []
         self._ever_defined = set()
         try:
-            self._start_api(audit, flags)
-            self.create(*standing)
-            self.created.clear()
-            if controllers:
-                self._start_controllers()
+            self._start(audit, controllers, flags, standing)
         except BaseException:
             self.close()
             raise
+
+    def _start(self, audit, controllers, server_flags, standing):
+        self._start_api(audit, server_flags)
+        self.create(*standing)
+        self.created.clear()
+        if controllers:
+            self._start_controllers()
 
     def _start_api(self, audit, server_flags):
         folder, token = self.folder, secrets.token_hex(16)
