@@ -22,6 +22,8 @@ from tests.e2e.install import Release, Replica
 from tests.tools import Process, eventually, program
 
 CASES = {"10 gangs of 64": (10, 64), "1 gang of 512": (1, 512)}
+TURNS = 15
+"""With five, the drift of a virtual machine can double a ratio."""
 STOCK, BARE = "stock", "Bindings alone"
 INSTALLS = {
     "direct": ("berth-direct", {"directOnly": True}),
@@ -89,8 +91,8 @@ class Trial:
             assert '"level": "error"' not in replica.berth.log
 
     async def take_turns(self):
-        """So that a machine whose speed drifts slows all alike. Short runs are noisier, and get more turns."""
-        for _ in range(5 if self.nodes > 1000 else 15):
+        """So that a machine whose speed drifts slows all alike."""
+        for _ in range(TURNS):
             await self.baselines()
             for who in INSTALLS:
                 with self.installed(who) as members:
