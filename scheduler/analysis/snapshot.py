@@ -76,6 +76,8 @@ class Snapshot:
     run_times: Mapping[str, Sequence[RunTime]]
     """By queue."""
     deciding: bool
+    namespaces: frozenset[str]
+    """All that a message may name."""
 
     @property
     def quotas(self) -> Quotas:

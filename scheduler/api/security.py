@@ -5,7 +5,7 @@ import ipaddress
 from pathlib import Path
 
 from scheduler.kube.files import read_text
-from scheduler.model.settings import Security
+from scheduler.model.security import Security
 from topology.errors import InputError
 
 

@@ -19,7 +19,7 @@ from scheduler.api.handlers import Extender
 from scheduler.api.process import return_free_memory, tune_process
 from scheduler.api.routes import query_app
 from scheduler.api.security import Guard
-from scheduler.model.settings import Security
+from scheduler.model.security import Security
 from scheduler.runtime.service import Service
 from topology.errors import InputError
 

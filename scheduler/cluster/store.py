@@ -20,10 +20,11 @@ from scheduler.model.formats import PlanRecord
 from scheduler.model.indexes import Entry
 from scheduler.model.node import Node, Protection
 from scheduler.model.node_cards import CARDS_KIND, REGISTERED, NodeCards
-from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms
+from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms, Workload
 from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
+from scheduler.model.signing import Signer
 from scheduler.model.suspicion import Suspicion
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
@@ -52,7 +53,10 @@ class PodChange(NamedTuple):
 class Store:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self.settings, self._ledger = settings, ledger
+        self.signer = Signer(None)
         self.pods: dict[str, Pod] = {}
+        self.namespaces: set[str] = set()
+        """All that have had a pod or a job, since a message can outlive those that it names."""
         self.objects: dict[Key, Named] = {}
         self.budgets = Budgets()
         self.priorities: dict[str, Counter[int]] = {}
@@ -221,6 +225,8 @@ class Store:
         old = self.objects.pop(key, None)
         if value:
             self.objects[key] = value
+        if isinstance(value, Workload):
+            self.namespaces.add(value.namespace)
         for name in self._network.change(old, value):
             self._publish_node(name)
         self._follow(self._inventory.change(old, value))
@@ -305,6 +311,7 @@ class Store:
         if pod == old and not was_outdated and tuple(reads) == self._reads.get(uid, ()):
             return []
         self.pods[uid] = pod
+        self.namespaces.add(pod.namespace)
         self._charge_pod(pod)
         self._track_reads(uid, tuple(reads))
         self._index(old, pod)

@@ -31,6 +31,7 @@ from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.model.signing import Signer
 from scheduler.model.volumes import VolumeClaim
 from scheduler.placement.holds import HoldKind
 
@@ -89,6 +90,15 @@ class Engine(Parts):
         self._store.reconfigure(settings)
         self._history.reconfigure(settings, self._agenda.now())
         self._bookings.reconfigure()
+
+    @property
+    def signer(self) -> Signer:
+        return self._store.signer
+
+    @signer.setter
+    def signer(self, signer: Signer) -> None:
+        """Before the first event."""
+        self._store.signer = signer
 
     def past_use(self) -> PastUse:
         self._history.follow(self._agenda.now(), refresh_after=0)

@@ -87,6 +87,7 @@ class Snapshots:
             self._evictions.not_suspendable,
             self._history.run_times(),
             self._mandate.deciding,
+            frozenset(store.namespaces),
         )
 
     def _promised_by_others(self) -> list[Hold]:

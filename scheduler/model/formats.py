@@ -17,6 +17,10 @@ class _Versioned(Struct, frozen=True, omit_defaults=True):
     v: int
 
 
+class Signed(_Versioned, frozen=True, kw_only=True):
+    signature: str = ""
+
+
 class PlanRecord(_Versioned, frozen=True):
     """On each member as it binds. It describes that member alone, so its size does not depend on the gang's."""
 

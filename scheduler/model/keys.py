@@ -30,6 +30,8 @@ IN_LINE_SINCE = "berth.dev/in-line-since"
 
 PLAN = "berth.dev/plan"
 """Annotation that Berth writes as a member binds."""
+BINDING = "record.berth.dev/binding"
+"""Annotation that Berth writes and signs as it binds any pod."""
 NUDGE = "berth.dev/nudge"
 """Annotation that Berth changes to make kube-scheduler look at a pod again."""
 PLACED = "berth.dev/Placed"

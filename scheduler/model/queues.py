@@ -60,6 +60,8 @@ class Queue(Strict):
         {}, description="GPUs, or a map of `gpu`, `cpu`, `memory` and GPU models. Reclaimed by preemption."
     )
     limit: Quota = Field({}, description="The most that it and the queues below may use, in the same form.")
+    lend: Quota = Field({}, description="The most of its guarantee that others may use. A key left out lends all.")
+    urgent: bool | None = Field(None, description="Its jobs may use `urgent_priority`. Inherited.")
     weight: Weight = Field(1, description="Its share of contended capacity, relative to its siblings.")
     min_runtime: Duration | None = Field(
         None, description="Its jobs are not preempted or reclaimed until they have run this long. Inherited."
@@ -68,7 +70,9 @@ class Queue(Strict):
         None, description="Berth may restart its jobs elsewhere, unless they say not. Inherited."
     )
     patience: Duration | None = Field(None, description="Its gangs wait this long for the fewest leaves. Inherited.")
-    namespaces: list[str] = Field([], description="Pods of these namespaces join it; if set, no others may.")
+    namespaces: list[str] = Field(
+        [], description="The namespaces that may use it, and then no queue that leaves them out. `*` admits all."
+    )
 
     @model_validator(mode="after")
     def _guarantee_within_limit(self) -> Self:

@@ -1,13 +1,13 @@
 """Every setting. docs/settings.md is generated from the descriptions here."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from scheduler.model.autoscaling import Autoscaling
 from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, QueueTree
+from scheduler.model.security import Security
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
@@ -71,6 +71,9 @@ class Timing(Strict):
     replacement: Seconds = Field(300, description="A lost member's slot is kept for this long.")
     late_members: Seconds = Field(600, description="Room for members that follow their leader is kept this long.")
     resumption: Seconds = Field(120, description="Room for a resumed job is kept this long for its pods to come.")
+    reclaim_grace: Seconds = Field(
+        600, description="How long a disruption budget or a grace period can keep another queue waiting."
+    )
     stuck: Seconds = Field(
         900, description="A pod whose containers have not started this long after a sibling's is stuck."
     )
@@ -93,27 +96,6 @@ class Leader(Strict):
         return self
 
 
-class Security(Strict):
-    token_file: Path | None = Field(None, description="Bearer token for queries. Needed beyond loopback.")
-    allow_anonymous_queries: bool = Field(False, description="Serve queries beyond loopback without a token.")
-    tls_cert_file: Path | None = Field(
-        None, description="Certificate for the query and gRPC ports, and for mutual TLS."
-    )
-    tls_key_file: Path | None = Field(None, description="Its private key.")
-    extender_host: str = Field("127.0.0.1", description="Where the extender verbs listen. `--host` leaves it alone.")
-    extender_client_ca_file: Path | None = Field(
-        None, description="CA of kube-scheduler's client certificate. Turns on mutual TLS; needed beyond loopback."
-    )
-
-    @model_validator(mode="after")
-    def _complete_tls(self) -> Self:
-        if bool(self.tls_cert_file) != bool(self.tls_key_file):
-            raise ValueError("give tls_cert_file and tls_key_file together")
-        if self.extender_client_ca_file and not self.tls_cert_file:
-            raise ValueError("extender_client_ca_file needs tls_cert_file and tls_key_file")
-        return self
-
-
 class Settings(Strict):
     version: Literal[1] = Field(1, description="Format version of the settings.")
     scheduler_names: list[str] = Field(["berth"], description="The `schedulerName`s served through kube-scheduler.")
@@ -127,6 +109,9 @@ class Settings(Strict):
     preemption: Annotated[Literal["evict", "report", "off"], BeforeValidator(_mode), _modes("evict|report|off")] = (
         Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
     )
+    preempt_other_schedulers: bool = Field(
+        False, description="Berth may also preempt jobs that name another scheduler, each one whole."
+    )
     suspend_jobs: bool = Field(True, description="Stop a job by suspending its controller, not by evicting its pods.")
     hami: bool = Field(True, description="Place GPU pods on nodes with HAMi's device plugin. It needs to patch nodes.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
@@ -136,6 +121,11 @@ class Settings(Strict):
     defragmentation: Defragmentation = Defragmentation()
     autoscaling: Autoscaling = Autoscaling()
     usage: UsageOptions = UsageOptions()
+    record_key_secret: str = Field(
+        "kube-system/berth-record-key",
+        pattern="^[^/]+/[^/]+$",
+        description="The Secret with the key that signs Berth's records, as `namespace/name`. The chart sets this.",
+    )
     max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
     max_earmark_idle: float | None = Field(
         None,

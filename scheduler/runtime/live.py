@@ -4,19 +4,23 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
 from scheduler.kube.kinds import NODES, PODS, WATCHED
 from scheduler.kube.lease import Election, Leadership
+from scheduler.kube.record_key import record_key
 from scheduler.kube.suspension import flip
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
+from scheduler.model.signing import Signer
 from scheduler.runtime.saving import Saving
 from scheduler.runtime.service import Service
 
 _LAST_SAVE_SECONDS = 5
+_RECORD_KEY = "record key"
 
 
 class Live:
@@ -50,7 +54,18 @@ class Live:
             self._saving.leadership_read()
         self._service.refresh()
 
+    async def _take_up_record_key(self) -> None:
+        """Before anything is read, since each record is checked as it comes."""
+        service = self._service
+        waiting, refused = partial(service.status, _RECORD_KEY), partial(service.trouble, _RECORD_KEY)
+        service.engine.signer = Signer(
+            await record_key(self._api, service.settings.record_key_secret, waiting, refused)
+        )
+        service.status(_RECORD_KEY, "")
+
     async def run(self) -> None:
+        if not self._service.read_only:
+            await self._take_up_record_key()
         parts = filter(None, (self._writer, *self._followers.values(), self._leadership, self._saving))
         await asyncio.gather(*(part.run() for part in parts))
 

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from scheduler.api.security import check_exposure
-from scheduler.model.settings import Security
+from scheduler.model.security import Security
 from tests.api.test_queries import rpc
 from tests.builders import pod
 from tests.tools import Berth, make_certificates

@@ -1,0 +1,27 @@
+"""Gets the key with which Berth signs its records."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+
+from scheduler.kube.client import Api, ApiError
+from scheduler.kube.secrets import random_value
+
+_KEY = "key"
+_RETRY_SECONDS = 1.0
+
+
+async def record_key(api: Api, secret: str, waiting: Callable[[str], None], refused: Callable[[str], None]) -> bytes:
+    """Where Berth may not have the Secret, a key for this process alone, which is as safe but does not last."""
+    while True:
+        try:
+            return await random_value(api, secret, _KEY)
+        except ApiError as error:
+            if not (error.transient or error.status in (401, 409)):
+                refused(
+                    f"the Secret {secret} (the setting record_key_secret) cannot be used, so after a restart suspended "
+                    f"jobs lose their place in line, and gangs the room of members lost meanwhile: {error}"
+                )
+                return secrets.token_bytes()
+            waiting(str(error))
+        await asyncio.sleep(_RETRY_SECONDS)
