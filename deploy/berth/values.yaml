@@ -28,7 +28,7 @@ hami:
   # Share GPUs, and choose the very cards, on nodes that run HAMi's device plugin. See docs/fractions.md.
   enabled: false
 
-# As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `usage.config_map` and the file paths under `security`.
+# As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `record_key_secret`, `usage.config_map` and the file paths under `security`.
 settings: {}
 
 # Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.

@@ -25,7 +25,7 @@ def test_the_chart_lets_berth_list_and_watch_every_kind_that_it_watches():
 
 
 def test_suspending_takes_the_right_to_patch_those_kinds_and_can_be_switched_off():
-    needed = {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}
+    needed = {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()} | {("patch", "batch", "jobs/status")}
     assert allowed() - allowed("settings.suspend_jobs=false") == needed
     assert not needed & allowed("readOnly=true")
 

@@ -81,6 +81,7 @@ capabilities: {drop: [ALL]}
 {{- end }}
 {{- if ne $mode "read-only" }}
 {{- $_ := set $own "usage" (dict "config_map" (printf "%s/%s-usage" .Release.Namespace (include "berth.name" .))) }}
+{{- $_ := set $own "record_key_secret" (printf "%s/%s-record-key" .Release.Namespace (include "berth.name" .)) }}
 {{- end }}
 {{- if eq $mode "scheduler" }}
 {{- $_ := set $own "own_kube_scheduler" true }}

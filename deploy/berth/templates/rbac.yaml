@@ -62,7 +62,9 @@ kind: Role
 metadata:
   {{- include "berth.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  # Berth makes these itself, so no upgrade, rollback or sync can empty them. A policy holds it to their names.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-record-key], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-usage], verbs: [get, update]}
   {{- if has $mode (list "scheduler" "direct") }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

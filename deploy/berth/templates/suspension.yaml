@@ -15,6 +15,7 @@ rules:
   {{- range $group, $resources := $kinds }}
   - {apiGroups: [{{ $group }}], resources: {{ toJson $resources }}, verbs: [patch]}
   {{- end }}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -70,6 +71,7 @@ rules:
   {{- range $group, $resources := $kinds }}
   - {apiGroups: [{{ $group }}], resources: {{ toJson $resources }}, verbs: [list, patch]}
   {{- end }}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
