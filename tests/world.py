@@ -11,7 +11,7 @@ from scheduler.engine import Engine
 from scheduler.kube import provisioning
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import WATCHED, listings
-from scheduler.kube.suspension import patch_for
+from scheduler.kube.suspension import has_stale_start, patch_for
 from scheduler.kube.writer import binding_notes, conditions_of
 from scheduler.model import keys
 from scheduler.model.actions import (
@@ -40,7 +40,9 @@ from scheduler.model.actions import (
     Unlock,
     Work,
 )
+from scheduler.model.objects import Workload
 from scheduler.model.settings import Settings
+from scheduler.model.signing import Signer
 from scheduler.model.text import timestamp
 from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
@@ -58,7 +60,7 @@ SCHEDULED = {"type": "PodScheduled", "status": "True"}
 class World:
     def __init__(self, *documents, active=True, **settings):
         self.settings, self.now, self.active = Settings(**settings), START, active
-        self.store, self.models = {}, {}
+        self.store, self.models, self.record_key = {}, {}, b"known to Berth alone"
         self.writes, self.decisions, self.removed, self.events = [], [], [], []
         self.forbids = lambda pod, node: False
         """kube-scheduler's own refusals."""
@@ -81,6 +83,7 @@ class World:
 
     def _boot(self):
         self.engine = Engine(self.settings, lambda: self.now)
+        self.engine.signer = Signer(self.record_key)
         self.at_bind, self.awake, self.backlog, self.delayed = {}, set(), [], []
         self.listings = list(to_model(listings(WATCHED), self.settings, print))
         for listing in self.listings:
@@ -133,6 +136,11 @@ class World:
 
     def _save(self, document):
         model = decode(document, self.settings)
+        if isinstance(model, Workload):
+            before = self.store.get(model.key, {"metadata": {}})
+            generation = before["metadata"].get("generation", 0) + (before.get("spec") != document.get("spec"))
+            document = merged(document, {"metadata": {"generation": generation}})
+            model = decode(document, self.settings)
         self.store[model.key], self.models[model.key] = document, model
         self._deliver(("apply", model))
         return model
@@ -155,6 +163,12 @@ class World:
         self._wake_all()
         if settle:
             self.settle()
+
+    def annotate(self, name, notes):
+        """None removes one."""
+        self._save(_without_nulls(merged(self.store[self._key(name)], {"metadata": {"annotations": notes}})))
+        self._wake_all()
+        self.settle()
 
     def terminate(self, *names):
         for name in names:
@@ -327,6 +341,8 @@ class World:
         document = self.store.get(action.job.key)
         patch = self.flip_refusal(action) or (document and patch_for(document, action, self.now))
         if isinstance(patch, dict) and action.step is not Step.DRY_SUSPEND:
+            if patch.get("spec") == {"suspend": False} and has_stale_start(action.job, document):
+                patch |= {"status": {"startTime": None}}
             self._save(_without_nulls(merged(document, patch)))
         self.engine.write_finished(action, patch if isinstance(patch, Refusal) else None)
 

@@ -1,20 +1,23 @@
 """Whom a gang may preempt. The search goes by this on its snapshot, and the engine again before each eviction.
 
-Priority preempts within a queue, and urgent priority anywhere. Otherwise only a guarantee reaches into another queue:
-some account on the gang's side of where the two meet must be within its guarantee, and every account on the victim's
-side must stay at its own. The victim can then never do the same in return.
+Priority preempts within a queue, and urgency anywhere. Otherwise only a guarantee reaches into another queue: some
+account on the gang's side of where the two meet must be within its guarantee, and every account on the victim's side
+must be above its own. The victim can then never do the same in return.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from scheduler.analysis.snapshot import by_queue
 from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
-from scheduler.model.amounts import NOTHING, Amounts, plus
+from scheduler.model.amounts import NOTHING, Amounts, amount_of, plus
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
-from scheduler.model.queues import SYSTEM_CRITICAL, Account
+from scheduler.model.queues import Account
+from scheduler.model.settings import NOT_URGENT
+from scheduler.model.tenancy import may_stop
 from scheduler.placement.holds import Hold
 from scheduler.queues.footing import Footing, Grant
 from scheduler.queues.quotas import Excess, Quotas
@@ -31,6 +34,8 @@ class Debt(NamedTuple):
     accounts: Sequence[Account]
     """From its own up."""
     keys: Sequence[str]
+    lender: Account
+    """The account on the gang's side whose guarantee covers it."""
 
 
 class Allowance:
@@ -38,16 +43,24 @@ class Allowance:
         self,
         footing: Footing,
         budgets: Budgets,
-        leaving: Iterable[Pod],
+        leaving: Collection[Pod],
         demand: Demand,
         grant: Grant,
         holds: Iterable[Hold],
         being_bound: Iterable[Pod],
+        *,
+        giving_up: Iterable[Pod] = (),
+        forcing: bool = False,
     ) -> None:
-        self._footing, self._settings, self._budgets = footing, footing.settings, budgets
+        """The gang's guarantee is reckoned without those of `giving_up` that it outranks in its own queue.
+
+        With `forcing`, the disruption budgets of other queues have had their time.
+        """
+        self._footing, self._settings, self._budgets, self.forcing = footing, footing.settings, budgets, forcing
         self._demand, self._grant, self._debts = demand, grant, dict[str, Debt | None]()
-        self.urgent = self._settings.is_urgent(demand.priority)
         self._as_they_are = footing.quotas(grant.claimant.owner, demand)
+        self._given_up_already = [pod for pod in leaving if self._is_own_victim(pod)]
+        self._claiming = self._after_giving_up(giving_up)
         self._soon = self._without(self._as_they_are, leaving)
         # Room that another queue may never use, held or with a bind that may yet fail, makes no borrower of it.
         holders = {hold.owner: hold.queue for hold in holds if hold.queue != demand.queue}
@@ -55,44 +68,73 @@ class Allowance:
             (queue, footing.usage.held.get(owner, NOTHING)) for owner, queue in holders.items()
         )
 
+    @property
+    def urgent(self) -> bool:
+        return self._grant.claimant.urgency > NOT_URGENT
+
+    def is_own(self, pod: Pod) -> bool:
+        return pod.queue == self._demand.queue
+
+    def _is_own_victim(self, pod: Pod) -> bool:
+        return self.is_own(pod) and self.outranks(pod)
+
+    def _after_giving_up(self, pods: Iterable[Pod]) -> Quotas:
+        gone = {pod.uid: pod for pod in (*self._given_up_already, *filter(self._is_own_victim, pods))}
+        return self._without(self._as_they_are, gone.values())
+
     def amounts(self, pods: Iterable[Pod]) -> Amounts:
         return self._footing.usage.amounts((pod.node, pod.footprint) for pod in pods if not pod.stranded)
 
     def _without(self, quotas: Quotas, pods: Iterable[Pod]) -> Quotas:
-        by_queue: dict[str, list[Pod]] = {}
-        for pod in pods:
-            by_queue.setdefault(pod.queue, []).append(pod)
-        return quotas.without((queue, self.amounts(alike)) for queue, alike in by_queue.items())
+        return quotas.without((alike[0].queue, self.amounts(alike)) for alike in by_queue(pods))
+
+    def _debt_given(self, quotas: Quotas, queue: str) -> Debt | None:
+        tree, own = self._settings.tree, self._demand.queue
+        claims = ((quotas.claim(account, self._grant.asked), account) for account in tree.apart(own, queue))
+        return next((Debt(tree.apart(queue, own), keys, account) for keys, account in claims if keys), None)
 
     def debt_of(self, queue: str) -> Debt | None:
         if queue not in self._debts:
-            tree, own = self._settings.tree, self._demand.queue
-            claims = (self._as_they_are.claim(account, self._grant.asked) for account in tree.apart(own, queue))
-            keys = next(filter(None, claims), None)
-            self._debts[queue] = Debt(tree.apart(queue, own), keys) if keys else None
+            self._debts[queue] = self._debt_given(self._claiming, queue)
         return self._debts[queue]
 
     def outranks(self, pod: Pod) -> bool:
-        return pod.priority < self._demand.priority and (self.urgent or pod.queue == self._demand.queue)
+        if pod.overstays(self._footing.now):
+            return True
+        if self.is_own(pod):
+            return pod.priority < self._demand.priority
+        return self._grant.claimant.urgency > self._settings.urgency(pod.queue, pod.priority)
 
     def may_go(self, pod: Pod) -> bool:
         """Urgent work is not reclaimed, or it would preempt again at once."""
-        if pod.priority >= SYSTEM_CRITICAL:
-            return False
-        return self.outranks(pod) or (
-            self.debt_of(pod.queue) is not None and not self._settings.is_urgent(pod.priority)
-        )
+        if self.outranks(pod):
+            return True
+        return self.debt_of(pod.queue) is not None and self._settings.urgency(pod.queue, pod.priority) == NOT_URGENT
+
+    def may_force(self, pod: Pod) -> bool:
+        return self.forcing and not self.is_own(pod)
 
     def protected_until(self, pods: Sequence[Pod]) -> float:
         """By their queue's minimum run time, which counts from the first of them."""
         least = self._settings.tree.min_runtime(pods[0].queue)
-        return least and least + min(pod.started or pod.created for pod in pods)
+        if not least or any(pod.overstays(self._footing.now) for pod in pods):
+            return 0
+        return least + min(pod.running_since for pod in pods)
 
-    def excess(self, victims: Iterable[Pod]) -> Excess | None:
-        """The limit that the gang would be over even with these gone."""
-        return self._without(self._soon, victims).over_limit(
-            self._demand.queue, self._grant.asked, self._grant.earmarks
-        )
+    def excess(self, victims: Collection[Pod]) -> Excess | None:
+        """The limit that the gang would be over even with these gone, or the guarantee on which it reclaims them."""
+        queue, asked = self._demand.queue, self._grant.asked
+        if over := self._without(self._soon, victims).over_limit(queue, asked, self._grant.earmarks):
+            return over
+        quotas = self._after_giving_up(victims)
+        for borrower in sorted({pod.queue for pod in victims if not self.outranks(pod)}):
+            if (debt := self.debt_of(borrower)) and not self._debt_given(quotas, borrower):
+                used, guaranteed = plus(quotas.used(debt.lender.name), asked), debt.lender.guaranteed
+                key = next(
+                    key for key in guaranteed if amount_of(key, asked) and amount_of(key, used) > guaranteed[key]
+                )
+                return Excess(debt.lender.name, key, f"queue {debt.lender.name} would be above its guarantee")
+        return None
 
     def tally(self) -> "Tally":
         return Tally(self, self._budgets)
@@ -102,7 +144,9 @@ class Allowance:
         tally, now = self.tally(), self._footing.now
         lightest_first = sorted(victims, key=lambda pods: sum(map(weight, pods)))
         return all(
-            all(map(self.may_go, pods)) and self.protected_until(pods) <= now and tally.add(pods)
+            all(may_stop(pod, self._settings) and self.may_go(pod) for pod in pods)
+            and self.protected_until(pods) <= now
+            and tally.add(pods)
             for pods in lightest_first
         )
 
@@ -129,11 +173,11 @@ class Tally:
             taken, quotas = self._allowance.amounts(self._new(pods)), self._allowance.running
             before = (self._reclaimed.get(account.name, NOTHING) for account in debt.accounts)
             if not all(
-                quotas.can_spare(account, taken, debt.keys, gone)
+                quotas.borrows(account, taken, debt.keys, gone)
                 for account, gone in zip(debt.accounts, before, strict=True)
             ):
                 return None
-        return self._budgets.cost(self._new(pods), self._spent)
+        return self._budgets.cost((pod for pod in self._new(pods) if not self._allowance.may_force(pod)), self._spent)
 
     def add(self, pods: Sequence[Pod]) -> bool:
         """Takes them if they can go too."""

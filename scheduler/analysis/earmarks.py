@@ -19,7 +19,6 @@ from scheduler.placement.problem import Problem
 from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.members import told_apart
 from scheduler.placement.view import View
-from scheduler.queues.bookings import closures
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
 from topology.network import CLUSTER
@@ -95,9 +94,7 @@ def _quota_to_wait_for(
 
 def _after_bookings(snapshot: Snapshot, demand: Demand, nodes: Mapping[int, str], start: float) -> float:
     rows = snapshot.view.fleet.rows_of(nodes.values())
-    while closed := [
-        one for one in closures(snapshot.settings, snapshot.view.fleet, demand, start) if one.nodes[rows].any()
-    ]:
+    while closed := [one for one in snapshot.footing.booked(demand, start)[0] if one.nodes[rows].any()]:
         start = max(one.until or start for one in closed)
     return start
 
@@ -145,7 +142,8 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str], *, anywh
         return {}
     spans = {} if anywhere else fleet.fabric.spans(fleet.rows_of(nodes.values()))
     levels += [level for level, span in spans.items() if span == 1 and level != NODE and request.pods > 1]
-    domains = list(zip(*(fleet.fabric.domain_of[level].tolist() for level in (CLUSTER, *levels)), strict=True))
+    alike = [fleet.architectures, *(fleet.fabric.domain_of[level] for level in levels)]
+    domains = list(zip(*(column.tolist() for column in alike), strict=True))
     moved: dict[int, str] = {}
     empty = view.emptied()
     for role in told_apart(view.occupancy, request):

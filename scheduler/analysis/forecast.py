@@ -22,7 +22,6 @@ from scheduler.model.resources import device_of
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.jit import Floats, Ints
 from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
-from scheduler.queues import bookings
 from scheduler.queues.history import RunTime
 from topology.network import CLUSTER
 
@@ -130,7 +129,7 @@ class _Line:
         snapshot, fabric, empty = self.snapshot, self.view.fleet.fabric, self.view.emptied()
         numbers, kind_of, domains = dict[tuple[Shape, str, frozenset[str]], int](), list[int](), list[Ints]()
         for demand in self.demands:
-            closures = list(bookings.closures(snapshot.settings, self.view.fleet, demand, snapshot.now))
+            closures = snapshot.footing.booked(demand, snapshot.now)[0]
             shape, required = demand.main_shape, demand.request.required
             if (key := (shape, required, frozenset(one.why for one in closures))) not in numbers:
                 numbers[key], usable = len(numbers), empty.closing(closures).slots_without_rules(shape) > 0

@@ -7,20 +7,20 @@ from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.model import keys
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
-from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.settings import Settings
+from scheduler.model.tenancy import is_infrastructure
 
 CONSENT_SECONDS = 600.0
 _CLOCK_SKEW = 60.0
-_RECREATING = ("ReplicaSet", "StatefulSet")
-"""These count no failures, so an eviction does them no harm."""
 
 
 def controller_key(pod: Pod) -> Key:
     """Empty if nothing would bring the pod back unharmed."""
+    if not (pod.comes_back and pod.owner):
+        return ()
     if pod.job:
-        return pod.job.key if pod.job.suspendable and not pod.job.suspended and pod.job.in_line_since is None else ()
-    return (pod.owner.kind, pod.namespace, pod.owner.name) if pod.owner and pod.owner.kind in _RECREATING else ()
+        return pod.job.key if not pod.job.suspended and pod.job.in_line_since is None else ()
+    return pod.owner.kind, pod.namespace, pod.owner.name
 
 
 def may_move(pod: Pod, settings: Settings, now: float) -> bool:
@@ -28,10 +28,10 @@ def may_move(pod: Pod, settings: Settings, now: float) -> bool:
     return (
         (marked == "true" if marked else settings.tree.movable(pod.queue))
         and pod.scheduler in settings.served_names
-        and pod.priority < SYSTEM_CRITICAL
+        and not is_infrastructure(pod, settings)
         and bool(controller_key(pod))
         and not (pod.device_claims or pod.scratch_volumes)
-        and now >= (pod.started or pod.created) + settings.tree.min_runtime(pod.queue)
+        and now >= pod.running_since + settings.tree.min_runtime(pod.queue)
     )
 
 

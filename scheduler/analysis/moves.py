@@ -21,7 +21,6 @@ from scheduler.placement.closeness import clear_fewest_leaves, is_spread
 from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import Closure, View
-from scheduler.queues import bookings
 from topology.errors import InputError
 
 MOST_PODS = 64
@@ -229,7 +228,8 @@ class MoveSearch:
     def _booked(self, request: Request, pods: dict[int, Pod]) -> Iterable[Closure]:
         snapshot, first = self.snapshot, next(iter(pods.values()))
         demand = Demand(request, pods, first.queue, first.priority, first.created)
-        return bookings.closures(snapshot.settings, snapshot.view.fleet, demand, snapshot.now)
+        closed, avoided = snapshot.footing.booked(demand, snapshot.now)
+        return *closed, *avoided
 
     def _other_models(self, pods: dict[int, Pod]) -> Closure:
         """On its own GPU model, a job's speed and its queue's use stay as they are."""

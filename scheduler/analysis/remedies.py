@@ -13,10 +13,10 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import Victims, choose_victims, gpu_hours_lost
 from scheduler.gangs.demand import Demand
 from scheduler.model.pod import Pod
-from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.request import Request, Seat
 from scheduler.model.selectors import CORDON
-from scheduler.model.text import counted, domain_noun, domains, listed
+from scheduler.model.tenancy import is_infrastructure
+from scheduler.model.text import counted, domain_noun, domains, listed, roughly
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.expansion import nodes_to_add
 from scheduler.placement.planner import fits_when_empty, plan
@@ -63,6 +63,8 @@ def preemption(snapshot: Snapshot, demand: Demand) -> Remedy | None:
     losses = losses_of(snapshot, (pod for victim in found.victims for pod in victim.pods))
     pods = {pod.full_name: pod.node for victim in found.victims for pod in victim.pods}
     summary = f"preempt {_costing(losses)}"
+    if found.forced:
+        summary += f", once disruption budgets have had {roughly(snapshot.settings.timing.reclaim_grace)}"
     if snapshot.settings.preemption == "report":
         summary += ", though preemption is set only to report"
     return Remedy("preempt", summary, sorted(set(pods.values())), sorted(pods), losses=losses)
@@ -126,7 +128,9 @@ class Remedies:
             return None  # Saves listing everyone.
         if not (self.pinned or fits_when_empty(self.view, self.request)):
             return None
-        everyone = self.snapshot.occupants(lambda pod: pod.priority < SYSTEM_CRITICAL, spare=self.owner)
+        everyone = self.snapshot.occupants(
+            lambda pod: not is_infrastructure(pod, self.snapshot.settings), spare=self.owner
+        )
         search = MoveSearch(self.snapshot, everyone, advice=lambda pods: sum(1000 + weight(pod) for pod in pods))
         if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
             return None

@@ -1,13 +1,14 @@
 """A copy of the cluster that a thread can read while the loop goes on."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
+from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
 from scheduler.model import hami
 from scheduler.model.amounts import Amounts
@@ -19,6 +20,7 @@ from scheduler.model.objects import Key, Named
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.model.tenancy import may_stop
 from scheduler.model.text import listed
 from scheduler.placement.clearing import Blocker
 from scheduler.placement.holds import CLAIMING, VACANCIES, Claimant, Hold, loads_of
@@ -90,9 +92,14 @@ class Snapshot:
         return [pod for pod in self.terminating if pod.uid not in leaving]
 
     @cached_property
+    def lingering(self) -> list[Pod]:
+        """Those of the overdue whose grace period is still running."""
+        return [pod for pod in self.overdue if (pod.deletion_due or 0) > self.now]
+
+    @cached_property
     def footing(self) -> Footing:
         earmarks = [hold for hold in self.holds if hold.kind in CLAIMING]
-        return Footing(self.settings, self.usage, self.budgets, self.view, earmarks, self.now)
+        return Footing(self.settings, self.usage, self.budgets, self.view, earmarks, self.now, self.capacity)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -158,6 +165,12 @@ class Snapshot:
         ]
 
     @cached_property
+    def accelerated_pods(self) -> list[Pod]:
+        """Those that count against a queue, with parts of GPUs and claimed ones."""
+        counted = (pod for pod in self.pods.values() if pod.occupies and not pod.stranded)
+        return [pod for pod in counted if pod.shape.accelerated or pod.size.gpu]
+
+    @cached_property
     def gpu_users(self) -> dict[str, Counter[str]]:
         """By node: the GPUs of each gang or lone pod."""
         users: dict[str, Counter[str]] = {}
@@ -171,8 +184,21 @@ class Snapshot:
         rosters = ((gang, gang.roster) for gang in self.gangs.values())
         return {uid: gang for gang, roster in rosters for uid in (*roster.live, *roster.pending, *roster.stranded)}
 
-    def occupants(self, may_go: Callable[[Pod], bool], *, shrink: bool = False, spare: str | None) -> list[Occupant]:
-        """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart."""
+    def may_stop(self, pod: Pod) -> bool:
+        return may_stop(pod, self.settings)
+
+    def occupants(
+        self,
+        may_go: Callable[[Pod], bool],
+        *,
+        among: Callable[[Pod], bool] = lambda pod: not pod.belongs_to_node,
+        shrink: bool = False,
+        spare: str | None,
+    ) -> list[Occupant]:
+        """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart.
+
+        A member that is not `among` those to consider, or is in another queue, shields nobody.
+        """
         gang_of, spoken_for, vacancies = self.gang_of, self.spoken_for, dict[str, list[Hold]]()
         for hold in self.holds:
             if hold.kind in VACANCIES:
@@ -185,18 +211,26 @@ class Snapshot:
             and may_go(pod)
             and pod.live
             and pod.uid not in spoken_for
-            and not pod.belongs_to_node
+            and among(pod)
         ]
         for gang in self.gangs.values():
             checkpoint()
-            pods = [pod for pod in gang.roster.live.values() if pod.uid not in spoken_for]
-            if not pods or gang.id == spare or gang.plan:
+            if gang.id == spare or gang.state in (PublicState.RESERVED, PublicState.BINDING):
                 continue
-            increments = gang.surplus if shrink and len(pods) == len(gang.roster.live) else ()
-            first = len(found)
-            found += [Occupant(increment, gang) for increment in increments if all(map(may_go, increment))]
-            if all(map(may_go, pods)):
-                apart = {pod.uid for increment in increments for pod in increment}
-                rest = tuple(pod for pod in pods if pod.uid not in apart)
-                found.append(Occupant(rest, gang, range(first, len(found)), tuple(vacancies.get(gang.id, ()))))
+            running = (pod for pod in gang.roster.live.values() if pod.uid not in spoken_for and among(pod))
+            for pods in by_queue(running):
+                increments = gang.surplus if shrink and gang.served and len(pods) == len(gang.roster.live) else ()
+                first = len(found)
+                found += [Occupant(increment, gang) for increment in increments if all(map(may_go, increment))]
+                if all(map(may_go, pods)):
+                    apart = {pod.uid for increment in increments for pod in increment}
+                    rest = tuple(pod for pod in pods if pod.uid not in apart)
+                    found.append(Occupant(rest, gang, range(first, len(found)), tuple(vacancies.pop(gang.id, ()))))
         return found
+
+
+def by_queue(pods: Iterable[Pod]) -> list[list[Pod]]:
+    found: dict[str, list[Pod]] = {}
+    for pod in pods:
+        found.setdefault(pod.queue, []).append(pod)
+    return list(found.values())

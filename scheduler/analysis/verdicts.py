@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from scheduler.analysis.loans import loans, worded
 from scheduler.analysis.remedies import Remedies, Remedy
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.demand import Demand
@@ -25,6 +26,7 @@ from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 START_UNKNOWN = "its start time is unknown"
+_FOR_WANT_OF_ROOM = (Cause.FULL, Cause.FRAGMENTED, Cause.TERMINATING, Cause.HELD)
 Depth = Literal["none", "in place", "all"]
 
 
@@ -54,6 +56,8 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
         reason = Reason(reason.cause, f"{reason.text}; in use by {users}")
     if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
         reason = Reason(Cause.TERMINATING, f"{reason.text}; {stuck} is stuck terminating, and is not waited for")
+    if reason.cause in _FOR_WANT_OF_ROOM and (lent := worded(loans(snapshot, owner, demand))):
+        reason = Reason(reason.cause, f"{reason.text}; it is within a guarantee, and {lent}")
     if remedies == "none":
         return Verdict(placement, reason)
     search = Remedies(snapshot, view, demand.request, demand.pinned, owner)

@@ -1,18 +1,20 @@
 """Chooses whom to preempt."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
+from enum import IntEnum
+from itertools import product
 from typing import NamedTuple
 
-from scheduler.analysis.allowance import Allowance, Debt, weight
+from scheduler.analysis.allowance import Allowance, weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
-from scheduler.analysis.whole_jobs import as_whole_jobs
+from scheduler.analysis.whole_jobs import as_whole_jobs, must_go_whole
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.amounts import amount_of
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Pod
+from scheduler.model.queues import Account
 from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.holds import Hold
 from scheduler.placement.planner import fits, plan
@@ -22,8 +24,32 @@ from scheduler.queues.footing import Grant
 from scheduler.queues.quotas import Excess
 
 _GENTLE_ROUNDS, _ROUNDS = 5, 10
-_NEXT_BAND = 100
-"""How much dearer a victim is for each branch that has borrowed more than its own."""
+_LATER_KIND = 100
+"""How much dearer a victim is for each kind that goes before its own."""
+
+
+class _Kind(IntEnum):
+    BORROWED = 0
+    PARTLY_GUARANTEED = 1
+    OWN = 2
+
+
+class _Place(NamedTuple):
+    """The lower goes first."""
+
+    forced: bool
+    kind: _Kind
+    branch: float
+    queue: float
+    priority: float
+
+
+class _Borrower(NamedTuple):
+    order: tuple[float, float, float]
+    """Within its branch."""
+    occupant: int
+    accounts: Sequence[Account]
+    keys: Sequence[str]
 
 
 class Victim(NamedTuple):
@@ -41,6 +67,10 @@ class Victims(NamedTuple):
     victims: list[Victim]
     """Empty, if pods that are already leaving free enough. A gang that goes whole repeats its surplus."""
     nodes: dict[int, str]
+    forced: Sequence[Pod] = ()
+    """Those of the victims, in other queues, that go only once `timing.reclaim_grace` is over."""
+    lingering: Sequence[Pod] = ()
+    """Pods of other queues that are being deleted, and whose grace period must then be cut short."""
 
 
 def work_lost(pods: Collection[Pod], now: float, size: Callable[[Pod], float] = weight) -> float:
@@ -69,30 +99,68 @@ class NotYet(NamedTuple):
 def choose_victims(
     snapshot: Snapshot, owner: str | None, demand: Demand, spared: Collection[str] = ()
 ) -> Victims | NotYet | None:
-    """`spared` are the UIDs of pods whose eviction was refused."""
-    soonest = math.inf
-    for grant in sorted(snapshot.footing.choices(owner, demand), key=lambda grant: -grant.claimant.guaranteed):
-        search = _Search(snapshot, grant, demand, spared)
-        if found := search.run():
+    """`spared` are the UIDs of pods whose eviction was refused. Force is the last resort."""
+    soonest, whole = math.inf, set[str]()
+    grants = sorted(snapshot.footing.choices(owner, demand), key=lambda grant: -grant.claimant.guaranteed)
+    protected = snapshot.settings.queues and (snapshot.budgets or spared or snapshot.lingering)
+    guaranteed = any(account.guaranteed for account in snapshot.settings.tree.path(demand.queue))
+    own = [pod for pod in snapshot.pods.values() if pod.queue == demand.queue and pod.live] if guaranteed else []
+    lower = [pod for pod in own if pod.priority < demand.priority and snapshot.may_stop(pod)]
+    # Where neither right is enough alone, what it preempts in its own queue frees guarantee with which to reclaim.
+    for forcing, giving_up, grant in product(
+        [False, True] if protected else [False], [[], lower] if lower else [[]], grants
+    ):
+        allowance = allowance_on(snapshot, demand, grant, giving_up, forcing)
+        while True:
+            search = _Search(snapshot, allowance, grant, demand, spared, whole)
+            found = search.run()
+            lone = (victim.pods[0] for victim in (found.victims if found else ()) if len(victim.pods) == 1)
+            if whole >= (failing := must_go_whole(snapshot, lone)):
+                break
+            whole |= failing
+        if found:
             return found
         soonest = min(soonest, search.next_unprotected)
     return NotYet(soonest) if soonest < math.inf else None
 
 
+def allowance_on(
+    snapshot: Snapshot, demand: Demand, grant: Grant, giving_up: Iterable[Pod] = (), forcing: bool = False
+) -> Allowance:
+    as_it_is = snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds, snapshot.being_bound
+    return Allowance(*as_it_is, giving_up=giving_up, forcing=forcing)
+
+
 class _Search:
-    def __init__(self, snapshot: Snapshot, grant: Grant, demand: Demand, spared: Collection[str]) -> None:
-        self.snapshot, self.demand, self.next_unprotected = snapshot, demand, math.inf
-        self.allowance = allowance = Allowance(
-            snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds, snapshot.being_bound
-        )
-        self.view = demand.within(snapshot.view_for(grant)).without(snapshot.leaving)
-        occupants = snapshot.occupants(
-            lambda pod: allowance.may_go(pod) and pod.uid not in spared, shrink=True, spare=grant.claimant.owner
-        )
-        self.occupants, self.nobody_yet = as_whole_jobs(snapshot, occupants), allowance.tally()
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        allowance: Allowance,
+        grant: Grant,
+        demand: Demand,
+        spared: Collection[str],
+        whole: Collection[str],
+    ) -> None:
+        self.snapshot, self.allowance, self.demand, self.spared = snapshot, allowance, demand, spared
+        self.next_unprotected = math.inf
+        self.lingering = [
+            pod
+            for pod in snapshot.lingering
+            if allowance.may_force(pod) and allowance.may_go(pod) and snapshot.may_stop(pod)
+        ]
+        self.view = demand.within(snapshot.view_for(grant)).without((*snapshot.leaving, *self.lingering))
+        occupants = snapshot.occupants(self.may_go, among=snapshot.may_stop, shrink=True, spare=grant.claimant.owner)
+        self.occupants = as_whole_jobs(snapshot, occupants, whole, allowance.forcing)
+        self.nobody_yet = allowance.tally()
         self.blockers = [self.blocker(occupant) for occupant in self.occupants]
-        if not allowance.urgent:
+        if snapshot.settings.queues:
             self.put_borrowers_first()
+
+    def may_go(self, pod: Pod) -> bool:
+        return self.allowance.may_go(pod) and (pod.uid not in self.spared or self.allowance.may_force(pod))
+
+    def needs_force(self, pod: Pod) -> bool:
+        return self.allowance.may_force(pod) and (pod.uid in self.spared or bool(self.snapshot.budgets.protecting(pod)))
 
     def pods_of(self, occupant: Occupant) -> Sequence[Pod]:
         if not occupant.implies:
@@ -100,11 +168,12 @@ class _Search:
         return [*occupant.pods, *(pod for index in occupant.implies for pod in self.occupants[index].pods)]
 
     def blocker(self, occupant: Occupant) -> Blocker:
-        pods = self.pods_of(occupant)
-        blocker = occupant.blocker(max(pod.priority for pod in pods), work_lost(pods, self.snapshot.now))
+        pods, now = self.pods_of(occupant), self.snapshot.now
+        tier = -math.inf if any(pod.overstays(now) for pod in pods) else max(pod.priority for pod in pods)
+        blocker = occupant.blocker(tier, work_lost(pods, now))
         if (self.snapshot.budgets or pods[0].queue != self.demand.queue) and self.nobody_yet.cost(pods) is None:
             return blocker._replace(loads=())
-        if (until := self.allowance.protected_until(pods)) > self.snapshot.now:
+        if (until := self.allowance.protected_until(pods)) > now:
             self.next_unprotected = min(self.next_unprotected, until)
             return blocker._replace(loads=())
         return blocker
@@ -112,34 +181,42 @@ class _Search:
     def put_borrowers_first(self) -> None:
         """The branch that is furthest above its guarantee gives until it is level with the next, and then both do.
 
-        Within a branch the furthest queue goes first, and then the lowest priority. The gang's own queue goes last.
+        Within a branch the furthest queue goes first, and then the lowest priority. Priorities are never compared
+        between queues, since each chooses its own. Work that is partly within its guarantee goes after all that is
+        wholly borrowed, and then the gang's own queue. A budget is overridden last.
         """
-        quotas, blockers = self.allowance.running, self.blockers
-        branches: dict[str, list[tuple[float, int, Debt]]] = {}
+        quotas, blockers, own = self.allowance.running, self.blockers, self.demand.queue
+        branches: dict[str, list[_Borrower]] = {}
         for index, occupant in enumerate(self.occupants):
-            if blockers[index].loads and (debt := self.allowance.debt_of(occupant.pods[0].queue)):
-                inner = quotas.surplus(debt.accounts[0], debt.keys[0]) if len(debt.accounts) > 1 else math.inf
-                branches.setdefault(debt.accounts[-1].name, []).append((-inner, index, debt))
+            if blockers[index].loads and (queue := occupant.pods[0].queue) != own:
+                accounts: Sequence[Account] = quotas.tree.apart(queue, own)
+                debt = self.allowance.debt_of(queue)
+                keys = debt.keys if debt else ["gpu"]
+                inner = quotas.surplus(accounts[0], keys[0]) if len(accounts) > 1 else math.inf
+                order = -inner, blockers[index].tier, blockers[index].cost
+                branches.setdefault(accounts[-1].name, []).append(_Borrower(order, index, accounts, keys))
         if not branches:
             return
-        tops = {name: quotas.surplus(debt.accounts[-1], debt.keys[0]) for name, ((_, _, debt), *_) in branches.items()}
-        levels = sorted({-surplus for surplus in tops.values()})
-        places = [(len(levels), 0.0, blocker.tier) for blocker in blockers]
-        for name, borrowers in branches.items():
-            left = tops[name]
-            for inner, index, debt in sorted(
-                borrowers, key=lambda one: (one[0], blockers[one[1]].tier, blockers[one[1]].cost)
-            ):
-                places[index] = bisect_right(levels, -left) - 1, inner, blockers[index].tier
-                left -= (
-                    amount_of(debt.keys[0], self.allowance.amounts(self.occupants[index].pods))
-                    / debt.accounts[-1].weight
+        places = [_Place(False, _Kind.OWN, 0, 0, blocker.tier) for blocker in blockers]
+        for borrowers in branches.values():
+            top, key = borrowers[0].accounts[-1], borrowers[0].keys[0]
+            left = quotas.surplus(top, key)
+            for (inner, tier, _), index, accounts, keys in sorted(borrowers, key=lambda one: one.order):
+                pods = self.pods_of(self.occupants[index])
+                taken = self.allowance.amounts(pods)
+                straddles = any(quotas.falls_below_guarantee(account, taken, keys) for account in accounts)
+                kind = _Kind.PARTLY_GUARANTEED if straddles else _Kind.BORROWED
+                places[index] = _Place(
+                    any(map(self.needs_force, pods)), kind, -left if branches.keys() - {top.name} else 0, inner, tier
                 )
+                left -= amount_of(key, self.allowance.amounts(self.occupants[index].pods)) / top.weight
         for index, occupant in enumerate(self.occupants):
             places[index] = max(places[at] for at in (index, *occupant.implies))
         tiers = {place: tier for tier, place in enumerate(sorted(set(places)))}
         self.blockers = [
-            blocker._replace(tier=tiers[place], cost=blocker.cost * (1 + _NEXT_BAND * place[0]))
+            blocker._replace(
+                tier=tiers[place], cost=blocker.cost * (1 + _LATER_KIND * (place.kind + len(_Kind) * place.forced))
+            )
             for blocker, place in zip(blockers, places, strict=True)
         ]
 
@@ -158,16 +235,22 @@ class _Search:
                 nodes: dict[int, str] | None = clearing.nodes
                 if chosen != clearing.chosen:
                     nodes = plan(self.without(chosen), self.demand.request, self.demand.pinned).nodes
-                victims = [
-                    Victim(pods[index], self.occupants[index].gang, self.occupants[index].holds) for index in chosen
-                ]
-                return Victims(victims, nodes) if nodes else None
+                return self.result(chosen, nodes) if nodes else None
             if attempt >= _GENTLE_ROUNDS:
                 others = (index for index in range(len(self.occupants)) if index not in pods)
                 excess += [index for index in others if tally.cost(self.pods_of(self.occupants[index])) is None]
             for index in excess:
                 self.blockers[index] = self.blockers[index]._replace(loads=())
         return None
+
+    def result(self, chosen: Sequence[int], nodes: dict[int, str]) -> Victims:
+        occupants, wanted = [self.occupants[index] for index in chosen], set(nodes.values())
+        return Victims(
+            [Victim(self.pods_of(occupant), occupant.gang, occupant.holds) for occupant in occupants],
+            nodes,
+            forced=[pod for pod in self.pods_in(chosen) if self.needs_force(pod)],
+            lingering=[pod for pod in self.lingering if pod.node in wanted],
+        )
 
     def pods_in(self, indices: Iterable[int]) -> list[Pod]:
         checkpoint()
@@ -186,7 +269,7 @@ class _Search:
         return below and bool(self.blockers[index].loads) and amount_of(excess.key, self.allowance.amounts(pods)) > 0
 
     def under_limit(self, chosen: list[int]) -> list[int] | None:
-        """Where a limit is in the way, work below it that the gang may preempt goes too."""
+        """Where a limit or its guarantee is in the way, work below it that the gang may preempt goes too."""
         if not (excess := self.excess(chosen)):
             return chosen
         by_cost = sorted(range(len(self.blockers)), key=lambda at: (self.blockers[at].tier, self.blockers[at].cost))

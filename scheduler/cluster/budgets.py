@@ -32,12 +32,17 @@ class Budgets:
     def covering(self, pod: Pod) -> list[DisruptionBudget]:
         return [budget for budget in self._by_namespace.get(pod.namespace, {}).values() if budget.covers(pod)]
 
+    def protecting(self, pod: Pod) -> list[DisruptionBudget]:
+        """Those that the Eviction API would consult. It refuses a pod that has two, unless that has not started."""
+        covering = [] if pod.phase == "Pending" else self.covering(pod)
+        return [] if len(covering) == 1 and covering[0].lets_unready_go and not pod.ready else covering
+
     def left(self, budget: DisruptionBudget) -> int:
         return max(budget.allowed - self._spent[budget.key], 0)
 
     def spend(self, pod: Pod) -> None:
         """Until its controller has counted an eviction, a budget would be spent a second time."""
-        self._spent_by[pod.uid] = self.covering(pod)
+        self._spent_by[pod.uid] = self.protecting(pod)
         self._spent.update(budget.key for budget in self._spent_by[pod.uid])
 
     def refund(self, uid: str) -> None:
@@ -50,10 +55,10 @@ class Budgets:
         """What evicting these takes from each budget, or None if one cannot bear that on top of `so_far`."""
         cost: Counter[Key] = Counter()
         for pod in pods if self else ():
-            covering = self.covering(pod)
-            if len(covering) > 1:  # The Eviction API refuses a pod that has two.
+            protecting = self.protecting(pod)
+            if len(protecting) > 1:
                 return None
-            for budget in covering:
+            for budget in protecting:
                 cost[budget.key] += 1
                 if cost[budget.key] + so_far.get(budget.key, 0) > self.left(budget):
                     return None

@@ -4,23 +4,25 @@ from collections.abc import Iterable
 
 from msgspec.structs import fields, replace
 
-from scheduler.model import keys
 from scheduler.model.objects import Key, Named, Terms
 from scheduler.model.pod import Pod, shared
-from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.rules import NAMESPACE_NAME, NodeMask
 from scheduler.model.selectors import NODE_NAME, Requirement
 from scheduler.model.settings import Settings
 from scheduler.model.suspicion import Avoidance, family_of
+from scheduler.model.tenancy import queue_of
 from scheduler.workloads.attachments import late_with_attachments, with_attachments
 from scheduler.workloads.controllers import Late, Lookup
 from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
 
-_PROGRESS = ("node", "nominated", "refusal", "reported", "record", "started", "creating")
+_PROGRESS = ("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating")
 _FILLED_IN = ("queue", "job", "job_deadline", "stepped_back_to")
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
+_ANNOTATIONS_FULL = Terms(
+    error="its annotations are too near the limit of 256 KiB for those that a bind adds; shorten them"
+)
 
 
 def resolve(pod: Pod, lookup: Lookup, settings: Settings) -> tuple[Pod, Declaration]:
@@ -34,6 +36,8 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
     queue, remark = queue_of(pod, declaration.terms.queue, settings)
     if remark:
         declaration = declaration._replace(terms=declaration.terms.over(remark))
+    if pod.annotations_full and pod.pending:
+        declaration = declaration._replace(terms=declaration.terms.over(_ANNOTATIONS_FULL))
     if declaration.late and not pod.finished:
         late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)
@@ -41,8 +45,11 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
     if pod.pending and pod.shape.accelerated:
         pod = _avoiding(pod, lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name))))
     job = job_of(pod, lookup, settings)
-    since = declaration.stepped_back_to
-    return replace(pod, queue=queue, job_deadline=declaration.deadline, job=job, stepped_back_to=since), declaration
+    pod = replace(pod, queue=queue, job=job, stepped_back_to=declaration.stepped_back_to)
+    if pod.stand_in:  # Resuming the job starts its clock afresh.
+        limits = filter(None, (pod.time_limit, job.time_limit if job else None))
+        return replace(pod, time_limit=min(limits, default=None)), declaration._replace(deadline=None)
+    return replace(pod, job_deadline=declaration.deadline), declaration
 
 
 class Resolver:
@@ -74,7 +81,8 @@ class Resolver:
         self.forget(pod.uid)
         if not (pod.owner and pod.occupies) or pod.containers or pod.has_claims:
             return resolve(pod, lookup, settings)
-        likeness = pod.owner, pod.namespace, pod.labels, pod.annotations, pod.group, pod.scheduler
+        bound_in = pod.binding and pod.binding.queue
+        likeness = pod.owner, pod.namespace, pod.labels, pod.annotations, pod.group, pod.scheduler, bound_in
         if self._sibling and self._sibling[0] == likeness:
             _, sibling, declaration, reads[:] = self._sibling
             return replace(pod, queue=sibling.queue, stepped_back_to=sibling.stepped_back_to), declaration
@@ -107,21 +115,3 @@ def _lacks_namespaces(pod: Pod, lookup: Lookup) -> bool:
     return bool(asked - {NAMESPACE_NAME}) and not any(
         lookup(("Namespace", "", name)) for name in ("default", pod.namespace)
     )
-
-
-def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:
-    """The pod's queue, and any error or note about it. `foreign` is the queue that another scheduler's key names."""
-    queues = settings.queues
-    if not queues:
-        return DEFAULT_QUEUE, None
-    home = settings.queue_by_namespace.get(pod.namespace, DEFAULT_QUEUE)
-    own = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE)
-    asked = own or (foreign if foreign in queues else home)
-    if asked not in queues and asked != home:
-        return home, Terms(error=f"unknown queue {asked!r}; the queues are {', '.join(sorted(queues))}")
-    allowed = queues[asked].namespaces if asked in queues else []
-    if allowed and pod.namespace not in allowed:
-        return home, Terms(error=f"queue {asked} does not admit pods of namespace {pod.namespace}")
-    if foreign and not own and asked != foreign:
-        return asked, Terms(notes=(f"Berth has no queue {foreign!r}, so it uses {asked}",))
-    return asked, None

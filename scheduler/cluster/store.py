@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from scheduler.cluster.budgets import Budgets
-from scheduler.cluster.effects import Effects
+from scheduler.cluster.effects import Buckets, Effects
 from scheduler.cluster.failures import Failures
 from scheduler.cluster.inventory import Inventory
 from scheduler.cluster.network import DeclaredNetwork
+from scheduler.cluster.records import as_first_bound, checked_pod, checked_workload, unsigned
 from scheduler.cluster.resolution import Resolver
 from scheduler.model import hami, keys
 from scheduler.model.cards import Slices
-from scheduler.model.formats import PlanRecord
+from scheduler.model.formats import BindingRecord, PlanRecord
 from scheduler.model.indexes import Entry
 from scheduler.model.node import Node, Protection
 from scheduler.model.node_cards import CARDS_KIND, REGISTERED, NodeCards
@@ -24,7 +25,7 @@ from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named,
 from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
-from scheduler.model.signing import Signer
+from scheduler.model.signing import UNKEYED
 from scheduler.model.suspicion import Suspicion
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.rules.census import Resident
@@ -53,7 +54,7 @@ class PodChange(NamedTuple):
 class Store:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self.settings, self._ledger = settings, ledger
-        self.signer = Signer(None)
+        self.signer = UNKEYED
         self.pods: dict[str, Pod] = {}
         self.namespaces: set[str] = set()
         """All that have had a pod or a job, since a message can outlive those that it names."""
@@ -61,12 +62,16 @@ class Store:
         self.budgets = Budgets()
         self.priorities: dict[str, Counter[int]] = {}
         """By queue: the priorities of the pods that could be preempted."""
+        self.promised_ends: dict[str, float] = {}
+        """By UID, for the pods that backfilled on a deadline that their owner can change."""
         self.terminating: set[str] = set()
         """Pods that are being deleted and still take room."""
         self.nominated: set[str] = set()
         self.protected: dict[str, Protection] = {}
         self.locks: dict[str, str] = {}
         """Both by node."""
+        self._assigned = Buckets[str, str]()
+        """By node: the UIDs of the pending pods that another scheduler has given cards there."""
         self._registering: set[str] = set()
         self._seen_cards = False
         """Until then, it is not worth noting which pods have looked for their node's."""
@@ -86,7 +91,9 @@ class Store:
 
     def apply(self, value: ClusterObject) -> list[PodChange]:
         if isinstance(value, Pod):
-            return self._set_pod(value)
+            return self._set_pod(checked_pod(value, self.signer, self.settings))
+        if isinstance(value, Workload):
+            value = checked_workload(value, self.signer)
         if isinstance(value, Node):
             self._set_node(value)
         elif self.objects.get(value.key) != value:
@@ -112,8 +119,7 @@ class Store:
         before, self.settings = self.settings, settings
         self._resolver.settings_changed()
         self._ledger.usage.replant(settings.tree)
-        members = [[(name, queue.namespaces) for name, queue in one.queues.items()] for one in (before, settings)]
-        if members[0] != members[1]:
+        if before.tree.membership != settings.tree.membership:
             self._outdated |= dict.fromkeys(self.pods)
 
     def keys(self, kind: str) -> list[Key]:
@@ -172,10 +178,12 @@ class Store:
         asked = self.as_decoded(pod.uid).shape.requests
         return bool(pod.device_claims) or any(self._inventory.is_allocated_by_claim(name) for name, _ in asked)
 
-    def confirm(self, uid: str, record: PlanRecord | None, now: float) -> list[PodChange]:
+    def confirm(self, uid: str, binding: BindingRecord, record: PlanRecord | None, now: float) -> list[PodChange]:
         """The API server has accepted the bind, which the watch will show later."""
         bound = self._as_assumed(self.as_decoded(uid))
-        return self._set_pod(replace(bound, on_cards=(), record=record, nominated="", started=now))
+        return self._set_pod(
+            replace(bound, on_cards=(), record=record, binding=unsigned(binding), nominated="", started=now)
+        )
 
     def _set_node(self, node: Node) -> None:
         if self.protected.pop(node.name, None) != node.protection:
@@ -191,6 +199,8 @@ class Store:
             self._inventory.change(old, node)
         if old != node:
             self._publish_node(node.name)
+        for uid in self._assigned[node.name]:
+            self._charge_pod(self.pods[uid])
 
     def _publish_node(self, name: str) -> None:
         if name not in self._nodes:
@@ -274,16 +284,22 @@ class Store:
         if placed.occupies:
             payer = _payer("" if pod.stranded else pod.queue, pod.namespace)
             self._ledger.charge(pod.uid, placed.node, placed.charge, payer, Resident.of_pod(pod))
-        elif pod.on_cards and pod.assignment and pod.pending and pod.scheduler not in self.settings.served_names:
-            # HAMi's own scheduler names the cards a moment before it binds.
-            self._ledger.charge(pod.uid, pod.assignment.node, pod.on_cards, _payer("", pod.namespace))
+        elif (node := self._assigned_node(pod)) and hami.read_lock(self.locks.get(node, "")).pod == pod.full_name:
+            # HAMi's own scheduler names the cards before it binds. Anyone can write those, but not the node's lock.
+            self._ledger.charge(pod.uid, node, pod.on_cards, _payer("", pod.namespace))
         else:
             self._ledger.discharge(pod.uid)
+
+    def _assigned_node(self, pod: Pod) -> str:
+        theirs = pod.on_cards and pod.pending and pod.scheduler not in self.settings.served_names
+        return pod.assignment.node if theirs and pod.assignment else ""
 
     def _set_pod(self, decoded: Pod) -> list[PodChange]:
         uid, old = decoded.uid, self.pods.get(decoded.uid)
         if old and old.node and not decoded.node:  # An event from before the bind.
-            decoded = replace(decoded, node=old.node, record=old.record, assignment=old.assignment, nominated="")
+            decoded = replace(decoded, node=old.node, assignment=old.assignment, nominated="")
+        if old and old.node:
+            decoded = as_first_bound(decoded, old)
         reads: list[Key] = []
 
         def lookup(key: Key) -> Named | None:
@@ -339,12 +355,18 @@ class Store:
         if old:
             self.terminating.discard(old.uid)
             self.nominated.discard(old.uid)
+            self.promised_ends.pop(old.uid, None)
+        if new and new.live and new.binding and new.binding.until is not None:
+            self.promised_ends[new.uid] = new.binding.until
+        for pod, present in ((old, False), (new, True)):
+            if pod and (node := self._assigned_node(pod)):
+                self._assigned.set(node, pod.uid, present)
         if new and new.terminating and new.occupies:
             self.terminating.add(new.uid)
         if new and new.nominated and new.pending:
             self.nominated.add(new.uid)
         for pod, sign in ((new, 1), (old, -1)):
-            if pod and pod.occupies and not pod.belongs_to_node:
+            if pod and pod.occupies and self.settings.preempts_pods_of(pod.scheduler):
                 counts = self.priorities.get(pod.queue) or self.priorities.setdefault(pod.queue, Counter())
                 counts[pod.priority] += sign
                 if not counts[pod.priority]:

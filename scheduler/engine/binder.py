@@ -55,6 +55,7 @@ class Binder:
         cards = self._cards.choose(seated, networked=not gang.solo)
         for bind in binds:
             uid = bind.pod.uid
+            bind = replace(bind, binding=self._store.signer.signed(bind.binding, uid))
             self._in_flight[uid] = binding = _Binding(bind, gang, attempt)
             attempt.in_flight.add(uid)
             if uid in cards and cards[uid] is None:
@@ -84,7 +85,7 @@ class Binder:
             return []
         binding, now = self._in_flight[bind.pod.uid], self._agenda.now()
         if refusal is None:
-            changes = self._store.confirm(bind.pod.uid, bind.record, now)
+            changes = self._store.confirm(bind.pod.uid, bind.binding, bind.record, now)
             self._end(binding, "")
             return changes
         if not refusal.lock:

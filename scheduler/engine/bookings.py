@@ -10,6 +10,7 @@ from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.evictions import Eviction, Evictions
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.recalls import Recalls
 from scheduler.engine.snapshots import Snapshots
 from scheduler.engine.workers import Workers
 from scheduler.gangs.gang import Gang
@@ -18,7 +19,7 @@ from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 from scheduler.placement.ledger import Ledger
-from scheduler.queues.bookings import next_change
+from scheduler.queues.bookings import enforced_from, next_change
 
 _LOOK_SECONDS, _RETRY_SECONDS = 5.0, 60.0
 
@@ -28,6 +29,7 @@ class Bookings:
     _store: Store
     _ledger: Ledger
     _evictions: Evictions
+    _recalls: Recalls
     _snapshots: Snapshots
     _workers: Workers
     _agenda: Agenda
@@ -49,7 +51,7 @@ class Bookings:
         if now < self._changes_at:
             return False
         self._changes_at, self._any_started = next_change(settings, now), bool(settings.bookings_at(now))
-        self._not_before = -math.inf
+        self._not_before, self._looked_version = -math.inf, None
         self._ledger.reconsider()
         return True
 
@@ -75,19 +77,32 @@ class Bookings:
         self._looked_version = version
         self._told &= {intruder.pods[0].uid for intruder in found}
         for intruder in found:
-            if not intruder.ours:
-                self._blocked(intruder, "another scheduler placed it")
-            elif self._store.settings.preemption != "evict":
-                self._blocked(intruder, "preemption is not set to evict")
-            elif self._store.budgets.cost(intruder.pods, {}) is None:
-                self._blocked(intruder, "a disruption budget protects it")
-            elif pods := self._still_running(intruder):
-                booking = intruder.booking
-                message = f"{booking.domain} is booked by {booking.name} until {timestamp(booking.times[2])}"
-                checks = partial(self._justified, intruder), partial(self._progressed, intruder)
-                self._evictions.begin(
-                    Eviction(Gang.on_behalf_of(booking.name), pods, Removal.DRY_EVICTION, "Booked", message, *checks)
-                )
+            self._stop(intruder)
+
+    def _stop(self, intruder: Intruder) -> None:
+        booking, settings, first = intruder.booking, self._store.settings, intruder.pods[0]
+        enforced = self._agenda.now() >= enforced_from(settings, booking)
+        if first.terminating:
+            if enforced and settings.preemption == "evict":
+                self._recall(intruder)
+        elif not intruder.ours:
+            self._blocked(intruder, "another scheduler placed it")
+        elif settings.preemption != "evict":
+            self._blocked(intruder, "preemption is not set to evict")
+        elif not enforced and self._store.budgets.cost(intruder.pods, {}) is None:
+            self._blocked(intruder, "a disruption budget protects it")
+        elif pods := self._still_running(intruder):
+            message = f"{booking.domain} is booked by {booking.name} until {timestamp(booking.times[2])}"
+            checks = partial(self._justified, intruder), partial(self._progressed, intruder)
+            owner, forced = Gang.on_behalf_of(booking.name), frozenset(pods if enforced else ())
+            self._evictions.begin(Eviction(owner, pods, Removal.DRY_EVICTION, "Booked", message, *checks, forced))
+
+    def _is_booked(self, intruder: Intruder) -> bool:
+        return intruder.booking in self._store.settings.bookings_at(self._agenda.now())
+
+    def _recall(self, intruder: Intruder) -> None:
+        if (deadline := enforced_from(self._store.settings, intruder.booking)) < math.inf:
+            self._recalls.enforce(intruder.pods, deadline, partial(self._is_booked, intruder))
 
     def _still_running(self, intruder: Intruder) -> dict[str, Pod]:
         pods = (self._store.pods.get(pod.uid) for pod in intruder.pods if not self._evictions.speaks_for(pod.uid))
@@ -95,11 +110,9 @@ class Bookings:
 
     def _justified(self, intruder: Intruder, eviction: Eviction) -> bool:
         """Once one pod has gone, the rest follow, so that no gang is left in part."""
-        budgets, unspent = self._store.budgets, eviction.how is Removal.DRY_EVICTION
-        booked = intruder.booking in self._store.settings.bookings_at(self._agenda.now())
-        return bool(eviction.removed) or (
-            booked and not (unspent and budgets.cost(eviction.remaining.values(), {}) is None)
-        )
+        unspent = eviction.how is Removal.DRY_EVICTION and not eviction.forced
+        protected = unspent and self._store.budgets.cost(eviction.remaining.values(), {}) is None
+        return bool(eviction.removed) or (self._is_booked(intruder) and not protected)
 
     def _progressed(self, intruder: Intruder, eviction: Eviction) -> None:
         if eviction.ended and eviction.refused:
@@ -108,6 +121,7 @@ class Bookings:
         elif eviction.removed == 1 and not eviction.ended:
             details = {"booking": intruder.booking.name, "pods": len(intruder.pods)}
             self._outbox.add(Decision("stopped for a booking", intruder.pods[0].full_name, details))
+            self._recall(intruder)
 
     def _blocked(self, intruder: Intruder, why: str) -> None:
         if (pod := intruder.pods[0]).uid not in self._told:

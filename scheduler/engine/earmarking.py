@@ -133,7 +133,8 @@ class Earmarking:
             return _Keep.NOTHING
         ahead = [hold for hold in holds.of_kind(HoldKind.EARMARK) if not hold.yields_to(first.claimant)]
         in_turn = sum(bool(hold.seats) for hold in ahead) < self._settings.max_earmarks
-        patient = self._patience.until(gang) is not None
+        # Only a queue's patience goes beyond the count, since a pod can state any.
+        patient = self._patience.until(gang) is not None and (in_turn or demand.patience is None)
         barred = self._budget.bars(gang, first.claimant) and self._agenda.now() < self._overdue_from(gang)
         if not first.excess and (patient or (in_turn and not barred)):
             return _Keep.NODES

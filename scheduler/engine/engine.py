@@ -23,6 +23,7 @@ from scheduler.model.actions import (
     Remove,
     Report,
     Signal,
+    Step,
     Work,
     Write,
 )
@@ -121,6 +122,7 @@ class Engine(Parts):
         for part in (self._admission, self._searches, self._reporter):
             part.pause()
         self._reconciler.resume()
+        self._recalls.leadership_changed()
         self._suspensions.decide_again()
         for gang in self._cache.gangs.values():
             self._starter.abandon(gang, "Berth has stopped deciding")
@@ -222,6 +224,8 @@ class Engine(Parts):
         """Ask just before each write, which may have queued. A Write that is not sent is WITHHELD."""
         if isinstance(action, Bind):
             return self._binder.awaits(action)
+        if isinstance(action, Flip) and action.step is Step.PAUSE:
+            return self._mandate.deciding and self._deadlines.awaits(action)
         if isinstance(action, Flip) and not action.step.suspends:
             return self._suspensions.clear_to_send(action)
         if isinstance(action, (Remove, Flip)):
@@ -242,6 +246,8 @@ class Engine(Parts):
             self._follow(self._binder.finished(action, refusal))
         elif isinstance(action, Remove):
             self._evictions.finished(action, refusal)
+        elif action.step is Step.PAUSE:
+            self._deadlines.finished(action, refusal)
         elif action.step.suspends:
             self._evictions.flip_finished(action, refusal)
         else:

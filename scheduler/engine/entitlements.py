@@ -10,7 +10,8 @@ from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.amounts import Amounts
+from scheduler.gangs.states import State
+from scheduler.model.amounts import NOTHING, Amounts
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import timestamp
@@ -46,24 +47,31 @@ class Entitlements:
         self._store, self._ledger, self._history, self._agenda = store, ledger, history, agenda
         self._late_barred_until: dict[str, float] = {}
         self._shares: Shares | None = None
-        self._fleet: Fleet | None = None
+        self._counted: tuple[Fleet, Amounts] | None = None
 
     @property
     def footing(self) -> Footing:
         store, ledger = self._store, self._ledger
         earmarks = ledger.holds.of_kind(*CLAIMING)
-        return Footing(store.settings, ledger.usage, store.budgets, ledger.view(), earmarks, self._agenda.now())
+        capacity = self._capacity() if store.settings.tree.unlent else NOTHING
+        now = self._agenda.now()
+        return Footing(store.settings, ledger.usage, store.budgets, ledger.view(), earmarks, now, capacity)
+
+    def _capacity(self) -> Amounts:
+        if self._counted is None or self._counted[0] is not self._ledger.fleet:
+            self._counted = self._ledger.fleet, self._ledger.capacity()
+        return self._counted[1]
 
     def shares(self) -> Shares:
         """The same object for as long as only the queues' present usage changes."""
         ledger, settings, past, shares = self._ledger, self._store.settings, self._history.by_account, self._shares
-        capacity = shares.capacity if shares and self._fleet is ledger.fleet else ledger.capacity()
+        capacity = self._capacity()
         if not (shares and shares.settings is settings and shares.capacity == capacity):
             asks = cached(LRUCache(_ASKS_KEPT), self._what_asks_rest_on)(self._asks)
             shares = Shares(settings, Quotas(settings.tree, ledger.usage.by_account), past, capacity, asks)
         elif shares.past is not past:
             shares = Shares(settings, shares.quotas, past, capacity, shares.asks)
-        self._shares, self._fleet = shares, ledger.fleet
+        self._shares = shares
         return shares
 
     def _asks(self, demand: Demand) -> list[Amounts]:
@@ -80,7 +88,7 @@ class Entitlements:
         limited_by = frozenset(grant.excess.account for grant in choices if grant.excess)
         if excess := choices[0].excess:
             return Ways([], Objection(Reason(Cause.OVER_QUOTA, excess.text), Shortfall(None, limited_by)), limited_by)
-        objection = self._late_objection(gang, demand) if gang and demand.starts_gang and demand.absent else None
+        objection = self._late_objection(gang, demand) if gang and _asks_for_new_seats(gang, demand) else None
         return Ways([] if objection else footing.open(choices, demand), objection, limited_by)
 
     def objection(self, gang: Gang, demand: Demand) -> Objection | None:
@@ -100,7 +108,7 @@ class Entitlements:
             Quotas(footing.settings.tree, footing.usage.by_account),
             footing.usage.amounts([(pod.node, pod.footprint)]),
         )
-        lent = all(quotas.can_spare(account, taken, ["gpu"]) for account in quotas.tree.apart(pod.queue, hold.queue))
+        lent = all(quotas.borrows(account, taken, ["gpu"]) for account in quotas.tree.apart(pod.queue, hold.queue))
         runner = self.claimant(None, Demand.of_pod(pod))._replace(guaranteed=Guarantee.NONE if lent else Guarantee.OWN)
         return hold.holder is not None and hold.holder.may_preempt(runner) and not runner.shielded
 
@@ -127,3 +135,8 @@ class Entitlements:
         now = self._agenda.now()
         self._late_barred_until = {other: until for other, until in self._late_barred_until.items() if until > now}
         self._late_barred_until[namespace] = now + self._store.settings.timing.late_members
+
+
+def _asks_for_new_seats(gang: Gang, demand: Demand) -> bool:
+    """For pods that do not exist, and not only to move seats that it holds."""
+    return bool(demand.absent) and (demand.starts_gang or gang.state is State.RECOVERING)

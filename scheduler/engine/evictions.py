@@ -27,6 +27,9 @@ RETRY_SECONDS = 60.0
 EXIT_MARGIN = 60.0
 """How long past its grace period a pod is still expected to go."""
 LONGEST_GRACE = 3600.0
+USUAL_GRACE = 30
+_TIME_TO_SUSPEND = USUAL_GRACE + EXIT_MARGIN
+"""For a controller to begin deleting its pods, which does not depend on their grace periods."""
 _JUDGING_SHARE = 0.1
 """Of the time, for checking that a large eviction is still justified while its writes go out."""
 
@@ -44,6 +47,10 @@ class Eviction:
     """Asked again before the writes."""
     on_progress: Callable[["Eviction"], None] = lambda _: None
     """Called when the dry round has passed, when a pod has gone, and at the end."""
+    forced: frozenset[str] = frozenset()
+    """The UIDs of the pods that the Eviction API would refuse. They are not tried dry, and are deleted."""
+    grace: int | None = None
+    """Set where pods that have been told to stop are deleted again, with a shorter grace period."""
     stops: dict[str, Stop] = field(default_factory=dict)
     """By UID: the jobs that are yet to be suspended."""
     removed: int = 0
@@ -77,6 +84,8 @@ class Evictions:
         self._sent: dict[Remove | Flip, Eviction] = {}
         self._removed: dict[str, float] = {}
         """Until the watch shows them terminating, with when each is overdue."""
+        self._reprieved: set[str] = set()
+        """They ran on after a suspension, so another that is not Berth's says nothing of them."""
         self.version = 0
 
     @property
@@ -89,6 +98,9 @@ class Evictions:
 
     def speaks_for(self, uid: str) -> bool:
         return uid in self._removed or uid in self._of_pod
+
+    def is_under_way(self, uid: str) -> bool:
+        return uid in self._of_pod
 
     def is_removing(self, uid: str) -> bool:
         """For real, and not only dry."""
@@ -112,10 +124,10 @@ class Evictions:
     def begin(self, eviction: Eviction) -> None:
         self.cancel(eviction.owner)
         pods = eviction.remaining.values()
-        if eviction.how is Removal.DELETION:
+        if eviction.how is not Removal.DELETION:
+            eviction.stops = self._stopping.for_eviction(pods, eviction.message, eviction.forced)
+        elif eviction.grace is None:
             eviction.stops = self._stopping.for_rollback(eviction.owner, pods, eviction.message)
-        else:
-            eviction.stops = self._stopping.for_eviction(pods, eviction.message)
         self._of_owner[eviction.owner] = eviction
         self._of_pod |= dict.fromkeys(eviction.remaining, eviction)
         self._send_round(eviction)
@@ -133,11 +145,14 @@ class Evictions:
         dry, remaining = eviction.how is Removal.DRY_EVICTION, eviction.remaining
         stops = [stop for stop in eviction.stops.values() if any(pod.uid in remaining for pod in stop.pods)]
         by_controller = {pod.uid for stop in stops for pod in stop.pods if not dry}
-        writes: dict[str, Remove | Flip] = {
-            stop.job.uid: Flip(stop.job, Step.DRY_SUSPEND if dry else Step.SUSPEND, stop.record) for stop in stops
-        }
-        writes |= {uid: Remove(pod, eviction.how) for uid, pod in remaining.items() if uid not in by_controller}
+        step, signer = Step.DRY_SUSPEND if dry else Step.SUSPEND, self._store.signer
+        writes: dict[str, Remove | Flip] = {stop.job.uid: Flip(stop.job, step, stop.record, signer) for stop in stops}
+        for uid, pod in remaining.items():
+            if uid not in by_controller and not (dry and uid in eviction.forced):
+                writes[uid] = Remove(pod, Removal.DELETION if uid in eviction.forced else eviction.how, eviction.grace)
         eviction.refused, eviction.unanswered = {}, set(writes)
+        if not writes:
+            return self._round_ended(eviction)
         self._sent |= dict.fromkeys(writes.values(), eviction)
         self._outbox.extend(writes.values())
         self._touch_victims(eviction)
@@ -187,7 +202,7 @@ class Evictions:
     def _count_suspended(self, eviction: Eviction, job_uid: str) -> None:
         if stop := eviction.stops.pop(job_uid, None):
             self._outbox.add(Decision("suspended", stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why}))
-            self._stopping.expect_stopped(job_uid, self._agenda.now() + longest_exit(stop.pods))
+            self._stopping.expect_stopped(job_uid, self._agenda.now() + _TIME_TO_SUSPEND)
             for pod in stop.pods:
                 self._count_removed(eviction, pod)
 
@@ -199,8 +214,8 @@ class Evictions:
         if new.job.suspended and not was_suspended:
             if (eviction := self._of_pod.get(new.uid)) and eviction.how is not Removal.DRY_EVICTION:
                 self._count_suspended(eviction, new.job.uid)  # The watch is ahead of the reply.
-            if new.live:
-                self._removed.setdefault(new.uid, self._agenda.now() + longest_exit([new]))
+            if new.live and new.uid not in self._reprieved:
+                self._removed.setdefault(new.uid, self._agenda.now() + _TIME_TO_SUSPEND)
                 self._stopping.expect_stopped(new.job.uid, self._removed[new.uid])
                 self.version += 1
         elif was_suspended and new.live and not new.job.suspended:
@@ -217,6 +232,7 @@ class Evictions:
     def _reprieve(self, pod: Pod) -> None:
         if self._removed.pop(pod.uid, None) is not None:
             self.version += 1
+            self._reprieved.add(pod.uid)
             self._store.budgets.refund(pod.uid)
             self._agenda.touch(*filter(None, [self._cache.of.get(pod.uid)]))
 
@@ -280,5 +296,6 @@ class Evictions:
     def pod_stopped(self, uid: str) -> None:
         """It is terminating, has ended or has gone, whether by Berth's doing or not."""
         self._removed.pop(uid, None)
+        self._reprieved.discard(uid)
         if eviction := self._of_pod.get(uid):
             self._drop(eviction, uid)

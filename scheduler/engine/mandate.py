@@ -20,10 +20,14 @@ class Mandate:
         self._adopted.discard(uid)
 
     def covers_pod(self, pod: Pod) -> bool:
-        return pod.scheduler in self._scheduler_names or pod.uid in self._adopted
+        return pod.scheduler in self._scheduler_names or pod.uid in self._adopted or pod.binding is not None
+
+    def has_had_its_seat(self, pod: Pod) -> bool:
+        """Anyone can create a pod with a node and a plan record, but not make it run where there is no room."""
+        return pod.binding is not None or (pod.phase == "Running" and self.covers_pod(pod))
 
     def covers(self, gang: Gang) -> bool:
-        return gang.roster.record is not None or any(map(self.covers_pod, gang.roster.members.values()))
+        return any(map(self.covers_pod, gang.roster.members.values()))
 
     def decides_for(self, gang: Gang) -> bool:
         return self.deciding and self.covers(gang)

@@ -10,6 +10,7 @@ from scheduler.engine.binder import Binder
 from scheduler.engine.bookings import Bookings
 from scheduler.engine.cards import CardChooser
 from scheduler.engine.corrections import Corrections
+from scheduler.engine.deadlines import Deadlines
 from scheduler.engine.direct import Direct
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
@@ -26,6 +27,7 @@ from scheduler.engine.pod_changes import PodChanges
 from scheduler.engine.pools import Pools
 from scheduler.engine.preemption import Preemption
 from scheduler.engine.provisioning import Provisioning
+from scheduler.engine.recalls import Recalls
 from scheduler.engine.reconciler import Reconciler
 from scheduler.engine.recovery import Recovery
 from scheduler.engine.reporter import Reporter
@@ -57,7 +59,7 @@ class Parts:
         self._cache = cache = GangCache()
         mix = ShapeMix()
         self._agenda = agenda = Agenda(clock)
-        self._outbox = outbox = Outbox()
+        self._outbox = outbox = Outbox(store)
         self._mandate = mandate = Mandate(() if only_offered else settings.served_names)
         self._sightings = Sightings(clock)
         self._workers = workers = Workers(agenda, outbox, timing.search)
@@ -69,30 +71,56 @@ class Parts:
         self._corrections = Corrections(mandate, agenda, outbox)
         self._volumes = VolumeBinder(store, agenda, outbox)
         direct = Direct(store, ledger, self._volumes, agenda)
-        self._starter = starter = Starter(timing, ledger, agenda, outbox, binder, direct)
+        self._starter = starter = Starter(settings, ledger, agenda, outbox, binder, direct)
         job_pods = JobPods()
-        stopping = Stopping(settings, store, cache, job_pods, agenda)
+        stopping = Stopping(settings, store, cache, job_pods, agenda, outbox)
         self._evictions = evictions = Evictions(store, cache, stopping, agenda, outbox, mandate)
         self._kept_room = kept_room = KeptRoom(store, ledger, mandate)
+        self._recalls = recalls = Recalls(store, evictions, agenda)
+        self._deadlines = Deadlines(store, ledger, cache, job_pods, stopping, evictions, kept_room, agenda, outbox)
         self._spares = spares = Spares(ledger, entitlements, agenda)
         self._suspects = Suspects(settings, store, ledger, mandate, agenda, outbox)
         self._suspensions = suspensions = Suspensions(
             settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
         )
-        self._recovery = recovery = Recovery(timing, ledger, cache, entitlements, evictions, kept_room, agenda, outbox)
+        self._recovery = recovery = Recovery(
+            timing, ledger, cache, entitlements, evictions, kept_room, mandate, agenda, outbox
+        )
         self._snapshots = snapshots = Snapshots(store, history, ledger, cache, mandate, evictions, agenda)
         preemption = Preemption(
-            settings, store, ledger, cache, entitlements, evictions, suspensions, workers, agenda, outbox
+            settings,
+            store,
+            ledger,
+            cache,
+            entitlements,
+            evictions,
+            recalls,
+            kept_room,
+            suspensions,
+            workers,
+            agenda,
+            outbox,
         )
         patience = Patience(store, ledger, line, agenda, outbox)
         moving = Moving(store, ledger, cache, entitlements, evictions, kept_room, patience, workers, agenda, outbox)
-        pools = Pools(store, ledger, agenda, outbox)
+        pools = Pools(store, ledger, mandate, agenda, outbox)
         marks = Marks(store, ledger, pools, agenda, outbox)
         self._provisioning = provisioning = Provisioning(pools, ledger, entitlements, marks, workers, agenda, outbox)
         idle = IdleBudget(settings.earmark_idle_cap, clock())
         earmarking = Earmarking(settings, ledger, entitlements, patience, idle, workers, agenda, outbox)
         self._searches = searches = Searches(
-            ledger, line, patience, moving, preemption, provisioning, earmarking, evictions, snapshots, workers, agenda
+            ledger,
+            line,
+            patience,
+            moving,
+            preemption,
+            provisioning,
+            earmarking,
+            evictions,
+            suspensions,
+            snapshots,
+            workers,
+            agenda,
         )
         self._admission = admission = Admission(
             ledger, line, mix, entitlements, starter, suspensions, spares, searches, workers, agenda, outbox
@@ -113,6 +141,7 @@ class Parts:
             recovery,
             evictions,
             suspensions,
+            self._deadlines,
             kept_room,
             spares,
             provisioning,
@@ -124,7 +153,7 @@ class Parts:
             outbox,
         )
         self._verbs = Verbs(store, ledger, entitlements, cache, mix, mandate, starter, binder, reconciler, agenda)
-        self._bookings = Bookings(store, ledger, evictions, snapshots, workers, agenda, outbox)
+        self._bookings = Bookings(store, ledger, evictions, recalls, snapshots, workers, agenda, outbox)
         self._follow = PodChanges(
             store,
             cache,

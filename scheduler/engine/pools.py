@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.mandate import Mandate
 from scheduler.engine.orders import Order
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.gang import Gang
@@ -26,6 +27,7 @@ _BEFORE_DELETING = 30.0
 class Pools:
     _store: Store
     _ledger: Ledger
+    _mandate: Mandate
     _agenda: Agenda
     _outbox: Outbox
     _requests: dict[Key, OrderRecord] = field(default_factory=dict, init=False)
@@ -65,11 +67,19 @@ class Pools:
             if not self._by_gang[key[1], old.gang]:
                 del self._by_gang[key[1], old.gang]
         request = self.request(key)
-        if request and request.record and request.record.scheduler == self.scheduler:
+        if request and request.record and (request.record == old or self._is_own(key, request.record)):
             self._requests[key] = request.record
             self._by_gang.setdefault((key[1], request.record.gang), set()).add(key)
         else:
             self._cancelled.discard(key)
+
+    def signed(self, record: OrderRecord, key: Key) -> OrderRecord:
+        return self._store.signer.signed(record, "/".join(key))
+
+    def _is_own(self, key: Key, record: OrderRecord) -> bool:
+        """One with no signature is taken for an earlier leader's, unless it appears while this one decides."""
+        believed = self._store.signer.believes(record, "/".join(key)) or not self._mandate.deciding
+        return believed and record.scheduler == self.scheduler
 
     def request_for(self, gang: Gang) -> tuple[NodeRequest, OrderRecord] | None:
         """One that has not been given up."""

@@ -14,16 +14,19 @@ from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
+from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.outbox import Outbox
+from scheduler.engine.recalls import Recalls
 from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.workers import Workers
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Lane, Removal, Work
+from scheduler.model.actions import Lane, Note, Removal, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
-from scheduler.model.settings import Settings
+from scheduler.model.settings import NOT_URGENT, Settings
+from scheduler.model.tenancy import may_stop
 from scheduler.model.text import counted, listed, timestamp
 from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -39,6 +42,7 @@ _SPARE_SECONDS, _LONGEST_SPARED = 60.0, 3600.0
 class _Track:
     searched_version: int | None = None
     """Of the cluster, at the last search."""
+    searched_at: float = -math.inf
     searches: int = 0
     not_before: float = -math.inf
     spared: dict[str, float] = field(default_factory=dict)
@@ -56,6 +60,8 @@ class Preemption:
     _cache: GangCache
     _entitlements: Entitlements
     _evictions: Evictions
+    _recalls: Recalls
+    _kept_room: KeptRoom
     _suspensions: Suspensions
     _workers: Workers
     _agenda: Agenda
@@ -88,6 +94,7 @@ class Preemption:
 
     def forget(self, gang: Gang) -> None:
         self._tracks.pop(gang, None)
+        self._recalls.claimant_started(gang)
 
     def search_again(self, gang: Gang) -> None:
         """The last search came to nothing, for a reason that has passed."""
@@ -103,14 +110,21 @@ class Preemption:
         due = track.not_before
         if not demand.pods:  # For a replacement that is yet to come. Its member's node may only have blinked.
             due = max(due, (gang.waiting_since or 0) + _BLINK_SECONDS) if gang.roster.stranded else math.inf
+        promised = self._store.promised_ends.values()
         if track.searched_version == version:
-            due = max(due, min([track.unprotected_at, *track.spared.values()]))
-        if due == math.inf or not self._outranks_anyone(gang, demand) or self._doubt(gang, demand):
+            overstays = (end for end in promised if end > track.searched_at)
+            due = max(due, min([track.unprotected_at, *track.spared.values(), *overstays]))
+        if due < math.inf and not self._outranks_anyone(gang, demand):
+            due = max(due, min(promised, default=math.inf) if self._may_preempt(demand) else math.inf)
+        if due == math.inf or self._doubt(gang, demand):
             return math.inf
         return math.inf if demand.absent and self._entitlements.objection(gang, demand) else due
 
+    def _may_preempt(self, demand: Demand) -> bool:
+        return self._settings.preemption != "off" and demand.preempts
+
     def _outranks_anyone(self, gang: Gang, demand: Demand) -> bool:
-        if self._settings.preemption == "off" or not demand.preempts:
+        if not self._may_preempt(demand):
             return False
         own = self._store.priorities.get(demand.queue)
         if own and min(own) < demand.priority:
@@ -118,7 +132,7 @@ class Preemption:
         settings = self._store.settings
         if len(self._store.priorities) <= bool(own):
             return False
-        if settings.is_urgent(demand.priority):
+        if settings.urgency(demand.queue, demand.priority) > NOT_URGENT:
             return True
         may_claim = any(account.guaranteed for account in settings.tree.path(demand.queue))
         return may_claim and any(one.claimant.guaranteed for one in self._entitlements.footing.choices(gang.id, demand))
@@ -133,7 +147,7 @@ class Preemption:
 
     def begin(self, gang: Gang, version: int, snapshot: Callable[[], Snapshot]) -> Work[Any]:
         track, demand, now = self._tracks.setdefault(gang, _Track()), gang.minimal_demand, self._agenda.now()
-        track.searched_version, track.searches = version, track.searches + 1
+        track.searched_version, track.searched_at, track.searches = version, now, track.searches + 1
         track.not_before, track.unprotected_at = now + min(track.searches, _LONGEST_PAUSE), math.inf
         track.spared = {uid: until for uid, until in track.spared.items() if until > now and uid in self._store.pods}
         search = partial(choose_victims, snapshot(), gang.id, demand, frozenset(track.spared))
@@ -158,6 +172,8 @@ class Preemption:
             self.search_again(gang)
         elif self._settings.preemption == "report":
             self._report(gang, found)
+        elif (found.forced or found.lingering) and self._agenda.now() < (due := self._recalls.deadline(gang, demand)):
+            self._await_grace(gang, found, due)
         elif victims and demand.stands_in:
             # Nobody goes on the word of an annotation, or for pods that may never come. Its own will search again.
             self._suspensions.resume(gang, demand, found.nodes)
@@ -167,9 +183,33 @@ class Preemption:
                 message = f"preempted by {gang.full_name} (priority {demand.priority}, queue {demand.queue})"
                 justified = partial(self._justified, demand, found)
                 on_progress = partial(self._progressed, demand, found, longest_exit(victims.values()))
+                forced = frozenset(pod.uid for pod in found.forced)
                 self._evictions.begin(
-                    Eviction(gang, victims, Removal.DRY_EVICTION, "Preempted", message, justified, on_progress)
+                    Eviction(gang, victims, Removal.DRY_EVICTION, "Preempted", message, justified, on_progress, forced)
                 )
+            self._recall(gang, demand, found, [pod for pod in self._leaving_from(found) if pod.terminating])
+
+    def _await_grace(self, gang: Gang, found: Victims, due: float) -> None:
+        self._tracks[gang].unprotected_at, note = due, f"another queue's pods are stopped for it at {timestamp(due)}"
+        if note != self._tracks[gang].note:
+            warning = (
+                f"another queue needs its room, and it is stopped at {timestamp(due)} whatever its disruption budget"
+            )
+            self._outbox.extend(Note(pod, "Recalled", warning) for pod in found.forced)
+        self._set_note(gang, note)
+
+    def _recall(self, gang: Gang, demand: Demand, found: Victims, stopping: Collection[Pod]) -> None:
+        """Those of other queues that are slow to go are not waited for beyond the deadline."""
+        if others := [pod for pod in stopping if pod.queue != demand.queue and may_stop(pod, self._store.settings)]:
+            allowance = self._allowance(demand, self._grant(gang, demand, found), found)
+            job = next((pod.job for pod in demand.pods.values()), None)
+
+            def still_wanted() -> bool:
+                kept = self._kept_room.destination(job.key) if job else None  # It may be suspended meanwhile.
+                holds = [*self._ledger.holds.of(gang.id, HoldKind.PREEMPTION), *filter(None, [kept])]
+                return any(hold.nodes == set(found.nodes.values()) for hold in holds)
+
+            self._recalls.enforce(filter(allowance.may_go, others), self._recalls.deadline(gang, demand), still_wanted)
 
     def _report(self, gang: Gang, found: Victims) -> None:
         names = _names(found)
@@ -181,7 +221,7 @@ class Preemption:
     def _hold(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> None:
         ledger, now = self._ledger, self._agenda.now()
         awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
-        expires = max([now + longest_exit(victims), *awaited])
+        expires = max([now + longest_exit([*victims, *found.lingering]), *awaited])
         ledger.release_all(gang.id, *CLAIMING, *AWAITING_PODS)
         ledger.release_vacancies(gang.id, demand.pods)
         seats = tuple(demand.request.seats(found.nodes))
@@ -190,7 +230,7 @@ class Preemption:
 
     def _leaving_from(self, found: Victims) -> list[Pod]:
         nodes = set(found.nodes.values())
-        return [pod for pod in self._evictions.leaving() if pod.node in nodes]
+        return [pod for pod in (*self._evictions.leaving(), *found.lingering) if pod.node in nodes]
 
     def _justified(self, demand: Demand, found: Victims, eviction: Eviction) -> bool:
         if eviction.removed:  # The victims' work is lost by now, and all that matters is that the newcomer starts.
@@ -205,29 +245,35 @@ class Preemption:
             return False
         for summary in {victim.gang for victim in found.victims if victim.gang}:
             run = self._cache.gangs.get(summary.id)
-            if run is None or run.attempt or run.roster.live.keys() != summary.roster.live.keys():
+            if (
+                run is None
+                or (run.attempt and run.attempt.starts_gang)
+                or run.roster.live.keys() != summary.roster.live.keys()
+            ):
                 return False
         if any(victim.pods[0].uid in self._cache.of for victim in found.victims if not victim.gang):
             return False
         distinct = {pod.uid: pod for pods in victims for pod in pods}.values()
-        return self._allowance(demand, self._grant(gang, demand, found), budgets_spent).permits(
-            victims
-        ) and self._would_start(gang, demand, found, distinct)
+        allowance = self._allowance(demand, self._grant(gang, demand, found), found, budgets_spent)
+        return allowance.permits(victims) and self._would_start(gang, demand, found, distinct)
 
     def _grant(self, gang: Gang, demand: Demand, found: Victims) -> Grant:
         return self._entitlements.footing.on(gang.id, demand, demand.request.seats(found.nodes))
 
-    def _allowance(self, demand: Demand, grant: Grant, budgets_spent: bool = True) -> Allowance:
+    def _allowance(self, demand: Demand, grant: Grant, found: Victims, budgets_spent: bool = True) -> Allowance:
         budgets, leaving = Budgets() if budgets_spent else self._store.budgets, self._evictions.leaving()
         footing, being_bound = self._entitlements.footing, self._store.being_bound()
-        return Allowance(footing, budgets, leaving, demand, grant, self._ledger.holds, being_bound)
+        as_it_is = footing, budgets, leaving, demand, grant, self._ledger.holds, being_bound
+        victims = (pod for victim in found.victims for pod in victim.pods if pod.uid in self._store.pods)
+        return Allowance(*as_it_is, giving_up=victims, forcing=bool(found.forced))
 
     def _would_start(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> bool:
         grant = self._grant(gang, demand, found)
-        if not gang.still_asks(demand) or self._allowance(demand, grant).excess(victims):
+        if not gang.still_asks(demand) or self._allowance(demand, grant, found).excess(victims):
             return False
         view = demand.within(self._entitlements.view(grant))
-        going = {pod.uid: pod for pod in (*victims, *self._evictions.leaving())}
+        lingering = (pod for pod in found.lingering if pod.uid in self._store.terminating)
+        going = {pod.uid: pod for pod in (*victims, *self._evictions.leaving(), *lingering)}
         owners = {hold.owner for victim in found.victims for hold in victim.holds}
         view = view.releasing(hold for owner in owners for hold in self._ledger.holds.of(owner, *VACANCIES))
         view, seats = view.without(going.values()), demand.request.seats(found.nodes)
@@ -247,6 +293,7 @@ class Preemption:
             gang.setbacks.note_eviction(demand.request)
             self._outbox.decided("preempted", gang, victims=names, pods=pods, jobs=jobs)
             self._set_note(gang, f"preempting {names} ({counted(pods, 'pod')})")
+            self._recall(gang, demand, found, [pod for victim in found.victims for pod in victim.pods])
 
     def _given_up(self, eviction: Eviction) -> None:
         gang, track = eviction.owner, self._tracks[eviction.owner]
@@ -255,13 +302,16 @@ class Preemption:
         self._set_note(gang, "")
         if eviction.refused:
             uid, refusal = next(iter(eviction.refused.items()))
-            error = f"{eviction.remaining[uid].full_name}: {refusal.message}"
+            pod = eviction.remaining[uid]
+            error = f"{pod.full_name}: {refusal.message}"
             # A pod that passed dry and was then refused would have the others evicted in vain at each try.
             pause = min(_SPARE_SECONDS * 2 ** min(track.refusals, 10), _LONGEST_SPARED)
             until = self._agenda.now() + pause if eviction.how is Removal.DRY_EVICTION else math.inf
             track.spared |= dict.fromkeys(eviction.refused, until)
             track.refusals += 1
-            self._set_note(gang, f"preemption was refused: {error}")
+            # The API server's message can name another team's objects in any form.
+            shown = error if pod.namespace == gang.namespace else pod.full_name
+            self._set_note(gang, f"preemption was refused: {shown}")
             self._outbox.decided("preemption refused", gang, error=error)
 
     def _set_note(self, gang: Gang, note: str) -> None:

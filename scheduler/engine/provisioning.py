@@ -22,7 +22,7 @@ from scheduler.model.actions import Lane, Note, OrderNodes, Subject, Work
 from scheduler.model.amounts import Cards
 from scheduler.model.autoscaling import CONSUMES, NAME_PREFIX, REQUEST_KIND
 from scheduler.model.cancellation import Cancelled
-from scheduler.model.formats import VERSION, OrderRecord
+from scheduler.model.formats import SIGNED_VERSION, OrderRecord
 from scheduler.model.objects import Key
 from scheduler.model.pod import Shape
 from scheduler.model.request import Seat
@@ -120,10 +120,12 @@ class Provisioning:
             return self._release(gang)
         self._orders[gang] = order
         if pool.provisioning_class:
-            record = OrderRecord(VERSION, self._pools.scheduler, gang.name, need.pool, need.nodes, dict(need.load))
+            record = OrderRecord(
+                SIGNED_VERSION, self._pools.scheduler, gang.name, need.pool, need.nodes, dict(need.load)
+            )
             hosts = sorted(self._ledger.nodes[name].labels.get(HOSTNAME, name) for name in earlier)
             owner = next((pod for pod in demand.pods.values() if not pod.stand_in), None)
-            self._outbox.add(OrderNodes(subject, record, pool, hosts, owner))
+            self._outbox.add(OrderNodes(subject, self._pools.signed(record, order.key), pool, hosts, owner))
         self._outbox.decided("ordered", gang, pool=need.pool, nodes=need.nodes)
         self._agenda.touch(gang)
 
@@ -195,7 +197,8 @@ class Provisioning:
         earlier = {node.name for node in nodes if node.created <= request.created}
         subject, load = Subject(*request.key), tuple(sorted(record.load.items()))
         asked = gang.minimal_demand.request if gang.demands else None
-        self._orders[gang] = Order(subject, record.pool, pool, record.nodes, load, request.created, asked, [], earlier)
+        count = min(record.nodes, asked.pods) if asked else record.nodes
+        self._orders[gang] = Order(subject, record.pool, pool, count, load, request.created, asked, [], earlier)
         self._tracks.setdefault(gang, _Track())
         for node in nodes:
             self.node_changed(node.name)

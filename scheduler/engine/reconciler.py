@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from scheduler.engine.admission import Admission
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.deadlines import Deadlines
 from scheduler.engine.direct import Direct
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
@@ -50,6 +51,7 @@ class Reconciler:
     _recovery: Recovery
     _evictions: Evictions
     _suspensions: Suspensions
+    _deadlines: Deadlines
     _kept_room: KeptRoom
     _spares: Spares
     _provisioning: Provisioning
@@ -93,7 +95,8 @@ class Reconciler:
         self._reconcile_running(gang, conclusion)
         self._agenda.touch(*self._cache.regroup(gang))
         self._expire_refusals(gang)
-        self._kept_room.hand_over(gang)
+        if not self._deadlines.obstacle(gang):
+            self._kept_room.hand_over(gang)
         unqueued = gang.solo and self._stays_out_of_line(gang)
         self._set_demands(gang, [] if unqueued else self._demands(gang))
         if unqueued:
@@ -104,6 +107,7 @@ class Reconciler:
         if self._mandate.decides_for(gang):
             self._spares.review(gang)
             self._provisioning.review(gang)
+            self._deadlines.review(gang)
         if not gang.attempt and self._mandate.decides_for(gang):
             self._clear_stale_nominations(gang)
 
@@ -113,7 +117,7 @@ class Reconciler:
         while (status := status_after_start(gang, self._circumstances(gang))) and status != gang.status:
             gang.move_to(status)
         deadline, error = gang.status.deadline, conclusion.attempt.error if conclusion else ""
-        cut_off = gang.state is State.PARTLY_BOUND and not gang.attempt and self._mandate.deciding
+        cut_off = gang.state is State.PARTLY_BOUND and not gang.attempt and self._mandate.decides_for(gang)
         if cut_off and (error or (deadline is not None and now >= deadline)):
             late = f"it was cut off midway and not whole after {self._timing.rollback:g} s"
             gang.move_to(self._recovery.roll_back(gang, error or late))
@@ -197,7 +201,7 @@ class Reconciler:
         if gang.attempt or gang.state in STOPPING or not asks:
             self._built.pop(gang, None)
             return []
-        if obstacle := self._suspensions.obstacle(gang):
+        if obstacle := self._suspensions.obstacle(gang) or self._deadlines.obstacle(gang):
             return obstacle
         phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
         inputs = (gang.roster.version, gang.setbacks.version, phase, held)

@@ -11,6 +11,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Eviction, Evictions
 from scheduler.engine.kept_room import KeptRoom, controller_of
+from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
@@ -45,6 +46,7 @@ class Recovery:
     _entitlements: Entitlements
     _evictions: Evictions
     _kept_room: KeptRoom
+    _mandate: Mandate
     _agenda: Agenda
     _outbox: Outbox
     _lost: dict[Gang, list[_Loss]] = field(default_factory=dict, init=False)
@@ -54,7 +56,8 @@ class Recovery:
     def member_changed(self, gang: Gang, old: Pod, new: Pod | None) -> None:
         stopped = old.live and not (new and new.live)
         going = old.stranded and (new is None or new.finished or new.terminating > old.terminating)
-        if (stopped or going) and old.record and not self._evictions.is_removing(old.uid):
+        seated = (stopped or going) and old.record and self._mandate.has_had_its_seat(old)
+        if seated and not self._evictions.is_removing(old.uid):
             pod = new or replace(old, terminating=True)
             self._lost.setdefault(gang, []).append(_Loss(pod, controller_of(gang, old), news=stopped))
 
@@ -144,7 +147,7 @@ class Recovery:
     def roll_back(self, gang: Gang, why: str) -> Status:
         """Deletes the members that a controller will recreate. Deleting the others would lose the user's pods."""
         live = gang.roster.live.values()
-        recreated = {pod.uid: pod for pod in live if pod.owner and pod.record}
+        recreated = {pod.uid: pod for pod in live if pod.owner and pod.record and self._mandate.covers_pod(pod)}
         kept = [pod for pod in live if pod.uid not in recreated]
         gang.setbacks.back_off(why, self._agenda.now(), first=30)
         gang.setbacks.note_failed_start()

@@ -138,7 +138,7 @@ class Reporter:
         self._sweep()
         for pod in self._still_waiting.values():
             if self._mandate.covers_pod(pod) or pod.uid in self._sent:
-                self._send([pod], Message(PLACED, f"placed on {pod.node}"))
+                self._send(pod.namespace, [pod], Message(PLACED, f"placed on {pod.node}"))
         known, classes = _Batch([], {}), dict[Hashable, _Batch]()
         due = sorted((gang for gang, when in self._due.items() if when <= now), key=self._due.__getitem__)
         for gang in due[:_GANGS_AT_ONCE]:
@@ -201,7 +201,9 @@ class Reporter:
             was, summary = snapshot.gangs[gang.id], self._snapshots.summary(gang)
             unchanged = summary and summary.demand is was.demand and summary.blocked == was.blocked
             if gang.id in messages and unchanged and not gang.attempt:
-                self._send(gang.roster.pending.values(), messages[gang.id], self._provisioning.hides(gang))
+                self._send(
+                    gang.namespace, gang.roster.pending.values(), messages[gang.id], self._provisioning.hides(gang)
+                )
             elif summary and not unchanged:
                 self._last.pop(gang, None)
                 self.touch(gang)
@@ -237,10 +239,11 @@ class Reporter:
             notes += [summary.spares_note] if (summary := self._snapshots.summary(gang)) and summary.spares_note else []
             message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *notes]))
             pods = [pod for pod in pods if notes or pod.reported or pod.uid in self._sent]
-        self._send(pods, message)
+        self._send(gang.namespace, pods, message)
 
-    def _send(self, pods: Iterable[Pod], message: Message, hidden: bool = False) -> None:
+    def _send(self, namespace: str, pods: Iterable[Pod], message: Message, hidden: bool = False) -> None:
         """Pods that are `hidden` are not to look unschedulable to an autoscaler."""
+        message = message._replace(text=self._outbox.as_shown_in(namespace, message.text))
         for pod in pods:
             unscheduled, shown = "", pod.reported
             if self._direct.binds(pod) and pod.pending and not pod.gates:

@@ -17,6 +17,7 @@ from scheduler.engine.patience import Patience
 from scheduler.engine.preemption import Preemption
 from scheduler.engine.provisioning import Provisioning
 from scheduler.engine.snapshots import Snapshots
+from scheduler.engine.suspensions import Suspensions
 from scheduler.engine.workers import Workers
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
@@ -42,6 +43,7 @@ class Searches:
     _provisioning: Provisioning
     _earmarking: Earmarking
     _evictions: Evictions
+    _suspensions: Suspensions
     _snapshots: Snapshots
     _workers: Workers
     _agenda: Agenda
@@ -185,6 +187,9 @@ class Searches:
             due = now + _SWEEP_SECONDS
         if due > now:
             self._sweep_again_at = min(self._sweep_again_at, max(due, self._swept_at + _SWEEP_SECONDS))
+            return None
+        if demand.unproven:
+            self._suspensions.let_own_pods_ask(gang)
             return None
         work = searcher.begin(gang, version, self._snapshots.take)
         if work:

@@ -20,7 +20,6 @@ from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.planner import plan
 from scheduler.placement.view import Closure, View
-from scheduler.queues.bookings import closures
 from topology.errors import InputError
 
 
@@ -30,6 +29,8 @@ class _Need(NamedTuple):
     model: Pod
     nodes: frozenset[str]
     """The gang's own."""
+    spares: int
+    """No more than those, since no ResourceQuota counts them."""
 
 
 @dataclass(eq=False)
@@ -47,8 +48,8 @@ class Spares:
 
     def note(self, gang: Gang) -> str:
         wanted, has = gang.roster.terms.spares, len(self._of(gang))
-        lacking = f"it has {has} of {counted(wanted, 'spare')}, for want of room or quota in its domain"
-        return lacking if gang in self._lacking else ""
+        why = "for want of room or quota in its domain" if gang in self._lacking else "as it runs on no more nodes"
+        return f"it has {has} of {counted(wanted, 'spare')}, {why}" if gang in self._lacking or 0 < has < wanted else ""
 
     def node_changed(self, node: str, newcomer: Pod | None = None) -> None:
         """A spare that is taken by work which the gang could not preempt is no spare."""
@@ -82,12 +83,11 @@ class Spares:
         if (need := self._need(gang)) is None:
             return self.forget(gang)
         footing = self._entitlements.footing
-        booked = closures(footing.settings, footing.view.fleet, self._demand(need), footing.now)
-        empty = footing.view.closing(list(booked)).emptied()
+        empty = footing.view.closing(footing.booked(self._demand(need), footing.now)[0]).emptied()
         for place, hold in enumerate(self._of(gang)):
             (seat,) = hold.seats
             usable = seat.node not in need.nodes and empty.suits(seat.node, seat.shape)
-            if place >= gang.roster.terms.spares or not usable or self._entitlements.is_above_limit(hold):
+            if place >= need.spares or not usable or self._entitlements.is_above_limit(hold):
                 self._release(gang, hold)
             elif hold.lent == self._is_idle(hold):
                 self._ledger.release(hold, filled=True)
@@ -117,7 +117,8 @@ class Spares:
         each = max(Counter(node for node, pod in members if pod.movable_shape.requests == shape.requests).values())
         whole = Shape(resources({name: each * amount for name, amount in shape.requests}), shape.constraints)
         held = (seat.node for seat in self._ledger.holds.vacancies(gang.id).values())
-        return _Need(whole, model, frozenset(held).union(node for node, _ in members))
+        nodes = frozenset(held).union(node for node, _ in members)
+        return _Need(whole, model, nodes, min(roster.terms.spares, len(nodes)))
 
     @staticmethod
     def _demand(need: _Need) -> Demand:
@@ -127,7 +128,7 @@ class Spares:
         """True if it took any."""
         had, demand = self._of(gang), self._demand(need)
         taken = set(need.nodes).union(*(hold.nodes for hold in had))
-        for _ in range(gang.roster.terms.spares - len(had)):
+        for _ in range(need.spares - len(had)):
             grants = self._entitlements.ways(None, demand).grants
             node = grants and self._nearest(
                 gang, need, self._ledger.view().closing(grants[-1].closures), frozenset(taken)
@@ -142,7 +143,7 @@ class Spares:
             )
         has = len(self._of(gang))
         self._lacking.pop(gang, None)
-        if has < gang.roster.terms.spares:
+        if has < need.spares:
             self._lacking[gang] = need
         return has > len(had)
 

@@ -1,7 +1,6 @@
 """Carries one plan out: reserve, nominate, wait at bind, bind all."""
 
 import dataclasses
-import hashlib
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.bind_records import binding_record, plan_record
 from scheduler.engine.binder import Binder
 from scheduler.engine.direct import Direct
 from scheduler.engine.outbox import Outbox
@@ -18,10 +18,9 @@ from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Answer, Bind, Nominate
-from scheduler.model.formats import VERSION, PlanRecord
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
-from scheduler.model.settings import Timing
+from scheduler.model.settings import Settings
 from scheduler.model.text import listed
 from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -53,10 +52,10 @@ class Conclusion(NamedTuple):
 
 class Starter:
     def __init__(
-        self, timing: Timing, ledger: Ledger, agenda: Agenda, outbox: Outbox, binder: Binder, direct: Direct
+        self, settings: Settings, ledger: Ledger, agenda: Agenda, outbox: Outbox, binder: Binder, direct: Direct
     ) -> None:
-        self._timing, self._ledger, self._agenda, self._outbox, self._binder = timing, ledger, agenda, outbox, binder
-        self._direct = direct
+        self._timing, self._scheduler = settings.timing, settings.served_names[0]
+        self._ledger, self._agenda, self._outbox, self._binder, self._direct = ledger, agenda, outbox, binder, direct
         self._last_filtered = self._no_nudges_from = self._bound_own_at = -math.inf
 
     @property
@@ -84,8 +83,9 @@ class Starter:
             expires = max((hold.expires for hold in moved), default=now + lasts)
             ledger.hold(Hold(gang.id, kind, absent, demand.queue, expires))
         if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
-            record = None if gang.solo else gang.roster.record or _first_record(gang, demand)
-            gang.attempt = attempt = Attempt(present, record, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            records = binding_record(self._scheduler, gang, demand, seats, ledger.holds, now), plan_record(gang, demand)
+            attempt = Attempt(present, *records, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            gang.attempt = attempt
             self._hold_in_batches(gang, attempt, demand.queue)
             attempt.own = self._direct.own_members(gang, attempt)
             if others := {rank: pod.uid for rank, pod in demand.pods.items() if pod.uid not in attempt.own}:
@@ -333,8 +333,9 @@ class Starter:
         """A lone pod goes where kube-scheduler chose, which need not be where room was reserved for it."""
         for hold in self._ledger.holds.of(gang.id):
             self._ledger.release(hold, filled=hold.nodes == {node})
-        now = self._agenda.now()
-        gang.attempt = Attempt({pod.uid: Seat(0, node, pod.shape)}, None, gang.roster.terms, True, now, now)
+        now, seat = self._agenda.now(), Seat(0, node, pod.shape)
+        binding = binding_record(self._scheduler, gang, Demand.of_pod(pod), [seat], self._ledger.holds, now)
+        gang.attempt = Attempt({pod.uid: seat}, binding, None, gang.roster.terms, True, now, now)
         gang.attempt.arrived.add(pod.uid)
         self._send_binds(gang, gang.attempt, [pod.uid])
         self._agenda.touch(gang)
@@ -345,7 +346,9 @@ class Starter:
             self._bound_own_at = self._agenda.now()
         gang.setbacks.note_heard()
         record, seats = attempt.record, [(gang.roster.pending[uid], attempt.seats[uid]) for uid in uids]
-        binds = [Bind(pod, seat.node, record and replace(record, rank=seat.rank)) for pod, seat in seats]
+        binds = [
+            Bind(pod, seat.node, attempt.binding, record and replace(record, rank=seat.rank)) for pod, seat in seats
+        ]
         self._binder.send(gang, attempt, binds)
 
     def _conclude(self, gang: Gang, attempt: Attempt) -> Conclusion:
@@ -385,9 +388,3 @@ def _most_beside(attempt: Attempt, uid: str) -> int:
 def _own_refusal(pod: Pod) -> str:
     """kube-scheduler's message, where it refused the pod without asking Berth."""
     return "" if "berth:" in pod.refusal else pod.refusal
-
-
-def _first_record(gang: Gang, demand: Demand) -> PlanRecord:
-    pods, size = demand.pods.values(), gang.roster.terms.minimum or 1
-    run = hashlib.sha256(" ".join(sorted(pod.uid for pod in pods)).encode()).hexdigest()[:12]
-    return PlanRecord(VERSION, run, 0, size, max(pod.created for pod in pods), demand.request.segment_base)

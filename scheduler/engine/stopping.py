@@ -1,19 +1,21 @@
 """Which pods are stopped by suspending their controller, what is recorded on it, and which controllers will not do."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from scheduler.analysis.whole_jobs import bears_losing, essential
+from scheduler.analysis.whole_jobs import essential, failed_by_losing
 from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.outbox import Outbox
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
-from scheduler.model.formats import VERSION, SuspensionRecord
+from scheduler.model.formats import SIGNED_VERSION, SuspensionRecord
 from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
@@ -37,6 +39,7 @@ class Stopping:
     _cache: GangCache
     _job_pods: JobPods
     _agenda: Agenda
+    _outbox: Outbox
     _denied_until: dict[str, float] = field(default_factory=dict, init=False)
     _deadlines: dict[str, float] = field(default_factory=dict, init=False)
     """By when the controllers of suspended jobs should have stopped their pods."""
@@ -51,13 +54,34 @@ class Stopping:
     def deny(self, job_uid: str) -> None:
         self._denied_until[job_uid] = self._agenda.now() + _DENIED_SECONDS
 
-    def for_eviction(self, pods: Iterable[Pod], why: str) -> dict[str, Stop]:
-        """By job UID. A job that runs on without these pods, and is not failed by their loss, is left to run."""
+    def for_eviction(self, pods: Iterable[Pod], why: str, forced: Container[str]) -> dict[str, Stop]:
+        """By job UID. A job that runs on without these pods, and is not failed by their loss, is left to run.
+
+        Those that are `forced` would be deleted, which no job's failure policy forgives.
+        """
         return {
             job.uid: Stop(job, lost, self._record(job, lost, why))
             for job, lost in self._by_job(pods)
-            if not (self._others(job, lost) and bears_losing(lost))
+            if not self._others(job, lost) or self._is_failed_by(job, lost) or any(pod.uid in forced for pod in lost)
         }
+
+    def _is_failed_by(self, job: Job, lost: Collection[Pod]) -> bool:
+        """Pods that are terminating may be yet to count against it."""
+        return bool(failed_by_losing([*lost, *(pod for pod in self._job_pods.of(job.uid) if pod.terminating)]))
+
+    def while_it_waits(self, job: Job, pods: Collection[Pod], why: str) -> SuspensionRecord:
+        """For a job of which nothing runs. It keeps its place in line."""
+        earlier = self._earlier(job)
+        since = median_low(pod.in_line_since for pod in pods)
+        record = replace(self._record(job, pods, why), in_line_since=since)
+        if earlier is None:
+            return record
+        preempts = record.preempts and earlier.preempts
+        return replace(record, rollbacks=earlier.rollbacks, repeats=earlier.repeats + 1, preempts=preempts)
+
+    def _earlier(self, job: Job) -> SuspensionRecord | None:
+        found = self._store.objects.get(job.key)
+        return found.switch.record if isinstance(found, Workload) and found.switch else None
 
     def for_rollback(self, gang: Gang, pods: Iterable[Pod], why: str) -> dict[str, Stop]:
         """A deletion always counts as a failure, so the job's other gangs stop too, unless a budget protects them."""
@@ -83,11 +107,11 @@ class Stopping:
         first, *others = {pod.shape.constraints.tolerations for pod in pods if pod.shape.accelerated} or {()}
         tolerations = sorted((one for one in first if all(one in other for other in others)), key=repr)
         return SuspensionRecord(
-            VERSION,
+            SIGNED_VERSION,
             job.uid,
             self._settings.served_names[0],
             self._agenda.now(),
-            why[:400],
+            self._outbox.as_shown_in(job.namespace, why)[:400],
             pods[0].queue,
             min(pod.priority for pod in pods),
             all(pod.preempts for pod in pods),
@@ -96,8 +120,7 @@ class Stopping:
 
     def _backed_off(self, gang: Gang, job: Job, record: SuspensionRecord) -> SuspensionRecord:
         """The gang ends with its pods, so the record counts for it."""
-        found = self._store.objects.get(job.key)
-        earlier = found.switch.record if isinstance(found, Workload) and found.switch else None
+        earlier = self._earlier(job)
         rollbacks = earlier.rollbacks if earlier else 0
         pause = min(_FIRST_PAUSE * 2 ** min(rollbacks, 12), _LONGEST_PAUSE)
         in_vain = gang.setbacks.failed_since_evicting or bool(earlier and not earlier.preempts)

@@ -1,7 +1,8 @@
 """Learns from the node: a kubelet that rejects a pod, or a pod that never starts while its siblings run.
 
-One job's word only keeps that job away. A node is closed to everyone once the job is seen to run elsewhere, or a second
-namespace says the same. A job that accuses node after node is more likely at fault itself, and is then not believed.
+One job's word only keeps that job away. A node is closed to everyone once a second namespace says the same, or the job
+is seen to run elsewhere and its owner cannot have staged the fault. A job that accuses node after node is more likely
+at fault itself, and is then not believed.
 """
 
 import heapq
@@ -15,6 +16,7 @@ from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
+from scheduler.model import hami
 from scheduler.model.actions import Announcement, Decision, Note, Subject
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
@@ -32,7 +34,9 @@ Family = tuple[str, str]
 class _Testimony(NamedTuple):
     why: str
     until: float
-    runs_elsewhere: bool
+    conclusive: bool = False
+    """The job's running elsewhere would be proof enough."""
+    runs_elsewhere: bool = False
 
 
 class _Record(NamedTuple):
@@ -52,7 +56,8 @@ class Suspects:
     """By the node that it is about."""
     _witnesses: Buckets[str, Family] = field(default_factory=Buckets, init=False)
     _records: dict[str, _Record] = field(default_factory=dict, init=False)
-    _closed: set[str] = field(default_factory=set, init=False)
+    _closed: dict[str, str] = field(default_factory=dict, init=False)
+    """With the namespace on whose word alone, if any."""
     _running: Buckets[Family, str] = field(default_factory=Buckets, init=False)
     _creating: Buckets[Family, str] = field(default_factory=Buckets, init=False)
     """Pods that are not timed yet, since no sibling runs."""
@@ -66,11 +71,11 @@ class Suspects:
         pod = new or old
         if not (pod and pod.node and pod.shape.accelerated and self._settings.max_suspect_share):
             return
-        if not (pod.record or self._mandate.covers_pod(pod)):
+        if not self._mandate.covers_pod(pod):
             return
         family, now = (pod.namespace, family_of(pod, gang_name)), self._agenda.now()
         running = bool(new and new.live and new.phase == "Running")
-        creating = bool(new and new.live and new.creating)
+        creating = bool(new and new.live and new.creating and new.binding)
         self._running.set(family, pod.uid, running)
         self._creating.set(family, pod.uid, creating and pod.uid not in self._timed and pod.uid not in self._stuck)
         if not creating:
@@ -78,8 +83,10 @@ class Suspects:
             if pod.uid in self._stuck:
                 self._stuck_no_longer(family, pod, started=running)
         recent = old is not None or now < (pod.started or pod.created) + self._settings.timing.suspect
-        if new and new.rejection and recent and not (old and old.rejection):
-            self._testify(family, new, f"its kubelet rejected {new.full_name} ({new.rejection})")
+        if new and recent and (why := _rejection(new)) and why != (old and _rejection(old)):
+            self._testify(family, new, why, conclusive=bool(new.rejection))
+        elif running and old and _rejection(old):
+            self._withdraw(family, pod.node)
         if self._running[family]:
             self._time_siblings(family)
         if running and family in self._testimony:
@@ -95,15 +102,24 @@ class Suspects:
         """If it is given up on, its replacement must not come back, however long ago it was found stuck."""
         self._stuck.discard(pod.uid)
         if not started:
-            self._testify(family, pod, _never_started(pod))
-        elif pod.node in self._testimony.get(family, {}):
-            self._testimony[family][pod.node] = _Testimony("", -math.inf, False)
+            self._never_started(family, pod)
+        else:
+            self._withdraw(family, pod.node)
+
+    def _never_started(self, family: Family, pod: Pod) -> None:
+        """A pod that mounts what does not exist looks the same, so among teams this is no proof against the node."""
+        why = f"the containers of {pod.full_name} did not start there, while its siblings ran"
+        self._testify(family, pod, why, conclusive=not self._store.settings.queues)
+
+    def _withdraw(self, family: Family, node: str) -> None:
+        if node in self._testimony.get(family, {}):
+            self._testimony[family][node] = _Testimony("", -math.inf)
             self._changed[family] = None
 
     def _runs_elsewhere(self, family: Family, node: str) -> bool:
         return any(uid in self._store.pods and self._store.pods[uid].node != node for uid in self._running[family])
 
-    def _testify(self, family: Family, pod: Pod, why: str) -> None:
+    def _testify(self, family: Family, pod: Pod, why: str, *, conclusive: bool) -> None:
         said, now = self._testimony.setdefault(family, {}), self._agenda.now()
         self._changed[family] = None
         if pod.node not in said and len(said) >= max(self._most, _MOST_BELIEVED + 1):
@@ -115,7 +131,7 @@ class Suspects:
             until = now + min(self._settings.timing.suspect * 2 ** min(strikes, 20), _LONGEST)
         if pod.node not in said and self._mandate.deciding:
             self._outbox.add(Note(pod, "SuspectNode", f"node {pod.node} is avoided until {timestamp(until)}: {why}"))
-        said[pod.node] = _Testimony(why, until, False)
+        said[pod.node] = _Testimony(why, until, conclusive)
         self._witnesses.set(pod.node, family, True)
         heapq.heappush(self._timers, (until, "", family))
 
@@ -137,7 +153,7 @@ class Suspects:
                 pod = self._store.pods[uid]
                 if self._runs_elsewhere(family, pod.node):
                     self._stuck.add(uid)
-                    self._testify(family, pod, _never_started(pod))
+                    self._never_started(family, pod)
         changed, self._changed = self._changed, {}
         return [change for family in changed for change in self._review(family)]
 
@@ -159,15 +175,22 @@ class Suspects:
         heard = {family: self._testimony[family][node] for family in sorted(self._witnesses[node])}
         believed = {family: one for family, one in heard.items() if len(self._testimony[family]) <= _MOST_BELIEVED}
         namespaces = {namespace for namespace, _ in heard}
-        proved = any(one.runs_elsewhere for one in believed.values()) or (bool(believed) and len(namespaces) > 1)
-        closed = proved and (node in self._closed or len(self._closed) < self._most)
-        latest = max(heard.values(), key=lambda one: one.until, default=_Testimony("", 0, False))
+        alone = next(iter(namespaces)) if len(namespaces) == 1 else ""
+        proved = any(one.conclusive and one.runs_elsewhere for one in believed.values()) if alone else bool(believed)
+        closed = proved and (node in self._closed or self._may_close_another(alone))
+        latest = max(heard.values(), key=lambda one: one.until, default=_Testimony("", 0))
         if closed:
             self._close(node, latest)
+            self._closed[node] = alone
         else:
-            self._closed.discard(node)
+            self._closed.pop(node, None)
         suspicion = Suspicion("Suspicion", "", node, latest.why, latest.until, closed)
         yield from self._publish(suspicion.key, suspicion, bool(believed))
+
+    def _may_close_another(self, namespace: str) -> bool:
+        """One namespace's word takes at most half of the share, so that a node that has failed can be closed."""
+        own = sum(other == namespace for other in self._closed.values()) if namespace else 0
+        return len(self._closed) < self._most and own < max(self._most // 2, 1)
 
     def _close(self, node: str, testimony: _Testimony) -> None:
         now = self._agenda.now()
@@ -178,11 +201,13 @@ class Suspects:
             message = f"GPU pods avoid it until {timestamp(testimony.until)}: {testimony.why}"
             self._outbox.add(Announcement(Subject("Node", "", node, node), "SuspectNode", message))
             self._outbox.add(Decision("node suspected", "", {"node": node, "why": testimony.why}))
-        self._closed.add(node)
 
     def _publish(self, key: Key, value: Avoidance | Suspicion, exists: bool) -> list[PodChange]:
         return self._store.apply(value) if exists else self._store.remove(key)
 
 
-def _never_started(pod: Pod) -> str:
-    return f"the containers of {pod.full_name} did not start there, while its siblings ran"
+def _rejection(pod: Pod) -> str:
+    """Only a pod that Berth bound speaks of its node, since anyone can send one to a node that is full."""
+    failed = f"{hami.PHASE} is failed" if pod.allocation_failed and pod.on_cards else ""
+    reason = (pod.rejection or failed) if pod.binding else ""
+    return reason and f"its kubelet rejected {pod.full_name} ({reason})"

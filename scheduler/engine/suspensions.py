@@ -35,9 +35,13 @@ from scheduler.model.suspension import Job, Switch
 from scheduler.model.text import timestamp
 from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.workloads.jobs import is_held, maker_of, without_claims
 
 _DOUBT_SECONDS = 60.0
 """How long stand-ins may be unable ever to start, before the job is resumed so that its own pods can speak for it."""
+_MOST_DOUBLINGS = 6
+_UNPROVEN_HOLD = 10.0
+"""How long room is held on the word of a record that may be forged. A controller brings its pods in a second or two."""
 
 
 @dataclass(eq=False)
@@ -45,10 +49,14 @@ class _Track:
     workload: Workload
     switch: Switch
     record: SuspensionRecord
+    first_seen: float
     turn_ends: float = -math.inf
     """Its turn has come, and it has until then to be resumed and to bring its pods."""
     resumed: float | None = None
+    turn_began: float = -math.inf
     doubted_since: float | None = None
+    needs_own_pods: bool = False
+    """Room would be made for it, which is not done on the word of an unproven record."""
     write: Flip | None = None
     """In flight, or else made and not yet shown by the watch."""
     write_after: float = -math.inf
@@ -138,14 +146,15 @@ class Suspensions:
         if not (isinstance(found, Workload) and switch and record):
             return None
         moving = self._kept_room.destination(key)
-        track = self._tracks.setdefault(key, _Track(found, switch, record, moving.expires if moving else -math.inf))
+        turn_ends = moving.expires if moving else -math.inf
+        track = self._tracks.setdefault(key, _Track(found, switch, record, self._agenda.now(), turn_ends))
         if track.switch != switch:
             track.write = None
         track.workload, track.switch, track.record = found, switch, record
         return self._follow(track)
 
     def _forget(self, track: _Track) -> None:
-        self._kept_room.release(track.workload.key, HoldKind.RESUMPTION)
+        self._release_room(track)
         self._stand_ins.keep(track.workload, None)
         del self._tracks[track.workload.key]
 
@@ -161,9 +170,10 @@ class Suspensions:
         in_line = not (over or running or pending) and now < gap_ends
         gangs = {self._cache.of[pod.uid] for pod in self._stand_ins.of(track.workload)}
         self._agenda.touch(*gangs)
-        if now >= track.turn_ends and self._kept_room.release(track.workload.key, HoldKind.RESUMPTION):
-            self._bar(track.workload.namespace)
-        self._stand_ins.keep(track.workload, record if in_line else None)
+        if now >= track.turn_ends:
+            self._release_room(track)
+        self._stand_ins.keep(track.workload, self._believed(track) if in_line else None)
+        held = any(gang.roster.terms.held for gang in gangs) or is_held(track.workload)
 
         gone_at = max((overdue_at(pod) for pod in pods if pod.terminating), default=-math.inf)
         if over or (running and not pending and not switch.suspended):
@@ -173,16 +183,23 @@ class Suspensions:
                 self._write(track, Step.RESUME)
         elif (
             in_line
+            and not held
             and now >= max(gone_at, record.not_before)
             and not self._awaits_destination(track)
-            and (now < track.turn_ends or self._is_stuck(track, gangs))
+            and (now < track.turn_ends or track.needs_own_pods or self._is_stuck(track, gangs))
         ):
             self._write(track, Step.RESUME)
         again = now + _DOUBT_SECONDS / 2 if in_line else math.inf
         self._wake(track, again, gap_ends, gone_at, record.not_before, track.turn_ends, track.write_after)
 
+    def _believed(self, track: _Track) -> SuspensionRecord:
+        lookup = self._store.objects.get
+        if track.switch.proven or (maker := maker_of(track.workload, lookup)) is None:
+            return track.record
+        return without_claims(track.record, maker, lookup, track.first_seen)
+
     def _awaits_destination(self, track: _Track) -> bool:
-        """In a chain of moves, another job has yet to leave it."""
+        """Another job has yet to leave the room that is kept for it."""
         hold, last_call = self._kept_room.destination(track.workload.key), self._settings.timing.resumption
         in_time = hold is not None and self._agenda.now() < hold.expires - last_call
         return bool(hold and in_time and self._ledger.unused().unseated(hold.seats))
@@ -193,35 +210,42 @@ class Suspensions:
             track.doubted_since = None
         elif track.doubted_since is None:
             track.doubted_since = self._agenda.now()
-        return track.doubted_since is not None and self._agenda.now() >= track.doubted_since + _DOUBT_SECONDS
+        patience = _DOUBT_SECONDS * 2 ** min(track.record.repeats, _MOST_DOUBLINGS)
+        return track.doubted_since is not None and self._agenda.now() >= track.doubted_since + patience
 
     def _cannot_start(self, gang: Gang) -> bool:
         if not gang.demands:
-            return gang.blocked is not None and gang.blocked.cause is not Cause.BACKING_OFF
+            return gang.blocked is not None and gang.blocked.cause not in (Cause.BACKING_OFF, Cause.ON_HOLD)
         empty = self._ledger.unused().emptied()
         roles = gang.minimal_demand.request.roles
         return any(empty.slots_without_rules(role.shape).sum() < len(role.ranks) for role in roles)
 
-    def _bar(self, namespace: str) -> None:
-        """Otherwise one job after another could keep a cluster idle for pods that never come."""
-        now = self._agenda.now()
+    def _release_room(self, track: _Track) -> None:
+        """If it went unused the namespace pauses, or one job after another could keep a cluster idle."""
+        if not self._kept_room.release(track.workload.key, HoldKind.RESUMPTION):
+            return
+        now, pause = self._agenda.now(), self._settings.timing.resumption
+        if now < track.turn_ends:  # It was deleted or changed, as an honest one may be.
+            pause = min(now - track.turn_began, pause) if track.turn_began > -math.inf else 0
         self._barred_until = {other: until for other, until in self._barred_until.items() if until > now}
-        self._barred_until[namespace] = now + self._settings.timing.resumption
+        self._barred_until[track.workload.namespace] = now + pause
 
     # Its writes.
 
     def _write(self, track: _Track, step: Step) -> None:
         ours = track.record.scheduler in self._settings.served_names
         if ours and self._mandate.deciding and track.write is None and self._agenda.now() >= track.write_after:
-            track.write = Flip(track.job, step, track.record)
+            track.write = Flip(track.job, step, track.record, self._store.signer)
             self._outbox.add(track.write)
 
     def clear_to_send(self, flip: Flip) -> bool:
         track = self._tracks.get(flip.job.key)
         if not (self._mandate.deciding and track and track.write is flip):
             return False
-        needs_turn = flip.step is Step.RESUME and track.switch.suspended and track.doubted_since is None
-        return not needs_turn or self._agenda.now() < track.turn_ends
+        if flip.step is not Step.RESUME or not track.switch.suspended:
+            return True
+        out_of_turn = track.needs_own_pods or track.doubted_since is not None
+        return not is_held(track.workload) and (out_of_turn or self._agenda.now() < track.turn_ends)
 
     def finished(self, flip: Flip, refusal: Refusal | None) -> None:
         if refusal is None and flip.step is Step.RESUME:
@@ -257,12 +281,20 @@ class Suspensions:
                 return Reason(Cause.BACKING_OFF, f"{why}trying again at {timestamp(until)}{refused}")
         return None
 
+    def let_own_pods_ask(self, gang: Gang) -> None:
+        """Resumes the job with no room held."""
+        tracks = [track for track in self._tracks_of(gang.roster.pending.values()) if not track.needs_own_pods]
+        for track in tracks:
+            track.needs_own_pods = True
+        self._touch(track.workload.key for track in tracks)
+
     def resume(self, gang: Gang, demand: Demand, nodes: Mapping[int, str]) -> None:
         """The turn of a gang of stand-ins has come. The hold is the job's, since its pods may make another gang."""
         tracks, now = self._tracks_of(pod for pod in gang.roster.pending.values() if pod.stand_in), self._agenda.now()
         exits = (overdue_at(pod) for one in tracks for pod in self._job_pods.of(one.workload.uid) if pod.terminating)
-        ends = max([now, *exits]) + self._settings.timing.resumption
+        ends = max([now, *exits]) + (_UNPROVEN_HOLD if demand.unproven else self._settings.timing.resumption)
         for track in tracks:
+            track.turn_began = now
             track.turn_ends = ends = track.turn_ends if now < track.turn_ends else ends
         seats, holder = tuple(demand.request.seats(nodes)), self._entitlements.claimant(gang, demand)
         self._ledger.release_all(gang.id)

@@ -282,9 +282,7 @@ class Verbs:
         now, least = self._agenda.now(), self._store.settings.tree.min_runtime
         running = {node: filter(None, map(self._store.pods.get, uids)) for node, uids in victims.items()}
         held.update(
-            node
-            for node, pods in running.items()
-            if any(now < (one.started or one.created) + least(one.queue) for one in pods)
+            node for node, pods in running.items() if any(now < one.running_since + least(one.queue) for one in pods)
         )
         return [node for node, uids in victims.items() if node not in held and self._cache.of.keys().isdisjoint(uids)]
 

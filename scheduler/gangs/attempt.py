@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from scheduler.model.formats import PlanRecord
+from scheduler.model.formats import BindingRecord, PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.request import Seat
 from scheduler.placement.holds import Hold
@@ -13,6 +13,8 @@ class Attempt:
     """The engine's Starter and Direct change it, and the Binder its last two fields. Maps and sets are by pod UID."""
 
     seats: dict[str, Seat]
+    binding: BindingRecord
+    """Yet to be signed for each member."""
     record: PlanRecord | None
     """What each member is marked with as it binds, but for its rank. A lone pod has none."""
     terms: Terms

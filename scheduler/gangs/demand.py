@@ -83,8 +83,8 @@ class Demand:
     """Those of the pinned that are only held room, for members that are still to come."""
     offered: Mapping[int, str] = field(default_factory=dict)
     """By rank: a node to take if it has room, such as the one held for it."""
-    restarting: bool = False
-    """All its pods are being replaced at once."""
+    repairing: bool = False
+    """It asks back only what the gang has lost, and so goes ahead of other work."""
     spares: int = 0
     patience: float | None = None
     """Its own, and not its queue's."""
@@ -104,7 +104,8 @@ class Demand:
         """Equal for gangs that ask for the same on the same footing. None if this one can have no like."""
         if self.pinned or self.absent:
             return None
-        return self.bare_request, self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience
+        footing = self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience, self.comes_back
+        return self.bare_request, footing, self.repairing, self.unproven
 
     @cached_property
     def bare_request(self) -> Request:
@@ -123,10 +124,6 @@ class Demand:
         return settings.tree.patience(self.queue) if self.patience is None else self.patience
 
     @property
-    def repairing(self) -> bool:
-        return self.essential and (bool(self.pinned) or self.restarting)
-
-    @property
     def main_shape(self) -> Shape:
         """That of its workers, and not of a launcher."""
         return max((role.shape for role in self.request.roles), key=lambda shape: (shape.accelerated, shape.gpus))
@@ -140,6 +137,15 @@ class Demand:
     def stands_in(self) -> bool:
         """It is a suspended job's, and has no real pods to bind."""
         return any(pod.stand_in for pod in self.pods.values())
+
+    @cached_property
+    def unproven(self) -> bool:
+        """It stands in on the word of a record that Berth cannot tell is its own."""
+        return any(pod.stand_in and pod.job and pod.job.in_line_since is None for pod in self.pods.values())
+
+    @cached_property
+    def comes_back(self) -> bool:
+        return bool(self.pods) and all(pod.comes_back for pod in self.pods.values())
 
     @cached_property
     def deadlines(self) -> dict[tuple[float | None, ...], Pod]:

@@ -1,9 +1,10 @@
 """Turns a gang's members into demands, or into the reason why there is nothing to plan yet."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from statistics import median_low
 from typing import NamedTuple
 
 from scheduler.gangs.demand import Demand, request_for
@@ -11,6 +12,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base, starting_base
 from scheduler.gangs.states import State
 from scheduler.model import keys
+from scheduler.model.extent import Extent
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.reasons import Cause, Reason
@@ -166,12 +168,13 @@ class _Builder:
         """Replacements and growth need no quorum: as many as fit, those with a seat waiting first."""
         roster, demands = self.roster, []
         self.base = running_base(roster, self.ranked, self.shapes)
-        if missing := self.missing(len(waiting), absent) | self.displaced():
+        waiting.sort(key=lambda rank: rank not in self.vacancies)
+        waiting = self.repairs({rank: self.shapes[rank] for rank in waiting}) or waiting
+        if missing := self.missing(waiting, absent) | self.displaced():
             self.shapes |= missing
             demands.append(self.demand(waiting, missing, essential=not waiting))
             if len(missing) > 1 and self.held.displaced and not waiting:
                 demands.append(self.demand([], dict([missing.popitem()]), essential=True))
-        waiting.sort(key=lambda rank: rank not in self.vacancies)
         if roster.shortfall or roster.succeeded:
             increments = [[rank] for rank in waiting]
         else:
@@ -186,16 +189,39 @@ class _Builder:
             Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
         )
 
-    def missing(self, waiting: int, absent: Mapping[int, Shape]) -> dict[int, Shape]:
+    @cached_property
+    def lost(self) -> Extent:
+        """What the gang was granted and has no longer."""
+        if self.held.restarting:
+            return Extent.of(seat.shape.requests for seat in self.held.for_start.values())
+        return self.roster.granted.plus(Extent.of(pod.movable_shape.requests for pod in self.roster.live.values()), -1)
+
+    def was_lost(self, asked: Extent) -> bool:
+        return all(wants <= max(lost, 0) for wants, lost in zip(asked, self.lost, strict=True))
+
+    def repairs(self, shapes: Mapping[int, Shape], besides: Iterable[int] = ()) -> list[int]:
+        """The first of these ranks that stay within what was lost. The others are growth, and wait their turn."""
+        ranks, asked = list[int](), Extent.of(self.shapes[rank].requests for rank in besides)
+        for rank, shape in shapes.items():
+            if len(ranks) == self.roster.shortfall:
+                break
+            if self.was_lost(with_it := asked.plus(Extent.of([shape.requests]))):
+                ranks.append(rank)
+                asked = with_it
+        return ranks
+
+    def missing(self, waiting: Sequence[int], absent: Mapping[int, Shape]) -> dict[int, Shape]:
         """Members that went before this process could see it, and so have neither a pod nor a seat."""
-        count = self.roster.shortfall - waiting - len(self.vacancies)
+        count = self.roster.shortfall - len(waiting) - len(self.vacancies)
         if self.gang.state is not State.RECOVERING or count <= 0:
             return {}
         usual = Counter(self.shapes.values()).most_common(1)[0][0]
         gaps = [rank for rank in range(self.minimum) if rank not in self.ranked and rank not in self.vacancies]
         like = next(pod for pod in self.ranked.values() if pod.shape == usual)
-        self.models |= {rank: like for rank in gaps[:count] if rank not in absent}
-        return {rank: absent.get(rank, usual) for rank in gaps[:count]}
+        shapes = {rank: absent.get(rank, usual) for rank in gaps[:count]}
+        lost = self.repairs(shapes, besides=waiting)
+        self.models |= {rank: like for rank in lost if rank not in absent}
+        return {rank: shapes[rank] for rank in lost}
 
     def displaced(self) -> dict[int, Shape]:
         """Members whose replacements have not come yet, and will need another node."""
@@ -223,23 +249,31 @@ class _Builder:
         lowest, offers = min(speakers, key=lambda pod: pod.priority), self.held.for_start or self.vacancies
         highest = max(pod.priority for pod in speakers)
         disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
+        pinned = (*self.running, *kept)
+        repairing = essential and (bool(pinned) or self.held.restarting)
         return Demand(
             request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
             queue=speakers[0].queue,
             priority=lowest.priority,
-            created=min(pod.in_line_since for pod in speakers),
+            created=_age(speakers),
             starts_gang=starts_gang,
             essential=essential,
-            pinned=(*self.running, *kept),
+            pinned=pinned,
             kept=kept,
             offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
-            restarting=self.held.restarting,
+            repairing=repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values())),
             spares=self.terms.spares if starts_gang else 0,
             patience=self.terms.patience,
             preempts=all(pod.preempts for pod in speakers),
             remark=disagreement if highest > lowest.priority else "",
         )
+
+
+def _age(pods: Sequence[Pod]) -> float:
+    """When half of its workers were there, so that one pod left waiting cannot lend its age to a large gang."""
+    workers = [pod for pod in pods if pod.shape.accelerated] or pods
+    return median_low(pod.in_line_since for pod in workers)
 
 
 def _without_followers(pods: dict[int, Pod]) -> dict[int, Pod]:

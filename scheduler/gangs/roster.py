@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from scheduler.model.extent import Extent
 from scheduler.model.formats import PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod
@@ -41,6 +42,13 @@ class Roster:
         self.lineages: dict[Owner, bool] = {}
         """The controllers that its members came from, and whether each supplies a whole gang."""
         self.record: PlanRecord | None = None
+        self.granted = Extent()
+        """The most that it is known to have had: by Berth's signed word, or because the kubelets ran that much."""
+        self.since: int | None = None
+        """When Berth started it."""
+        self._running: dict[str, Extent] = {}
+        self._running_total = Extent()
+        """Both of the members that run with no signed record."""
         self.started = False
         """A member has had a node."""
         self.succeeded: set[str] = set()
@@ -72,6 +80,17 @@ class Roster:
         if pod.phase == "Succeeded" and not pod.terminating:
             self.succeeded.add(pod.uid)
         self.record = self.record or pod.record
+        self._note_grant(pod)
+
+    def _note_grant(self, pod: Pod) -> None:
+        if binding := pod.binding:
+            self.since = min(binding.since, self.since or binding.since)
+            if binding.gang and binding.gang != self.granted:
+                self.granted = self.granted.covering(binding.gang)
+        elif pod.live and pod.phase == "Running":
+            self._running[pod.uid] = extent = Extent.of([pod.movable_shape.requests])
+            self._running_total = self._running_total.plus(extent)
+            self.granted = self.granted.covering(self._running_total)
 
     def drop(self, uid: str) -> None:
         self._forget(uid)
@@ -81,6 +100,8 @@ class Roster:
     def _forget(self, uid: str) -> None:
         self._terms = None
         self.stranded.pop(uid, None)
+        if extent := self._running.pop(uid, None):
+            self._running_total = self._running_total.plus(extent, -1)
         if self.pending.pop(uid, None) or self.live.pop(uid, None):
             _count_down(self._stated, self.declarations[uid].terms)
             _count_down(self._spent, self.declarations[uid].spent)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from scheduler.model import hami, wire
+from scheduler.model import hami, keys, wire
 from scheduler.model.autoscaling import CONSUMES
 from scheduler.model.pod import Owner
 from scheduler.model.selectors import AnyOf, Term
@@ -23,7 +23,7 @@ _OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)
 @lru_cache(maxsize=4096)
 def is_read(annotation: str) -> bool:
     """The rest can be large, and `last-applied-configuration` holds whole environments."""
-    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES)
+    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES, keys.BINDING)
     return is_convention_key(annotation) or annotation.startswith(prefixes) or annotation in hami.KEYS
 
 
@@ -40,7 +40,7 @@ def namespace_of(meta: wire.Meta) -> str:
 
 
 def owner_of(meta: wire.Meta) -> Owner | None:
-    found = next((owner for owner in meta.owner_references or () if owner.controller is not False), None)
+    found = next((owner for owner in meta.owner_references or () if owner.controller), None)
     return Owner(sys.intern(found.kind), sys.intern(found.name), sys.intern(found.uid)) if found else None
 
 

@@ -71,7 +71,8 @@ async def lock(api: Api, node: str, pod: Pod) -> str | Refusal:
         try:
             meta = (await api.get(_path(node)))["metadata"]
             if (held := meta.get("annotations", {}).get(hami.LOCK)) and hami.read_lock(held).pod != pod.full_name:
-                return Refusal(f"node {node} is locked ({hami.LOCK}: {held[:200]})", lock=held)
+                holder = hami.read_lock(held).pod[:320] or "a pod that it does not name"
+                return Refusal(f"node {node} is locked ({hami.LOCK}) for {holder}", lock=held)
             change = {"resourceVersion": meta["resourceVersion"], "annotations": {hami.LOCK: text}}
             await api.patch_quietly(_path(node), {"metadata": change}, MERGE_PATCH)
             break

@@ -31,13 +31,15 @@ from scheduler.workloads.controllers import CONTROLLERS
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import GroupKind
-from scheduler.workloads.jobs import is_kueues
 from topology.errors import InputError
 
 
 class _BudgetPart(wire.Wire, frozen=True):
     selector: wire.LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str | None = None
     disruptions_allowed: wire.Int32 = 0
+    current_healthy: wire.Int32 = 0
+    desired_healthy: wire.Int32 = 0
 
 
 class _Budget(wire.Object, frozen=True):
@@ -62,9 +64,15 @@ def _namespace(kind: str, namespace: wire.Object, _: Settings) -> Namespace:
 
 
 def _budget(kind: str, budget: _Budget, _: Settings) -> DisruptionBudget:
-    meta = budget.metadata
+    meta, spec, status = budget.metadata, budget.spec, budget.status
+    healthy = status.current_healthy >= status.desired_healthy > 0
     return DisruptionBudget(
-        kind, namespace_of(meta), meta.name, label_term(budget.spec.selector), budget.status.disruptions_allowed
+        kind,
+        namespace_of(meta),
+        meta.name,
+        label_term(spec.selector),
+        status.disruptions_allowed,
+        lets_unready_go=healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )
 
 
@@ -108,13 +116,14 @@ def suspension_record(text: str | None, uid: str) -> formats.SuspensionRecord | 
 
 def _completed(switch: Switch, meta: wire.Meta) -> Switch:
     """With what the metadata says, which is the same for every kind."""
-    annotations = meta.annotations or {}
+    record = suspension_record((meta.annotations or {}).get(keys.SUSPENSION), meta.uid)
     return replace(
         switch,
         finished=switch.finished or bool(meta.deletion_timestamp),
-        usable=switch.usable and not is_kueues(meta.labels or {}, annotations),
         created=seconds(meta.creation_timestamp) or 0,
-        record=suspension_record(annotations.get(keys.SUSPENSION), meta.uid),
+        record=record,
+        generation=meta.generation if record else 0,
+        proven=bool(record and record.signature),  # The store checks it, where there is a key.
     )
 
 

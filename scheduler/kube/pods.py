@@ -27,6 +27,8 @@ _REJECTIONS = ("UnexpectedAdmissionError", "OutOf")
 """The kubelet's other reasons, such as SysctlForbidden and TopologyAffinityError, follow from what the pod asks."""
 _CREATING = frozenset({"ContainerCreating", "PodInitializing", "CreateContainerError", "RunContainerError"})
 """Not the reasons for a bad image or a missing Secret."""
+_MOST_ANNOTATION_BYTES = (256 - 16) << 10
+"""The API server allows 256 KiB, but does not check what a Binding adds. A pod past that can no longer be updated."""
 _shapes: LRUCache[bytes, tuple[Shape, tuple[Container, ...]]] = LRUCache(8192)
 _shapes_lock = Lock()
 """Manifests are decoded in the threads that answer queries."""
@@ -41,7 +43,8 @@ def decode_pod(pod: wire.Pod) -> Pod:
     shape, containers = _shape(spec, status, hami.wishes_in(annotations) if annotations else ())
     shape = with_inline_disks(shape, spec)
     allocated, assigned_to = annotations.pop(hami.ALLOCATED, None), annotations.pop(hami.NODE, "")
-    unallocated = annotations.pop(hami.PHASE, "") == "failed" and spec.node_name and status.phase != "Running"
+    binding, plan = annotations.pop(keys.BINDING, None), annotations.pop(keys.PLAN, None)
+    allocation_failed = annotations.pop(hami.PHASE, "") == "failed" and status.phase != "Running"
     rejection = status.reason if status.phase == "Failed" and status.reason.startswith(_REJECTIONS) else ""
     if spec.affinity or spec.topology_spread_constraints:
         rules, preferences = decode_rules(spec, namespace, labels), decode_preferences(spec, namespace, labels)
@@ -58,7 +61,10 @@ def decode_pod(pod: wire.Pod) -> Pod:
         name=meta.name,
         shape=shape,
         labels=labels,
-        record=_record(annotations.pop(keys.PLAN)) if spec.node_name and keys.PLAN in annotations else None,
+        record=_record(plan) if spec.node_name and plan else None,
+        binding=formats.decode_if_sound(binding, formats.BindingRecord) if spec.node_name and binding else None,
+        annotations_full=not spec.node_name and _annotation_bytes(meta) > _MOST_ANNOTATION_BYTES,
+        ready="Ready" in conditions and conditions["Ready"].status == "True",
         annotations=annotations,
         owner=owner_of(meta),
         scheduler=sys.intern(spec.scheduler_name),
@@ -66,7 +72,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         phase=cast(Phase, _PHASES.get(status.phase, "Running")),
         terminating=bool(meta.deletion_timestamp),
         deletion_due=seconds(meta.deletion_timestamp),
-        grace=spec.termination_grace_period_seconds,
+        grace=meta.deletion_grace_period_seconds or spec.termination_grace_period_seconds,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         priority=spec.priority,
         priority_class=sys.intern(spec.priority_class_name),
@@ -93,9 +99,14 @@ def decode_pod(pod: wire.Pod) -> Pod:
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
         marked_unscheduled=bool(spec.node_name and scheduled and scheduled.status == "False"),
         reported=(reported.reason, reported.message) if reported else None,
-        rejection=rejection or (f"{hami.PHASE} is failed" if unallocated else ""),
+        rejection=rejection,
+        allocation_failed=allocation_failed,
         creating=bool(spec.node_name) and status.phase == "Pending" and _is_creating(status),
     )
+
+
+def _annotation_bytes(meta: wire.Meta) -> int:
+    return sum(len(key) + len(text.encode(errors="replace")) for key, text in (meta.annotations or {}).items())
 
 
 def _is_creating(status: wire.PodStatus) -> bool:

@@ -18,11 +18,10 @@ from scheduler.model import formats, keys
 from scheduler.model.actions import Flip, Refusal, Step
 from scheduler.model.suspension import Job
 from scheduler.workloads.controllers import CONTROLLERS
-from scheduler.workloads.jobs import is_kueues
 
 _PATHS = {name: controller.suspension.path for name, controller in CONTROLLERS.items() if controller.suspension}
 SUSPENDABLE = {name: kind for kind in WATCHED if (name := kind.stored_as or kind.name) in _PATHS}
-_MANAGER = "berth"
+_MANAGER, _KUEUE = "berth", "kueue"
 _TRIES = 5
 _DENIALS = (400, 403, 422)
 
@@ -47,10 +46,21 @@ async def _flip(api: Api, action: Flip) -> Refusal | None:
     if isinstance(patch, Refusal):
         return patch
     query = {"fieldManager": _MANAGER} | ({"dryRun": "All"} if action.step is Step.DRY_SUSPEND else {})
+    if _at(patch, field) is False and has_stale_start(job, current):
+        guard = {name: patch["metadata"][name] for name in ("uid", "resourceVersion")}
+        clearing = {"metadata": guard, "status": {"startTime": None}}
+        cleared = msgspec.json.decode(await api.call("PATCH", f"{path}/status", clearing, query, MERGE_PATCH))
+        patch["metadata"]["resourceVersion"] = cleared["metadata"]["resourceVersion"]
     reply = msgspec.json.decode(await api.call("PATCH", path, patch, query, MERGE_PATCH))
     if action.step.suspends and not _at(reply, field):
         return Refusal(f"this cluster's {job.kind} does not keep {'.'.join(field)}", denied=True)
     return None
+
+
+def has_stale_start(job: Job, current: Mapping[str, Any]) -> bool:
+    """Before Kubernetes 1.36 a suspended Job keeps its start time, and on resuming is first held to that deadline."""
+    limited = job.kind == "Job" and _at(current, ("spec", "activeDeadlineSeconds"))
+    return bool(limited and _at(current, ("status", "startTime")))
 
 
 async def _read(api: Api, kind: Kind, job: Job) -> tuple[str, dict[str, Any] | None]:
@@ -70,9 +80,8 @@ async def _read(api: Api, kind: Kind, job: Job) -> tuple[str, dict[str, Any] | N
 
 def patch_for(current: Mapping[str, Any], action: Flip, now: float) -> dict[str, Any] | Refusal | None:
     """The merge patch that takes the object a step on. None if there is nothing to do."""
-    meta, field = current["metadata"], _PATHS[action.job.kind]
-    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
-    suspended, kueues = bool(_at(current, field)), is_kueues(labels, annotations)
+    meta, field, signer = current["metadata"], _PATHS[action.job.kind], action.signer
+    suspended, generation, setters = bool(_at(current, field)), meta.get("generation", 0), _setters(meta, field)
 
     def patch(record: formats.SuspensionRecord | None, suspend: bool | None = None) -> dict[str, Any]:
         setting: Any = suspend
@@ -85,24 +94,28 @@ def patch_for(current: Mapping[str, Any], action: Flip, now: float) -> dict[str,
     if action.step.suspends:
         if suspended:
             return None  # If that was someone else's doing, it gets no record, and stays theirs to resume.
-        return Refusal("Kueue manages it", denied=True) if kueues else patch(action.record, suspend=True)
-    record = suspension_record(annotations.get(keys.SUSPENSION), meta["uid"])
+        if any(name.startswith(_KUEUE) for name in setters):
+            return Refusal("Kueue manages it", denied=True)
+        return patch(signer.signed(action.record, action.record.subject(generation + 1)), suspend=True)
+    record = suspension_record((meta.get("annotations") or {}).get(keys.SUSPENSION), meta["uid"])
     if record is None or not record.same_as(action.record):
         return None
-    if suspended and (kueues or record.resumed is not None or _set_by_another(meta, field)):
+    if suspended and (record.resumed is not None or setters - {_MANAGER}):
         return patch(None)
     if action.step is Step.RELEASE:
         return patch(None, suspend=False if suspended else None)
     if record.resumed is not None:
         return None
-    return patch(replace(record, resumed=now), suspend=False if suspended else None)  # KubeRay takes no null for false.
+    resumed = replace(record, resumed=now, signature="")
+    if suspended and signer.believes(record, record.subject(generation)):
+        resumed = signer.signed(resumed, record.subject(generation + 1))
+    return patch(resumed, suspend=False if suspended else None)  # KubeRay takes no null for false.
 
 
-def _set_by_another(meta: Mapping[str, Any], field: tuple[str, ...]) -> bool:
+def _setters(meta: Mapping[str, Any], field: tuple[str, ...]) -> set[str]:
     """The API server notes who last set each field, which shows a resumption and a suspension that Berth never saw."""
     noted = ("fieldsV1", *(f"f:{name}" for name in field))
-    entries = meta.get("managedFields") or ()
-    return any(entry.get("manager") != _MANAGER and _at(entry, noted) is not None for entry in entries)
+    return {entry.get("manager", "") for entry in meta.get("managedFields") or () if _at(entry, noted) is not None}
 
 
 def _at(value: Any, path: tuple[str, ...]) -> Any:

@@ -4,9 +4,8 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
-from typing import Generic, TypeVar
 from urllib.parse import quote
 
 from aiolimiter import AsyncLimiter
@@ -14,6 +13,7 @@ from aiolimiter import AsyncLimiter
 from scheduler.kube import hami, provisioning
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.kube.common import BOUND_BY_CONTROLLER
+from scheduler.kube.latest import Latest
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
@@ -40,7 +40,6 @@ from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 
 log = logging.getLogger("berth")
-Item = TypeVar("Item")
 
 REPORTS_PER_SECOND, REPORT_BURST = 10, 100
 _NOMINATORS, _SIGNALLERS = 16, 4
@@ -48,43 +47,12 @@ _RETRIES = 6
 _SCHEDULED = "PodScheduled"
 
 
-class _Latest(Generic[Item]):
-    """A queue in which a newer write to a pod replaces one not yet sent, and two never overlap."""
-
-    def __init__(self, send: Callable[[Item], Awaitable[None]]) -> None:
-        self._send = send
-        self._waiting: dict[str, Item] = {}
-        self._busy: set[str] = set()
-        self._queue: asyncio.Queue[str] = asyncio.Queue()
-
-    def put(self, key: str, item: Item) -> None:
-        if key not in self._waiting and key not in self._busy:
-            self._queue.put_nowait(key)
-        self._waiting[key] = item
-
-    def has_any(self, keys: Iterable[str]) -> bool:
-        return any(key in self._waiting or key in self._busy for key in keys)
-
-    async def work(self) -> None:
-        while True:
-            key = await self._queue.get()
-            self._busy.add(key)
-            try:
-                await self._send(self._waiting.pop(key))
-            except ApiError as error:
-                if error.status not in (404, 409, 422):  # The pod has gone, or has been bound meanwhile.
-                    log.warning("write failed", extra={"fields": {"error": str(error)}})
-            self._busy.discard(key)
-            if key in self._waiting:
-                self._queue.put_nowait(key)
-
-
 class Writer:
     def __init__(self, api: Api, clear_to_send: Callable[[Notice], bool]) -> None:
         self._api, self._clear_to_send = api, clear_to_send
-        self._nominations = _Latest(self._nominate)
-        self._reports = _Latest(self._report)
-        self._signals = _Latest(self._signal)
+        self._nominations = Latest(self._nominate)
+        self._reports = Latest(self._report)
+        self._signals = Latest(self._signal)
         self._nonces = (f"{run}-{number}" for run in [uuid.uuid4().hex[:6]] for number in count())
         self._report_limit = AsyncLimiter(REPORT_BURST, REPORT_BURST / REPORTS_PER_SECOND)
 
@@ -97,18 +65,17 @@ class Writer:
 
     def post(self, action: Notice) -> None:
         if isinstance(action, Nominate):
-            self._nominations.put(action.pod.uid, action)
+            self._nominations.put(action.pod.namespace, action.pod.uid, action)
         elif isinstance(action, Unlock):
-            self._signals.put(f"lock of {action.node}", action)
+            self._signals.put("", f"lock of {action.node}", action)
+        elif isinstance(action, LiftGate | MarkScheduled):
+            self._signals.put(action.pod.namespace, action.pod.uid, action)
         elif isinstance(action, Signal):
-            self._signals.put(
-                action.pod.uid if isinstance(action, LiftGate | MarkScheduled) else repr(action.subject), action
-            )
+            self._signals.put(action.subject.namespace, repr(action.subject), action)
         else:
             subject = _subject(action)
-            self._reports.put(
-                (subject.uid or subject.name) + ("" if isinstance(action, Report) else action.reason), action
-            )
+            key = (subject.uid or subject.name) + ("" if isinstance(action, Report) else action.reason)
+            self._reports.put(subject.namespace, key, action)
 
     async def _nominate(self, action: Nominate) -> None:
         """Not retried: the engine nudges a member until it arrives."""
@@ -235,10 +202,13 @@ class Writer:
 
     async def remove(self, action: Remove) -> Refusal | None:
         pod = action.pod
-        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if action.how is Removal.DRY_EVICTION else []}
+        options: dict[str, object] = {
+            "preconditions": {"uid": pod.uid},
+            "dryRun": ["All"] if action.how is Removal.DRY_EVICTION else [],
+        }
         try:
             if action.how is Removal.DELETION:
-                await self._api.call("DELETE", _path(pod), options)
+                await self._api.call("DELETE", _path(pod), options | {"gracePeriodSeconds": action.grace})
             else:
                 named = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
                 await self._api.call("POST", f"{_path(pod)}/eviction", named | {"deleteOptions": options})
@@ -256,7 +226,8 @@ class Writer:
 
 
 def binding_notes(action: Bind, now: float) -> dict[str, str]:
-    notes = {keys.PLAN: formats.encode(action.record)} if action.record else {}
+    notes = {keys.BINDING: formats.encode(action.binding)}
+    notes |= {keys.PLAN: formats.encode(action.record)} if action.record else {}
     return notes if action.slices is None else notes | handshake(action.node, action.slices, now)
 
 

@@ -8,8 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
 from scheduler.model.cards import Slices
-from scheduler.model.formats import OrderRecord, PlanRecord, SuspensionRecord
+from scheduler.model.formats import BindingRecord, OrderRecord, PlanRecord, SuspensionRecord
 from scheduler.model.pod import Pod
+from scheduler.model.signing import UNKEYED, Signer
 from scheduler.model.suspension import Job
 
 Result = TypeVar("Result")
@@ -34,6 +35,7 @@ class Bind:
 
     pod: Pod
     node: str
+    binding: BindingRecord
     record: PlanRecord | None = None
     slices: Slices | None = None
     """Its cards, where HAMi's device plugin must be told of them."""
@@ -51,18 +53,22 @@ class Remove:
 
     pod: Pod
     how: Removal
+    grace: int | None = None
+    """In place of the pod's own grace period."""
 
 
 class Step(StrEnum):
     DRY_SUSPEND = "dry suspend"
     SUSPEND = "suspend"
+    PAUSE = "pause"
+    """Suspends a job of which nothing runs."""
     RESUME = "resume"
     RELEASE = "release"
     """Removes the record, and resumes the job if it is still as Berth left it."""
 
     @property
     def suspends(self) -> bool:
-        return self in (Step.DRY_SUSPEND, Step.SUSPEND)
+        return self in (Step.DRY_SUSPEND, Step.SUSPEND, Step.PAUSE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +79,8 @@ class Flip:
     step: Step
     record: SuspensionRecord
     """The one to write, or else the one that the object must still have."""
+    signer: Signer = UNKEYED
+    """The record is signed for the generation that the write makes, which only the writer knows."""
 
 
 class Refusal(NamedTuple):

@@ -1,20 +1,24 @@
 """What Berth stores on Kubernetes objects. Each format carries its version, and every released one stays readable."""
 
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from scheduler.model.extent import Extent
 from scheduler.model.selectors import Toleration
 from topology.errors import InputError
 
 VERSION = 1
+SIGNED_VERSION = 2
+"""Of the suspension and order records. Their first version had no signature."""
 SNAPSHOT_VERSION = 1
 
 
 class _Versioned(Struct, frozen=True, omit_defaults=True):
     v: int
+    newest_version: ClassVar[int] = VERSION
 
 
 class Signed(_Versioned, frozen=True, kw_only=True):
@@ -22,7 +26,10 @@ class Signed(_Versioned, frozen=True, kw_only=True):
 
 
 class PlanRecord(_Versioned, frozen=True):
-    """On each member as it binds. It describes that member alone, so its size does not depend on the gang's."""
+    """On each member as it binds. It describes that member alone, so its size does not depend on the gang's.
+
+    It is not signed, so it only tells a gang's own members apart. A claim on room rests on the BindingRecord.
+    """
 
     run: str
     """Shared by all members that started together, and by their replacements."""
@@ -37,8 +44,23 @@ class PlanRecord(_Versioned, frozen=True):
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**35)]
 
 
-class SuspensionRecord(_Versioned, frozen=True):
+class BindingRecord(Signed, frozen=True):
+    """On every pod that Berth binds, signed for that pod's UID."""
+
+    scheduler: str
+    queue: str
+    since: int
+    """When its gang started, which is when a minimum run time does."""
+    gang: Extent | None = None
+    """All that its gang has been granted, and so may ask to have repaired."""
+    until: int | None = None
+    """It backfilled an earmark on its word to have ended by then."""
+
+
+class SuspensionRecord(Signed, frozen=True):
     """On a controller object that Berth has suspended. It has what the pods had and their templates do not show."""
+
+    newest_version: ClassVar[int] = SIGNED_VERSION
 
     uid: str
     """The object's, since operators and users copy annotations to other objects."""
@@ -54,6 +76,14 @@ class SuspensionRecord(_Versioned, frozen=True):
     not_before: _Time = 0
     resumed: _Time | None = None
     """From then on, the object is suspended only by someone else's doing."""
+    in_line_since: _Time | None = None
+    """None for the age of the object."""
+    repeats: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    """How often it has been resumed and suspended again without having run."""
+
+    def subject(self, generation: int) -> str:
+        """What it is signed for. Any change to the object's spec makes a new generation, and so voids it."""
+        return f"{self.uid}/{generation}"
 
     def same_as(self, other: "SuspensionRecord") -> bool:
         """Of one suspension, at whichever step."""
@@ -75,8 +105,10 @@ class UsageRecord(_Versioned, frozen=True):
     """By UTC day from 1970: an index into `meters`, and its use."""
 
 
-class OrderRecord(_Versioned, frozen=True):
-    """On a ProvisioningRequest that Berth has made."""
+class OrderRecord(Signed, frozen=True):
+    """On a ProvisioningRequest that Berth has made, signed for its namespace and name."""
+
+    newest_version: ClassVar[int] = SIGNED_VERSION
 
     scheduler: str
     gang: str
@@ -114,8 +146,8 @@ def encode(value: _Versioned) -> str:
 def decode(text: str, kind: type[Format]) -> Format:
     try:
         version = msgspec.json.decode(text, type=_Versioned).v
-        if version != VERSION:
-            raise InputError(f"it has format version {version}, and this release reads {VERSION}")
+        if not 1 <= version <= kind.newest_version:
+            raise InputError(f"it has format version {version}, and this release reads up to {kind.newest_version}")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(str(error)) from error

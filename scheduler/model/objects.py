@@ -195,6 +195,8 @@ class PriorityClass(Named, frozen=True):
 class DisruptionBudget(Named, frozen=True):
     selector: Term | None
     allowed: int
+    lets_unready_go: bool = False
+    """Evicting a pod that is not ready takes nothing from it."""
 
     def covers(self, pod: Pod) -> bool:
         return self.namespace == pod.namespace and self.selector is not None and matches(self.selector, pod.labels)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.model.cards import Container, with_cards_named
-from scheduler.model.formats import PlanRecord
+from scheduler.model.formats import BindingRecord, PlanRecord
 from scheduler.model.hami import Assignment
 from scheduler.model.preferences import PodPreferences
 from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, size_of, total
@@ -157,6 +157,11 @@ class Pod(Struct, frozen=True, gc=False):
     """(driver, volume), of those that count against its node's attach limits."""
     queue: str = ""
     record: PlanRecord | None = None
+    binding: BindingRecord | None = None
+    """In the store, only where this installation's signature was good."""
+    annotations_full: bool = False
+    """It is pending, and its annotations leave no room for those that a bind adds."""
+    ready: bool = False
     nominated: str = ""
     refusal: str = ""
     """kube-scheduler's message on an unschedulable pod."""
@@ -166,6 +171,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Reason and message of Berth's own condition."""
     rejection: str = ""
     """The kubelet's reason, where it refused the pod for the state of its node."""
+    allocation_failed: bool = False
+    """By an annotation that HAMi's plugin writes, and that anyone else can."""
     creating: bool = False
     """It is bound, none of its containers has started, and nothing of the pod's own is said to be the cause."""
     stranded: str = ""
@@ -219,8 +226,25 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def belongs_to_node(self) -> bool:
-        """DaemonSet and static pods come straight back, so evicting or moving them frees nothing."""
+        """It says that it is a DaemonSet's or a static pod. Nothing checks an owner, so that earns it nothing."""
         return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    @property
+    def comes_back(self) -> bool:
+        """Its controller can be suspended, or else counts no failures, so being stopped only interrupts it."""
+        if self.job:
+            return self.job.suspendable
+        return self.owner is not None and self.owner.kind in ("ReplicaSet", "StatefulSet")
+
+    @property
+    def running_since(self) -> float:
+        """For a replacement, that of its gang. Otherwise replacing members would renew a minimum run time."""
+        own = self.started or self.created
+        return min(own, self.binding.since) if self.binding else own
+
+    def overstays(self, now: float) -> bool:
+        """It was let into earmarked room for a deadline that has passed."""
+        return self.binding is not None and self.binding.until is not None and now >= self.binding.until
 
     @property
     def charge(self) -> Resources:

@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -14,8 +15,10 @@ from topology.errors import InputError
 from topology.strict import Strict
 
 DEFAULT_QUEUE = "default"
+EVERYONE = "*"
+"""In a queue's namespaces, all of them. As an account, all the queues together."""
 SYSTEM_CRITICAL = 2_000_000_000
-"""The priority of system-cluster-critical. From here up, pods are never victims."""
+"""The priority of system-cluster-critical."""
 
 _DEEPEST = 16
 _MODEL_KEY = "[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}"
@@ -135,13 +138,28 @@ class QueueTree:
             name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
             for name, lineage in lineages.items()
         }
-        self._min_runtimes, self._patiences, self._movables = (
+        self._min_runtimes, self._patiences, self._movables, self._urgents = (
             {name: _inherited(option, (queues[above] for above in lineage)) for name, lineage in lineages.items()}
-            for option in ("min_runtime", "patience", "movable")
+            for option in ("min_runtime", "patience", "movable", "urgent")
         )
+        self.unlent = {name: self._unlent(name) for name, queue in queues.items() if queue.lend}
+        """By queue: the part of its guarantee that is kept for it even while idle."""
+        self._homes = {
+            namespace: name
+            for name, queue in reversed(list(queues.items()))
+            for namespace in queue.namespaces
+            if namespace != EVERYONE
+        }
+        above_members = {above for name, queue in queues.items() if queue.namespaces for above in lineages[name]}
+        self._open = {name for name in queues if self._is_open(name, above_members)}
+        unlent = [key for amounts in self.unlent.values() for key in amounts]
         self._model_keys = {
-            name: tuple(sorted({key for one in path for key in (*one.guaranteed, *one.limit) if is_model(key)}))
-            for name, path in self._paths.items()
+            name: tuple(
+                sorted(
+                    set(filter(is_model, chain(unlent, *(chain(one.guaranteed, one.limit) for one in self.path(name)))))
+                )
+            )
+            for name in (*queues, DEFAULT_QUEUE)
         }
 
     def _lineage(self, name: str) -> list[str]:
@@ -181,13 +199,48 @@ class QueueTree:
             key: amount - promised.get(key, 0) for key, amount in queue.guaranteed.items()
         }
 
+    def _unlent(self, name: str) -> Amounts:
+        guaranteed, lend = self.accounts[name].guaranteed, self._queues[name].lend
+        for key, amount in lend.items():
+            if amount > guaranteed.get(key, -1):
+                raise ValueError(f"queue {name} would lend {shown(key, amount)}, which it is not guaranteed")
+        return {key: guaranteed[key] - amount for key, amount in lend.items()}
+
+    def _is_open(self, name: str, above_members: set[str]) -> bool:
+        """Whether it takes the namespaces that no queue names. It does not where that would get round a setting."""
+        if name == DEFAULT_QUEUE:
+            return not self._queues[name].namespaces
+        if name in above_members:
+            return False
+        closed_default = DEFAULT_QUEUE in self._queues and self._queues[DEFAULT_QUEUE].namespaces
+        limited = (account.name for account in self.path(DEFAULT_QUEUE) if account.limit and not closed_default)
+        return all(self.is_below(name, account) for account in limited if account in self._queues)
+
+    @property
+    def membership(self) -> object:
+        """Equal for trees that put every pod in the same queue."""
+        return [(name, queue.namespaces) for name, queue in self._queues.items()], self._open
+
+    def names(self, namespace: str) -> bool:
+        return namespace in self._homes
+
+    def home_of(self, namespace: str) -> str:
+        """The first queue that names it."""
+        return self._homes.get(namespace, DEFAULT_QUEUE)
+
+    def admits(self, queue: str, namespace: str) -> bool:
+        if queue not in self._queues:
+            return queue == DEFAULT_QUEUE and not self.names(namespace)
+        listed = self._queues[queue].namespaces
+        return namespace in listed or EVERYONE in listed or (queue in self._open and not self.names(namespace))
+
     def path(self, queue: str) -> tuple[Account, ...]:
         """From the account that its pods are in, up to the top."""
         return self._paths.get(queue) or (Account(queue),)
 
     def is_below(self, queue: str, above: str) -> bool:
         """Or is the same."""
-        return any(account.name == above for account in self.path(queue))
+        return above == EVERYONE or any(account.name == above for account in self.path(queue))
 
     def within(self, queue: str) -> set[str]:
         """It and the queues below it. Raises InputError for one that does not exist."""
@@ -209,6 +262,9 @@ class QueueTree:
     def movable(self, queue: str) -> bool:
         return bool(self._movables.get(queue))
 
+    def urgent(self, queue: str) -> bool:
+        return bool(self._urgents.get(queue))
+
     def model_keys(self, queue: str) -> tuple[str, ...]:
-        """Of every guarantee and limit on its path."""
+        """Of every guarantee and limit on its path, and of what any queue does not lend."""
         return self._model_keys.get(queue, ())

@@ -1,5 +1,6 @@
 """Every setting. docs/settings.md is generated from the descriptions here."""
 
+import math
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -12,6 +13,7 @@ from topology.options import TopologyOptions
 from topology.strict import Strict
 
 _EARMARK_IDLE_WITH_MOVES = 0.005
+NOT_URGENT = -math.inf
 LIVE = ("queues", "bookings", "fair_share", "urgent_priority")
 """The settings that a running Berth takes up when its file changes."""
 
@@ -116,7 +118,9 @@ class Settings(Strict):
     hami: bool = Field(True, description="Place GPU pods on nodes with HAMi's device plugin. It needs to patch nodes.")
     queues: dict[str, Queue] = Field({}, description="Team queues by name. With none there is one, unlimited.")
     fair_share: FairShare = FairShare()
-    urgent_priority: int | None = Field(None, description="From here up, work goes first and preempts across queues.")
+    urgent_priority: int | None = Field(
+        None, description="From here up, the work of `urgent` queues goes first and preempts across queues."
+    )
     bookings: list[Booking] = Field([], max_length=256, description="Domains that are kept for a time.")
     defragmentation: Defragmentation = Defragmentation()
     autoscaling: Autoscaling = Autoscaling()
@@ -177,8 +181,13 @@ class Settings(Strict):
     def with_live_part_of(self, other: "Settings") -> "Settings":
         return Settings(**{name: getattr(other if name in LIVE else self, name) for name in Settings.model_fields})
 
-    def is_urgent(self, priority: int) -> bool:
-        return self.urgent_priority is not None and priority >= self.urgent_priority
+    def preempts_pods_of(self, scheduler: str) -> bool:
+        return scheduler in self.served_names or self.preempt_other_schedulers
+
+    def urgency(self, queue: str, priority: int) -> float:
+        """The priority where that is urgent and the queue may use it, and otherwise less than any."""
+        urgent = self.urgent_priority is not None and priority >= self.urgent_priority and self.tree.urgent(queue)
+        return priority if urgent else NOT_URGENT
 
     def bookings_at(self, now: float) -> list[Booking]:
         """Those that have started and not ended."""
@@ -203,5 +212,4 @@ class Settings(Strict):
 
     @cached_property
     def queue_by_namespace(self) -> dict[str, str]:
-        """The first queue that lists a namespace is its home."""
-        return {namespace: name for name, queue in reversed(self.queues.items()) for namespace in queue.namespaces}
+        return {name: self.tree.home_of(name) for queue in self.queues.values() for name in queue.namespaces}

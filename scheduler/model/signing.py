@@ -31,3 +31,6 @@ class Signer:
     def _signature(self, record: Signed, subject: str) -> str:
         message = msgspec.json.encode((subject, replace(record, signature="")))
         return hmac.digest(self._key or b"", message, "sha256")[:_SIGNATURE_BYTES].hex()
+
+
+UNKEYED = Signer(None)

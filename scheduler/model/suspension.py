@@ -4,9 +4,8 @@ from msgspec import Struct
 
 from scheduler.model.formats import SuspensionRecord
 
-_BY_KUEUE = ("queue-name", "prebuilt-workload-name", "workload", "podset")
-KUEUE_KEYS = frozenset(f"kueue.x-k8s.io/{name}" for name in _BY_KUEUE)
-"""With any of these on a job or its pods, the suspend field is Kueue's."""
+KUEUE_KEYS = frozenset({"kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset"})
+"""Kueue puts these on the pods of a job that it admits, whose suspend field is then its own."""
 
 
 class Switch(Struct, frozen=True):
@@ -15,12 +14,18 @@ class Switch(Struct, frozen=True):
     suspended: bool = False
     finished: bool = False
     usable: bool = True
-    """Its operator would stop the pods and bring them back, and Kueue does not manage it."""
+    """Its operator would stop the pods and bring them back."""
     spare_failures: float | None = None
     """How many of its own pods could be evicted without failing it. None where it keeps no such count."""
+    retries_per_index: int | None = None
+    time_limit: float | None = None
+    """activeDeadlineSeconds, which runs whenever it is not suspended."""
     created: float = 0
     record: SuspensionRecord | None = None
-    """Berth's."""
+    generation: int = 0
+    """The object's, where it has a record."""
+    proven: bool = False
+    """The record is Berth's own, and the spec has not changed since."""
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -35,7 +40,9 @@ class Job(Struct, frozen=True, gc=False):
     spare_failures: float | None = None
     """Of the pod's own controller, which may be further down."""
     in_line_since: float | None = None
-    """The age that its pods inherit, from when Berth suspends it until it runs again."""
+    """The age that the pod inherits from a suspension that is proven to be Berth's."""
+    time_limit: float | None = None
+    """The shortest, of it and of the controllers below it."""
 
     @property
     def key(self) -> tuple[str, ...]:

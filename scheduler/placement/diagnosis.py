@@ -12,11 +12,11 @@ from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import counted, domain_noun, listed
-from scheduler.placement.fleet import UNSELECTED
+from scheduler.placement.fleet import ARCHITECTURE, UNSELECTED
 from scheduler.placement.holds import Hold
 from scheduler.placement.jit import Flags
 from scheduler.placement.parts import Part, mates
-from scheduler.placement.planner import fits, plan
+from scheduler.placement.planner import fits, fits_only_on_mixed_architectures, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed, why_tied
@@ -121,6 +121,8 @@ def _fits_on_any_node(problem: Problem, of_its_pool: bool = False) -> bool:
 
 def _shortage(problem: Problem, idle: bool = False, of_its_pool: bool = False) -> str:
     """What the tightest part needs against what there is, then the nodes that are ruled out."""
+    if fits_only_on_mixed_architectures(problem):
+        return f"needs its pods on one CPU architecture ({ARCHITECTURE}), and there is room only across several"
     part, text = _need(problem, idle)
     if len(part.ranks) > 1:
         text += why_tied(part.shape)

@@ -25,6 +25,7 @@ from topology.layout import Layout
 from topology.network import Network, Sited
 
 Value = TypeVar("Value", bound=Hashable)
+ARCHITECTURE = "kubernetes.io/arch"
 UNSELECTED = "not matching the node selector, affinity or volumes"
 UNSUITED = "without such cards to share"
 _BARRING = ("NoSchedule", "NoExecute")
@@ -181,6 +182,15 @@ class Fleet:
         column = (codes.setdefault(read(node) if node else None, len(codes)) for node in self.nodes)
         indices = np.fromiter(column, np.int64, len(self))
         return list(codes), indices
+
+    @cached_property
+    def architectures(self) -> Ints:
+        """Each row's CPU architecture, as a number."""
+        return self.column(lambda node: node.labels.get(ARCHITECTURE, ""))[1]
+
+    @cached_property
+    def mixes_architectures(self) -> bool:
+        return len({node.labels.get(ARCHITECTURE) for node in self.nodes if node} - {None, ""}) > 1
 
     def matching(self, term: Term) -> Flags:
         mask = self.present.copy()

@@ -1,4 +1,4 @@
-"""Keeps each role of a gang to one CPU architecture and one GPU model, wherever there is room for that.
+"""Keeps each role of a gang to one CPU architecture, and to one GPU model wherever there is room for that.
 
 The gang is first planned with no regard to hardware, which mostly settles it. A role that comes out mixed is then
 confined to each kind in turn, and the best of those plans is taken. A node without the label goes with every kind.
@@ -18,13 +18,12 @@ from scheduler.model.request import Placement, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import listed
 from scheduler.placement.exact import span_order
-from scheduler.placement.fleet import Fleet
+from scheduler.placement.fleet import ARCHITECTURE, Fleet
 from scheduler.placement.jit import Ints
 from scheduler.placement.penalties import node_penalties
 from scheduler.placement.problem import Problem
 from topology.schemes import NVLINK
 
-_ARCHITECTURE = "kubernetes.io/arch"
 _MOST_PLANS = 64
 
 Solve = Callable[[Problem, Ints], Placement]
@@ -36,11 +35,9 @@ class _Trait(NamedTuple):
     concerns: Callable[[Shape], bool]
 
 
-_TRAITS = (
-    _Trait("CPU architectures", lambda node: node.labels.get(_ARCHITECTURE, ""), lambda _: True),
-    _Trait("GPU models", lambda node: node.product, lambda shape: shape.accelerated),
-)
-"""The one that matters most comes first: an image may not run at all on another architecture."""
+_ARCHITECTURE = _Trait("CPU architectures", lambda node: node.labels.get(ARCHITECTURE, ""), lambda _: True)
+"""An image may not run at all on another, so a gang waits for this one."""
+_TRAITS = (_ARCHITECTURE, _Trait("GPU models", lambda node: node.product, lambda shape: shape.accelerated))
 
 
 def _same_requests(shape: Shape) -> Hashable:
@@ -59,7 +56,7 @@ def _kinds(fleet: Fleet, trait: _Trait, names: Iterable[str]) -> set[str]:
 def _varied(fleet: Fleet, names: set[str]) -> list[_Trait]:
     """Every plan pays for this, so it reads each node once."""
     nodes = [node for row in fleet.rows_of(names) if (node := fleet.nodes[row])]
-    unlike = {(node.product, node.labels.get(_ARCHITECTURE)): node.name for node in nodes}
+    unlike = {(node.product, node.labels.get(ARCHITECTURE)): node.name for node in nodes}
     return [trait for trait in _TRAITS if len(_kinds(fleet, trait, unlike.values())) > 1]
 
 
@@ -99,6 +96,8 @@ def solve_on_like_hardware(problem: Problem, free: Ints, solve: Solve) -> Placem
         return first
     search = _Search(problem, free, solve)
     best = search.best(_Option(problem, first.nodes, first.waves), search.wishes)
+    if any(wish.trait is _ARCHITECTURE and search.is_broken(wish, best) for wish in search.wishes):
+        return Placement(None, search.exact)
     return Placement(best.nodes, first.exact and search.exact, best.waves)
 
 
@@ -109,7 +108,7 @@ class _Search:
         self._plans_left = _MOST_PLANS
         self.exact = True
         roles = (_same_requests, _same_devices)
-        self.wishes = list(dict.fromkeys(wish for role in roles for trait in _TRAITS for wish in self._of(trait, role)))
+        self.wishes = list(dict.fromkeys(wish for trait in _TRAITS for role in roles for wish in self._of(trait, role)))
         """The most important first."""
 
     def _of(self, trait: _Trait, role_of: Callable[[Shape], Hashable]) -> Iterable[_Wish]:
@@ -123,15 +122,15 @@ class _Search:
         for role, indices in parts.items():
             yield _Wish(trait, tuple(indices), frozenset(_kinds(self._fleet, trait, pinned.get(role, ()))))
 
-    def _is_broken(self, wish: _Wish, option: _Option) -> bool:
+    def is_broken(self, wish: _Wish, option: _Option) -> bool:
         names = {option.nodes[rank] for index in wish.parts for rank in self._problem.parts[index].ranks}
         return len(_kinds(self._fleet, wish.trait, names) | wish.running_on) > max(len(wish.running_on), 1)
 
     def _broken(self, option: _Option) -> list[bool]:
-        return [self._is_broken(wish, option) for wish in self.wishes]
+        return [self.is_broken(wish, option) for wish in self.wishes]
 
     def best(self, option: _Option, open_wishes: Sequence[_Wish]) -> _Option:
-        wish = next((wish for wish in open_wishes if self._is_broken(wish, option)), None)
+        wish = next((wish for wish in open_wishes if self.is_broken(wish, option)), None)
         if wish is None or not self._may_plan():
             return option
         others = [other for other in open_wishes if other != wish]

@@ -70,9 +70,11 @@ class Claimant(NamedTuple):
         return self.preempts and (reclaims or self.urgency > other.urgency)
 
     def outranks(self, other: "Claimant") -> bool:
-        """Age counts only within a queue. Between queues, their shares decide who gets an earmark at all."""
-        mine, theirs = ((one.urgency, one.guaranteed, one.priority) for one in (self, other))
-        return mine > theirs or (mine == theirs and self.queue == other.queue and self.seniority < other.seniority)
+        """Priority and age count only within a queue. Between queues, shares decide who gets an earmark at all."""
+        mine, theirs = ((one.urgency, one.guaranteed) for one in (self, other))
+        if mine != theirs or self.queue != other.queue:
+            return mine > theirs
+        return (-self.priority, self.seniority) < (-other.priority, other.seniority)
 
     def rivals(self, other: "Claimant") -> bool:
         """In another queue, it asks for the very same. So it fits only when the other does, and their turns decide."""

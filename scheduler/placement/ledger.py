@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, is_model, plus
 from scheduler.model.cards import share_named
 from scheduler.model.node import Node
-from scheduler.model.queues import QueueTree
+from scheduler.model.queues import EVERYONE, QueueTree
 from scheduler.model.resources import CPU, MEMORY, WHOLE_DEVICES, Resources, is_slice
 from scheduler.placement.fleet import Fleet, sites_of
 from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
@@ -123,6 +123,7 @@ class Ledger:
 
     def _usage_fell(self, queue: str) -> None:
         self.gains.accounts.update(account.name for account in self.usage.tree.path(queue))
+        self.gains.accounts.add(EVERYONE)
 
     def reconsider(self) -> None:
         """Something beside the books has changed who may have what."""

@@ -21,7 +21,18 @@ def plan(view: View, request: Request, pinned: Sequence[Seat] = ()) -> Placement
 
 def solve(problem: Problem, free: Ints, polish: bool = True) -> Placement:
     """Without `polish`, any placement will do."""
-    return solve_on_like_hardware(problem, free, _closest) if polish else _closest(problem, free, polish=False)
+    if polish or _may_mix_architectures(problem):
+        return solve_on_like_hardware(problem, free, _closest)
+    return _closest(problem, free, polish=False)
+
+
+def _may_mix_architectures(problem: Problem) -> bool:
+    return problem.view.fleet.mixes_architectures and problem.request.pods + len(problem.seats) > 1
+
+
+def fits_only_on_mixed_architectures(problem: Problem) -> bool:
+    """Ask only of one that does not fit."""
+    return _may_mix_architectures(problem) and _closest(problem, problem.free, polish=False).nodes is not None
 
 
 def _closest(problem: Problem, free: Ints, polish: bool = True) -> Placement:
@@ -57,5 +68,7 @@ def fits_when_empty(view: View, request: Request) -> bool:
 def fits(problem: Problem, free: Ints) -> bool:
     """Whether `solve` would find a placement."""
     if problem.countable and problem.view.fleet.rows:
-        return bool(problem.roomy_domains(free, problem.required).any())
+        roomy = bool(problem.roomy_domains(free, problem.required).any())
+        if not (roomy and _may_mix_architectures(problem)):
+            return roomy
     return solve(problem, free, polish=False).nodes is not None

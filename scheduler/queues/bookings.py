@@ -7,8 +7,9 @@ from itertools import combinations
 import numpy as np
 
 from scheduler.gangs.demand import Demand
-from scheduler.model.queues import SYSTEM_CRITICAL, Booking
+from scheduler.model.queues import Booking
 from scheduler.model.settings import Settings
+from scheduler.model.tenancy import is_infrastructure
 from scheduler.model.text import counted, timestamp
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags
@@ -23,25 +24,32 @@ def booked_nodes(fleet: Fleet, booking: Booking) -> Flags:
         return np.zeros(len(fleet), np.bool_)
 
 
-def is_foreign(settings: Settings, booking: Booking, queue: str, priority: int) -> bool:
-    return priority < SYSTEM_CRITICAL and not any(settings.tree.is_below(queue, own) for own in booking.queues)
+def is_foreign(settings: Settings, booking: Booking, queue: str) -> bool:
+    return not any(settings.tree.is_below(queue, own) for own in booking.queues)
 
 
-def closures(settings: Settings, fleet: Fleet, demand: Demand, now: float) -> Iterator[Closure]:
-    """In the lead time, a gang that runs may still replace a member."""
+def closures(settings: Settings, fleet: Fleet, demand: Demand, now: float) -> Iterator[tuple[float, Closure]]:
+    """Each with its booking's start. In the lead time, a gang that runs may still replace a member."""
     for booking in settings.bookings:
         lead, start, until = booking.times
-        if not (lead <= now < until and is_foreign(settings, booking, demand.queue, demand.priority)):
+        if not (lead <= now < until and is_foreign(settings, booking, demand.queue)):
             continue
         in_time = demand.repairing or ((end := demand.ends_by(now)) is not None and end <= start)
-        of_node = bool(demand.pods) and all(pod.belongs_to_node for pod in demand.deadlines.values())
-        if not (of_node or (now < start and in_time)):
-            when = f"from {timestamp(start)} " * (now < start) + f"until {timestamp(until)}"
-            yield Closure(f"booked by {booking.name} {when}", booked_nodes(fleet, booking), until=until)
+        exempt = bool(demand.pods) and all(is_infrastructure(pod, settings) for pod in demand.pods.values())
+        if not (exempt or (now < start and in_time)):
+            when = f"from {timestamp(start)} until" if now < start else "until"
+            text = f"booked by {booking.name} {when} {timestamp(until)}"
+            yield start, Closure(text, booked_nodes(fleet, booking), until=until)
+
+
+def enforced_from(settings: Settings, booking: Booking) -> float:
+    """From then on, neither a disruption budget nor a grace period keeps a booked queue waiting."""
+    return booking.times[1] + settings.timing.reclaim_grace if booking.queues else math.inf
 
 
 def next_change(settings: Settings, now: float) -> float:
-    return min((when for booking in settings.bookings for when in booking.times if when > now), default=math.inf)
+    times = (when for booking in settings.bookings for when in (*booking.times, enforced_from(settings, booking)))
+    return min((when for when in times if when > now), default=math.inf)
 
 
 def warnings(settings: Settings, fleet: Fleet, now: float) -> Iterator[str]:

@@ -3,7 +3,6 @@
 Admission, the searches and every answer start from here, so that quota and topology are decided together.
 """
 
-import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,6 +31,8 @@ class Grant(NamedTuple):
     """What keeps it from this way for now."""
     earmarks: Sequence[Hold] = ()
     """Those whose quota is kept from it."""
+    avoided: tuple[Closure, ...] = ()
+    """Nodes that it may use only until a booking starts."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,13 @@ class Footing:
     """For its nodes and their sizes alone."""
     earmarks: Sequence[Hold]
     now: float
+    capacity: Amounts
+    """It may be left empty where every queue lends all."""
 
     def quotas(self, owner: str | None, demand: Demand) -> Quotas:
         """Without the owner's own holds, which the demand takes over."""
         held = self.usage.held.get(owner, NOTHING) if owner else NOTHING
-        return Quotas(self.usage.tree, self.usage.by_account).without([(demand.queue, held)])
+        return Quotas(self.usage.tree, self.usage.by_account, self.capacity).without([(demand.queue, held)])
 
     def asks(self, demand: Demand) -> list[tuple[Amounts, Flags | None]]:
         """What the demand would count as on each group of nodes that its queue's quota tells apart."""
@@ -85,7 +88,13 @@ class Footing:
         return sorted(grants, key=lambda grant: (grant.excess is not None, -grant.claimant.guaranteed))
 
     def open(self, choices: Sequence[Grant], demand: Demand) -> list[Grant]:
-        """To be tried in turn: each guaranteed model, then all that it has quota for together.
+        """To be tried in turn, first without the nodes from which a booking would stop it."""
+        grants = self._by_model(choices, demand)
+        return [*(one._replace(closures=(*one.avoided, *one.closures)) for one in grants if one.avoided), *grants]
+
+    @staticmethod
+    def _by_model(choices: Sequence[Grant], demand: Demand) -> list[Grant]:
+        """Each guaranteed model, then all that it has quota for together.
 
         Each of those could take the whole gang, so any mix of them is within the limits too. A gang that runs keeps to
         its model by the planner's own rule.
@@ -118,14 +127,27 @@ class Footing:
             demand.queue,
             preempts=demand.preempts and settings.preemption == "evict",
             shielded=bool(self.budgets) and any(map(self.budgets.covering, demand.deadlines.values())),
-            urgency=demand.priority if settings.is_urgent(demand.priority) else -math.inf,
+            urgency=settings.urgency(demand.queue, demand.priority),
             request=demand.bare_request if owner and not demand.pinned else None,
         )
         if settings.tree.min_runtime(demand.queue):
             claimant = claimant._replace(shielded=True)
         earmarks = [hold for hold in self.earmarks if hold.keeps_quota_from(claimant)]
-        closures = tuple(bookings.closures(settings, self.view.fleet, demand, self.now))
-        return Grant(asked, claimant, closures, quotas.over_limit(demand.queue, asked, earmarks), earmarks)
+        excess = quotas.over_limit(demand.queue, asked, earmarks)
+        closed, avoided = self.booked(demand, self.now)
+        return Grant(asked, claimant, closed, excess, earmarks, avoided)
+
+    def booked(self, demand: Demand, now: float) -> tuple[tuple[Closure, ...], tuple[Closure, ...]]:
+        """The nodes that bookings close to it, and those that it may use until a booking stops it."""
+        closed, avoided = list[Closure](), list[Closure]()
+        for start, closure in bookings.closures(self.settings, self.view.fleet, demand, now):
+            (avoided if self._can_be_stopped_by(demand, start - now) else closed).append(closure)
+        return tuple(closed), tuple(avoided)
+
+    def _can_be_stopped_by(self, demand: Demand, seconds: float) -> bool:
+        pods = demand.pods.values()
+        harmless = self.settings.preemption == "evict" and demand.comes_back
+        return harmless and all(pod.grace < seconds and not self.budgets.covering(pod) for pod in pods)
 
 
 def _asked(demand: Demand, cards: Cards | None) -> Amounts:

@@ -33,10 +33,11 @@ class Standing(NamedTuple):
     negated_priority: int
     created: float
     gang_id: str
+    queue: str
 
 
 def standing(gang_id: str, demand: Demand) -> Standing:
-    return Standing(not demand.repairing, not demand.essential, -demand.priority, demand.created, gang_id)
+    return Standing(not demand.repairing, not demand.essential, -demand.priority, demand.created, gang_id, demand.queue)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,7 @@ class Shares:
 
     def urgency(self, place: Standing) -> float:
         """The lower goes first."""
-        urgent = self.settings.is_urgent(-place.negated_priority) and not place.optional
-        return place.negated_priority if urgent else math.inf
+        return math.inf if place.optional else -self.settings.urgency(place.queue, -place.negated_priority)
 
 
 _standing_of, _rank_of = attrgetter("standing"), attrgetter("rank")

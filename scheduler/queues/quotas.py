@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from scheduler.model.amounts import NOTHING, Amounts, amount_of, is_about_gpus, is_model, plus, shown
-from scheduler.model.queues import Account, QueueTree
+from scheduler.model.queues import DEFAULT_QUEUE, EVERYONE, Account, QueueTree
+from scheduler.model.text import listed
 from scheduler.placement.holds import Guarantee, Hold
 
 
@@ -18,8 +19,9 @@ class Excess(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, tree: QueueTree, usage: Mapping[str, Amounts]) -> None:
-        self.tree, self._usage = tree, usage
+    def __init__(self, tree: QueueTree, usage: Mapping[str, Amounts], capacity: Amounts = NOTHING) -> None:
+        """Without the cluster's capacity, what queues do not lend is left out of account."""
+        self.tree, self._usage, self._capacity = tree, usage, capacity
 
     def used(self, account: str) -> Amounts:
         return self._usage.get(account, NOTHING)
@@ -30,7 +32,8 @@ class Quotas:
         for queue, amounts in changes:
             for name, *_ in self.tree.path(queue) if amounts else ():
                 changed[name] = plus(changed[name] if name in changed else self.used(name), amounts, -1)
-        return Quotas(self.tree, ChainMap(changed, self._usage)) if changed else self  # type: ignore[arg-type]
+        usage = ChainMap(changed, self._usage)  # type: ignore[arg-type]
+        return Quotas(self.tree, usage, self._capacity) if changed else self
 
     def over_limit(self, queue: str, asked: Amounts, earmarks: Sequence[Hold] = ()) -> Excess | None:
         """`earmarks` are those of others whose quota is kept from it."""
@@ -51,7 +54,27 @@ class Quotas:
                     elif has + wants <= limit:
                         text += f", and {shown(key, kept)} are earmarked for {ahead[0].owner.partition('#')[0]}"
                     return Excess(name, key, text)
+        return self._beyond_what_is_lent(queue, asked) if self.tree.unlent and self._capacity else None
+
+    def _beyond_what_is_lent(self, queue: str, asked: Amounts) -> Excess | None:
+        if self.guarantee(queue, asked) is Guarantee.OWN:
+            return None
+        tops = dict.fromkeys([*self.tree.children[""], self.tree.path(DEFAULT_QUEUE)[-1].name])
+        for key in sorted({key for amounts in self.tree.unlent.values() for key in amounts}):
+            if (wants := amount_of(key, asked)) and (kept := sum(self._kept_idle(top, key, queue) for top in tops)):
+                free = amount_of(key, self._capacity) - sum(amount_of(key, self.used(top)) for top in tops)
+                if wants + kept > free:
+                    lenders = listed(name for name in self.tree.unlent if self._kept_idle(name, key, queue))
+                    text = f"needs {shown(key, wants)}; {shown(key, kept)} are kept for {lenders}, which lends no more"
+                    return Excess(EVERYONE, key, text)
         return None
+
+    def _kept_idle(self, name: str, key: str, borrower: str) -> int:
+        """Of its guarantee and of those below it: what is neither used nor lent to the borrower."""
+        below = sum(self._kept_idle(child, key, borrower) for child in self.tree.children.get(name, ()))
+        if name not in self.tree.unlent or self.tree.is_below(borrower, name):
+            return below
+        return max(below, self.tree.unlent[name].get(key, 0) - amount_of(key, self.used(name)))
 
     def claim(self, account: Account, asked: Amounts) -> list[str]:
         """The keys of its guarantee that cover what is asked, GPUs first; none if it would be borrowing.
@@ -72,19 +95,33 @@ class Quotas:
             return Guarantee.OWN
         return Guarantee.INHERITED if any(self.claim(account, asked) for account in above) else Guarantee.NONE
 
+    def borrowed(self, account: Account, key: str) -> int:
+        """Negative while it is below its guarantee."""
+        return amount_of(key, self.used(account.name)) - account.guaranteed.get(key, 0)
+
     def surplus(self, account: Account, key: str) -> float:
         """How far it is above its guarantee, for its weight."""
-        return (amount_of(key, self.used(account.name)) - account.guaranteed.get(key, 0)) / account.weight
+        return self.borrowed(account, key) / account.weight
 
-    def can_spare(self, account: Account, taken: Amounts, claimed: Sequence[str], gone: Amounts = NOTHING) -> bool:
-        """Whether it stays at its guarantee of what is being reclaimed, and of its GPUs in any case."""
-        used, guaranteed = plus(self.used(account.name), gone, -1), account.guaranteed
-        keys = [key for key in guaranteed if amount_of(key, taken)]
+    def _keys_held(self, account: Account, taken: Amounts, claimed: Sequence[str]) -> list[str]:
+        """Those of its guarantee that the pods count toward. For GPUs, a model's key says more than `gpu` does."""
+        keys = [key for key in account.guaranteed if amount_of(key, taken)]
         if is_about_gpus(claimed[0]) and any(map(is_model, taken)):
-            keys = [key for key in keys if is_about_gpus(key)]
-        elif guaranteed and not keys:  # A pod that is only in the way is safe while its queue borrows nothing.
-            return any(amount_of(key, used) > amount for key, amount in guaranteed.items())
-        return all(amount_of(key, used) - amount_of(key, taken) >= guaranteed[key] for key in keys)
+            return [key for key in keys if is_model(key)] or [key for key in keys if is_about_gpus(key)]
+        return keys
+
+    def borrows(self, account: Account, taken: Amounts, claimed: Sequence[str], gone: Amounts = NOTHING) -> bool:
+        """Whether any part of what these pods hold is a loan, once `gone` has gone."""
+        used, guaranteed = plus(self.used(account.name), gone, -1), account.guaranteed
+        keys = self._keys_held(account, taken, claimed)
+        if not keys and (not guaranteed or (is_about_gpus(claimed[0]) and any(map(is_model, taken)))):
+            return True
+        # A pod that is only in the way is safe while its queue borrows nothing.
+        return any(amount_of(key, used) > guaranteed[key] for key in keys or guaranteed)
+
+    def falls_below_guarantee(self, account: Account, taken: Amounts, claimed: Sequence[str]) -> bool:
+        left = plus(self.used(account.name), taken, -1)
+        return any(amount_of(key, left) < account.guaranteed[key] for key in self._keys_held(account, taken, claimed))
 
     def warnings(self, capacity: Amounts) -> list[str]:
         promised, accounts = NOTHING, self.tree.accounts

@@ -1,44 +1,70 @@
 """Finds the controller to suspend for a pod, and makes the stand-ins that keep a suspended job's place in line."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from scheduler.model import keys
 from scheduler.model.formats import SuspensionRecord
-from scheduler.model.objects import Workload
+from scheduler.model.objects import PriorityClass, Workload
 from scheduler.model.pod import Owner, Pod, shared
 from scheduler.model.settings import Settings
-from scheduler.model.suspension import KUEUE_KEYS, Job
+from scheduler.model.suspension import KUEUE_KEYS, Job, Switch
 from scheduler.workloads.controllers import CONTROLLERS, Lookup
+from scheduler.workloads.controllers.job import failures_of_index
 from scheduler.workloads.positions import workload_of
 
 _DEEPEST = 4
 """Owner references are the user's to write, and may form a ring."""
 
 
-def is_kueues(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
-    return not (KUEUE_KEYS.isdisjoint(labels) and KUEUE_KEYS.isdisjoint(annotations))
-
-
 def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
     """Only the top-most owner will do: an operator puts its children's suspend fields back as it wants them."""
-    owner, top, usable, spare_failures = pod.owner, None, True, None
+    owner, top, switches = pod.owner, None, list[Switch]()
     for _ in range(_DEEPEST):
         controller = CONTROLLERS.get(owner.kind) if owner else None
         if not (owner and controller and controller.watched):
             break
-        above = workload_of(pod, lookup, owner.kind, owner.name, owner.uid) if controller.suspension else None
-        if above is None or above.switch is None:
+        top = workload_of(pod, lookup, owner.kind, owner.name, owner.uid) if controller.suspension else None
+        if top is None or top.switch is None:
             return None
-        spare_failures = spare_failures if top else above.switch.spare_failures
-        owner, top, usable = above.owner, above, usable and above.switch.usable
-    if top is None or top.switch is None:
+        owner = top.owner
+        switches.append(top.switch)
+    if top is None:
         return None
-    switch = top.switch
-    usable = usable and settings.suspend_jobs and not (switch.finished or is_kueues(pod.labels, pod.annotations))
-    since = switch.created if switch.record else None
-    return Job(top.kind, top.namespace, top.name, top.uid, usable, switch.suspended, spare_failures, since)
+    switch = switches[-1]
+    admitted_by_kueue = not (KUEUE_KEYS.isdisjoint(pod.labels) and KUEUE_KEYS.isdisjoint(pod.annotations))
+    usable = settings.suspend_jobs and all(one.usable for one in switches)
+    return Job(
+        top.kind,
+        top.namespace,
+        top.name,
+        top.uid,
+        suspendable=usable and not (switch.finished or admitted_by_kueue),
+        suspended=switch.suspended,
+        spare_failures=_spare_failures(pod, switches[0]),
+        in_line_since=_inherited_age(pod, switch, settings),
+        time_limit=min((one.time_limit for one in switches if one.time_limit), default=None),
+    )
+
+
+def _spare_failures(pod: Pod, own: Switch) -> float | None:
+    if own.retries_per_index is not None and failures_of_index(pod) >= own.retries_per_index:
+        return 0
+    return own.spare_failures
+
+
+def _inherited_age(pod: Pod, switch: Switch, settings: Settings) -> float | None:
+    """Any pod can name the job as its owner, so only those that come when its turn does have its age."""
+    if not ((record := switch.record) and switch.proven):
+        return None
+    if not (pod.stand_in or (record.resumed and pod.created <= record.resumed + settings.timing.resumption)):
+        return None
+    return switch.created if record.in_line_since is None else record.in_line_since
+
+
+def is_held(job: Workload) -> bool:
+    return (job.labels | job.annotations).get(keys.HOLD, "").strip().lower() == "true"
 
 
 def owners_of(pod: Pod, lookup: Lookup) -> Iterator[Owner]:
@@ -66,6 +92,13 @@ def maker_of(job: Workload, lookup: Lookup) -> Workload | None:
         return job
     child = lookup((suspension.through, job.namespace, job.name))
     return child if isinstance(child, Workload) and child.owner and child.owner.uid == job.uid else None
+
+
+def without_claims(record: SuspensionRecord, maker: Workload, lookup: Lookup, seen_at: float) -> SuspensionRecord:
+    """What is left of a record that may be forged: it is as old as Berth's sight of it, and ranks as its pods will."""
+    classes = (lookup(("PriorityClass", "", role.template.priority_class)) for role in maker.roles)
+    priorities = [found.value if isinstance(found, PriorityClass) else 0 for found in classes]
+    return replace(record, at=seen_at, priority=min([record.priority, *priorities]))
 
 
 def stand_ins(job: Workload, maker: Workload, record: SuspensionRecord) -> Iterator[Pod]:

@@ -60,6 +60,8 @@ class Position(NamedTuple):
     """It serves a gang without being a member, as a RayJob's submitter."""
     in_waves: bool = False
     """The controller counts finished pods, and makes new ones for the work that is left."""
+    one_wave: bool = False
+    """It is a Job's, all of whose pods run at once."""
     spent: Spent | None = None
     subgroup_size: int | None = None
     """The size of the controller's own subgroups."""

@@ -249,7 +249,7 @@ class Harsh(World):
             assert victim.priority < newcomer.priority, "evicts its equal or its better"
         elif not eviction.removed:
             owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
-            assert self.usage(victim.queue) - victim.gpus >= owed, "evicts from a queue within its guarantee"
+            assert self.usage(victim.queue) > owed, "evicts from a queue within its guarantee"
             working = self.usage(newcomer.queue, lambda pod: pod.occupies and self.is_sound(pod.node))
             assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")

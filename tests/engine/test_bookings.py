@@ -118,3 +118,21 @@ def test_overlaps_and_a_domain_without_nodes_are_reported():
 def test_a_bad_booking_gets_a_message_that_names_it(bookings, message):
     with pytest.raises(ValueError, match=message):
         Settings(bookings=bookings)
+
+
+def test_work_that_can_be_stopped_safely_runs_until_the_booking_and_prefers_other_nodes():
+    world = booked(8, names="a1 a2 a3 b1")
+    world.add(pod("first", owner="ReplicaSet/web"))
+    world.wait(3)
+    world.controller.run(job("train", 2))
+    world.add(pod("second", owner="ReplicaSet/web"))
+    world.wait(3)
+    assert (world.where("first"), len(world.where("train")), len(world.where("second"))) == (["b1"], 2, 1)
+    world.wait(8 * HOUR + 5)
+    assert (world.controller.is_suspended("train"), world.removed) == (True, ["second"])
+
+
+def test_work_that_a_budget_would_keep_there_does_not_start_in_the_lead_time():
+    world = booked(8, budget("web", {"app": "web"}, 0), pod("web", owner="ReplicaSet/web", labels={"app": "web"}))
+    world.wait(3)
+    assert "booked by demo" in world.said("web")

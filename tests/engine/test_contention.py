@@ -247,8 +247,8 @@ def test_pods_join_by_namespace_and_a_queue_can_be_closed_to_others():
         node("a1"), pod("inside", namespace="red"), pod("outside", **of("red")), pod("lost", **of("rde")), queues=queues
     )
     assert "limit of 0 GPUs" in world.said("inside")
-    assert world.said("outside") == "queue red does not admit pods of namespace default"
-    assert world.said("lost") == "unknown queue 'rde'; the queues are red"
+    assert world.said("outside") == "queue red does not admit pods of namespace default; its namespace may use default"
+    assert world.said("lost") == "unknown queue 'rde'; its namespace may use default"
     assert world.place(1).warnings == ["queues are guaranteed 9999 CPUs in all, but the cluster has 192 CPUs"]
 
 

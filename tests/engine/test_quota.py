@@ -86,12 +86,15 @@ def test_whoever_is_furthest_above_their_share_gives_first():
     assert (len(world.where("g")), counts(world, "near", "far")) == (4, [2, 2])
 
 
-def test_reclaim_never_takes_a_queue_below_its_guarantee():
-    queues = {"red": {"guaranteed": 8}, "blue": {"guaranteed": 8}}
-    world = World(fleet(2), gang("big", 2, **of("red")), queues=queues)
+def test_a_job_that_is_partly_borrowed_is_reclaimed_but_only_after_those_that_are_wholly():
+    queues = {"red": {"guaranteed": 16}, "blue": {"guaranteed": 16}}
+    world = World(fleet(4), gang("big", 3, **of("red")), pod("small", **of("red", priority=9)), queues=queues)
     world.add(pods("blue", 1))
     settle(world)
-    assert world.removed == []
+    assert world.removed == ["small"]
+    world.add(pods("blue", 1, first=1))
+    settle(world)
+    assert (sorted(world.removed), counts(world, "blue")) == (["big-0", "big-1", "big-2", "small"], [2])
 
 
 def test_a_bind_that_may_yet_fail_makes_no_borrower():
@@ -119,7 +122,7 @@ def test_reclaim_frees_a_domain_and_not_scattered_gpus():
 def test_system_critical_pods_are_never_victims():
     dns = pod("coredns", 0, on="a1", namespace="kube-system", priority=SYSTEM_CRITICAL, requests={"cpu": "190"})
     for priority in (0, SYSTEM_CRITICAL + 1000):
-        world = World(node("a1"), dns, queues={"red": {"guaranteed": 8}}, urgent_priority=10)
+        world = World(node("a1"), dns, queues={"red": {"guaranteed": 8, "urgent": True}}, urgent_priority=10)
         world.add(pod("job", **of("red", priority=priority)))
         settle(world)
         assert world.removed == []
@@ -309,7 +312,7 @@ def test_a_young_job_is_protected_until_its_inherited_minimum_run_time():
 
 
 def test_urgent_work_goes_first_and_preempts_across_queues_within_its_limit_and_is_not_reclaimed():
-    queues = {"red": {"guaranteed": 24}, "serving": {"limit": 8}}
+    queues = {"red": {"guaranteed": 24}, "serving": {"limit": 8, "urgent": True}}
     world = World(fleet(3), pods("red", 3), queues=queues, urgent_priority=100)
     world.add(pods("serving", 2, priority=100), pods("red", 1, first=3))
     settle(world, 20)
@@ -320,7 +323,8 @@ def test_urgent_work_goes_first_and_preempts_across_queues_within_its_limit_and_
 
 def test_queues_change_while_berth_runs_and_that_evicts_nobody():
     world = World(fleet(4), pods("red", 3), pods("blue", 1), queues={"red": {"limit": 16}})
-    assert (counts(world, "red", "blue"), world.said("blue-0")) == ([2, 0], "unknown queue 'blue'; the queues are red")
+    assert counts(world, "red", "blue") == [2, 0]
+    assert world.said("blue-0") == "unknown queue 'blue'; its namespace may use default, red"
     world.reconfigure(queues={"red": {"limit": 24}, "blue": {}})
     assert counts(world, "red", "blue") == [3, 1]
     world.reconfigure(queues={"top": {"limit": 8}, "red": {"parent": "top"}})

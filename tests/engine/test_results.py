@@ -35,7 +35,7 @@ MOMENTS = {
 CHANGES = {
     "the preemptor is deleted": lambda world: world.delete("new-0"),
     "Berth stops leading": lambda world: world.engine.set_deciding(False),
-    "the victim's queue would fall below its guarantee": lambda world: world.finish("kept"),
+    "the victim's queue no longer borrows": lambda world: world.finish("kept"),
     "the node is cordoned": lambda world: world.patch("a1", spec={"unschedulable": True}),
     "another scheduler fills the node": lambda world: world.add(pod("foreign", on="a1", **of("blue"), priority=99)),
     "room comes free elsewhere": lambda world: world.add(node("a3")),
@@ -43,8 +43,8 @@ CHANGES = {
 
 
 def reclaiming(moment):
-    """Red runs 12 GPUs with 4 guaranteed. The newcomer can use only the victim's node."""
-    world = World(node("a1"), node("a2", 4), queues={"red": {"guaranteed": 4}, "blue": {"guaranteed": 16}})
+    """Red runs 12 GPUs with 8 guaranteed. The newcomer can use only the victim's node."""
+    world = World(node("a1"), node("a2", 4), queues={"red": {"guaranteed": 8}, "blue": {"guaranteed": 16}})
     world.add(pod("victim", on="a1", **of("red")), pod("kept", 4, on="a2", **of("red")))
     world.delays = moment
     world.add(gang("new", 1, **of("blue")))

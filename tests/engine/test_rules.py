@@ -123,7 +123,7 @@ def test_a_namespace_selector_goes_by_the_labels_of_namespaces():
     others = pod("db", 0, on="a1", labels=DB, namespace="shop")
     assert "no Namespaces were read" in " ".join(still(zoned("a1"), gang("g", 1, **rule)).explain("g").not_checked)
     world = World(zoned("a1 a2"), namespace("default"), namespace("shop", tier="prod"), others, gang("g", 2, **rule))
-    assert "as shop/db, which its anti-affinity avoids" in world.said("g-0")
+    assert "as shop/db, which its anti-affinity avoids" in world.explain("g").reason
     world.patch("shop", metadata={"labels": {"tier": "test"}})
     assert world.where("g") == ["a1", "a2"]
 

@@ -3,6 +3,7 @@
 import pytest
 
 from scheduler.model import keys
+from scheduler.model.text import timestamp
 from scheduler.queries.capacity import capacity
 from scheduler.queries.models import CapacityQuery, NoQuery
 from scheduler.queries.overview import topology
@@ -165,7 +166,31 @@ def test_cards_that_hami_has_named_for_a_pod_not_yet_bound_are_taken():
     theirs = placed("theirs", "a1", [0], 70_000, schedulerName="hami-scheduler")
     del theirs["spec"]["nodeName"]
     theirs["status"] = {"phase": "Pending"}
-    assert World(shared_node("a1", 2), theirs, fraction("p", 20_000)).cards("p") == ("a1", [1])
+    world = World(shared_node("a1", 2), theirs)
+    world.set_lock("a1", f"{timestamp(world.now)},default,theirs")
+    world.add(fraction("p", 20_000))
+    world.patch("theirs", spec={"nodeName": "a1"})
+    world.set_lock("a1", None)
+    world.wait(1)
+    assert world.cards("p") == ("a1", [1])
+
+
+def test_cards_that_a_pod_names_for_itself_are_not_taken_without_the_nodes_lock():
+    squatter = placed("squatter", "a1", [0], 70_000, schedulerName="nobody")
+    del squatter["spec"]["nodeName"]
+    squatter["status"] = {"phase": "Pending"}
+    assert World(shared_node("a1", 1), squatter, fraction("p", 20_000)).cards("p") == ("a1", [0])
+
+
+@pytest.mark.parametrize("forged", ["{uuid},NVIDIA,1,0:;", "", None], ids=["understated", "damaged", "removed"])
+def test_a_bound_pod_is_charged_what_it_was_given_whatever_its_annotation_says_later(forged):
+    world = World(shared_node("a1", 1), fraction("big", 70_000))
+    uuid = world.pods("big")[0].assignment.slices[0][0].uuid
+    world.annotate("big", {"hami.io/vgpu-devices-allocated": forged and forged.format(uuid=uuid)})
+    world.add(fraction("too-big", 20_000), fraction("small", 5_000))
+    assert [one.name for one in world.pods() if one.live] == ["big", "small"]
+    world.restart()
+    assert world.where("too-big") == []
 
 
 def test_a_gang_of_fractions_starts_whole_or_not_at_all():

@@ -106,8 +106,8 @@ def test_a_stuck_member_clears_its_node_by_starting_and_renews_the_suspicion_by_
     assert suspects(world) == expected
 
 
-@pytest.mark.parametrize(("share", "closed"), [(0, 0), (0.05, 1), (0.25, 2)])
-def test_only_the_stated_share_of_the_cluster_is_closed(share, closed):
+@pytest.mark.parametrize(("share", "closed"), [(0, 0), (0.05, 1), (0.25, 1), (0.5, 2)])
+def test_one_namespace_closes_at_most_half_of_the_stated_share_of_the_cluster(share, closed):
     world = World(
         nodes("a1 a2 a3 a4 a5 a6 a7 a8"), [gang(f"g{index}", 2) for index in range(4)], max_suspect_share=share
     )

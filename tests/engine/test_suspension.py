@@ -150,7 +150,7 @@ def test_deleting_a_suspended_job_takes_it_out_of_line():
 
 
 def test_kueues_jobs_and_the_setting_leave_eviction_as_the_way():
-    kueues = merged(job("train", 2, retries=9), {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}})
+    kueues = job("train", 2, retries=9, notes={"kueue.x-k8s.io/workload": "job-train-1a2b3"})
     for world in (running(kueues), running(job("train", 2, retries=9), suspend_jobs=False)):
         world.add(gang("urgent", 2, **URGENT))
         exits(world)
@@ -177,13 +177,35 @@ def test_a_disruption_budget_protects_a_job_from_suspension_too():
     assert not world.controller.is_suspended("train")
 
 
-def test_a_job_of_lone_pods_goes_whole_unless_it_does_not_count_evictions():
-    ignoring = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-    for spec, suspended, evicted in (({}, True, 0), ({"podFailurePolicy": ignoring}, False, 1)):
-        world = running(job("sweep", 1, retries=6, spec=spec | {"parallelism": 2, "completions": 2}))
-        world.add(pod("urgent", **URGENT))
-        world.wait(3)
-        assert (world.controller.is_suspended("sweep"), len(world.removed)) == (suspended, evicted)
+IGNORING = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
+
+
+def per_index(limit, failures):
+    notes = {"batch.kubernetes.io/job-index-failure-count": str(failures)}
+    return {"retries": 2**31 - 1, "spec": {"backoffLimitPerIndex": limit}, "notes": notes}
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes_needed", "evicted"),
+    [
+        ({"retries": 0}, 1, 0),
+        ({"retries": 1}, 1, 1),
+        ({"retries": 1}, 2, 0),
+        ({"retries": 6}, 2, 2),
+        ({"retries": 9, "spec": IGNORING}, 2, 2),
+        (per_index(1, failures=0), 2, 2),
+        (per_index(1, failures=1), 1, 0),
+    ],
+)
+def test_a_job_of_lone_pods_loses_only_those_that_are_needed_if_it_can_bear_that(options, nodes_needed, evicted):
+    world = World(nodes("a1 a2 a3 a4"))
+    sized = options.get("spec", {}) | {"parallelism": 4, "completions": 4}
+    world.controller.run(job("sweep", 1, **options | {"spec": sized}))
+    world.add(gang("urgent", nodes_needed, **URGENT))
+    world.wait(3)
+    assert (world.controller.is_suspended("sweep"), len(world.removed)) == (not evicted, evicted)
+    exits(world)
+    assert len(world.where("urgent")) == nodes_needed
 
 
 def test_reclaim_suspends_too():

@@ -1,9 +1,10 @@
 """Properties of preemption on random clusters."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.builders import gang, nodes
+from tests.builders import budget, gang, merged, nodes, pod
 from tests.world import World, still
 
 NODES = ("a1", "a2", "a3", "b1", "b2")
@@ -64,3 +65,28 @@ def test_victims_that_come_back_start_no_eviction_cycle(jobs):
             submit(index)
     assert not evicted
     assert sum(pod.size.gpu for pod in world.pods() if pod.live and pod.labels["berth.dev/queue"] == "blue") <= 24
+
+
+@pytest.mark.parametrize(
+    ("status", "spec", "health", "goes"),
+    [
+        (
+            {"conditions": [{"type": "Ready", "status": "True"}]},
+            {"unhealthyPodEvictionPolicy": "AlwaysAllow"},
+            1,
+            False,
+        ),
+        ({}, {"unhealthyPodEvictionPolicy": "AlwaysAllow"}, 0, True),
+        ({}, {}, 0, False),
+        ({}, {}, 1, True),
+        ({"phase": "Pending"}, {}, 0, True),
+    ],
+)
+def test_a_budget_protects_only_the_pods_that_the_eviction_api_would_keep(status, spec, health, goes):
+    kept = merged(
+        budget("b", {"app": "a"}, 0), {"spec": spec, "status": {"currentHealthy": health, "desiredHealthy": 1}}
+    )
+    world = World(nodes("a1"), kept, merged(pod("victim", on="a1", labels={"app": "a"}), {"status": status}))
+    world.add(pod("high", priority=9))
+    world.wait(5)
+    assert world.removed == ["victim"] * goes

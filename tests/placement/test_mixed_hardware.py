@@ -49,9 +49,25 @@ def test_one_kind_of_hardware_comes_before_closeness(usual, odd):
     assert (set(chosen(answer)), answer.warnings, answer.exact) == ({"a1", "a2", "b1"}, [], True)
 
 
-@pytest.mark.parametrize("shares", KINDS)
-def test_without_room_on_one_kind_the_answer_and_the_pods_say_so(shares):
-    usual, odd = KINDS[shares]
+def test_without_room_on_one_architecture_a_gang_waits_and_says_why():
+    usual, odd = next(kinds for shares, kinds in KINDS.items() if "architectures" in shares)
+    world = World(nodes("a1 a2 a4", **usual), node("a3", **odd), pod("busy", on="a4"), gang("g", 6, 4))
+    assert (world.where("g"), world.place(6, 4).fits) == ([], False)
+    assert "needs its pods on one CPU architecture (kubernetes.io/arch)" in world.said("g-0")
+    world.finish("busy")
+    assert set(world.where("g")) == {"a1", "a2", "a4"}
+
+
+def test_victims_are_chosen_on_one_architecture():
+    usual, odd = next(kinds for shares, kinds in KINDS.items() if "architectures" in shares)
+    world = World(nodes("a1 a2", **usual), node("a3", **odd), pod("busy", on="a2"), gang("g", 2, priority=9))
+    world.wait(3)
+    world.delete("busy")
+    assert (world.removed, world.where("g")) == (["busy"], ["a1", "a2"])
+
+
+def test_without_room_on_one_gpu_model_the_answer_and_the_pods_say_so():
+    shares, (usual, odd) = next(one for one in KINDS.items() if "models" in one[0])
     warning = f"one role is on different {shares}; add a nodeSelector to wait for one"
     world = World(nodes("a1 a2", **usual), node("a3", **odd))
     assert world.place(6, 4).warnings == [warning]

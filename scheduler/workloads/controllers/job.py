@@ -17,6 +17,7 @@ from scheduler.workloads.controllers.suspension import Outcome, Status, Suspensi
 from scheduler.workloads.positions import Lookup, Position, Spent, StatedGang, in_role, index_of, workload_of
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _MADE_BY_RAY = "ray.io/originated-from-crd"
 _ENDLESS_RETRIES = 1000
 
@@ -116,10 +117,10 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     owner, index = pod.owner, index_of(pod, COMPLETION_INDEX)
     job = workload_of(pod, lookup, "Job", owner.name, owner.uid)
     submitter = pod.labels.get(_MADE_BY_RAY) == "RayJob" or bool(job and job.owner and job.owner.kind == "RayJob")
-    found = in_role("Job", owner.name, job, "", index)._replace(lineage=owner, outsider=submitter)
+    found = in_role("Job", owner.name, job, "", index)._replace(lineage=owner, outsider=submitter, one_wave=True)
     if job is None or not isinstance(progress := job.details, Progress):
         return found
-    size = progress.wave_size(index)
+    size, found = progress.wave_size(index), found._replace(one_wave=progress.completions <= progress.width)
     if index is not None and index >= progress.width:
         wave, rank = divmod(index, progress.width)
         found = found._replace(rank=rank, lineage=replace(owner, uid=f"{owner.uid}/wave-{wave}"))
@@ -141,14 +142,24 @@ def _spare_failures(job: Job) -> float:
             return 0
         if any(one.type == "DisruptionTarget" and one.status in ("", "True") for one in rule.on_pod_conditions or ()):
             return math.inf
-    if spec.backoff_limit_per_index is not None:
-        return 0
     left = max(spec.backoff_limit - job.status.failed, 0)
     return math.inf if left >= max(_ENDLESS_RETRIES, spec.width) else left
 
 
 def _switch(job: Job) -> Switch:
-    return Switch(bool(job.spec.suspend), job.status.finished, spare_failures=_spare_failures(job))
+    return Switch(
+        bool(job.spec.suspend),
+        job.status.finished,
+        spare_failures=_spare_failures(job),
+        retries_per_index=job.spec.backoff_limit_per_index,
+        time_limit=job.spec.active_deadline_seconds,
+    )
+
+
+def failures_of_index(pod: Pod) -> float:
+    """Before this pod. Endless where it does not say."""
+    text = pod.annotations.get(_INDEX_FAILURES, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else math.inf
 
 
 def _make_pod(role: WorkloadRole, index: int) -> Pod:
@@ -172,7 +183,7 @@ JOB = Controller(
     ("v1",),
     Job,
     read_job,
-    annotations=(COMPLETION_INDEX,),
+    annotations=(COMPLETION_INDEX, _INDEX_FAILURES),
     locate=_locate,
     make_pod=_make_pod,
     suspension=Suspension(_switch, _next_wave),

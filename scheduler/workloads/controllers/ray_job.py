@@ -21,6 +21,7 @@ class RayJobSpec(wire.Wire, frozen=True):
     submitter_pod_template: wire.Pod | None = None
     suspend: bool | None = None
     shutdown_after_job_finishes: bool = False
+    active_deadline_seconds: wire.Int64 | None = None
 
 
 class RayJobStatus(wire.Wire, frozen=True):
@@ -54,7 +55,8 @@ def _switch(job: RayJob) -> Switch:
     """KubeRay fails a suspended RayJob that keeps or borrows its cluster, and ignores the field while it is Waiting."""
     spec, status = job.spec, job.status.job_deployment_status
     usable = spec.shutdown_after_job_finishes and not spec.cluster_selector and status != "Waiting"
-    return Switch(bool(spec.suspend), status in ("Complete", "Failed", "ValidationFailed"), usable)
+    finished = status in ("Complete", "Failed", "ValidationFailed")
+    return Switch(bool(spec.suspend), finished, usable, time_limit=spec.active_deadline_seconds)
 
 
 RAY_JOB = Controller(

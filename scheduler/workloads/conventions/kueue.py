@@ -67,11 +67,13 @@ def _read(meta: Metadata) -> Reference:
         return Reference()  # Each pod of a Deployment is a workload of its own, admitted by itself.
     required = meta.get(_KUEUE + "podset-required-topology")
     confined = _left_to_berth(meta, required) and not meta.get(keys.REQUIRED_TOPOLOGY)
+    # Kueue starts such a Job whole or not at all, and its owner counts on that whether or not Kueue is there.
+    whole_job = meta.position.one_wave and len(meta.position.pod_set) > 1 and meta.inherited(_KUEUE + "queue-name")
     return Reference(
         name,
         Terms(parse_count(_COUNT, meta.get(_COUNT))).over(_slice_terms(meta)),
         rank=_rank(meta),
-        asks=bool(required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
+        asks=bool(whole_job or required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
         together=(Together(required, _pod_set(meta)),) if confined else (),
     )
 

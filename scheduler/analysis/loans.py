@@ -1,0 +1,80 @@
+"""Who holds the GPUs that a queue is guaranteed, and why it does not have them back."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scheduler.analysis.allowance import Allowance
+from scheduler.analysis.snapshot import Snapshot, by_queue
+from scheduler.analysis.victims import allowance_on
+from scheduler.gangs.demand import Demand
+from scheduler.model.amounts import amount_of, shown
+from scheduler.model.pod import Pod
+from scheduler.model.text import roughly
+
+_MOST_NAMED = 3
+
+
+class Loan(NamedTuple):
+    queue: str
+    """The borrower."""
+    key: str
+    amount: int
+    jobs: list[str]
+    """Its jobs that hold any of that key, the largest first."""
+    why: str
+
+
+def loans(snapshot: Snapshot, owner: str | None, demand: Demand) -> list[Loan]:
+    """The largest first. There are none for a demand that no guarantee covers."""
+    grant = snapshot.footing.choices(owner, demand)[0]
+    if not grant.claimant.guaranteed:
+        return []
+    return sorted(_loans(snapshot, allowance_on(snapshot, demand, grant), demand), key=lambda loan: -loan.amount)
+
+
+def _loans(snapshot: Snapshot, allowance: Allowance, demand: Demand) -> Iterator[Loan]:
+    quotas = snapshot.quotas
+    for pods in by_queue(pod for pod in snapshot.accelerated_pods if not allowance.is_own(pod)):
+        if (debt := allowance.debt_of(pods[0].queue)) is None:
+            continue
+        key = debt.keys[0]
+        holding = [pod for pod in pods if amount_of(key, allowance.amounts([pod]))]
+        taken = allowance.amounts(holding)
+        if holding and all(quotas.borrows(account, taken, debt.keys) for account in debt.accounts):
+            amount = min(amount_of(key, taken), *(quotas.borrowed(account, key) for account in debt.accounts))
+            reasons = dict.fromkeys(_why(snapshot, allowance, demand, pod) for pod in holding)
+            yield Loan(pods[0].queue, key, amount, _jobs(snapshot, holding), ", or ".join(sorted(reasons)))
+
+
+def _jobs(snapshot: Snapshot, pods: Sequence[Pod]) -> list[str]:
+    gpus: dict[str, int] = {}
+    for pod in pods:
+        name = (snapshot.gang_of.get(pod.uid) or pod.job or pod).full_name
+        gpus[name] = gpus.get(name, 0) + pod.size.gpu
+    return sorted(gpus, key=lambda name: (-gpus[name], name))
+
+
+def _why(snapshot: Snapshot, allowance: Allowance, demand: Demand, pod: Pod) -> str:
+    settings = snapshot.settings
+    if pod.terminating or pod.uid in snapshot.spoken_for:
+        return "its pods are stopping"
+    if not snapshot.may_stop(pod):
+        return "another scheduler placed its pods"
+    if settings.preemption != "evict":
+        return f"preemption is set to {settings.preemption}"
+    if not demand.preempts:
+        return "the waiting job's preemptionPolicy is Never"
+    if not allowance.may_go(pod):
+        return "its work is urgent"
+    gang = snapshot.gang_of.get(pod.uid)
+    if allowance.protected_until([gang.speaker if gang else pod]) > snapshot.now:
+        return f"it has a minimum run time of {roughly(settings.tree.min_runtime(pod.queue))}"
+    if snapshot.budgets.cost([pod], {}) is None:
+        return f"a disruption budget delays the reclaim by up to {roughly(settings.timing.reclaim_grace)}"
+    return "it is reclaimed only once that lets the job start"
+
+
+def worded(found: Sequence[Loan]) -> str:
+    parts = [f"queue {loan.queue} has borrowed {shown(loan.key, loan.amount)} ({loan.why})" for loan in found]
+    more = [f"{len(parts) - _MOST_NAMED:,} more queues borrow"] if len(parts) > _MOST_NAMED else []
+    return ", and ".join([*parts[:_MOST_NAMED], *more])

@@ -1,0 +1,126 @@
+"""Suspends a job that has a deadline while it waits, since Kubernetes counts that from its creation and not its start.
+
+It then stands in line as any job does that Berth has suspended, and has its whole time once it is resumed.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+from scheduler.cluster.job_pods import JobPods
+from scheduler.cluster.store import Store
+from scheduler.engine.agenda import Agenda
+from scheduler.engine.evictions import RETRY_SECONDS, Evictions
+from scheduler.engine.kept_room import KeptRoom
+from scheduler.engine.outbox import Outbox
+from scheduler.engine.stopping import Stopping
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.states import State
+from scheduler.model.actions import Decision, Flip, Refusal, Step
+from scheduler.model.reasons import Cause, Reason
+from scheduler.model.suspension import Job
+from scheduler.placement.holds import AWAITING_PODS, Hold, HoldKind
+from scheduler.placement.ledger import Ledger
+
+_SHARE_LOST, _LEAST_WAIT, _LONGEST_WAIT = 0.01, 2.0, 60.0
+"""A short wait is let pass, so that a job which starts soon costs no writes, and an autoscaler sees its pods."""
+_LOOK_AGAIN = 1.0
+_WHY = "its activeDeadlineSeconds would run while it waits"
+_IN_LINE_LATER = (Cause.ON_HOLD, Cause.BACKING_OFF)
+
+
+class _Suspending(NamedTuple):
+    flip: Flip
+    pods: frozenset[str]
+    kept: Hold | None
+    """The room that others are leaving for it."""
+    until: float
+    """Its controller should have deleted the pods by then."""
+
+
+@dataclass(eq=False)
+class Deadlines:
+    _store: Store
+    _ledger: Ledger
+    _cache: GangCache
+    _job_pods: JobPods
+    _stopping: Stopping
+    _evictions: Evictions
+    _kept_room: KeptRoom
+    _agenda: Agenda
+    _outbox: Outbox
+    _suspending: dict[str, _Suspending] = field(default_factory=dict, init=False)
+    """By job UID."""
+
+    def obstacle(self, gang: Gang) -> Reason | None:
+        """Pods that are about to be deleted are not bound, and nobody is preempted for them."""
+        pod = next(iter(gang.roster.pending.values()), None) if self._suspending else None
+        under_way = self._suspending.get(pod.job.uid) if pod and pod.job else None
+        if not (pod and under_way and pod.uid in under_way.pods and self._agenda.now() < under_way.until):
+            return None
+        self._agenda.wake(gang, under_way.until)
+        return Reason(Cause.BACKING_OFF, f"it is being suspended, as {_WHY}")
+
+    def review(self, gang: Gang) -> None:
+        """One that is incomplete or invalid is left to its deadline, since it is not Berth that it waits for."""
+        pod = next(iter(gang.roster.pending.values()), None)
+        if not (pod and (job := pod.job) and job.time_limit and gang.arrivals) or pod.stand_in:
+            return
+        waits = gang.demands or (gang.blocked and gang.blocked.cause in _IN_LINE_LATER)
+        if not (waits and job.suspendable) or job.suspended or self.obstacle(gang) or job.uid in self._stopping.denied:
+            return
+        now = self._agenda.now()
+        due = gang.arrivals[1] + min(max(job.time_limit * _SHARE_LOST, _LEAST_WAIT), _LONGEST_WAIT)
+        if now < due or self._evictions.kind_for(gang):
+            self._agenda.wake(gang, max(due, now + _LOOK_AGAIN))
+        elif not self._ledger.holds.of(gang.id, HoldKind.ORDER) and self._waits_whole(job):
+            self._suspend(job, gang)
+
+    def _waits_whole(self, job: Job) -> bool:
+        def waits(gang: Gang | None) -> bool:
+            return gang is not None and not gang.attempt and gang.state is not State.UNQUEUED
+
+        return all(
+            pod.terminating or (pod.pending and waits(self._cache.of.get(pod.uid)))
+            for pod in self._job_pods.of(job.uid)
+        )
+
+    def _suspend(self, job: Job, gang: Gang) -> None:
+        now, pods = self._agenda.now(), [pod for pod in self._job_pods.of(job.uid) if pod.pending]
+        flip = Flip(job, Step.PAUSE, self._stopping.while_it_waits(job, pods, _WHY), self._store.signer)
+        self._suspending = {uid: one for uid, one in self._suspending.items() if now < one.until}
+        uids = frozenset(pod.uid for pod in pods)
+        self._suspending[job.uid] = _Suspending(flip, uids, self._keep_room(job, gang), now + RETRY_SECONDS)
+        self._touch(uids)
+        self._outbox.add(flip)
+
+    def _keep_room(self, job: Job, gang: Gang) -> Hold | None:
+        """Room that is held for the gang becomes the job's, which is resumed once that is free."""
+        if (hold := next(iter(self._ledger.holds.of(gang.id, HoldKind.PREEMPTION)), None)) is None:
+            return None
+        self._ledger.release_all(gang.id, HoldKind.PREEMPTION, *AWAITING_PODS)
+        expires = hold.expires + self._store.settings.timing.resumption
+        return self._kept_room.keep(job.key, gang.name, replace(hold, kind=HoldKind.RESUMPTION, expires=expires))
+
+    def _touch(self, uids: frozenset[str]) -> None:
+        self._agenda.touch(*(self._cache.of[uid] for uid in sorted(uids) if uid in self._cache.of))
+
+    def awaits(self, flip: Flip) -> bool:
+        return flip.job.uid in self._suspending and self._suspending[flip.job.uid].flip is flip
+
+    def finished(self, flip: Flip, refusal: Refusal | None) -> None:
+        if not self.awaits(flip):
+            return None
+        if refusal is None:
+            return self._outbox.add(Decision("suspended", flip.job.full_name, {"kind": flip.job.kind, "why": _WHY}))
+        under_way = self._suspending.pop(flip.job.uid)
+        if under_way.kept:
+            self._kept_room.drop(under_way.kept)
+        if refusal.denied:
+            self._stopping.deny(flip.job.uid)
+        self._agenda.call_at(
+            self._agenda.now() + max(refusal.retry_after, _LOOK_AGAIN),
+            Gang.on_behalf_of("deadlines"),
+            partial(self._touch, under_way.pods),
+        )
