@@ -16,6 +16,7 @@ import httpx
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
+CASES = ROOT / "tests" / "cases"
 BERTH = str(Path(sys.executable).with_name("berth"))
 K8S_VERSION = os.environ.get("BERTH_K8S_VERSION", "1.34")
 _PACKAGES = {

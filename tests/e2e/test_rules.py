@@ -8,7 +8,7 @@ import yaml
 
 from tests.builders import gang, node, nodes, pod
 from tests.pod_rules import HOST, ZONE, apart, beside, exclusive_job_set, of_gang, spread
-from tests.tools import eventually
+from tests.tools import CASES, eventually
 
 G = of_gang("g")
 
@@ -91,8 +91,8 @@ def test_eight_exclusive_jobs_get_a_leaf_each(cluster, plans):
         ("exclusive-by-any-label", "cloud.google.com/gke-nodepool", [1, 1]),
     ],
 )
-def test_recorded_cases_of_exclusive_domains(cluster, plans, shared_data, case, label, sizes):
-    documents = yaml.safe_load_all((shared_data.parent / "cases" / f"{case}.yaml").read_text())
+def test_recorded_cases_of_exclusive_domains(cluster, plans, case, label, sizes):
+    documents = yaml.safe_load_all((CASES / f"{case}.yaml").read_text())
     items = [item for document in documents for item in document.get("items", [document])]
     hosts, pods = ([item for item in items if item["kind"] == kind] for kind in ("Node", "Pod"))
     cluster.with_nodes(hosts)

@@ -1,4 +1,4 @@
-"""Clusters and manifests on which the first release went wrong. They are kept with the data sets."""
+"""Clusters and manifests on which the first release went wrong. They are in tests/cases."""
 
 from collections import Counter
 
@@ -9,13 +9,14 @@ from scheduler.kube.samples import LEAF, demo
 from scheduler.queries.manifests import place_manifest
 from tests.builders import decode
 from tests.claims import nvidia_classes
+from tests.tools import CASES
 from tests.world import World, chosen, still
 
 
 @pytest.fixture
-def case(shared_data):
+def case():
     def read(name):
-        documents = yaml.safe_load_all((shared_data.parent / "cases" / f"{name}.yaml").read_text())
+        documents = yaml.safe_load_all((CASES / f"{name}.yaml").read_text())
         return [item for document in documents for item in document.get("items", [document])]
 
     return read
