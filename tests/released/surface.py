@@ -1,10 +1,12 @@
-"""Lists all that users can depend on, one fact to a line. At a release, `python -m tests.released.surface` saves it."""
+"""Lists all that users can depend on, one fact to a line. `python -m tests.released.surface` saves it."""
 
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
+import tomllib
 import typing
 from pathlib import Path
 from unittest import mock
@@ -23,12 +25,14 @@ from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
 from scheduler.runtime.config import load_settings
 from scheduler.runtime.metrics import Metrics
+from scheduler.sim import trace
 from tests.builders import node, pod
 from tests.tools import ROOT, Berth, run
 from tests.topology.matrices import PAIRS
 from topology.errors import InputError
 
 LISTING = Path(__file__).with_name("surface.txt")
+CHART = ROOT / "deploy/berth"
 
 
 def paths(value, prefix=""):
@@ -173,9 +177,10 @@ def settings(model=Settings, prefix=""):
             yield f"variable {variable}"
 
 
-def other_variables():
+def named_in_source():
     source = "".join(file.read_text() for file in Path(scheduler.__file__).parent.rglob("*.py"))
-    yield from (f"variable {name}" for name in ("BERTH_DEBUG", "BERTH_KERNEL_CACHE") if f'"{name}"' in source)
+    yield from (f"variable {name}" for name in sorted(set(re.findall(r'"(BERTH_[A-Z_]+)"', source))))
+    yield from (f"key {name}" for name in sorted(set(re.findall(r'"([a-z.]*berth\.dev/[\w-]+)"', source))))
 
 
 def object_keys():
@@ -201,17 +206,35 @@ def python_api():
 
 
 def chart_values():
-    values = yaml.safe_load((ROOT / "deploy/berth/values.yaml").read_text())
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
     yield from (f"chart value {path}" for path in paths(values))
+
+
+def programs():
+    scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    yield from (f"program {name}" for name in scripts)
+
+
+def alerts():
+    yield from (f"alert {name}" for name in re.findall(r"alert: (\w+)", (CHART / "files/alerts.yaml").read_text()))
+
+
+def trace_columns():
+    for spellings in (trace._COLUMNS | trace._EXTRA_COLUMNS).values():
+        yield from (f"trace column {name}" for name in spellings.split())
 
 
 def surface(folder):
     with Berth(folder, "--demo") as server:
         served = [*routes(server.ready()), *verbs(server)]
-    parts = flags(), runs(), served, grpc(), settings(), other_variables(), object_keys(), metrics(), chart_values()
-    return list(dict.fromkeys(line for part in (*parts, python_api()) for line in part))
+    parts = flags(), runs(), served, grpc(), settings(), object_keys(), named_in_source(), metrics(), chart_values()
+    parts += python_api(), programs(), alerts(), trace_columns()
+    return list(dict.fromkeys(line for part in parts for line in part))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        LISTING.write_text("".join(f"{line}\n" for line in surface(Path(scratch))))
+        lines = surface(Path(scratch))
+    for gone in sorted(set(LISTING.read_text().splitlines()).difference(lines)):
+        print(f"gone, so CHANGELOG.md needs an upgrade step: {gone}")
+    LISTING.write_text("".join(f"{line}\n" for line in lines))

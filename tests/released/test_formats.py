@@ -1,20 +1,25 @@
 """The files in format-1/ are what release 0.1.0 and its chart wrote. A new format adds a folder, and changes none."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
+import msgspec
 import pytest
+import yaml
 
 from scheduler.cli.options import Source
 from scheduler.cli.sources import local_of
 from scheduler.kube.dump import Dump
 from scheduler.kube.kinds import LISTINGS
-from scheduler.model import keys
-from scheduler.model.formats import OrderRecord, PlanRecord
+from scheduler.model import keys, past_use
+from scheduler.model.amounts import CARD
+from scheduler.model.autoscaling import KEEPING
+from scheduler.model.formats import PlanRecord
 from scheduler.queries.explain import explain
 from scheduler.queries.models import ExplainQuery
 from scheduler.runtime.config import load_settings
-from tests.builders import decode, node, pod, thing
+from tests.builders import decode, node, pod
 from tests.tools import BERTH, run
 from tests.topology.matrices import PAIRS
 from tests.world import chosen
@@ -29,14 +34,36 @@ def test_a_plan_record(file, size, base):
     assert member.record == PlanRecord(v=1, run="5126c441effc", rank=3, size=size, newest=1.8e9, base=base)
 
 
-def test_an_order_and_a_protection_record():
-    order = '{"v":1,"scheduler":"berth","gang":"g","pool":"cloud","nodes":2,"load":{"nvidia.com/gpu":8}}'
-    request = decode(thing("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "r", {}, annotations={keys.ORDER: order}))
-    assert request.record == OrderRecord(1, "berth", "g", "cloud", 2, {"nvidia.com/gpu": 8})
-    notes = {keys.PROTECTED: '{"v":1,"scheduler":"berth","keys":["karpenter.sh/do-not-disrupt"]}'}
-    assert decode(node("n1", metadata={"annotations": notes})).protection.record.keys == (
-        "karpenter.sh/do-not-disrupt",
-    )
+def stored(file):
+    return (STORED / file).read_text().strip()
+
+
+def holds_all_of(record, text):
+    """Fields may have been added since, and none is lost or changed."""
+    return json.loads(text).items() <= json.loads(msgspec.json.encode(record)).items()
+
+
+def test_a_suspension_record_on_its_job():
+    switch = decode(json.loads(stored("suspended-job.json"))).switch
+    assert holds_all_of(switch.record, stored("suspension-record.json"))
+    assert (switch.record.queue, switch.record.priority, len(switch.record.tolerations)) == ("llm", -1, 2)
+
+
+def test_an_order_record_on_its_request():
+    record = decode(json.loads(stored("provisioning-request.json"))).record
+    assert holds_all_of(record, stored("order-record.json"))
+    assert (record.gang, record.pool, record.nodes, record.load["nvidia.com/gpu"]) == ("big", "cloud", 3, 8)
+
+
+def test_a_protection_record():
+    marked = decode(node("n1", metadata={"annotations": {keys.PROTECTED: stored("protection-record.json")}}))
+    assert (marked.protection.record.scheduler, set(marked.protection.record.keys)) == ("berth", set(KEEPING))
+
+
+def test_a_usage_record():
+    past = past_use.decode(stored("usage-record.json"))
+    assert (int(past.at), past.decayed) == (1798773249, {"llm": 276})
+    assert past.days == {20819: {("llm", "default", "NVIDIA-H100-80GB-HBM3"): 276}}
 
 
 def test_a_device_report():
@@ -81,3 +108,46 @@ def test_a_settings_file():
     assert (settings.volcano_tiers, settings.topology.levels) == ({1: "spine"}, {"leaf": "example.com/rack"})
     assert (settings.timing.bind_wait, settings.leader.lease) == (45, "default/berth")
     assert settings.security.token_file == Path("/etc/berth/token/token")
+
+
+def test_a_snapshot_of_every_kind_is_read_whole_and_gives_the_answers_that_it_gave():
+    file = STORED / "snapshot-every-kind.json"
+    written = Counter(item["kind"] for item in json.loads(file.read_text())["items"] if item["kind"] != LISTINGS.name)
+    assert Counter(kind.name for kind, _ in Dump([file]).objects(pytest.fail) if kind is not LISTINGS) == written
+    facts = local_of(Source([file])).facts()
+    answers = (explain(facts, ExplainQuery(namespace="default", name=name)) for name in ("train", "big", "kept"))
+    assert [(one.state, one.cause) for one in answers] == [
+        ("waiting", "full"),
+        ("waiting", "never-fits"),
+        ("running", ""),
+    ]
+    capacity = json.loads(run(BERTH, "capacity", "--snapshot", file, "--json").stdout)
+    assert [(one["total"], one["free"], one["partly_used"]) for one in capacity["devices"]] == [(2, 2, 0), (34, 9, 1)]
+
+
+def _leaves(value, path=()):
+    if not isinstance(value, dict | list):
+        yield path, value
+        return
+    for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves(entry, (*path, str(key)))
+
+
+def test_a_settings_file_with_every_section_keeps_each_value():
+    file = STORED / "settings-every-section.yaml"
+    written = dict(_leaves(yaml.safe_load(file.read_text())))
+    read = dict(_leaves(load_settings(file).model_dump(mode="json", by_alias=True)))
+    converted = {".".join(path): read.get(path) for path, value in written.items() if read.get(path) != value}
+    assert converted == {
+        "autoscaling.pools.cloud.allocatable.cpu": "192",
+        "autoscaling.pools.cloud.allocatable.nvidia.com/gpu": "8",
+        "autoscaling.pools.cloud.parameters.maxRunDurationSeconds": "3600",
+        "queues.default.limit": None,
+        "queues.serving.guaranteed": None,
+        "queues.llm.guaranteed.H100": 16 * CARD,
+        "queues.research.guaranteed.H100": 24 * CARD,
+        "queues.research.limit.cpu": 4_000_000,
+        "queues.research.limit.memory": 32 << 40,
+        "topology.matrices.0.file": str(STORED / "pairs.txt"),
+    }
+    assert read["queues", "default", "limit", "gpu"] == read["queues", "serving", "guaranteed", "gpu"] == 8
