@@ -28,6 +28,20 @@ hami:
   # Share GPUs, and choose the very cards, on nodes that run HAMi's device plugin. See docs/fractions.md.
   enabled: false
 
+# An admission policy: a pod that asks for accelerators must name Berth as its scheduler. See "Tenants" in docs/install.md.
+gpuPolicy:
+  enabled: false
+  # The namespaces that it covers, as a label selector. Empty means all.
+  namespaceSelector: {}
+  # Beside kube-system. The GPU Operator's validator takes a GPU on a node that it names.
+  exemptNamespaces: [gpu-operator]
+  # Every DRA claim counts as an accelerator, since a pod does not show what its claims are for.
+  claims: true
+  # Extended resources that count too, beside the accelerators that Berth knows.
+  extraResources: []
+  # The key of the GPU nodes' taint. With it, any pod that tolerates it or sets nodeName is held to the same.
+  poolTaint: ""
+
 # As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `record_key_secret`, `usage.config_map` and the file paths under `security`.
 settings: {}
 

@@ -4,10 +4,12 @@ import asyncio
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import msgspec
 
+from scheduler.cli import tenancy
+from scheduler.cli.findings import Finding
 from scheduler.cli.options import Source
 from scheduler.cli.sources import dump_of, local_of
 from scheduler.kube.client import Api, ApiError, connect
@@ -36,17 +38,11 @@ _WRITES = (
 )
 
 
-class Finding(NamedTuple):
-    severity: Literal["ok", "warning", "error"]
-    check: str
-    fact: str
-    remedy: str = ""
-
-
 def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> Iterator[Finding]:
     settings = checked_settings(source.config)
     if scheduler_config:
         yield from _configuration(scheduler_config, settings)
+    yield from tenancy.open_queues(settings)
     if dump_of(source) is None:
         try:
             yield from asyncio.run(_access(source, settings, read_only))
@@ -58,6 +54,8 @@ def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> I
     try:
         facts = local_of(source).facts()
         yield from _labels(facts)
+        if not read_only:
+            yield from tenancy.others_pods(list(facts.snapshot.pods.values()), settings)
         if settings.hami and any(node and node.chooses_cards for node in facts.snapshot.view.fleet.nodes):
             yield from _sharing(source, scheduler_config, read_only or dump_of(source) is not None)
     except (InputError, ApiError) as error:
@@ -118,7 +116,9 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         may_suspend = await asyncio.gather(*(_may(api, "patch", kind.group, kind.plural, "") for kind in kinds))
         for_volumes = _VOLUME_WRITES if settings.direct_names and not read_only else ()
         may_bind_volumes = await asyncio.gather(*(_may(api, verb, "", resource, "") for verb, resource in for_volumes))
-    findings = [Finding("ok", "access", f"reached {api.host}")]
+        findings = [Finding("ok", "access", f"reached {api.host}")]
+        if not read_only:
+            findings += [*await _record_rights(api, settings), await tenancy.pool_policy(api, settings)]
     minor = re.match(r"v1\.(\d+)", version)
     if minor and int(minor[1]) in TRIED_MINORS:
         findings.append(Finding("ok", "version", f"Kubernetes {version}"))
@@ -142,6 +142,19 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         remedy = "bind this user to the chart's ClusterRole" + ("" if read_only else ", or check with --read-only")
         return [*findings, Finding("error", "permissions", f"may not {', '.join(missing)}", remedy)]
     return [*findings, Finding("ok", "permissions", f"has all {len(needs)} that Berth needs")]
+
+
+async def _record_rights(api: Api, settings: Settings) -> list[Finding]:
+    findings, secret = [], settings.record_key_secret
+    needs = ("get", secret), ("update", secret), ("create", f"{secret.partition('/')[0]}/")
+    if lacking := [verb for verb, named in needs if not await _may(api, verb, "", "secrets", named)]:
+        fact = f"may not {', '.join(lacking)} the Secret {secret}, so its records may not be believed after a restart"
+        remedy = "upgrade the chart, or name a Secret that it may keep in record_key_secret"
+        findings.append(Finding("warning", "signing key", fact, remedy))
+    if settings.suspend_jobs and not await _may(api, "patch", "batch", "jobs/status", ""):
+        fact = "may not patch jobs/status, so a Job's deadline would count the time that it was suspended"
+        findings.append(Finding("warning", "suspension", fact, "upgrade the chart, or set suspend_jobs: false"))
+    return findings
 
 
 async def _may(api: Api, verb: str, group: str, resource: str, named: str) -> bool:

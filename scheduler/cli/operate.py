@@ -21,6 +21,9 @@ def serve(
     pod_lifetime: Annotated[
         float | None, typer.Option(min=0, help="On a dump: bound pods end after this many seconds.")
     ] = None,
+    token_secret: Annotated[
+        str, typer.Option(metavar="NAMESPACE/NAME", help="The Secret behind the token file, to fill if it is empty.")
+    ] = "",
     snapshot: Snapshots = None,
     demo: Demo = False,
     kubeconfig: Kubeconfig = None,
@@ -38,6 +41,8 @@ def serve(
     check_exposure(settings.security, host, extender=not read_only)
     if pod_lifetime and not dump:
         raise InputError("--pod-lifetime works only with --snapshot or --demo")
+    if token_secret:
+        _fill_token_secret(token_secret, settings.security.token_file, source)
     reader = dump and Reader(dump, settings, loading)  # It works while the rest is imported.
 
     import uvloop
@@ -69,6 +74,26 @@ def serve(
             return await server.serve(service, ports)
 
     uvloop.run(main())
+
+
+def _fill_token_secret(secret: str, token_file: Path | None, source: Source) -> None:
+    import asyncio
+
+    from scheduler.cli import terminal
+    from scheduler.kube.client import connect
+    from scheduler.kube.token_secret import has_token, provide_token
+
+    namespace, _, name = secret.partition("/")
+    if not (namespace and name and token_file):
+        raise InputError("--token-secret takes NAMESPACE/NAME, and needs the setting security.token_file")
+
+    async def main(mounted: Path) -> None:
+        async with connect(source.kubeconfig, source.context) as api:
+            await provide_token(api, secret, mounted)
+
+    if not has_token(token_file):
+        terminal.warn(f"{token_file} has no token; making one in the Secret {secret}, and waiting until it shows there")
+        asyncio.run(main(token_file))
 
 
 def scheduler_config(
@@ -116,7 +141,7 @@ def doctor(
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-    """Check access, permissions, labels, the version and a scheduler configuration. Exits 1 on an error."""
+    """Check access, permissions, labels, tenancy, the version and a scheduler configuration. Exits 1 on an error."""
     import json
 
     from scheduler.cli import terminal
@@ -140,33 +165,26 @@ def resume_all(
         typer.Option(metavar="NAME", help="Only those of the Berth with this scheduler name."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    leave: Annotated[
+        bool, typer.Option("--leave", help="Also clear its marks from nodes, and list what still names it.")
+    ] = False,
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
 ) -> None:
     """Resume every job that Berth has suspended, as after uninstalling it. Exits 1 if one is refused."""
     import asyncio
 
-    from scheduler.cli import terminal
-    from scheduler.kube.client import ApiError, connect
-    from scheduler.kube.suspension import SUSPENDABLE, flip, recorded
+    from scheduler.cli.leaving import Departure
+    from scheduler.kube.client import connect
 
     async def main() -> bool:
-        failed = False
         async with connect(kubeconfig, context) as api:
-            for kind in SUSPENDABLE.values():
-                try:
-                    releases = [release async for release in recorded(api, kind, scheduler or ())]
-                except ApiError as error:
-                    if not error.status:
-                        raise InputError(str(error)) from error
-                    terminal.say(f"cannot list {kind.resource}: {error}", "bad")
-                    failed, releases = True, []
-                for release in releases:
-                    refusal = None if dry_run else await flip(api, release)
-                    outcome = refusal.message if refusal else "would be released" if dry_run else "released"
-                    terminal.say(f"{kind.name} {release.job.full_name}: {outcome}", "bad" if refusal else "")
-                    failed |= refusal is not None
-        return failed
+            departure = Departure(api, scheduler or (), dry_run)
+            await departure.resume_jobs()
+            if leave:
+                await departure.clear_marks()
+                await departure.list_what_is_left()
+        return departure.failed
 
     raise typer.Exit(asyncio.run(main()))
 

@@ -61,3 +61,16 @@ def test_on_gke_the_agent_mounts_the_hosts_driver_and_selects_by_gkes_label():
     assert {"name": "LD_LIBRARY_PATH", "value": f"{driver}/lib64"} in container["env"]
     # The API server refuses a privileged container that also forbids escalation.
     assert container["securityContext"] == {"runAsUser": 0, "privileged": True, "readOnlyRootFilesystem": True}
+
+
+def test_the_policy_for_gpu_pods_is_off_by_default_and_always_spares_kube_system():
+    def exempt(*values):
+        options = ["--kube-version=1.34", "--show-only=templates/tenants.yaml", *(f"--set={one}" for one in values)]
+        documents = yaml.safe_load_all(run(program("helm"), "template", ROOT / "deploy/berth", *options).stdout)
+        policies = (one for one in documents if one["kind"] == "ValidatingAdmissionPolicy")
+        scopes = (one["spec"]["matchConstraints"] for one in policies if one["metadata"]["name"].endswith("gpu-pods"))
+        return [scope["namespaceSelector"]["matchExpressions"][0]["values"] for scope in scopes]
+
+    assert exempt() == []
+    assert exempt("gpuPolicy.enabled=true") == [["kube-system", "gpu-operator"]]
+    assert exempt("gpuPolicy.enabled=true", "gpuPolicy.exemptNamespaces={cni}") == [["kube-system", "cni"]]

@@ -1,13 +1,14 @@
 import yaml
 
 from scheduler.kube.kinds import WATCHED
+from scheduler.kube.leftovers import WITH_TEMPLATES
 from scheduler.kube.suspension import SUSPENDABLE
 from tests.tools import ROOT, program, run
 
 
-def allowed(*values):
-    """To Berth's own account, and not to the agent's or the hook's."""
-    options = ["--kube-version=v1.34.0", "--no-hooks", *(f"--set={value}" for value in values)]
+def allowed(*values, scope="--no-hooks"):
+    """To Berth's own account, and not to the agent's or the hook's, unless the scope says so."""
+    options = ["--kube-version=v1.34.0", scope, *(f"--set={value}" for value in values)]
     rendered = run(program("helm"), "template", ROOT / "deploy/berth", *options).stdout
     return {
         (verb, group, resource)
@@ -31,4 +32,11 @@ def test_suspending_takes_the_right_to_patch_those_kinds_and_can_be_switched_off
 
 
 def test_hami_takes_the_right_to_lock_nodes():
-    assert allowed("hami.enabled=true") - allowed() == {("get", "", "nodes"), ("patch", "", "nodes")}
+    assert allowed("hami.enabled=true") - allowed() == {("get", "", "nodes")}
+    assert ("patch", "", "nodes") in allowed("hami.enabled=true") - allowed("readOnly=true")
+
+
+def test_the_uninstall_hook_may_list_every_controller_and_resume_jobs_though_suspending_is_off():
+    needed = {("list", kind.group, kind.plural) for kind in WITH_TEMPLATES}
+    needed |= {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}
+    assert needed <= allowed("settings.suspend_jobs=false", scope="--show-only=templates/uninstall.yaml")

@@ -49,6 +49,7 @@ def replica(_control_plane, tmp_path_factory, path_values):
         yield running
         assert '"level": "error"' not in running.berth.log
         assert "not allowed" not in running.berth.log
+        assert _control_plane.denied_by_the_chart() == []
         assert running.berth.process.stop(signal.SIGTERM) == 0
 
 

@@ -141,6 +141,25 @@ class ControlPlane(ExitStack):
         (file := self.folder / f"{user}.kubeconfig").write_text(json.dumps(config))
         return file
 
+    def token_of(self, account, namespace="berth"):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return (
+            self.api.post(path, json={"spec": {"expirationSeconds": 86400}})
+            .raise_for_status()
+            .json()["status"]["token"]
+        )
+
+    def trying_as(self, token):
+        """Makes writes in a dry run with that token. Each returns why it is refused, or nothing if it passes."""
+
+        def attempt(method, path, body=None, patch="merge-patch"):
+            content = f"application/{patch}+json" if method == "PATCH" else "application/json"
+            headers = {"Authorization": f"Bearer {token}", "Content-Type": content}
+            reply = self.api.request(method, f"{path}?dryRun=All", json=body, headers=headers)
+            return "" if reply.is_success else reply.json()["message"]
+
+        return attempt
+
     def kubectl(self, *arguments, **options):
         return run(
             program("kubectl"),
@@ -227,6 +246,15 @@ class ControlPlane(ExitStack):
         """By service accounts, which Berth and kube-scheduler both run as; leases apart."""
         entries = map(json.loads, (self.folder / "audit.log").read_text().split("\n")[:-1])
         return [entry for entry in entries if entry["objectRef"]["resource"] != "leases"]
+
+    def denied_by_the_chart(self):
+        """The writes of Berth and kube-scheduler that the chart's policies have refused. Tests' own do not count."""
+        refusals = (
+            entry["responseStatus"].get("message", "")
+            for entry in self.writes()
+            if entry.get("userAgent", "").startswith(("berth", "kube-scheduler"))
+        )
+        return [text for text in refusals if "ValidatingAdmissionPolicy 'berth-" in text]
 
     def reset(self):
         while self.created:

@@ -23,9 +23,7 @@ class Release:
         (folder / "values.json").write_text(json.dumps(values))
         self.helm("upgrade", "--install", "--reset-values", name, CHART, "--values", folder / "values.json")
         self.pod = plane.api.get(f"/apis/apps/v1/namespaces/berth/deployments/{name}").json()["spec"]["template"]
-        self.kubeconfig = plane.write_kubeconfig(
-            name, plane.kubectl("create", "token", name, "-n", "berth", "--duration=24h").stdout.strip()
-        )
+        self.kubeconfig = plane.write_kubeconfig(name, plane.token_of(name))
 
         self.token = base64.b64decode(
             plane.api.get(f"/api/v1/namespaces/berth/secrets/{name}").json()["data"]["token"]
@@ -42,16 +40,21 @@ class Release:
     def helm(self, *arguments):
         return run(program("helm"), *arguments, "--kubeconfig", self.plane.kubeconfig, "--namespace", "berth")
 
-    def uninstall(self):
+    def uninstall(self, meanwhile=None):
         """Returns what its hook printed. That runs here, with its own account, in place of a kubelet's container."""
         pods, hook = "/api/v1/namespaces/berth/pods", f"{self.name}-resume"
+        pending = f"{pods}?labelSelector=job-name={hook}&fieldSelector=status.phase=Pending"
         with ThreadPoolExecutor(1) as pool:
             done = pool.submit(self.helm, "uninstall", self.name)
-            (pod,) = eventually(lambda: self.plane.api.get(f"{pods}?labelSelector=job-name={hook}").json()["items"])
-            token = self.plane.kubectl("create", "token", pod["spec"]["serviceAccountName"], "-n", "berth").stdout
-            kubeconfig = self.plane.write_kubeconfig(hook, token.strip())
-            result = run(BERTH, *pod["spec"]["containers"][0]["args"], "--kubeconfig", kubeconfig, check=False)
-            self.plane.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+            (pod,) = eventually(lambda: self.plane.api.get(pending).json()["items"])
+            try:
+                token = self.plane.token_of(pod["spec"]["serviceAccountName"])
+                if meanwhile:
+                    meanwhile(token)
+                kubeconfig = self.plane.write_kubeconfig(hook, token)
+                result = run(BERTH, *pod["spec"]["containers"][0]["args"], "--kubeconfig", kubeconfig, check=False)
+            finally:
+                self.plane.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
             done.result()
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout

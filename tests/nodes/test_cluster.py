@@ -179,3 +179,5 @@ def test_on_ipv6_the_probes_pass_and_uninstalling_resumes_a_suspended_job(start)
     assert cluster.api.get(f"{JOBS}/train").json()["spec"]["suspend"]
     cluster.helm("uninstall", "berth")
     assert not cluster.api.get(f"{JOBS}/train").json()["spec"]["suspend"]
+    log = cluster.kubectl("logs", "-n", "berth", "job/berth-resume").stdout
+    assert log.startswith("Job default/train: released\nJob default/train names Berth\n")

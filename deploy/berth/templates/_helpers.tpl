@@ -44,11 +44,31 @@ capabilities: {drop: [ALL]}
 {{ if and (not .Values.readOnly) (dig "hami" "enabled" false .Values.AsMap) }}yes{{ end }}
 {{- end }}
 
-{{/* Those that Berth may change, as JSON. */}}
+{{/* Node annotations against scale-down, with Berth's record of them, as JSON. */}}
+{{- define "berth.marks" -}}
+["berth.dev/protected", "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"]
+{{- end }}
+
+{{/* As JSON. The first stands for this release in what Berth writes. */}}
+{{- define "berth.servedNames" -}}
+{{- $settings := include "berth.settings" . | fromYaml }}
+{{- concat $settings.scheduler_names $settings.direct_scheduler_names | uniq | toJson }}
+{{- end }}
+
+{{- define "berth.ownsToken" -}}
+{{ if not (or .Values.auth.allowAnonymous .Values.auth.existingSecret) }}yes{{ end }}
+{{- end }}
+
+{{/* Not empty if the chart is rendered with no cluster to ask, as by Argo CD. It could not keep a token that it made. */}}
+{{- define "berth.leavesTokenToBerth" -}}
+{{ if and (include "berth.ownsToken" .) (not (lookup "v1" "Namespace" "" "kube-system")) }}yes{{ end }}
+{{- end }}
+
+{{/* Those that Berth may set, as JSON. */}}
 {{- define "berth.nodeAnnotations" -}}
 {{- $keys := list }}
 {{- if include "berth.autoscales" . }}
-{{- $keys = concat $keys (list "berth.dev/protected" "cluster-autoscaler.kubernetes.io/scale-down-disabled" "karpenter.sh/do-not-disrupt") }}
+{{- $keys = include "berth.marks" . | fromJsonArray }}
 {{- end }}
 {{- if include "berth.locksNodes" . }}
 {{- $keys = append $keys "hami.io/mutex.lock" }}

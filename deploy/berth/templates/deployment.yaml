@@ -59,7 +59,16 @@ spec:
       containers:
         - name: berth
           {{- include "berth.image" . | nindent 10 }}
-          args: [serve, "--host=::", --config=/etc/berth/config/settings.yaml{{ if .Values.readOnly }}, --read-only{{ end }}]
+          args:
+            - serve
+            - "--host=::"
+            - --config=/etc/berth/config/settings.yaml
+            {{- if .Values.readOnly }}
+            - --read-only
+            {{- end }}
+            {{- if include "berth.leavesTokenToBerth" . }}
+            - --token-secret={{ .Release.Namespace }}/{{ $name }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 9090}
@@ -69,7 +78,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 120  # A kubelet may take 90 s to show a token that Berth has just made.
           readinessProbe:
             httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 5

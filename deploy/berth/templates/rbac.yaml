@@ -46,9 +46,10 @@ rules:
   {{- if include "berth.locksNodes" . }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
-  {{- if include "berth.nodeAnnotations" . | fromJsonArray }}
+  # With no pools too, to clear the marks of those that were removed.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
-  {{- end }}
+  # For berth doctor.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list]}
   {{- end }}
 {{- $bound := dict $role $role }}
 {{- if eq $mode "scheduler" }}
