@@ -5,21 +5,37 @@ from collections.abc import Callable
 
 from scheduler.model.text import counted
 
-_NAME = r"[a-z0-9][a-z0-9-]*/[A-Za-z0-9](?:[A-Za-z0-9._#-]*[A-Za-z0-9])?"
-_LIST = re.compile(rf"(?<![\w./-])(?P<names>{_NAME}(?:, {_NAME})*)(?: and (?P<more>[0-9][0-9,]*) more)?")
+# A gang's name may come from an annotation, so it runs up to the sentence's own punctuation.
+_NAME = r"""[a-z0-9][a-z0-9-]*/[^\s,;()]*[^\s,;().:'"`]"""
+_LIST = re.compile(rf"(?<![\w./-])(?P<names>{_NAME}(?:, {_NAME})*)(?: and (?P<more>[0-9](?:,?[0-9])*) more)?")
+_QUOTATION = re.compile(r": [^;]*")
+
+
+def of_other_teams(count: int) -> str:
+    return "another team's workload" if count == 1 else f"{counted(count, 'workload')} of other teams"
+
+
+def namespaces_named(text: str) -> set[str]:
+    """With any other word that stands before a slash."""
+    return {name.partition("/")[0] for found in _LIST.finditer(text) for name in found["names"].split(", ")}
 
 
 def concealed(text: str, is_hidden: Callable[[str], bool]) -> str:
-    """The names of hidden namespaces become a count. `is_hidden` must be false for a word that is no namespace."""
+    """The names of hidden namespaces become a count. `is_hidden` must be false for a word that is no namespace.
 
-    def cut(found: re.Match[str]) -> str:
+    What follows such a name and a colon goes too, up to the next semicolon. It quotes the API server or the object,
+    which give names in forms of their own.
+    """
+    parts, done = list[str](), 0
+    while "/" in text and (found := _LIST.search(text, done)):
         names = found["names"].split(", ")
         shown = [name for name in names if not is_hidden(name.partition("/")[0])]
         if len(shown) == len(names):
-            return found[0]
+            parts.append(text[done : found.end()])
+            done = found.end()
+            continue
         left_out = len(names) - len(shown) + int((found["more"] or "0").replace(",", ""))
-        if shown:
-            return f"{', '.join(shown)} and {left_out:,} more"
-        return "another team's workload" if left_out == 1 else f"{counted(left_out, 'workload')} of other teams"
-
-    return _LIST.sub(cut, text) if "/" in text else text
+        count = f"{', '.join(shown)} and {left_out:,} more" if shown else of_other_teams(left_out)
+        parts += [text[done : found.start()], count]
+        done = (_QUOTATION.match(text, found.end()) or found).end()
+    return "".join([*parts, text[done:]])
