@@ -19,12 +19,36 @@ __all__ = ["Cluster", "InputError", "NotFound", "ServerError", "connect", "demo"
 
 
 def connect(
-    url: str, *, token: str = "", token_file: str | Path | None = None, timeout: float | None = None
+    url: str | None = None,
+    *,
+    token: str = "",
+    token_file: str | Path | None = None,
+    timeout: float | None = None,
+    kube_token: bool = False,
+    kubeconfig: str | Path | None = None,
+    context: str | None = None,
 ) -> "Cluster":
-    """A running Berth. Each question is one request, which raises ServerError if it fails or takes too long."""
+    """A running Berth. Each question is one request, which raises ServerError if it fails or takes too long.
+
+    `kube_token` asks it as yourself, with your kubeconfig's token. With no URL, each question reads the kubeconfig's
+    cluster, or as much of it as you may list.
+    """
     from berth.cluster import Cluster
     from scheduler.client.remote import Remote
 
+    file = Path(kubeconfig).expanduser() if kubeconfig else None
+    if url is None:
+        from scheduler.client.tenant import ReadEachTime
+
+        if token or token_file or kube_token:
+            raise InputError("a token needs the URL of the Berth to send it to")
+        return Cluster(ReadEachTime(file, context), context or "kubeconfig")
+    if kube_token:
+        from scheduler.client.kubeconfig import AsOneself
+
+        return Cluster(AsOneself(url, file, context, timeout), url)
+    if file or context:
+        raise InputError("with a URL, a kubeconfig only says who asks; add kube_token=True")
     if token_file:
         from scheduler.kube.files import read_text
 

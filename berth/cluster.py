@@ -61,7 +61,7 @@ class Cluster:
     def explain(self, name: str) -> answers.Explanation:
         """Why NAMESPACE/NAME waits; or, if it runs, how well it sits."""
         namespace, _, name = name.rpartition("/")
-        return self._ask("Explain", answers.Explanation, namespace=namespace or "default", name=name)
+        return self._ask("Explain", answers.Explanation, namespace=namespace or self._asker.namespace, name=name)
 
     def queue(
         self, *, queue: str = "", namespace: str = "", state: str = "", limit: int | None = None

@@ -1,14 +1,18 @@
 """Answers each question of the catalogue, for the CLI, Python, HTTP and gRPC alike."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
+from scheduler.api.confining import confined
 from scheduler.kube.dump import read_manifest
 from scheduler.queries import models
 from scheduler.queries.accounts import quota, usage
 from scheduler.queries.capacity import capacity
+from scheduler.queries.cutting import Cut
 from scheduler.queries.defrag import defrag
 from scheduler.queries.drain import drain
 from scheduler.queries.explain import explain
@@ -17,10 +21,16 @@ from scheduler.queries.line import list_gangs, list_jobs
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.overview import topology
 from scheduler.queries.placements import place
+from scheduler.queries.sight import EVERYTHING
+from topology.errors import InputError
 
 
 def _manifest(facts: Facts, query: models.ManifestQuery) -> models.PlacementAnswer:
-    return place_manifest(facts, read_manifest(query.manifest, facts.snapshot.settings))
+    sight = facts.sight
+    values = read_manifest(query.manifest, facts.snapshot.settings, partial(confined, sight))
+    if sight.home != "default" and len(sight.namespaces or ()) > 1:
+        facts = replace(facts, notices=(*facts.notices, f"what names no namespace is taken to be in {sight.home}"))
+    return place_manifest(facts, values)
 
 
 _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
@@ -39,4 +49,20 @@ _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
 
 
 def respond(facts: Facts, name: str, question: BaseModel) -> models.Answer:
-    return _ANSWERS[name](facts.having_bought(question) if isinstance(question, models.WhatIf) else facts, question)
+    """Every answer, and every refusal, is cut here to what the caller may list."""
+    if (namespace := _namespace_in(question)) is not None:
+        facts.sight.require(namespace)
+    try:
+        facts = facts.having_bought(question) if isinstance(question, models.WhatIf) else facts
+        answer = _ANSWERS[name](facts, question)
+    except InputError as error:
+        if facts.sight == EVERYTHING:
+            raise
+        raise type(error)(Cut(facts).text(str(error))) from None
+    return answer if facts.sight == EVERYTHING else Cut(facts).answer(answer)
+
+
+def _namespace_in(question: BaseModel) -> str | None:
+    if isinstance(question, models.DefragQuery):
+        return (question.namespace or "default") if question.name else None
+    return getattr(question, "namespace", "") or None

@@ -1,5 +1,7 @@
 """The query routes, the page, the probes and the metrics."""
 
+import json
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,13 +16,19 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from scheduler.api.answering import Answering, Call
 from scheduler.api.bodies import TooLarge, read_body, until_hang_up
-from scheduler.api.queries import respond
-from scheduler.api.security import Guard
+from scheduler.api.guard import REFUSALS, Guard, Unauthenticated
+from scheduler.api.handlers import Extender
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries import models
+from scheduler.queries.sight import Forbidden, Sight
+from scheduler.runtime import peers
+from scheduler.runtime.callers import Caller
+from scheduler.runtime.metrics import Visible
 from scheduler.runtime.questions import Busy
 from scheduler.runtime.service import Service, Unavailable
 from topology.errors import InputError, NotFound
@@ -28,7 +36,9 @@ from topology.strict import describe
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"}
-_STATUS = {NotFound: 404, InputError: 422, Busy: 429, Unavailable: 503}
+_STATUS = {Forbidden: 403, NotFound: 404, InputError: 422, Busy: 429, Unavailable: 503}
+_NOTHING = Sight(frozenset(), nodes=False)
+_MOST_FROM_A_STANDBY = 8 * MAX_QUERY_BYTES
 
 
 class Problem(BaseModel):
@@ -38,6 +48,10 @@ class Problem(BaseModel):
 def _problem(status: int, detail: str) -> Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(status)
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+async def _caller(guard: Guard, request: Request) -> Caller:
+    return await guard.caller(request.headers.get("authorization", ""), request.client.host if request.client else "")
 
 
 class _Gate:
@@ -50,10 +64,14 @@ class _Gate:
         if scope["type"] != "http" or not scope["path"].startswith("/v1"):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        if not self._guard.admits(request.headers.get("authorization", "")):
-            return await _problem(401, "send the header Authorization: Bearer TOKEN")(scope, receive, send)
         try:
+            caller = await _caller(self._guard, request)
             unread: list[Message] = [{"type": "http.request", "body": await read_body(request, MAX_QUERY_BYTES)}]
+        except Unauthenticated as error:
+            detail = f"send the header Authorization: Bearer TOKEN, with {error}"
+            return await _problem(401, detail)(scope, receive, send)
+        except REFUSALS as error:
+            return await _problem(_STATUS[type(error)], str(error))(scope, receive, send)
         except TooLarge as error:
             return await _problem(413, str(error))(scope, receive, send)
         except ClientDisconnect:
@@ -64,7 +82,27 @@ class _Gate:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        return await self._app({**scope, "headers": [*headers, (b"content-type", b"application/json")]}, replay, send)
+        headers.append((b"content-type", b"application/json"))
+        return await self._app({**scope, "headers": headers, "user": caller}, replay, send)
+
+
+class _FromStandby:
+    """Answers what another replica passes on."""
+
+    def __init__(self, service: Service, answering: Answering) -> None:
+        self._service, self._answering = service, answering
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, replicas = Request(scope, receive), self._service.backend.peers
+        signature = request.headers.get(peers.SIGNATURE_HEADER, "")
+        expected = replicas.expects(signature) if replicas else None
+        with suppress(ClientDisconnect, TooLarge):
+            question = await read_body(request, _MOST_FROM_A_STANDBY) if expected else b""
+            if not replicas or expected != peers.digest_of(question):
+                return await _problem(403, "only the leader answers here, and only to a standby")(scope, receive, send)
+            await send({"type": "http.response.start", "status": 200})
+            reply = await until_hang_up(request, self._answering.answer_standby(question))
+            await send({"type": "http.response.body", "body": replicas.reply_to(signature, reply)})
 
 
 def query_app(service: Service, guard: Guard) -> FastAPI:
@@ -106,24 +144,31 @@ def query_app(service: Service, guard: Guard) -> FastAPI:
         return PlainTextResponse(problems or "ok", 503 if problems else 200)
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
+    async def metrics(request: Request) -> Response:
+        """It needs no token, and names only the namespaces that the caller may list."""
         service.measure_soon()
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        try:
+            sight = (await _caller(guard, request)).sight
+        except REFUSALS:
+            sight = _NOTHING
+        return Response(generate_latest(Visible(service.metrics.registry, sight)), media_type=CONTENT_TYPE_LATEST)
 
-    app.include_router(_queries(service))
+    answering = Answering(service, Extender(service))
+    app.include_router(_queries(service, answering))
+    app.router.routes.append(Route(peers.PATH, _FromStandby(service, answering), methods=["POST"]))
     app.mount("/page", StaticFiles(directory=_PAGE))
     return app
 
 
-def _queries(service: Service) -> APIRouter:
+def _queries(service: Service, answering: Answering) -> APIRouter:
     problems: dict[int | str, dict[str, Any]] = {
         status: {"model": Problem} for status in (400, 401, 413, *_STATUS.values())
     }
     router = APIRouter(prefix="/v1", responses=problems, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
     async def ask(request: Request, name: str, question: BaseModel) -> Response:
-        answering = service.ask(lambda facts: respond(facts, name, question).model_dump_json())
-        return Response(await until_hang_up(request, answering), media_type="application/json")
+        call = Call(name, "json", json.dumps(question.model_dump(exclude_unset=True)).encode(), request.user.sight)
+        return Response(await until_hang_up(request, answering.answer(call)), media_type="application/json")
 
     @router.post("/placements", response_model=models.PlacementAnswer)
     async def place(request: Request, query: models.PlacementQuery) -> Response:
@@ -185,8 +230,8 @@ def _queries(service: Service) -> APIRouter:
         return await ask(request, "Usage", query)
 
     @router.get("/snapshot")
-    async def snapshot() -> Response:
+    async def snapshot(request: Request) -> Response:
         """A dump with only the fields that Berth reads."""
-        return Response(await service.export(), media_type="application/json")
+        return Response(await service.export(request.user), media_type="application/json")
 
     return router

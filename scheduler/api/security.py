@@ -1,10 +1,7 @@
 """Who may ask. Loopback needs nothing; anything wider needs a token, or mutual TLS for the verbs."""
 
-import hmac
 import ipaddress
-from pathlib import Path
 
-from scheduler.kube.files import read_text
 from scheduler.model.security import Security
 from topology.errors import InputError
 
@@ -26,26 +23,4 @@ def check_exposure(security: Security, host: str, extender: bool) -> None:
         raise InputError(
             f"whoever reaches the extender on {security.extender_host} could bind pods: "
             "set security.extender_client_ca_file, for mutual TLS"
-        )
-
-
-class Guard:
-    def __init__(self, token_file: Path | None) -> None:
-        self._file = token_file
-        if token_file and not read_text(token_file).strip():
-            raise InputError(f"{token_file} holds no token")
-
-    def admits(self, authorization: str) -> bool:
-        """The file is read each time, so a rotated Secret takes effect without a restart."""
-        if self._file is None:
-            return True
-        try:
-            token = read_text(self._file).strip()
-        except InputError:
-            return False
-        scheme, _, offered = authorization.partition(" ")
-        return (
-            bool(token)
-            and scheme.lower() == "bearer"
-            and hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())
         )

@@ -1,7 +1,9 @@
 """Runs the three listeners and the service on one event loop, until SIGTERM."""
 
 import asyncio
+import base64
 import logging
+import re
 import signal
 import socket
 import ssl
@@ -15,10 +17,10 @@ from fastapi import FastAPI
 
 from scheduler.api.extender import extender_app
 from scheduler.api.grpc_service import grpc_server
+from scheduler.api.guard import Guard
 from scheduler.api.handlers import Extender
 from scheduler.api.process import return_free_memory, tune_process
 from scheduler.api.routes import query_app
-from scheduler.api.security import Guard
 from scheduler.model.security import Security
 from scheduler.runtime.service import Service
 from topology.errors import InputError
@@ -81,6 +83,13 @@ def _listen(
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
 
 
+def _certificate(security: Security) -> bytes:
+    """The one that the query port presents, in DER."""
+    chain = security.tls_cert_file.read_bytes() if security.tls_cert_file else b""
+    first = re.search(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----([^-]*)", chain)
+    return base64.b64decode(first[1]) if first else b""
+
+
 def _open_grpc(server: grpc.aio.Server, ports: Ports, security: Security) -> None:
     address = f"[{ports.host}]:{ports.grpc}" if ":" in ports.host else f"{ports.host}:{ports.grpc}"
     try:
@@ -95,8 +104,11 @@ def _open_grpc(server: grpc.aio.Server, ports: Ports, security: Security) -> Non
 
 async def serve(service: Service, ports: Ports) -> None:
     security, extender = service.settings.security, Extender(service)
-    guard = Guard(security.token_file)
+    guard = Guard(security.token_file, service.backend.callers)
     listeners = [_listen(query_app(service, guard), ports.host, ports.queries, security)]
+    if peers := service.backend.peers:
+        host, port, *_ = listeners[0][1].getsockname()
+        await peers.listening(host, port, _certificate(security))
     if not service.read_only:
         mutual = security.extender_client_ca_file is not None
         verbs_security = security if mutual else Security()

@@ -109,6 +109,7 @@ def place(
 ) -> None:
     """Will it fit, where, and if not, what would help? Exits 0 if it fits, 1 if not, 2 on bad input."""
     from scheduler.cli.sources import text_of
+    from scheduler.queries.models import UNKNOWN_FIT
 
     fields: dict[str, Any] = {
         "pods": pods,
@@ -137,7 +138,7 @@ def place(
     if clusters:
         raise typer.Exit(0 if _compare(source, clusters, method, as_json, **fields) else 1)
     show(answer := answer_to(source, method, **fields), as_json)
-    raise typer.Exit(0 if answer.fits else 1)
+    raise typer.Exit(0 if answer.fits else 2 if answer.cause == UNKNOWN_FIT else 1)
 
 
 @with_source
@@ -148,8 +149,12 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Why a pod or gang is pending; or, if it runs, how well it sits."""
-    namespace, name = split_name(name, namespace)
-    show(answer_to(source, "Explain", namespace=namespace, name=name), as_json)
+    from scheduler.cli.sources import asker_of
+    from scheduler.client.asking import question_for
+
+    asker = asker_of(source)
+    namespace, name = split_name(name, namespace or ("" if "/" in name else asker.namespace))
+    show(asker.ask("Explain", question_for("Explain", namespace=namespace, name=name)), as_json)
 
 
 @with_source

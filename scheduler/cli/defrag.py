@@ -28,8 +28,12 @@ def defrag(
     if apply and (source.snapshots or source.demo):
         raise InputError("--apply needs a live cluster")
     namespace, name = split_name(job or "", namespace)
-    planner = source._replace(kubeconfig=None, context=None) if apply and source.server else source
+    planner = (
+        source._replace(kubeconfig=None, context=None) if apply and source.server and not source.kube_token else source
+    )
     answer = answer_to(planner, "Defrag", namespace=namespace, name=name)
+    if apply and any("/" not in loss.name for loss in answer.losses):
+        raise InputError("the plan also moves other teams' jobs, so only someone who may patch those can apply it")
     if apply and answer.moves:
         _consent(source, answer.moves)
     show(answer, as_json)

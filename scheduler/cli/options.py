@@ -39,6 +39,10 @@ TokenFiles = Annotated[
         rich_help_panel=_CLUSTER,
     ),
 ]
+KubeToken = Annotated[
+    bool,
+    typer.Option("--kube-token", help="Ask it as yourself, with your kubeconfig's token.", rich_help_panel=_CLUSTER),
+]
 Timeout = Annotated[
     float | None,
     typer.Option(min=0.01, max=86400, metavar="SECONDS", help="How long to wait for it.", rich_help_panel=_CLUSTER),
@@ -67,10 +71,12 @@ class Source(NamedTuple):
     server: Server = None
     token_files: TokenFiles = None
     timeout: Timeout = None
+    kube_token: KubeToken = False
 
     @property
     def is_local(self) -> bool:
-        return bool(self.snapshots or self.demo or self.kubeconfig or self.context)
+        """With --kube-token, a kubeconfig only says who asks."""
+        return bool(self.snapshots or self.demo or (not self.kube_token and (self.kubeconfig or self.context)))
 
     @property
     def url(self) -> str | None:

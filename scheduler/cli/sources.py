@@ -28,16 +28,32 @@ def text_of(file: Path) -> str:
 
 
 def asker_of(source: Source, name: str = "") -> Asker:
-    return remote_of(source, name) or local_of(source)
+    if remote := remote_of(source, name):
+        return remote
+    from scheduler.client.local import Local
+
+    if dump_of(source):
+        return local_of(source)
+    with keeping_all():
+        asker = _live(source)
+    if isinstance(asker, Local):  # A tenant's answers plan nothing.
+        _load_kernels()
+    return asker
 
 
 def remote_of(source: Source, name: str = "") -> Remote | None:
+    if source.kube_token and not source.url:
+        raise InputError("--kube-token needs the Berth to send it to; give --server, or set BERTH_SERVER")
     if not source.url:
         return None
     if source.is_local:
         raise InputError("give only one of --server, --snapshot, --demo and --kubeconfig")
     if source.config:
         raise InputError("a running Berth answers by its own settings; leave out --config, or name a cluster to read")
+    if source.kube_token:
+        from scheduler.client.kubeconfig import AsOneself
+
+        return AsOneself(source.url, source.kubeconfig, source.context, source.timeout)
     files = source.token_files or []
     own = [entry.removeprefix(f"{name}=") for entry in files if name and entry.startswith(f"{name}=")]
     file = next(iter(own or [entry for entry in files if not name or "=" not in entry]), None)
@@ -81,14 +97,24 @@ def loading() -> Iterator["Watch"]:
 
 
 def local_of(source: Source) -> "Local":
-    from scheduler.placement.warm import warm_up
-
     with loading() as watch:
         local = _read(source, watch)
+    _load_kernels()
+    return local
+
+
+def _load_kernels() -> None:
+    from scheduler.placement.warm import warm_up
+
     with terminal.progress() as bars:
         bars.add_task("Loading kernels (they compile on the first run)", total=None)
         warm_up()
-    return local
+
+
+def _live(source: Source) -> Asker:
+    from scheduler.client.tenant import live_asker
+
+    return live_asker(source.config, source.kubeconfig, source.context)
 
 
 def _read(source: Source, watch: "Watch | None" = None) -> "Local":
@@ -105,6 +131,8 @@ def _read(source: Source, watch: "Watch | None" = None) -> "Local":
 def clusters_of(source: Source, entries: Sequence[str]) -> dict[str, Callable[[], Asker]]:
     if source.snapshots or source.demo or source.context or source.server:
         raise InputError("with --cluster, name every cluster that way")
+    if source.kube_token:
+        raise InputError("--kube-token would send one cluster's token to the others; give --token-file NAME=FILE")
     clusters: dict[str, Callable[[], Asker]] = {}
     for name, _, where in (entry.partition("=") for entry in entries):
         if not (name and where):
@@ -115,7 +143,7 @@ def clusters_of(source: Source, entries: Sequence[str]) -> dict[str, Callable[[]
             served = Source(server=where, token_files=source.token_files, timeout=source.timeout)
             clusters[name] = partial(asker_of, served, name)
         elif where.startswith("context:"):
-            clusters[name] = partial(_read, source._replace(context=where.removeprefix("context:")))
+            clusters[name] = partial(_live, source._replace(context=where.removeprefix("context:")))
         else:
             clusters[name] = partial(_read, Source([Path(where)], config=source.config))
     return clusters

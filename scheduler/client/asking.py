@@ -13,6 +13,10 @@ Question = TypeVar("Question", bound=BaseModel)
 
 
 class Asker(Protocol):
+    @property
+    def namespace(self) -> str:
+        """For a name that is given without one."""
+
     def ask(self, name: str, question: BaseModel) -> Answer: ...
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from scheduler.client.asking import Asker
 from scheduler.model.text import counted
-from scheduler.queries.models import Answer, CapacityAnswer, PlacementAnswer
+from scheduler.queries.models import UNKNOWN_FIT, Answer, CapacityAnswer, PlacementAnswer
 from scheduler.queries.wording import Block, Line, Table, spans
 from topology.errors import InputError
 
@@ -84,4 +84,6 @@ def _in_brief(answer: Answer | InputError) -> str:
         return f"no answer: {answer}"
     if answer.fits:
         return f"fits, in {spans(answer.spans, answer.missing_levels)}"
+    if answer.cause == UNKNOWN_FIT:
+        return f"cannot tell: {answer.reason}"
     return f"does not fit ({answer.cause}): {answer.reason}"

@@ -1,13 +1,12 @@
 """A dump or a live cluster, read once into an engine that decides nothing."""
 
-import asyncio
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from scheduler.analysis.snapshot import Snapshot
 from scheduler.api.queries import respond
 from scheduler.engine import Engine
 from scheduler.kube import samples
@@ -20,6 +19,7 @@ from scheduler.runtime.config import checked_settings
 
 
 def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:
+    from scheduler.client.kubeconfig import run_apart
     from scheduler.kube.client import connect
     from scheduler.kube.watch import list_everything
 
@@ -27,11 +27,12 @@ def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[
         async with connect(kubeconfig, context) as api:
             return await list_everything(api, warn)
 
-    with ThreadPoolExecutor(1) as thread:  # A notebook has an event loop running already.
-        return thread.submit(asyncio.run, read()).result()
+    return run_apart(read())
 
 
 class Local:
+    namespace = "default"
+
     def __init__(self, settings_file: Path | None) -> None:
         self._settings = checked_settings(settings_file)
         self._engine = Engine(self._settings, time.time)
@@ -39,24 +40,28 @@ class Local:
         self._taken: float | None = time.time()
 
     def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
-        self._read(dump.objects(self._warnings.append, watch))
+        self.read_objects(dump.objects(self._warnings.append, watch))
         self._taken, self._made_up = dump.taken, dump.generate is samples.demo
 
     def read_live(self, kubeconfig: Path | None, context: str | None) -> None:
-        self._read(read_live(kubeconfig, context, self._warnings.append))
+        self.read_objects(read_live(kubeconfig, context, self._warnings.append))
 
-    def _read(self, objects: Iterable[Raw]) -> None:
+    def read_objects(self, objects: Iterable[Raw]) -> None:
         for value in to_model(objects, self._settings, self._warnings.append):
             self._engine.apply(value)
 
-    def facts(self) -> Facts:
-        warm_up()
+    def snapshot(self) -> Snapshot:
         while not self._engine.up_to_date:
             for action in self._engine.advance():
                 if isinstance(action, Fault):
                     self._warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
+        return self._engine.snapshot()
+
+    def facts(self) -> Facts:
+        warm_up()
+        snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
-        return Facts(self._engine.snapshot(), age, tuple(self._warnings), self._made_up)
+        return Facts(snapshot, age, tuple(self._warnings), self._made_up)
 
     def ask(self, name: str, question: BaseModel) -> Answer:
         return respond(self.facts(), name, question)

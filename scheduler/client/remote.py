@@ -18,6 +18,8 @@ _MOST_BYTES = 1 << 30
 
 
 class Remote:
+    namespace = "default"
+
     def __init__(self, url: str, token: str = "", timeout: float | None = None) -> None:
         try:
             parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
@@ -26,12 +28,15 @@ class Remote:
             raise InputError(f"the server's address cannot be read: {error}") from error
         if parts.scheme not in ("http", "https") or not self._host or parts.username is not None:
             raise InputError("give the server as http://HOST:PORT or https://HOST:PORT, and any token apart from it")
-        if not (token := token.strip()).isprintable():
-            raise InputError("the token must be one line of text")
         self.url, self._prefix = f"{parts.scheme}://{parts.netloc}", quote(parts.path.rstrip("/"), safe="/:%")
         self._connection = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self._headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
         self._timeout = timeout or _TIMEOUT
+        self._use(token)
+
+    def _use(self, token: str) -> None:
+        if not (token := token.strip()).isprintable():
+            raise InputError("the token must be one line of text")
+        self._headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
 
     def ask(self, name: str, question: BaseModel) -> Answer:
         query, fields = QUERIES[name], question.model_dump(mode="json", exclude_unset=True)
@@ -75,8 +80,10 @@ class Remote:
         detail = ""
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             detail = str(json.loads(data)["detail"])[:2000]
+        if status in (401, 403) and not self._headers:
+            return ServerError(f"{self.url} needs a token; give its file, or --kube-token to ask as yourself")
         if status in (401, 403):
-            return ServerError(f"{self.url} {'refused the token' if self._headers else 'needs a token; give its file'}")
+            return ServerError(f"{self.url} refused the token{f': {detail}' if detail and status == 403 else ''}")
         if status == 404 and detail in ("", "Not Found"):
             return ServerError(f"{self.url} does not know this question; it is not Berth's query port, or is older")
         if detail and status in (404, 413, 422):

@@ -33,6 +33,7 @@ class Api:
     def __init__(self, login: Login) -> None:
         self._login = login
         self.host: str = login.client.configuration.host
+        self.namespace = login.namespace
 
     async def call(
         self,

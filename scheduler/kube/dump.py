@@ -28,6 +28,7 @@ from topology.errors import InputError
 
 DUMP_COMMAND = "kubectl get nodes,pods -A -o json"
 _FORMAT, _TAKEN = "berth.dev/snapshot-format", "berth.dev/snapshot-time"
+_ONLY = "berth.dev/snapshot-of"
 _BATCH = 200
 
 Raw = tuple[Kind, wire.Object]
@@ -68,9 +69,15 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
         return (kind, msgspec.convert(document, kind.struct, strict=False)) if kind else None
     except (msgspec.ValidationError, RecursionError) as error:
         meta = document.get("metadata")
-        name = (meta.get("name") if isinstance(meta, dict) else None) or "without a name"
-        warn(f"skipped {document['kind']} {str(name)[:253]}: {error}")
+        name, namespace = (str(meta.get(key) or "") if isinstance(meta, dict) else "" for key in ("name", "namespace"))
+        warn(skipped(document["kind"], wire.Meta(name, namespace), error))
         return None
+
+
+def skipped(kind: str, meta: wire.Meta, error: Exception) -> str:
+    """With the namespace, which decides who is shown the warning."""
+    name = meta.name[:253] or "without a name"
+    return f"skipped {kind} {f'{meta.namespace[:63]}/{name}' if meta.namespace else name}: {error}"
 
 
 def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[ClusterObject]:
@@ -82,11 +89,13 @@ def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[Cl
             try:
                 values.append(kind.decode(value, settings))
             except InputError as error:
-                warn(f"skipped {kind.name} {value.metadata.name}: {error}")
+                warn(skipped(kind.name, value.metadata, error))
         yield from values
 
 
-def read_manifest(text: str, settings: Settings) -> list[ClusterObject]:
+def read_manifest(
+    text: str, settings: Settings, admit: Callable[[Kind, wire.Object], wire.Object] = lambda _, value: value
+) -> list[ClusterObject]:
     """Unlike in a dump, a malformed object is an error: it is what was asked about."""
 
     def refuse(problem: str) -> None:
@@ -97,7 +106,7 @@ def read_manifest(text: str, settings: Settings) -> list[ClusterObject]:
         if isinstance(document, dict):
             note_unknown_fields(document)
         if raw := to_wire(document, refuse):
-            kind, value = raw
+            kind, value = raw[0], admit(*raw)
             raws.append((kind, replace(value, metadata=replace(value.metadata, name=value.metadata.name or "unnamed"))))
     return list(to_model(raws, settings, refuse))
 
@@ -145,7 +154,7 @@ class Dump:
                 taken = file.stat().st_mtime if file.is_file() else None
                 for document in _whole(watch(stream, size, file.name) if watch else stream, file, warn):
                     if isinstance(document, dict) and str(document.get("kind", "")).endswith("List"):
-                        taken = _snapshot_time(document) or taken
+                        taken = _read_envelope(document, warn) or taken
                     else:
                         yield document
                 self.taken = min(filter(None, (self.taken, taken)), default=None)
@@ -192,19 +201,24 @@ def _whole(stream: IO[bytes], name: Path, warn: Warn) -> Iterator[Any]:
             warn(f"{name} may be cut off, since nothing marks its end; if it is whole, add `...` as its last line")
 
 
-def _snapshot_time(envelope: dict[str, Any]) -> float | None:
+def _read_envelope(envelope: dict[str, Any], warn: Warn) -> float | None:
+    """Returns when the snapshot was taken."""
     try:
         notes = msgspec.convert(envelope, wire.Object).metadata.annotations or {}
     except msgspec.ValidationError:
         return None
     if notes.get(_FORMAT, str(SNAPSHOT_VERSION)) != str(SNAPSHOT_VERSION):
         raise InputError(f"it is a snapshot of format {notes[_FORMAT]}, and this release reads {SNAPSHOT_VERSION}")
+    if _ONLY in notes:
+        warn(f"the snapshot has only the pods of {notes[_ONLY][:200]}, so nodes look emptier than they are")
     return seconds(notes.get(_TAKEN))
 
 
-def snapshot_chunks(raws: Iterable[Raw], taken: float) -> Iterator[bytes]:
-    """A List with one object to a line, each with only the fields that Berth reads."""
+def snapshot_chunks(raws: Iterable[Raw], taken: float, only: Iterable[str] | None = None) -> Iterator[bytes]:
+    """A List with one object to a line, each with only the fields that Berth reads. `only` are its namespaces."""
     notes = {_FORMAT: str(SNAPSHOT_VERSION), _TAKEN: timestamp(taken)}
+    if only is not None:
+        notes[_ONLY] = ",".join(sorted(only))
     yield (
         msgspec.json.encode({"apiVersion": "v1", "kind": "List", "metadata": {"annotations": notes}})[:-1]
         + b',"items":['

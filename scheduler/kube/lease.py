@@ -18,6 +18,9 @@ _SETTLE_SECONDS = 1.0
 _LEASE_SECONDS, _RENEW_SECONDS = 15, 2
 """As kube-scheduler has them."""
 
+_ADDRESS = "berth.dev/leader-address"
+_REFUSED_NOTE_SECONDS = 60
+
 Lease = dict[str, Any]
 
 
@@ -28,7 +31,17 @@ class Leadership:
         self._api, self._identity, self._changed = api, leader.identity or socket.gethostname(), changed
         self._since = self._until = 0.0
         self._renewal = ""
-        self.problem = ""
+        self.problem = self.address_problem = ""
+        self.holder = self.address = ""
+        """As last read: who holds the Lease, and what is noted on it of where the leader answers questions."""
+        self.own_address: Callable[[str], str] = lambda holder: ""
+        """What to note, as that holder."""
+        self._note_at = 0.0
+
+    @property
+    def holds(self) -> bool:
+        # kube-scheduler calls itself HOSTNAME_UUID.
+        return self._identity in (self.holder, self.holder.rpartition("_")[0])
 
     @property
     def leading(self) -> bool:
@@ -40,7 +53,9 @@ class Leadership:
             asked = monotonic()
             try:
                 async with asyncio.timeout(_CALL_SECONDS):
-                    await self._follow(await self._get(), asked)
+                    lease = await self._get()
+                    self.holder, self.address = lease.get("spec", {}).get("holderIdentity") or "", _address_on(lease)
+                    await self._follow(lease, asked)
                 self.problem = ""
             except (ApiError, TimeoutError) as error:
                 self.problem = f"cannot read or renew the lease: {str(error) or 'timed out'}"
@@ -60,13 +75,29 @@ class Leadership:
 
     async def _follow(self, lease: Lease, asked: float) -> None:
         spec = lease.get("spec", {})
-        holder, renewal = spec.get("holderIdentity") or "", spec.get("renewTime", "")
-        # kube-scheduler calls itself HOSTNAME_UUID.
-        if self._identity not in (holder, holder.rpartition("_")[0]):
+        renewal = spec.get("renewTime", "")
+        if not self.holds:
             self._until = 0
         elif renewal != self._renewal and self._renewal:  # On a first reading its age is unknown.
             self._renewed(asked, spec.get("leaseDurationSeconds", _LEASE_SECONDS))
         self._renewal = renewal or "never"
+        if self.holds and asked >= self._note_at and self.own_address(self.holder) not in ("", self.address):
+            await self._note_address(lease)
+
+    async def _note_address(self, lease: Lease) -> None:
+        """kube-scheduler keeps a Lease's annotations as it renews it. Berth leads whether or not this is allowed."""
+        try:
+            await self._api.call("PUT", f"{self._leases}/{self._name}", self._with_address(lease, self.holder))
+            self.address_problem = ""
+        except ApiError as error:
+            if not (error.transient or error.status == 409):
+                self._note_at = monotonic() + _REFUSED_NOTE_SECONDS
+                self.address_problem = f"a standby cannot find this leader, which may not update the Lease: {error}"
+
+    def _with_address(self, lease: Lease, holder: str) -> Lease:
+        meta = lease.get("metadata", {"name": self._name})
+        notes = (meta.get("annotations") or {}) | {_ADDRESS: self.own_address(holder)}
+        return lease | {"metadata": meta | {"annotations": notes}}
 
     def _renewed(self, when: float, duration: float) -> None:
         if when >= self._until:
@@ -108,7 +139,7 @@ class Election(Leadership):
         """False if another has written since it was read."""
         method, path = ("PUT", f"{self._leases}/{self._name}") if lease else ("POST", self._leases)
         try:
-            await self._api.call(method, path, {"metadata": {"name": self._name}} | lease | {"spec": spec})
+            await self._api.call(method, path, self._with_address(lease, self._identity) | {"spec": spec})
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -122,6 +153,10 @@ class Election(Leadership):
             async with asyncio.timeout(_CALL_SECONDS):
                 while (lease := await self._get()).get("spec", {}).get("holderIdentity") == self._identity:
                     await self._write(lease, lease["spec"] | {"holderIdentity": ""})
+
+
+def _address_on(lease: Lease) -> str:
+    return str((lease.get("metadata", {}).get("annotations") or {}).get(_ADDRESS, ""))
 
 
 def _now() -> str:

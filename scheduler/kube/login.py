@@ -19,6 +19,7 @@ from topology.errors import InputError
 
 log = logging.getLogger("berth")
 
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 256
 """More than the watches and the writers can take, so that the Lease never waits for one."""
 _PLUGIN_SECONDS = 60
@@ -32,6 +33,8 @@ class Login:
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         self._file, self._context = kubeconfig or os.environ.get("KUBECONFIG"), context
         self._in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and not (self._file or context)
+        self.namespace = "default"
+        """The one that kubectl would use."""
         self._former: ApiClient | None = None
         self._renewal: asyncio.Task[None] | None = None
         self._renewed_at = -math.inf
@@ -44,6 +47,11 @@ class Login:
             self._renewal.cancel()
         for api_client in filter(None, (self._former, self.client)):
             await api_client.close()
+
+    async def bearer_token(self) -> str:
+        """Empty where the credentials are a client certificate."""
+        header = await self.client.configuration.get_api_key_with_prefix("BearerToken")
+        return str(header or "").rpartition(" ")[2]
 
     async def renewed_after(self, sender: ApiClient, status: int) -> bool:
         """Whether the status refuses the sender's credentials, and there are newer ones. Callers share one renewal."""
@@ -75,10 +83,13 @@ class Login:
         try:
             if self._in_cluster:
                 config.load_incluster_config(configuration)
+                with suppress(OSError):
+                    self.namespace = _POD_NAMESPACE.read_text().strip() or self.namespace
             else:
                 file = str(self._file or "~/.kube/config")
                 loader = await config.load_kube_config(file, self._context, configuration, persist_config=False)
                 self._context = loader.current_context["name"]  # `kubectl config use-context` must not move Berth.
+                self.namespace = loader.current_context["context"].get("namespace") or self.namespace
             # aiohttp looks for a proxy in a thread on every request, which would be a third of the cost of a bind.
             configuration.client_session_kwargs = {"trust_env": may_need_proxy(configuration.host)}
             api_client = ApiClient(configuration)

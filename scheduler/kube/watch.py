@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from scheduler.kube.client import Api, ApiError
-from scheduler.kube.dump import Raw, Warn, to_model
+from scheduler.kube.dump import Raw, Warn, skipped, to_model
 from scheduler.kube.kinds import BUDGETS, NODES, PODS, WATCHED, Kind, listings
 from scheduler.kube.unknown import with_unknown_fields
 from scheduler.model import wire
@@ -27,6 +27,10 @@ WATCH_SECONDS = 30
 _ABSENT_SECONDS = 10
 _LONGEST_BACK_OFF = 8
 _PATIENCE = 5
+
+
+class NotAllowed(InputError):
+    """The credentials are good, and may not list the whole cluster's nodes and pods."""
 
 
 class Sink(Protocol):
@@ -127,7 +131,8 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
                 found += [*await list_objects(api, kind, path, warn), *listings([kind])]
         except ApiError as error:
             if kind in (NODES, PODS) or error.status != 403:
-                raise InputError(f"cannot list {kind.resource}: {error}") from error
+                refusal = NotAllowed if error.status == 403 else InputError
+                raise refusal(f"cannot list {kind.resource}: {error}") from error
             forbidden.append(kind.resource)
     if forbidden:
         warn(f"not allowed to list, and so not taken into account: {', '.join(forbidden)}")
@@ -139,7 +144,7 @@ def _to_wire(kind: Kind, raw: msgspec.Raw, warn: Warn) -> wire.Object | None:
         value = msgspec.json.decode(raw, type=kind.struct)
         return with_unknown_fields(value, raw) if isinstance(value, wire.Pod) else value
     except (msgspec.DecodeError, RecursionError) as error:
-        warn(f"skipped {kind.name} {_meta(raw).name}: {error}")
+        warn(skipped(kind.name, _meta(raw), error))
         return None
 
 

@@ -9,7 +9,13 @@ from topology.strict import Strict
 
 
 class Security(Strict):
-    token_file: Path | None = Field(None, description="Bearer token for queries. Needed beyond loopback.")
+    token_file: Path | None = Field(None, description="The shared token, which shows all. Needed beyond loopback.")
+    kubernetes_tokens: bool = Field(
+        True, description="Also accept a caller's own Kubernetes token, and cut answers to what it may list."
+    )
+    review_interval: float = Field(
+        10, gt=0, le=3600, description="Seconds for which the API server's verdict on such a token is believed."
+    )
     allow_anonymous_queries: bool = Field(False, description="Serve queries beyond loopback without a token.")
     tls_cert_file: Path | None = Field(
         None, description="Certificate for the query and gRPC ports, and for mutual TLS."

@@ -27,34 +27,49 @@ from topology.errors import InputError, NotFound
 
 
 def explain(facts: Facts, query: ExplainQuery) -> Explanation:
+    subject = subject_of(facts.snapshot, query)
+    if isinstance(subject, GangSummary):
+        return _explain_gang(facts, subject)
+    return _explain_pod(facts, subject) if isinstance(subject, Pod) else _explain_without_pods(facts, subject)
+
+
+def subject_of(snapshot: Snapshot, query: ExplainQuery) -> GangSummary | Pod | Workload:
     """The name is a gang's, or else a pod's, or else that of the controller above some."""
-    snapshot, name = facts.snapshot, f"{query.namespace}/{query.name}"
+    name = f"{query.namespace}/{query.name}"
     if runs := [gang for gang in snapshot.jobs.values() if gang.full_name == name and gang.id in snapshot.gangs]:
-        return _explain_gang(facts, max(runs, key=lambda gang: len(gang.pending)))
+        return max(runs, key=lambda gang: len(gang.pending))
     if pods := pods_called(snapshot.pods.values(), snapshot.objects.get, query.namespace, query.name):
         pod = max(pods, key=lambda pod: (pod.pending, pod.live, pod.created))
-        gang = snapshot.gang_of.get(pod.uid)
-        return _explain_gang(facts, gang) if gang else _explain_pod(facts, pod)
+        return snapshot.gang_of.get(pod.uid) or pod
     for kind in CONTROLLERS:
         if isinstance(workload := snapshot.objects.get((kind, query.namespace, query.name)), Workload):
-            return _explain_without_pods(facts, workload)
+            return workload
     raise NotFound(f"there is no pod or gang {name}, and no job of that name")
 
 
-def _explain_without_pods(facts: Facts, workload: Workload) -> Explanation:
+def without_pods(workload: Workload) -> tuple[PublicState, str]:
     switch, state = workload.switch, PublicState.GATHERING
     why = "has no pods; its own events say why"
     if switch and switch.finished:
         state, why = PublicState.FINISHED, "has finished"
     elif switch and switch.suspended:
         state, why = PublicState.HELD, "is suspended" + ("" if switch.record else ", and not by Berth")
+    return state, f"{workload.kind} {workload.name} {why}"
+
+
+def state_of(pod: Pod) -> PublicState:
+    return PublicState.WAITING if pod.pending else PublicState.RUNNING if pod.live else PublicState.FINISHED
+
+
+def _explain_without_pods(facts: Facts, workload: Workload) -> Explanation:
+    state, why = without_pods(workload)
     try:
         found = place_manifest(facts, [workload])
         why += f"; were it resumed: {found.reason or 'it would fit'}" if state is PublicState.HELD else ""
     except InputError:
         found = answer(facts, Verdict(), {})
     return Explanation(
-        **dict(found, reason=f"{workload.kind} {workload.name} {why}"),
+        **dict(found, reason=why),
         name=f"{workload.namespace}/{workload.name}",
         state=state,
         members=0,
@@ -141,11 +156,10 @@ def _explain_pod(facts: Facts, pod: Pod) -> Explanation:
         demand = Demand.of_pod(pod)
         verdict = Verdict(reason=Reason(Cause.INVALID, error)) if error else judge(snapshot, demand, pod.full_name)
     found = answer(replace(facts, subject=lone.id if lone else ""), verdict, {0: pod.shape}, admitted=True)
-    state = PublicState.WAITING if pod.pending else PublicState.RUNNING if pod.live else PublicState.FINISHED
     return Explanation(
         **dict(found, reason=found.reason or (others_word(pod) if pod.pending else "")),
         name=pod.full_name,
-        state=lone.state if lone else state,
+        state=lone.state if lone else state_of(pod),
         members=1,
         minimum=1,
         place_in_line=snapshot.positions.of.get(lone.id) if lone else None,

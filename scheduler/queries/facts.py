@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypedDict
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.privacy import namespaces_named
 from scheduler.model.resources import Resources
 from scheduler.model.text import counted
 from scheduler.placement.purchases import copies
 from scheduler.queries.models import WhatIf
+from scheduler.queries.sight import EVERYTHING, Sight
 
 _MOST_WARNINGS = 20
 
@@ -29,6 +32,28 @@ class Facts:
     made_up: bool = False
     subject: str = ""
     """The id of the gang that is asked about. What is held for it is not in its way."""
+    notices: tuple[str, ...] = ()
+    """Warnings about the answer itself, which are for every caller."""
+    sight: Sight = EVERYTHING
+
+    @cached_property
+    def namespaces(self) -> frozenset[str]:
+        return self.snapshot.namespaces | {key[2] for key in self.snapshot.objects if key[0] == "Namespace"}
+
+    def hides(self, word: str) -> bool:
+        """It is a namespace, and one that the caller may not list."""
+        return not self.sight.sees(word) and word in self.namespaces
+
+    def seen_by(self, sight: Sight) -> "Facts":
+        """These warnings quote objects and the API server, in any form. So a tenant gets only those about its own."""
+        seen = replace(self, sight=sight)
+        if sight.namespaces is None:
+            return seen
+        named = {text: namespaces_named(text) for text in self.warnings}
+        own = [text for text, words in named.items() if words & sight.namespaces and not any(map(seen.hides, words))]
+        if left_out := len(named) - len(own):
+            own.append(f"Berth has {counted(left_out, 'warning')} for those who may list pods in every namespace")
+        return replace(seen, warnings=tuple(own))
 
     def unseen(self, of_queues: bool) -> list[str]:
         """What the leading Berth knows, where this is not that one and it could change the answer."""
@@ -54,13 +79,13 @@ class Facts:
         loads = [(node.name, load) for model, node in zip(models, nodes, strict=True) for load in own.get(model, ())]
         note = f"this is with {counted(len(nodes), 'node')} added, as {query.add:,} more like {query.like}"
         snapshot = replace(self.snapshot, view=view.with_added(nodes, list(rows)).plus(loads, -1))
-        return replace(self, snapshot=snapshot, warnings=(note, *self.warnings))
+        return replace(self, snapshot=snapshot, notices=(*self.notices, note))
 
     def provenance(
         self, not_checked: Iterable[str] = (), warnings: Iterable[str] = (), *, of_queues: bool = False
     ) -> Provenance:
         snapshot = self.snapshot
-        every = [*warnings, *snapshot.warnings, *self.warnings, *snapshot.view.fleet.warnings]
+        every = [*self.notices, *warnings, *snapshot.warnings, *self.warnings, *snapshot.view.fleet.warnings]
         if len(every) > _MOST_WARNINGS:
             every[_MOST_WARNINGS:] = [f"and {len(every) - _MOST_WARNINGS:,} more"]
         return {

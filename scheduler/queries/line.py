@@ -1,13 +1,13 @@
 """The queue: who waits, in what order and why, and who runs."""
 
 from collections.abc import Hashable, Iterator
-from itertools import islice
 
 from scheduler.analysis.forecast import UNFORESEEN, Start, forecast
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import START_UNKNOWN, Verdict, judge_gang, sentence
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 from scheduler.queries.explain import others_word, standing
 from scheduler.queries.facts import Facts
@@ -19,10 +19,13 @@ _NOT_JUDGED = "ask for its explanation"
 
 
 class _Verdicts:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._known, self._judged = snapshot, dict[Hashable, Verdict](), {True: 0, False: 0}
+    def __init__(self, facts: Facts) -> None:
+        self._snapshot, self._sight = facts.snapshot, facts.sight
+        self._known, self._judged = dict[Hashable, Verdict](), {True: 0, False: 0}
 
     def of(self, gang: GangSummary) -> Verdict | None:
+        if not self._sight.sees(gang.namespace):  # It will only be counted.
+            return None
         if not gang.demand:
             return Verdict(reason=gang.blocked)
         key, placed = self._snapshot.class_of(gang), gang.id in self._snapshot.positions.of
@@ -48,7 +51,7 @@ def _reason(snapshot: Snapshot, gang: GangSummary, verdict: Verdict | None, plac
 
 
 def list_gangs(facts: Facts, _: NoQuery) -> GangsAnswer:
-    snapshot, verdicts = facts.snapshot, _Verdicts(facts.snapshot)
+    snapshot, verdicts = facts.snapshot, _Verdicts(facts)
     listed = [
         GangAnswer(
             name=gang.full_name,
@@ -66,14 +69,20 @@ def list_gangs(facts: Facts, _: NoQuery) -> GangsAnswer:
 
 
 def list_jobs(facts: Facts, query: QueueQuery) -> QueueAnswer:
-    jobs = list(islice(_Listing(facts.snapshot, query).jobs(), query.limit))
+    """The limit is on the rows that the caller will see."""
+    jobs, shown = [], 0
+    for job in _Listing(facts, query).jobs():
+        jobs.append(job)
+        shown += facts.sight.sees(job.namespace)
+        if shown == query.limit:
+            break
     return QueueAnswer(jobs=jobs, **facts.provenance(of_queues=True))
 
 
 class _Listing:
-    def __init__(self, snapshot: Snapshot, query: QueueQuery) -> None:
-        self.snapshot, self.query, self.verdicts = snapshot, query, _Verdicts(snapshot)
-        self.queues = snapshot.settings.tree.within(query.queue) if query.queue else None
+    def __init__(self, facts: Facts, query: QueueQuery) -> None:
+        self.snapshot, self.query, self.verdicts = facts.snapshot, query, _Verdicts(facts)
+        self.queues = self.snapshot.settings.tree.within(query.queue) if query.queue else None
 
     def wants(self, namespace: str, queue: str, state: str) -> bool:
         query = self.query
@@ -87,7 +96,7 @@ class _Listing:
             if self.wants(gang.namespace, gang.speaker.queue, gang.state):
                 yield self.row(gang, starts.get(gang.id, UNFORESEEN), ahead)
             ahead = [gang.full_name]
-        yield from self.lone_pods_that_run()
+        yield from (row for _, row in lone_pods_that_run(snapshot) if self.wants(row.namespace, row.queue, row.state))
 
     def row(self, gang: GangSummary, start: Start, ahead: list[str]) -> QueuedJob:
         snapshot, verdict, pod = self.snapshot, self.verdicts.of(gang), gang.speaker
@@ -113,18 +122,19 @@ class _Listing:
             latest_start_seconds=start.latest_start_seconds,
         )
 
-    def lone_pods_that_run(self) -> Iterator[QueuedJob]:
-        snapshot, state = self.snapshot, PublicState.RUNNING
-        pods = (pod for pod in snapshot.pods.values() if (pod.shape.accelerated or pod.claimed) and pod.live)
-        for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
-            if pod.uid not in snapshot.gang_of and self.wants(pod.namespace, pod.queue, state):
-                yield QueuedJob(
-                    namespace=pod.namespace,
-                    name=pod.name,
-                    state=state,
-                    queue=pod.queue,
-                    priority=pod.priority,
-                    gpus=pod.size.gpu,
-                    pods=1,
-                    since=timestamp(pod.started or pod.created),
-                )
+
+def lone_pods_that_run(snapshot: Snapshot) -> Iterator[tuple[Pod, QueuedJob]]:
+    pods = (pod for pod in snapshot.pods.values() if (pod.shape.accelerated or pod.claimed) and pod.live)
+    for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
+        if pod.uid not in snapshot.gang_of:
+            row = QueuedJob(
+                namespace=pod.namespace,
+                name=pod.name,
+                state=PublicState.RUNNING,
+                queue=pod.queue,
+                priority=pod.priority,
+                gpus=pod.size.gpu,
+                pods=1,
+                since=timestamp(pod.started or pod.created),
+            )
+            yield pod, row

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
+from scheduler.queries.parts import OtherJobs, OtherNodes, Part
 from topology.strict import Strict
 
 Name = Annotated[str, Field(max_length=320)]
@@ -12,10 +13,8 @@ Count = Annotated[StrictInt, Field(ge=1, le=MAX_GANG_SIZE)]
 AnyState = Literal["waiting", "held", "gathering", "reserved", "binding", "running", "degraded", ""]
 Grouping = Literal["day", "queue", "namespace", "model"]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
-
-
-class _Part(BaseModel):
-    model_config = ConfigDict(defer_build=True)  # A command uses one answer, and starts sooner without the rest.
+UNKNOWN_FIT = "unknown"
+"""The cause where the caller may not read enough of the cluster to tell."""
 
 
 class TolerationQuery(Strict):
@@ -151,25 +150,25 @@ class NoQuery(Strict):
     pass
 
 
-class Answer(_Part):
+class Answer(Part):
     age_seconds: float = Field(description="How old the data is.")
     not_checked: list[str] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
     warnings: list[str]
 
 
-class Assignment(_Part):
+class Assignment(Part):
     rank: int
     node: str
 
 
-class Loss(_Part):
+class Loss(Part):
     name: str
     pods: int
     gpus: int
     gpu_hours: float = Field(description="Of work since its start or its last checkpoint.")
 
 
-class RemedyAnswer(_Part):
+class RemedyAnswer(Part):
     action: Literal["uncordon", "move", "relax", "add-nodes", "preempt"]
     nodes: list[str] = Field(description="To uncordon or vacate; for add-nodes, the model of each node to add.")
     pods: list[str]
@@ -184,7 +183,7 @@ class RemedyAnswer(_Part):
     losses: list[Loss] = Field([], description="The jobs that a move restarts, or that would be preempted.")
 
 
-class Bottleneck(_Part):
+class Bottleneck(Part):
     link: str = Field(description="The slowest link between any two of the job's GPUs: a link class, or a level.")
     inside_node: str = Field(description="The slowest link inside one pod.")
     sources: list[str] = Field(description="What that rests on: agent, saved matrix, catalogue or none.")
@@ -218,7 +217,7 @@ class Explanation(PlacementAnswer):
     latest_start_seconds: int | None = None
 
 
-class Devices(_Part):
+class Devices(Part):
     model: str
     resource: str
     kind: Literal["whole", "shared", "mig"]
@@ -231,7 +230,7 @@ class Devices(_Part):
     free_mebibytes: int = Field(0, description="On those.")
 
 
-class QueueUse(_Part):
+class QueueUse(Part):
     name: str
     gpus: int = Field(description="Used or held, with the queues below it.")
     guaranteed_gpus: int | None
@@ -240,13 +239,13 @@ class QueueUse(_Part):
     parent: str
 
 
-class SpreadGang(_Part):
+class SpreadGang(Part):
     name: str
     spans: dict[str, int]
     best_spans: dict[str, int]
 
 
-class SuspectNode(_Part):
+class SuspectNode(Part):
     name: str
     reason: str
     until: str
@@ -264,9 +263,10 @@ class CapacityAnswer(Answer):
     queues: list[QueueUse]
     spread_gangs: list[SpreadGang]
     suspect_nodes: list[SuspectNode]
+    others: list[OtherJobs] = []
 
 
-class BrokenGang(_Part):
+class BrokenGang(Part):
     name: str
     members: int
     members_lost: int
@@ -275,7 +275,7 @@ class BrokenGang(_Part):
     moves: dict[str, str]
 
 
-class DrainedPod(_Part):
+class DrainedPod(Part):
     name: str
     gpus: int
     to: str = Field(description="Empty if there is no room for it.")
@@ -287,9 +287,10 @@ class DrainAnswer(Answer):
     idle_gpus: int
     pods: list[DrainedPod] = Field(description="Pods in no gang, DaemonSets' apart.")
     blocking_budgets: list[str]
+    others: list[OtherJobs] = []
 
 
-class MovedPod(_Part):
+class MovedPod(Part):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     name: str
@@ -307,7 +308,7 @@ class DefragAnswer(Answer):
     freed: list[str] = Field(description="The nodes that the waiting job would get, or that upkeep empties.")
 
 
-class DomainAnswer(_Part):
+class DomainAnswer(Part):
     level: str
     name: str
     parent: int = Field(description="Index into `domains`, or -1. A parent comes before its children.")
@@ -315,7 +316,7 @@ class DomainAnswer(_Part):
     free: int
 
 
-class Use(_Part):
+class Use(Part):
     owner: str
     gpus: int
     gang: bool
@@ -323,7 +324,7 @@ class Use(_Part):
     cards: float = Field(0, description="With a share counted as its part of a card.")
 
 
-class CardAnswer(_Part):
+class CardAnswer(Part):
     id: str
     mebibytes: int
     free_mebibytes: int = Field(description="Without what is held. None is free on a card that cannot be used.")
@@ -332,7 +333,7 @@ class CardAnswer(_Part):
     state: Literal["", "unhealthy", "cordoned"]
 
 
-class NodeAnswer(_Part):
+class NodeAnswer(Part):
     name: str
     domain: int
     product: str
@@ -352,9 +353,10 @@ class TopologyAnswer(Answer):
     schemes: dict[str, int] = Field(description="Label schemes found, with their node counts.")
     domains: list[DomainAnswer]
     nodes: list[NodeAnswer]
+    other_nodes: OtherNodes | None = None
 
 
-class GangAnswer(_Part):
+class GangAnswer(Part):
     name: str
     state: str
     running: int
@@ -366,9 +368,10 @@ class GangAnswer(_Part):
 
 class GangsAnswer(Answer):
     gangs: list[GangAnswer]
+    others: list[OtherJobs] = []
 
 
-class QueuedJob(_Part):
+class QueuedJob(Part):
     position: int | None = Field(None, description="From 1. None for one that runs, is held, or cannot start.")
     namespace: str
     name: str
@@ -387,26 +390,27 @@ class QueuedJob(_Part):
 
 class QueueAnswer(Answer):
     jobs: list[QueuedJob] = Field(description="Those that wait first, in the order in which they will be tried.")
+    others: list[OtherJobs] = []
 
 
-class QueueQuota(_Part):
+class QueueQuota(Part):
     """Amounts are by `gpu`, `cpu` (cores), `memory` (bytes) and GPU model (cards), and include the queues below."""
 
     name: str
     parent: str
     depth: int
-    weight: float
+    weight: float | None = Field(description="This and the shares are None only where no running Berth was asked.")
     guaranteed: dict[str, float]
     limit: dict[str, float]
     used: dict[str, float] = Field(description="With what is held for it.")
     borrowed: dict[str, float] = Field(description="Use above the guarantee.")
-    decayed_usage: float = Field(description="The cards that, used for ever, would weigh as much as its past use.")
-    share: float = Field(description="Of the cluster's cards, now.")
-    fair_share: float = Field(description="What the weights give it, among the queues that use or want any.")
+    decayed_usage: float | None = Field(description="The cards that, used for ever, would weigh as its past use does.")
+    share: float | None = Field(description="Of the cluster's cards, now.")
+    fair_share: float | None = Field(description="What the weights give it, among the queues that use or want any.")
     waiting_jobs: int
 
 
-class BookingAnswer(_Part):
+class BookingAnswer(Part):
     name: str
     domain: str
     start: str
@@ -421,7 +425,7 @@ class QuotaAnswer(Answer):
     bookings: list[BookingAnswer]
 
 
-class UsageRow(_Part):
+class UsageRow(Part):
     """What it is not grouped by is empty."""
 
     day: str = ""

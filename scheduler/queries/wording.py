@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from scheduler.model.text import counted, domains, listed, roughly
 from scheduler.queries import models
+from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, OtherJobs, OtherNodes
 
 Tone = Literal["", "strong", "good", "bad", "faint", "warning"]
 _NODES_LISTED = 200
@@ -104,7 +105,8 @@ def _next(name: str) -> str:
 
 
 def _where(answer: models.PlacementAnswer) -> Iterator[Block]:
-    yield Line(f"Spans {spans(answer.spans, answer.missing_levels)}.")
+    if answer.spans:
+        yield Line(f"Spans {spans(answer.spans, answer.missing_levels)}.")
     if slowest := answer.bottleneck:
         line = f"Slowest link: {slowest.link}"
         if slowest.inside_node != "none":
@@ -125,6 +127,15 @@ def _remedies(answer: models.PlacementAnswer) -> Iterator[Block]:
             yield _losses("Would be preempted", remedy.losses)
 
 
+def _others(others: Sequence[OtherJobs]) -> Iterator[Block]:
+    def one(jobs: OtherJobs) -> str:
+        return f"{jobs.jobs:,} {jobs.state}" + (f" ({counted(jobs.gpus, 'GPU')})" if jobs.gpus else "")
+
+    if others:
+        ahead = sum(jobs.ahead for jobs in others)
+        yield Line(f"Other teams: {', '.join(map(one, others))}{f'; {ahead:,} ahead of you' if ahead else ''}.")
+
+
 def _losses(heading: str, losses: Sequence[models.Loss]) -> Table:
     rows = [(one.name, one.pods, one.gpus, f"{one.gpu_hours:,.10g}") for one in losses]
     return Table([heading, "Pods", "GPUs", "GPU-hours lost"], rows)
@@ -136,6 +147,8 @@ def _placement(answer: models.PlacementAnswer) -> Iterator[Block]:
         proof = ", and no placement is closer" if answer.exact else " (the best found, not proved the best)"
         yield Line(f"Fits{proof}.", "good")
         yield from _where(answer)
+    elif answer.cause == models.UNKNOWN_FIT:
+        yield Line(f"Cannot tell: {answer.reason}", "strong")
     else:
         yield Line(f"Does not fit ({answer.cause}): {answer.reason}", "bad")
         yield from _remedies(answer)
@@ -150,6 +163,8 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
     yield Line(f"{answer.name}: {answer.state}{cause}, {members}", "strong")
     if answer.reason:
         yield Line(answer.reason)
+    if answer.place_in_line and "in line" not in answer.reason:
+        yield Line(f"It is number {answer.place_in_line:,} in line.")
     if answer.blocked_by:
         yield Line(f"It waits for {', '.join(answer.blocked_by)}.")
     if answer.latest_start_seconds is not None:
@@ -187,6 +202,7 @@ def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
         ["Spread wider than it need be", "Now", "Best now possible"],
         [(gang.name, spans(gang.spans), spans(gang.best_spans)) for gang in answer.spread_gangs],
     )
+    yield from _others(answer.others)
     yield Table(
         ["Suspect node", "Avoided by", "Until", "Why"],
         [(one.name, "everyone" if one.closed else "one job", one.until, one.reason) for one in answer.suspect_nodes],
@@ -196,6 +212,7 @@ def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
 @blocks.register
 def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
     broken = sum(gang.outcome != "shrinks" for gang in answer.gangs)
+    broken += sum(one.jobs for one in answer.others if one.state not in ("shrinks", POD_MOVES, POD_HAS_NO_ROOM))
     cost = f"would break {counted(broken, 'gang')} and idle {counted(answer.idle_gpus, 'GPU')} elsewhere"
     yield Line(f"A drain of {listed(answer.nodes)} {cost}. Nothing was drained.", "strong")
     yield Table(
@@ -212,6 +229,7 @@ def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
         ],
     )
     yield Table(["Pod", "GPUs", "Goes to"], [(pod.name, pod.gpus, pod.to or "no room") for pod in answer.pods])
+    yield from _others(answer.others)
     if answer.blocking_budgets:
         yield Line(f"These PodDisruptionBudgets would hold it up: {', '.join(answer.blocking_budgets)}")
 
@@ -246,9 +264,12 @@ def topology(answer: models.TopologyAnswer, all_nodes: bool = False) -> Iterator
             yield Line(indent + label, "" if child is None else "strong")
             yield from () if child is None else below(child, indent + "  ")
 
-    free, total = sum(node.free for node in answer.nodes), sum(node.gpus for node in answer.nodes)
-    yield Line(f"{counted(len(answer.nodes), 'node')}, {free:,} of {counted(total, 'GPU')} free", "strong")
+    rest = answer.other_nodes or OtherNodes(nodes=0, gpus=0, free=0)
+    free, total = rest.free + sum(one.free for one in answer.nodes), rest.gpus + sum(one.gpus for one in answer.nodes)
+    yield Line(f"{counted(rest.nodes + len(answer.nodes), 'node')}, {free:,} of {counted(total, 'GPU')} free", "strong")
     yield from below(-1, "  ")
+    if rest.nodes:
+        yield Line("You may not list nodes, so only those with your pods are named.", "faint")
     if not with_nodes:
         yield Line("Add --nodes to list the nodes.", "faint")
     schemes = ", ".join(f"{name} ({counted(count, 'node')})" for name, count in answer.schemes.items())
@@ -282,7 +303,7 @@ def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
                 job.position,
                 f"{job.namespace}/{job.name}",
                 job.state,
-                job.queue,
+                job.queue or None,
                 job.priority,
                 job.gpus,
                 _starts(job) if job.position else None,
@@ -294,6 +315,7 @@ def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
     )
     states = Counter(job.state for job in answer.jobs)
     yield Line(", ".join(f"{count:,} {state}" for state, count in states.items()) + "." if states else "No jobs.")
+    yield from _others(answer.others)
 
 
 def _amounts(amounts: Mapping[str, float]) -> str | None:
@@ -303,18 +325,22 @@ def _amounts(amounts: Mapping[str, float]) -> str | None:
     return ", ".join(one(*entry) for entry in amounts.items()) or None
 
 
+def _if_known(number: float | None, form: str) -> str | None:
+    return None if number is None else format(number, form)
+
+
 @blocks.register
 def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
     yield Table(
         ["Queue", "Guaranteed", "Limit", "Used", "Borrowed", "Past use", "Share", "Fair share", "Waiting"],
         [
             (
-                "  " * one.depth + one.name,
+                "  " * one.depth + (one.name or "(your namespace's)"),
                 *map(_amounts, (one.guaranteed, one.limit, one.used)),
                 _amounts({key: amount for key, amount in one.borrowed.items() if amount}),
-                f"{one.decayed_usage:,.1f}",
-                f"{one.share:.1%}",
-                f"{one.fair_share:.1%}",
+                _if_known(one.decayed_usage, ",.1f"),
+                _if_known(one.share, ".1%"),
+                _if_known(one.fair_share, ".1%"),
                 one.waiting_jobs,
             )
             for one in answer.queues

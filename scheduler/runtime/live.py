@@ -10,12 +10,16 @@ from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
 from scheduler.kube.kinds import NODES, PODS, WATCHED
 from scheduler.kube.lease import Election, Leadership
+from scheduler.kube.permitted import list_permitted
 from scheduler.kube.record_key import record_key
+from scheduler.kube.reviews import Reviews
 from scheduler.kube.suspension import flip
 from scheduler.kube.watch import Follower, list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
 from scheduler.model.signing import Signer
+from scheduler.runtime.callers import Caller, Callers
+from scheduler.runtime.peers import Peers
 from scheduler.runtime.saving import Saving
 from scheduler.runtime.service import Service
 
@@ -34,6 +38,11 @@ class Live:
             self._leadership = Election(api, settings.leader, self._lease_read, lambda: not service.problems)
         elif elected:
             self._leadership = Leadership(api, settings.leader, self._lease_read)
+        self.peers = Peers(self._leadership, api.host, settings.timing.search) if self._leadership else None
+        self._reviews, security = Reviews(api), settings.security
+        self.callers = (
+            Callers(self._reviews, service.namespaces, security.review_interval) if security.kubernetes_tokens else None
+        )
         self._writer = Writer(api, service.clear_to_send)
         self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
         self._saving = Saving(service, api) if settings.usage.config_map else None
@@ -50,6 +59,8 @@ class Live:
     def _lease_read(self) -> None:
         if self._leadership and self._leadership.problem:
             self._service.warn(self._leadership.problem)
+        if self._leadership:
+            self._service.trouble("address", self._leadership.address_problem)
         if self._saving:
             self._saving.leadership_read()
         self._service.refresh()
@@ -61,6 +72,8 @@ class Live:
         service.engine.signer = Signer(
             await record_key(self._api, service.settings.record_key_secret, waiting, refused)
         )
+        if self.peers:
+            self.peers.signer = service.engine.signer
         service.status(_RECORD_KEY, "")
 
     async def run(self) -> None:
@@ -75,6 +88,8 @@ class Live:
                 await asyncio.wait_for(self._saving.sync(), _LAST_SAVE_SECONDS)
         if self._leadership:
             await self._leadership.resign()
+        if self.peers:
+            await self.peers.close()
 
     def post(self, action: Notice) -> None:
         self._writer.post(action)
@@ -97,5 +112,9 @@ class Live:
             )
         return refusal
 
-    async def objects(self) -> Iterable[Raw]:
-        return await list_everything(self._api, self._service.warn)
+    async def objects(self, caller: Caller) -> Iterable[Raw]:
+        """Whole objects are given out, so the right to list pods stands for no other kind."""
+        if caller.user is None:
+            return await list_everything(self._api, self._service.warn)
+        may_list = partial(self._reviews.may_list, caller.user)
+        return await list_permitted(self._api, sorted(caller.sight.namespaces or ()), self._service.warn, may_list)

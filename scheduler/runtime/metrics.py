@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter as Tally
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
@@ -16,6 +17,7 @@ from scheduler.model.queues import DEFAULT_QUEUE, Queue
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityQuery
+from scheduler.queries.sight import Sight
 
 _LATENCY = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
 _WAIT = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400)
@@ -31,6 +33,26 @@ class _Bounded:
         if len(self._seen) < self._most:
             self._seen.add(str(value))
         return str(value) if str(value) in self._seen else "other"
+
+
+class Visible(Collector):
+    """The metrics, with the series of namespaces that a caller may not list summed into one without that label."""
+
+    def __init__(self, registry: CollectorRegistry, sight: Sight) -> None:
+        self._registry, self._sight = registry, sight
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            samples, family.samples, sums = family.samples, [], dict[tuple[str, frozenset[tuple[str, str]]], float]()
+            for sample in samples:
+                if "namespace" not in sample.labels or self._sight.sees(sample.labels["namespace"]):
+                    family.samples.append(sample)
+                elif not sample.name.endswith("_created"):
+                    key = sample.name, frozenset(pair for pair in sample.labels.items() if pair[0] != "namespace")
+                    sums[key] = sums.get(key, 0) + sample.value
+            for (name, labels), value in sums.items():
+                family.add_sample(name, dict(labels), value)
+            yield family
 
 
 class Metrics:

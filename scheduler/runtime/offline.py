@@ -6,11 +6,13 @@ from collections.abc import Iterable
 
 from scheduler.kube.dump import Dump, Raw
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Removal, Remove
+from scheduler.runtime.callers import Caller
 from scheduler.runtime.service import Service
 
 
 class Offline:
     offline = leading = True
+    peers = callers = None
 
     def __init__(self, service: Service, dump: Dump, pod_lifetime: float | None = None) -> None:
         self._service, self._dump, self._lifetime = service, dump, pod_lifetime
@@ -44,5 +46,5 @@ class Offline:
     async def flip(self, action: Flip) -> Refusal | None:
         return Refusal("no controller stands behind a dump", denied=True)
 
-    async def objects(self) -> Iterable[Raw]:
+    async def objects(self, caller: Caller) -> Iterable[Raw]:
         return self._dump.objects(lambda warning: None)

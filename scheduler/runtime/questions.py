@@ -1,20 +1,24 @@
 """Runs queries in threads, each with a deadline, and stops one whose caller has gone."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from scheduler.model.cancellation import Cancellation, Cancelled
 from scheduler.model.settings import Settings
 from scheduler.queries.facts import Facts
+from scheduler.queries.sight import Sight
 from topology.errors import InputError
 
 Result = TypeVar("Result")
 
 _TURN_SECONDS = 0.25
+_SHARE_OF_ONE_TEAM = 0.25
 
 
 class Busy(Exception):
@@ -29,8 +33,16 @@ class Questions:
         self._most, self._time_limit, self._facts = settings.max_concurrent_queries, settings.timing.search, facts
         self._threads, self._turn = ThreadPoolExecutor(self._most, "query"), asyncio.Lock()
         self._under_way = 0
+        self._teams = WeakValueDictionary[Sight, asyncio.Semaphore]()
 
-    async def ask(self, question: Callable[[Facts], Result]) -> Result:
+    async def ask(self, question: Callable[[Facts], Result], sight: Sight) -> Result:
+        """Past its share, a team's questions wait for its own earlier ones, so that it cannot shut others out."""
+        if sight.namespaces is None:
+            return await self._ask(question)
+        async with self._teams.setdefault(sight, asyncio.Semaphore(math.ceil(self._most * _SHARE_OF_ONE_TEAM))):
+            return await self._ask(question)
+
+    async def _ask(self, question: Callable[[Facts], Result]) -> Result:
         if self._under_way >= self._most:
             raise Busy(f"{self._under_way} queries are already under way; try again shortly")
         deadline = time.monotonic() + self._time_limit

@@ -32,7 +32,10 @@ from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
 from scheduler.queries.facts import Facts
+from scheduler.queries.sight import EVERYTHING, Sight
+from scheduler.runtime.callers import Caller, Callers
 from scheduler.runtime.metrics import Metrics
+from scheduler.runtime.peers import Peers
 from scheduler.runtime.questions import Busy, Questions
 from scheduler.runtime.writes import Writes
 
@@ -50,13 +53,21 @@ _THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1}
 
 
 class Unavailable(Exception):
-    """The cluster has not been read yet."""
+    """The cluster has not been read yet, or the API server cannot say who is asking."""
 
 
 class Backend(Protocol):
     """A live cluster or a dump."""
 
     offline: bool
+
+    @property
+    def peers(self) -> Peers | None:
+        """None where there is no Lease."""
+
+    @property
+    def callers(self) -> Callers | None:
+        """None where Kubernetes tokens are not accepted."""
 
     @property
     def age(self) -> float: ...
@@ -69,7 +80,7 @@ class Backend(Protocol):
     async def bind(self, action: Bind) -> Refusal | None: ...
     async def remove(self, action: Remove) -> Refusal | None: ...
     async def flip(self, action: Flip) -> Refusal | None: ...
-    async def objects(self) -> Iterable[Raw]: ...
+    async def objects(self, caller: Caller) -> Iterable[Raw]: ...
 
 
 class Service:
@@ -302,16 +313,20 @@ class Service:
         return Facts(
             self.engine.snapshot(),
             self.backend.age,
-            (*stale[:1], *filter(None, self._troubles.values()), *self._warnings),
+            (*filter(None, self._troubles.values()), *self._warnings),
+            notices=tuple(stale[:1]),
         )
 
-    async def ask(self, question: Callable[[Facts], Result]) -> Result:
-        return await self._questions.ask(question)
+    async def namespaces(self) -> frozenset[str]:
+        return (await self._facts()).namespaces
 
-    async def export(self) -> bytes:
+    async def ask(self, question: Callable[[Facts], Result], sight: Sight = EVERYTHING) -> Result:
+        return await self._questions.ask(question, sight)
+
+    async def export(self, caller: Caller) -> bytes:
         """Reads the source again, since the engine keeps no Kubernetes objects. One at a time, as it is costly."""
         if self._exporting.locked():
             raise Busy("a snapshot is already being made; try again shortly")
         async with self._exporting:
-            taken, objects = time.time() - self.backend.age * self.backend.offline, await self.backend.objects()
-            return await self.ask(lambda _: b"".join(snapshot_chunks(objects, taken)))
+            taken, objects = time.time() - self.backend.age * self.backend.offline, await self.backend.objects(caller)
+            return await self.ask(lambda _: b"".join(snapshot_chunks(objects, taken, caller.sight.namespaces)))

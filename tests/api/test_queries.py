@@ -12,9 +12,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 import berth
 from scheduler.api.grpc_service import SERVICE
+from scheduler.api.guard import Guard
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.routes import query_app
-from scheduler.api.security import Guard
 from scheduler.queries.catalogue import QUERIES
 from tests.builders import flatten, gang, node, pod
 from tests.runtime.demo import demo_service

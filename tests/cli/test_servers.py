@@ -41,7 +41,10 @@ def test_the_token_comes_from_a_file(berth, tmp_path, monkeypatch):
         Path(name).write_text(text)
     with Berth(tmp_path, "--demo", "--config=settings.yaml", cwd=tmp_path) as server:
         monkeypatch.setenv("BERTH_SERVER", server.ready().url)
-        assert berth("quota") == (2, f"berth: {server.url} needs a token; give its file\n")
+        assert berth("quota") == (
+            2,
+            f"berth: {server.url} needs a token; give its file, or --kube-token to ask as yourself\n",
+        )
         assert berth("quota", "--token-file", "wrong") == (2, f"berth: {server.url} refused the token\n")
         assert berth("quota", "--token-file", "token")[0] == 0
         assert berth("capacity", "--cluster", f"x={server.url}", "--token-file", "x=token")[0] == 0
@@ -106,3 +109,18 @@ def test_commands_and_job_names_complete(demo):
 def test_asking_a_server_loads_none_of_the_engine(demo):
     script = f"import berth, sys; berth.connect({demo.url!r}).queue(); print(*sys.modules)"
     assert {"numba", "numpy", "kubernetes", "fastapi"}.isdisjoint(run(sys.executable, "-c", script).stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "refusal"),
+    [
+        ([], "needs the Berth to send it to"),
+        (["--cluster=a=http://127.0.0.1:{port}"], "one cluster's token to the others"),
+        # This reaches the test's own server, in a form that is not recognised as loopback.
+        (["--server=http://127.1:{port}"], "only over https or to this machine"),
+    ],
+)
+def test_a_kubernetes_token_goes_only_to_one_named_server_and_not_in_the_clear(demo, tmp_path, arguments, refusal):
+    given = [one.format(port=demo.port) for one in arguments]
+    result = run(BERTH, "capacity", "--kube-token", f"--kubeconfig={tmp_path}/none", *given, check=False)
+    assert (result.returncode, refusal in result.stderr) == (2, True)

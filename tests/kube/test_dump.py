@@ -138,7 +138,7 @@ def test_one_malformed_object_does_not_stop_the_rest(tmp_path):
     assert len(load(tmp_path, json.dumps([broken[0], *OBJECTS, *broken[1:]]), warnings=warnings)) == len(OBJECTS)
     assert sorted(warning.split(":")[0] for warning in warnings) == [
         "skipped Node odd",
-        "skipped Pod greedy",
+        "skipped Pod default/greedy",
         "skipped an entry that has no `kind`, so is not a Kubernetes object",
     ]
 

@@ -10,10 +10,10 @@ import pytest
 import uvicorn
 
 from scheduler.api.grpc_service import grpc_server
+from scheduler.api.guard import Guard
 from scheduler.api.handlers import Extender
 from scheduler.api.queries import _ANSWERS
 from scheduler.api.routes import query_app
-from scheduler.api.security import Guard
 from scheduler.model.cancellation import checkpoint
 from tests.runtime.demo import demo_service
 from tests.tools import free_port

@@ -13,6 +13,11 @@ spec:
     - port: http
       interval: 30s
       honorLabels: true  # Keeps the tenant's namespace on berth_gpu_seconds_total.
+      {{- if not .Values.auth.allowAnonymous }}
+      # Without the token, no series names a namespace.
+      authorization:
+        credentials: {name: {{ .Values.auth.existingSecret | default (include "berth.name" .) | quote }}, key: token}
+      {{- end }}
       {{- if .Values.tls.secretName }}
       scheme: https
       tlsConfig: {{ toJson .Values.serviceMonitor.tlsConfig }}

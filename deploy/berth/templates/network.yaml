@@ -29,6 +29,12 @@ spec:
   ingress:
     - from: {{ .Values.networkPolicy.from | default (list (dict "podSelector" (dict))) | toJson }}
       ports: [{port: 8080}, {port: 9090}]
+    # A standby passes its questions to the leader.
+    - from:
+        - podSelector:
+            matchLabels:
+              {{- include "berth.selector" . | nindent 14 }}
+      ports: [{port: 8080}]
     {{- if $extender }}
     - from: {{ toJson .Values.networkPolicy.extenderFrom }}
       ports: [{port: 8888}]

@@ -7,7 +7,7 @@ import { Problems } from "./problems.js";
 import { Queue } from "./queue.js";
 import { Quota } from "./quota.js";
 import { amend, link, route } from "./route.js";
-import { ageOf, onChange, refreshAround, session, useToken } from "./service.js";
+import { ageOf, forgetToken, onChange, refreshAround, session, useToken } from "./service.js";
 import { render } from "./vendor/preact.js";
 
 const VIEWS = new Map([
@@ -29,8 +29,8 @@ function SignIn() {
     useToken(event.target.elements.token.value);
   };
   return html`<form class="tools" onSubmit=${submit}>
-    ${session.refused && html`<p class="bad wide" role="alert">Refused: that token is not this Berth's.</p>`}
-    <label>This Berth needs its token <input name="token" type="password" autocomplete="off" required /></label>
+    ${session.refused && html`<p class="bad wide" role="alert">Refused: ${session.refused}.</p>`}
+    <label>This Berth needs its token, or your Kubernetes token <input name="token" type="password" autocomplete="off" required /></label>
     <button>Use token</button>
   </form>`;
 }
@@ -39,7 +39,8 @@ function alarm(replies, age) {
   const outage = replies.find((reply) => reply.outage)?.outage;
   const shown = age === null ? "" : ` What you see is ${roughly(age)} old.`;
   if (outage) return `Berth is not answering: ${outage}.${shown}`;
-  const cutOff = replies.flatMap((reply) => reply.answer?.warnings ?? []).find((text) => text.startsWith("the data may be stale"));
+  const warnings = replies.flatMap((reply) => reply.answer?.warnings ?? []);
+  const cutOff = warnings.find((text) => ["the data may be stale", "this is a standby's answer"].some((start) => text.startsWith(start)));
   return cutOff ? `Not live: ${cutOff}.${shown}` : age > STALE_SECONDS ? `Not live.${shown}` : "";
 }
 
@@ -56,6 +57,7 @@ function draw() {
       <h1>Berth</h1>
       <nav>${[...VIEWS].map(([name, [label]]) => html`<a href=${link({ view: name })} aria-current=${name === view ? "page" : null}>${label}</a>`)}</nav>
       <span id="age" class="soft">${age !== null && `data ${roughly(age)} old`}</span>
+      ${sessionStorage.getItem("token") && !session.needsToken && html`<button class="plain" onClick=${forgetToken}>Sign out</button>`}
       <a id="api" href="docs">API</a>
     </header>
     ${banner && html`<p id="banner" role="alert">${banner}</p>`}`, top);

@@ -121,6 +121,7 @@ export function ClusterMap({ marks = new Map(), about = "", below = false }) {
   if (!topology) return html`<${Pending} reply=${reply} />`;
 
   const { root, domains } = treeOf(topology);
+  const rest = topology.other_nodes ?? { nodes: 0, gpus: 0, free: 0 };
   const search = q.trim().toLowerCase();
   const texts = (node) => [node.name, node.state, marks.get(node.name)?.detail ?? "", ...node.uses.map((use) => use.owner)];
   const found = search ? topology.nodes.filter((node) => texts(node).some((text) => text.toLowerCase().includes(search))) : [];
@@ -155,13 +156,14 @@ export function ClusterMap({ marks = new Map(), about = "", below = false }) {
       <${Search} label="Find a node or job" />
       <span role="status">${search
         ? found.length ? `${count(at + 1)} of ${counted(found.length, "node")}` : "Nothing found"
-        : `${count(sum(topology.nodes, "free"))} of ${counted(sum(topology.nodes, "gpus"), "GPU")} free on ${counted(topology.nodes.length, "node")}`}</span>
+        : `${count(rest.free + sum(topology.nodes, "free"))} of ${counted(rest.gpus + sum(topology.nodes, "gpus"), "GPU")} free on ${counted(rest.nodes + topology.nodes.length, "node")}`}</span>
       ${found.length > 1 && html`<button class="plain" onClick=${() => amend({ match: at + 1 })}>Next</button>`}
     </div>
     <p class="legend soft">
       <span><i class="free" /> free</span><span><i class="used" /> used</span><span><i class="held" /> held</span>
       <span><i class="out" /> unavailable</span>
     </p>
+    ${rest.nodes > 0 && html`<p class="soft">You may not list nodes, so only those with your pods are shown.</p>`}
     <div id="cluster"><${Inside} branch=${root} look=${look} /></div>
     ${selected && html`<div class="floating"><${NodeDetails} node=${selected} domain=${domains[selected.domain]} mark=${marks.get(opened)} /></div>`}
   </section>`;

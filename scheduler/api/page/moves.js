@@ -5,7 +5,7 @@ import { jobLink } from "./queue.js";
 import { post } from "./service.js";
 
 function marksOf(plan) {
-  const marks = new Map(plan.freed.map((node) => [node, { kind: "chosen", text: plan.job ? `for ${tail(plan.job.split("/")[1], 11)}` : "emptied" }]));
+  const marks = new Map(plan.freed.map((node) => [node, { kind: "chosen", text: plan.job ? `for ${tail(plan.job.split("/").at(-1), 11)}` : "emptied" }]));
   for (const move of plan.moves.filter((one) => one.from !== one.to)) {
     const detail = `${move.name} moves from ${move.from} to ${move.to}`;
     marks.set(move.from, { kind: "remedy", ...marks.get(move.from), text: `→ ${tail(move.to, 13)}`, detail });

@@ -67,6 +67,12 @@ export function Pending({ reply }) {
   return html`<p class="soft">${reply.outage ? "No answer." : "Asking…"}</p>`;
 }
 
+export function Others({ answer: { others } }) {
+  const one = (jobs) => `${count(jobs.jobs)} ${jobs.state}${jobs.gpus ? ` (${counted(jobs.gpus, "GPU")})` : ""}`;
+  const ahead = sum(others, "ahead");
+  return others.length > 0 && html`<p class="others">Other teams: ${others.map(one).join(", ")}${ahead > 0 && `; ${count(ahead)} ahead of you`}.</p>`;
+}
+
 export function Caveats({ answer }) {
   return answer.not_checked.length > 0 && html`<p class="soft">Not checked: ${answer.not_checked.join("; ")}.</p>`;
 }

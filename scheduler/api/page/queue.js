@@ -1,11 +1,13 @@
 // Where is my job, and when will it start?
-import { Caveats, Filter, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
+import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
 import { link, linkWith, route } from "./route.js";
 import { get } from "./service.js";
 
 export const nameOf = (job) => `${job.namespace}/${job.name}`;
-export const jobLink = (name) => html`<a href=${link({ view: "queue", job: name })}>${name}</a>`;
-const ownLink = (name) => html`<a href=${linkWith({ job: name })}>${name}</a>`;
+// Other teams' jobs come as a count, which has no namespace and leads nowhere.
+const linked = (name, href) => (name.includes("/") ? html`<a href=${href}>${name}</a>` : name);
+export const jobLink = (name) => linked(name, link({ view: "queue", job: name }));
+const ownLink = (name) => linked(name, linkWith({ job: name }));
 
 function starts(job) {
   if (job.latest_start_seconds === null) return job.position ? "unknown" : "";
@@ -66,6 +68,7 @@ export function Queue() {
       </div>
       ${!reply.answer ? html`<${Pending} reply=${reply} />` : html`
         <p role="status">${counted(jobs.length, "job")}; ${count(waiting.length)} in line, for ${counted(sum(waiting, "gpus"), "GPU")}.</p>
+        <${Others} answer=${reply.answer} />
         <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", "Starts", "Why"]} items=${jobs} row=${row} />
         <${Caveats} answer=${reply.answer} />`}
     </section>

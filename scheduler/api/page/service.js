@@ -4,7 +4,7 @@ const LEAST_PAUSE = 5000;
 const replies = new Map();
 let changed = () => {};
 
-export const session = { refused: false, needsToken: false };
+export const session = { refused: "", needsToken: false };
 export const onChange = (listener) => (changed = listener);
 export const ageOf = (reply) => reply.answer.age_seconds + (Date.now() - reply.at) / 1000;
 
@@ -35,7 +35,16 @@ export function refreshAround(draw) {
 export function useToken(token) {
   // A header holds bytes, and fetch throws on a letter that is not one.
   sessionStorage.setItem("token", String.fromCharCode(...new TextEncoder().encode(token.replace(/\p{Cc}/gu, "").trim())));
-  Object.assign(session, { refused: false, needsToken: false });
+  startAfresh();
+}
+
+export function forgetToken() {
+  sessionStorage.removeItem("token");
+  startAfresh();
+}
+
+function startAfresh() {
+  Object.assign(session, { refused: "", needsToken: false });
   replies.clear();
   changed();
 }
@@ -52,7 +61,7 @@ async function ask(reply) {
       signal: AbortSignal.timeout(PATIENCE),
     });
     if (response.status === 401 && token === sessionStorage.getItem("token")) {
-      Object.assign(session, { needsToken: true, refused: token !== null });
+      Object.assign(session, { needsToken: true, refused: token === null ? "" : "that token has expired, or is not one that this Berth accepts" });
     }
     Object.assign(reply, await outcome(response));
   } catch (error) {
@@ -72,6 +81,6 @@ async function outcome(response) {
     // A proxy's error page.
   }
   if (response.ok && body?.warnings) return { answer: body, at: Date.now(), outage: "", refusal: "" };
-  if ([404, 413, 422].includes(response.status) && body?.detail) return { answer: null, outage: "", refusal: body.detail };
+  if ([403, 404, 413, 422].includes(response.status) && body?.detail) return { answer: null, outage: "", refusal: body.detail };
   return { outage: `it answered ${response.status}${body?.detail ? `: ${body.detail}` : ""}` };
 }

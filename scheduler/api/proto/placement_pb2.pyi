@@ -181,6 +181,28 @@ class UsageQuery(_message.Message):
     by: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class OtherJobs(_message.Message):
+    __slots__ = ("state", "jobs", "gpus", "ahead")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    jobs: int
+    gpus: int
+    ahead: int
+    def __init__(self, state: _Optional[str] = ..., jobs: _Optional[int] = ..., gpus: _Optional[int] = ..., ahead: _Optional[int] = ...) -> None: ...
+
+class OtherNodes(_message.Message):
+    __slots__ = ("nodes", "gpus", "free")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    nodes: int
+    gpus: int
+    free: int
+    def __init__(self, nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
+
 class Assignment(_message.Message):
     __slots__ = ("rank", "node")
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -418,7 +440,7 @@ class SuspectNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., reason: _Optional[str] = ..., until: _Optional[str] = ..., closed: _Optional[bool] = ...) -> None: ...
 
 class CapacityAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs", "suspect_nodes", "gpu_memory")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "devices", "gpus_per_pod", "slots", "largest_gang", "fragmented_gpus", "stranded_gpus", "queues", "spread_gangs", "suspect_nodes", "gpu_memory", "others")
     class LargestGangEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -439,6 +461,7 @@ class CapacityAnswer(_message.Message):
     SPREAD_GANGS_FIELD_NUMBER: _ClassVar[int]
     SUSPECT_NODES_FIELD_NUMBER: _ClassVar[int]
     GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -452,7 +475,8 @@ class CapacityAnswer(_message.Message):
     spread_gangs: _containers.RepeatedCompositeFieldContainer[SpreadGang]
     suspect_nodes: _containers.RepeatedCompositeFieldContainer[SuspectNode]
     gpu_memory: int
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ..., suspect_nodes: _Optional[_Iterable[_Union[SuspectNode, _Mapping]]] = ..., gpu_memory: _Optional[int] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., devices: _Optional[_Iterable[_Union[Devices, _Mapping]]] = ..., gpus_per_pod: _Optional[int] = ..., slots: _Optional[int] = ..., largest_gang: _Optional[_Mapping[str, int]] = ..., fragmented_gpus: _Optional[int] = ..., stranded_gpus: _Optional[int] = ..., queues: _Optional[_Iterable[_Union[QueueUse, _Mapping]]] = ..., spread_gangs: _Optional[_Iterable[_Union[SpreadGang, _Mapping]]] = ..., suspect_nodes: _Optional[_Iterable[_Union[SuspectNode, _Mapping]]] = ..., gpu_memory: _Optional[int] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class BrokenGang(_message.Message):
     __slots__ = ("name", "members", "members_lost", "idle_gpus", "outcome", "moves")
@@ -488,7 +512,7 @@ class DrainedPod(_message.Message):
     def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., to: _Optional[str] = ...) -> None: ...
 
 class DrainAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "nodes", "gangs", "idle_gpus", "pods", "blocking_budgets")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "nodes", "gangs", "idle_gpus", "pods", "blocking_budgets", "others")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -497,6 +521,7 @@ class DrainAnswer(_message.Message):
     IDLE_GPUS_FIELD_NUMBER: _ClassVar[int]
     PODS_FIELD_NUMBER: _ClassVar[int]
     BLOCKING_BUDGETS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -505,7 +530,8 @@ class DrainAnswer(_message.Message):
     idle_gpus: int
     pods: _containers.RepeatedCompositeFieldContainer[DrainedPod]
     blocking_budgets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class MovedPod(_message.Message):
     __slots__ = ("name", "to", "job")
@@ -620,7 +646,7 @@ class Node(_message.Message):
     def __init__(self, name: _Optional[str] = ..., domain: _Optional[int] = ..., product: _Optional[str] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ..., slices: _Optional[_Mapping[str, int]] = ..., state: _Optional[str] = ..., links: _Optional[str] = ..., missing_levels: _Optional[_Iterable[str]] = ..., uses: _Optional[_Iterable[_Union[Use, _Mapping]]] = ..., taints: _Optional[_Iterable[str]] = ..., cards: _Optional[_Iterable[_Union[Card, _Mapping]]] = ...) -> None: ...
 
 class TopologyAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "levels", "schemes", "domains", "nodes")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "levels", "schemes", "domains", "nodes", "other_nodes")
     class SchemesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -635,6 +661,7 @@ class TopologyAnswer(_message.Message):
     SCHEMES_FIELD_NUMBER: _ClassVar[int]
     DOMAINS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    OTHER_NODES_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -642,7 +669,8 @@ class TopologyAnswer(_message.Message):
     schemes: _containers.ScalarMap[str, int]
     domains: _containers.RepeatedCompositeFieldContainer[Domain]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[str]] = ..., schemes: _Optional[_Mapping[str, int]] = ..., domains: _Optional[_Iterable[_Union[Domain, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ...) -> None: ...
+    other_nodes: OtherNodes
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[str]] = ..., schemes: _Optional[_Mapping[str, int]] = ..., domains: _Optional[_Iterable[_Union[Domain, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., other_nodes: _Optional[_Union[OtherNodes, _Mapping]] = ...) -> None: ...
 
 class Gang(_message.Message):
     __slots__ = ("name", "state", "running", "pending", "minimum", "gpus", "reason")
@@ -663,16 +691,18 @@ class Gang(_message.Message):
     def __init__(self, name: _Optional[str] = ..., state: _Optional[str] = ..., running: _Optional[int] = ..., pending: _Optional[int] = ..., minimum: _Optional[int] = ..., gpus: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class GangsAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "gangs")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "gangs", "others")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     GANGS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     gangs: _containers.RepeatedCompositeFieldContainer[Gang]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueuedJob(_message.Message):
     __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds")
@@ -707,16 +737,18 @@ class QueuedJob(_message.Message):
     def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
 
 class QueueAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "others")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     jobs: _containers.RepeatedCompositeFieldContainer[QueuedJob]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueueQuota(_message.Message):
     __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs")

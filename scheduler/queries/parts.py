@@ -1,0 +1,26 @@
+"""The base of every part of an answer, and the counts that stand for what a caller may not list."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+POD_MOVES, POD_HAS_NO_ROOM = "pod moves", "pod has no room"
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # A command uses one answer, and starts sooner without the rest.
+
+
+class OtherJobs(Part):
+    """Rows that are left out, since they are of namespaces that the caller may not list."""
+
+    state: str = Field(description="In a drain, what would become of them.")
+    jobs: int = 0
+    gpus: int = Field(0, description="The sum of the rows' `gpus` or `idle_gpus`, where they have any.")
+    ahead: int = Field(0, description="In the queue: how many stand before the caller's first job in line.")
+
+
+class OtherNodes(Part):
+    """Nodes that are left out, since the caller may not list nodes and has no pod on them."""
+
+    nodes: int
+    gpus: int
+    free: int
