@@ -56,6 +56,7 @@ class Release:
             finally:
                 self.plane.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
             done.result()
+        self.plane.api.delete(f"{pods}/{pod['metadata']['name']}?gracePeriodSeconds=0")  # Other tests count pods.
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 

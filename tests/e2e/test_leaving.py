@@ -103,6 +103,13 @@ def test_uninstalling_resumes_jobs_clears_berths_marks_and_lists_what_is_left_wi
     assert plane.api.get(f"{PODS}/running").is_success
 
 
+def test_the_marks_of_a_pool_that_was_removed_are_cleared(plane, tmp_path):
+    release = Release(plane, tmp_path, "berth-poolless", directOnly=True, settings={"direct_scheduler_names": ["p"]})
+    plane.create(marked("a1", "p"))
+    with release.berth():
+        eventually(lambda: marks(plane, "a1") == {THEIRS})
+
+
 def test_as_argo_cd_renders_it_the_chart_is_stable_and_berth_makes_a_token_and_a_key_that_outlast_a_sync(
     plane, tmp_path
 ):
