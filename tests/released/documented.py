@@ -34,14 +34,11 @@ class _Listed:
         self.metrics = {line.split()[1].rstrip(":") for line in lines if line.startswith("metric ")}
 
     def has_path(self, path):
-        """Docs leave out a section, or the name of a queue, where it is plain; a chart value may hold any map."""
+        """Docs may leave out the name of a queue or a pool, and a value with no listed parts may hold any."""
         patterns = (re.escape(one).replace(r"\.\*", r"(\.[\w-]+)?") for one in self.paths)
         inner = path.removeprefix("settings.")
-        return any(re.fullmatch(one, inner) for one in patterns) or inner.rpartition(".")[0] in self._maps
-
-    @property
-    def _maps(self):
-        return {path for path in self.paths if not any(other.startswith(f"{path}.") for other in self.paths)}
+        leaves = (one for one in self.paths if not any(other.startswith(f"{one}.") for other in self.paths))
+        return any(re.fullmatch(one, inner) for one in patterns) or any(inner.startswith(f"{one}.") for one in leaves)
 
     def has_route(self, path):
         return any(re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", route), path) for route in self.routes)
