@@ -7,6 +7,7 @@ must be above its own. The victim can then never do the same in return.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from scheduler.analysis.snapshot import by_queue
@@ -18,7 +19,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.queues import Account
 from scheduler.model.settings import NOT_URGENT
 from scheduler.model.tenancy import may_stop
-from scheduler.placement.holds import Hold
+from scheduler.placement.holds import VACANCIES, Guarantee, Hold, loads_of
 from scheduler.queues.footing import Footing, Grant
 from scheduler.queues.quotas import Excess, Quotas
 
@@ -63,14 +64,19 @@ class Allowance:
         self._claiming = self._after_giving_up(giving_up)
         self._soon = self._without(self._as_they_are, leaving)
         # Room that another queue may never use, held or with a bind that may yet fail, makes no borrower of it.
-        holders = {hold.owner: hold.queue for hold in holds if hold.queue != demand.queue}
+        # The seats of a running gang's absent members do, or losing members would be a way to keep a loan.
+        unused = (hold for hold in holds if hold.queue != demand.queue and hold.kind not in VACANCIES)
         self.running = self._without(self._soon, being_bound).without(
-            (queue, footing.usage.held.get(owner, NOTHING)) for owner, queue in holders.items()
+            (hold.queue, footing.usage.amounts(hold.quota_loads)) for hold in unused
         )
 
     @property
     def urgent(self) -> bool:
         return self._grant.claimant.urgency > NOT_URGENT
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return self._claiming.guarantee(self._demand.queue, self._grant.asked)
 
     def is_own(self, pod: Pod) -> bool:
         return pod.queue == self._demand.queue
@@ -82,8 +88,9 @@ class Allowance:
         gone = {pod.uid: pod for pod in (*self._given_up_already, *filter(self._is_own_victim, pods))}
         return self._without(self._as_they_are, gone.values())
 
-    def amounts(self, pods: Iterable[Pod]) -> Amounts:
-        return self._footing.usage.amounts((pod.node, pod.footprint) for pod in pods if not pod.stranded)
+    def amounts(self, pods: Iterable[Pod], holds: Iterable[Hold] = ()) -> Amounts:
+        loads = ((pod.node, pod.footprint) for pod in pods if not pod.stranded)
+        return self._footing.usage.amounts(chain(loads, loads_of(holds)))
 
     def _without(self, quotas: Quotas, pods: Iterable[Pod]) -> Quotas:
         return quotas.without((alike[0].queue, self.amounts(alike)) for alike in by_queue(pods))
@@ -139,15 +146,15 @@ class Allowance:
     def tally(self) -> "Tally":
         return Tally(self, self._budgets)
 
-    def permits(self, victims: Sequence[Sequence[Pod]]) -> bool:
-        """Each entry is pods that go together."""
+    def permits(self, victims: Iterable[tuple[Sequence[Pod], Sequence[Hold]]]) -> bool:
+        """Each entry is pods that go together, and the vacancies that go with them."""
         tally, now = self.tally(), self._footing.now
-        lightest_first = sorted(victims, key=lambda pods: sum(map(weight, pods)))
+        lightest_first = sorted(victims, key=lambda victim: sum(map(weight, victim[0])))
         return all(
             all(may_stop(pod, self._settings) and self.may_go(pod) for pod in pods)
             and self.protected_until(pods) <= now
-            and tally.add(pods)
-            for pods in lightest_first
+            and tally.add(pods, holds)
+            for pods, holds in lightest_first
         )
 
 
@@ -179,14 +186,14 @@ class Tally:
                 return None
         return self._budgets.cost((pod for pod in self._new(pods) if not self._allowance.may_force(pod)), self._spent)
 
-    def add(self, pods: Sequence[Pod]) -> bool:
-        """Takes them if they can go too."""
+    def add(self, pods: Sequence[Pod], holds: Iterable[Hold]) -> bool:
+        """Takes them, with their gang's vacancies, if they can go too."""
         cost = self.cost(pods)
         if cost is None:
             return False
         self._spent.update(cost)
         if debt := self._debt(pods):
-            taken = self._allowance.amounts(self._new(pods))
+            taken = self._allowance.amounts(self._new(pods), holds)
             for account in debt.accounts:
                 self._reclaimed[account.name] = plus(self._reclaimed.get(account.name, NOTHING), taken)
         self._taken.update(pod.uid for pod in pods)

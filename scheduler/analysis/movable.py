@@ -31,6 +31,7 @@ def may_move(pod: Pod, settings: Settings, now: float) -> bool:
         and not is_infrastructure(pod, settings)
         and bool(controller_key(pod))
         and not (pod.device_claims or pod.scratch_volumes)
+        and not (settings.queues and pod.grace > settings.timing.reclaim_grace)  # Its destination is held meanwhile.
         and now >= pod.running_since + settings.tree.min_runtime(pod.queue)
     )
 

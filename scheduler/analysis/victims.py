@@ -203,7 +203,7 @@ class _Search:
             left = quotas.surplus(top, key)
             for (inner, tier, _), index, accounts, keys in sorted(borrowers, key=lambda one: one.order):
                 pods = self.pods_of(self.occupants[index])
-                taken = self.allowance.amounts(pods)
+                taken = self.allowance.amounts(pods, self.occupants[index].holds)
                 straddles = any(quotas.falls_below_guarantee(account, taken, keys) for account in accounts)
                 kind = _Kind.PARTLY_GUARANTEED if straddles else _Kind.BORROWED
                 places[index] = _Place(
@@ -230,7 +230,7 @@ class _Search:
                 return None
             tally, pods = self.allowance.tally(), {index: self.pods_of(self.occupants[index]) for index in chosen}
             lightest_first = sorted(chosen, key=lambda index: sum(map(weight, pods[index])))
-            excess = [index for index in lightest_first if not tally.add(pods[index])]
+            excess = [index for index in lightest_first if not tally.add(pods[index], self.occupants[index].holds)]
             if not excess:
                 nodes: dict[int, str] | None = clearing.nodes
                 if chosen != clearing.chosen:

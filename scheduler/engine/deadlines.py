@@ -101,7 +101,9 @@ class Deadlines:
             return None
         self._ledger.release_all(gang.id, HoldKind.PREEMPTION, *AWAITING_PODS)
         expires = hold.expires + self._store.settings.timing.resumption
-        return self._kept_room.keep(job.key, gang.name, replace(hold, kind=HoldKind.RESUMPTION, expires=expires))
+        return self._kept_room.keep(
+            job.key, gang.name, replace(hold, kind=HoldKind.RESUMPTION, expires=expires, destination=True)
+        )
 
     def _touch(self, uids: frozenset[str]) -> None:
         self._agenda.touch(*(self._cache.of[uid] for uid in sorted(uids) if uid in self._cache.of))

@@ -147,7 +147,8 @@ class Engine(Parts):
     def _decide(self, until: float) -> None:
         self._agenda.fire_timers()
         self._suspensions.fire_timers()
-        self._evictions.expire()
+        for pod in self._evictions.take_reprieved():
+            self._preemption.pod_runs_on(pod)
         self._expire_holds()
         self._follow(self._suspects.settle())
         self._history.follow(self._agenda.now())

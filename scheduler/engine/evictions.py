@@ -86,6 +86,7 @@ class Evictions:
         """Until the watch shows them terminating, with when each is overdue."""
         self._reprieved: set[str] = set()
         """They ran on after a suspension, so another that is not Berth's says nothing of them."""
+        self._newly_reprieved: list[Pod] = []
         self.version = 0
 
     @property
@@ -208,6 +209,8 @@ class Evictions:
 
     def follow_job(self, old: Pod | None, new: Pod | None) -> None:
         """The pods of a suspended job are as good as evicted, whoever suspended it, and until it is resumed."""
+        if old and old.job and new and new.live and (new.job and new.job.uid) != old.job.uid:
+            self._reprieve(new)  # It has been given another owner, or none.
         if not (new and new.job):
             return
         was_suspended = bool(old and old.live and old.job and old.job.suspended)
@@ -221,18 +224,22 @@ class Evictions:
         elif was_suspended and new.live and not new.job.suspended:
             self._reprieve(new)
 
-    def expire(self) -> None:
+    def take_reprieved(self) -> list[Pod]:
+        """The pods that were counted as leaving, and run on."""
         for pod in self._stopping.take_overdue():
             self._reprieve(pod)
+        pods, self._newly_reprieved = self._newly_reprieved, []
+        return pods
 
     @property
     def next_due(self) -> float:
-        return self._stopping.next_due
+        return -math.inf if self._newly_reprieved else self._stopping.next_due
 
     def _reprieve(self, pod: Pod) -> None:
         if self._removed.pop(pod.uid, None) is not None:
             self.version += 1
             self._reprieved.add(pod.uid)
+            self._newly_reprieved.append(pod)
             self._store.budgets.refund(pod.uid)
             self._agenda.touch(*filter(None, [self._cache.of.get(pod.uid)]))
 

@@ -41,9 +41,9 @@ class KeptRoom:
         return hold
 
     def destination(self, controller: Key) -> Hold | None:
-        """Of a job that is being moved. It yields to nobody."""
+        """Of a job that is being moved, or that waits suspended for its victims to go."""
         holds = self._held.get(controller, {}).values()
-        return next((hold for hold in holds if hold.holder is None), None)
+        return next((hold for hold in holds if hold.destination), None)
 
     def release(self, controller: Key, kind: HoldKind) -> bool:
         """True if its pods had not come for some of it."""
@@ -56,7 +56,7 @@ class KeptRoom:
             self.release(key, HoldKind.RESTART)
 
     def hold_expired(self, expired: Hold) -> None:
-        if expired.kind is HoldKind.RESTART or expired.holder is None:
+        if expired.kind is HoldKind.RESTART or expired.destination:
             self.drop(expired)
 
     def drop(self, unwanted: Hold) -> None:

@@ -220,7 +220,7 @@ class Moving:
             self._agenda.touch(owner)
         for move in found.moves:
             until = expires + self._store.settings.timing.resumption
-            hold = Hold("", HoldKind.RESUMPTION, tuple(move.seats), move.first.queue, until)
+            hold = Hold("", HoldKind.RESUMPTION, tuple(move.seats), move.first.queue, until, destination=True)
             plan.holds.append(self._kept_room.keep(controller_key(move.first), _gang_name(move), hold))
         why = f"moved to make room for {owner.full_name}" if demand else "moved to gather the free room"
         pods, checks = (

@@ -87,7 +87,7 @@ class Parts:
             timing, ledger, cache, entitlements, evictions, kept_room, mandate, agenda, outbox
         )
         self._snapshots = snapshots = Snapshots(store, history, ledger, cache, mandate, evictions, agenda)
-        preemption = Preemption(
+        self._preemption = preemption = Preemption(
             settings,
             store,
             ledger,

@@ -28,7 +28,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.settings import NOT_URGENT, Settings
 from scheduler.model.tenancy import may_stop
 from scheduler.model.text import counted, listed, timestamp
-from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Hold, HoldKind
+from scheduler.placement.holds import AWAITING_PODS, CLAIMING, VACANCIES, Claimant, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.footing import Grant
 from topology.errors import InputError
@@ -91,6 +91,18 @@ class Preemption:
         self.stop(gang)
         if unanswered:
             self._tracks.setdefault(gang, _Track()).not_before = self._agenda.now() + _SPARE_SECONDS
+
+    def pod_runs_on(self, pod: Pod) -> None:
+        """Room that was held on top of it will not come free, unless a recall is to see to that."""
+        holds = self._ledger.holds.of_kind(HoldKind.PREEMPTION, HoldKind.RESUMPTION)
+        for hold in () if self._recalls.awaits(pod.uid) else holds:
+            if pod.node not in hold.nodes or not (hold.destination or hold.kind is HoldKind.PREEMPTION):
+                continue
+            if gang := self._cache.gangs.get(hold.owner) if hold.kind is HoldKind.PREEMPTION else None:
+                self.stop(gang)
+                self._agenda.touch(gang)
+            else:
+                self._kept_room.drop(hold)
 
     def forget(self, gang: Gang) -> None:
         self._tracks.pop(gang, None)
@@ -187,7 +199,8 @@ class Preemption:
                 self._evictions.begin(
                     Eviction(gang, victims, Removal.DRY_EVICTION, "Preempted", message, justified, on_progress, forced)
                 )
-            self._recall(gang, demand, found, [pod for pod in self._leaving_from(found) if pod.terminating])
+            if leaving := [pod for pod in self._leaving_from(found) if pod.queue != demand.queue]:
+                self._recall(gang, demand, found, [pod for pod in leaving if pod.terminating])
 
     def _await_grace(self, gang: Gang, found: Victims, due: float) -> None:
         self._tracks[gang].unprotected_at, note = due, f"another queue's pods are stopped for it at {timestamp(due)}"
@@ -199,17 +212,17 @@ class Preemption:
         self._set_note(gang, note)
 
     def _recall(self, gang: Gang, demand: Demand, found: Victims, stopping: Collection[Pod]) -> None:
-        """Those of other queues that are slow to go are not waited for beyond the deadline."""
-        if others := [pod for pod in stopping if pod.queue != demand.queue and may_stop(pod, self._store.settings)]:
-            allowance = self._allowance(demand, self._grant(gang, demand, found), found)
-            job = next((pod.job for pod in demand.pods.values()), None)
+        """These pods of other queues are not waited for beyond the deadline. Its clock runs from now at the latest."""
+        allowance = self._allowance(demand, self._grant(gang, demand, found), found)
+        job, nodes = next((pod.job for pod in demand.pods.values()), None), set(found.nodes.values())
 
-            def still_wanted() -> bool:
-                kept = self._kept_room.destination(job.key) if job else None  # It may be suspended meanwhile.
-                holds = [*self._ledger.holds.of(gang.id, HoldKind.PREEMPTION), *filter(None, [kept])]
-                return any(hold.nodes == set(found.nodes.values()) for hold in holds)
+        def still_wanted() -> bool:
+            kept = self._kept_room.destination(job.key) if job else None  # It may be suspended meanwhile.
+            holds = [*self._ledger.holds.of(gang.id, HoldKind.PREEMPTION), *filter(None, [kept])]
+            return any(hold.nodes == nodes for hold in holds)
 
-            self._recalls.enforce(filter(allowance.may_go, others), self._recalls.deadline(gang, demand), still_wanted)
+        ours = (pod for pod in stopping if may_stop(pod, self._store.settings) and allowance.may_go(pod))
+        self._recalls.enforce(ours, self._recalls.deadline(gang, demand), still_wanted)
 
     def _report(self, gang: Gang, found: Victims) -> None:
         names = _names(found)
@@ -219,14 +232,19 @@ class Preemption:
         self._set_note(gang, note)
 
     def _hold(self, gang: Gang, demand: Demand, found: Victims, victims: Collection[Pod]) -> None:
-        ledger, now = self._ledger, self._agenda.now()
+        ledger, now, holder = self._ledger, self._agenda.now(), self._holder(gang, demand, found)
         awaited = [overdue_at(pod) for pod in self._leaving_from(found) if pod.terminating]
         expires = max([now + longest_exit([*victims, *found.lingering]), *awaited])
         ledger.release_all(gang.id, *CLAIMING, *AWAITING_PODS)
         ledger.release_vacancies(gang.id, demand.pods)
         seats = tuple(demand.request.seats(found.nodes))
-        ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires))
+        ledger.hold(Hold(gang.id, HoldKind.PREEMPTION, seats, demand.queue, expires, holder))
         self._agenda.touch(gang)
+
+    def _holder(self, gang: Gang, demand: Demand, found: Victims) -> Claimant:
+        """With the guarantee that it has once the victims in its own queue have gone."""
+        grant = self._grant(gang, demand, found)
+        return grant.claimant._replace(guaranteed=self._allowance(demand, grant, found).guarantee)
 
     def _leaving_from(self, found: Victims) -> list[Pod]:
         nodes = set(found.nodes.values())
@@ -255,7 +273,8 @@ class Preemption:
             return False
         distinct = {pod.uid: pod for pods in victims for pod in pods}.values()
         allowance = self._allowance(demand, self._grant(gang, demand, found), found, budgets_spent)
-        return allowance.permits(victims) and self._would_start(gang, demand, found, distinct)
+        with_vacancies = zip(victims, (victim.holds for victim in found.victims), strict=True)
+        return allowance.permits(with_vacancies) and self._would_start(gang, demand, found, distinct)
 
     def _grant(self, gang: Gang, demand: Demand, found: Victims) -> Grant:
         return self._entitlements.footing.on(gang.id, demand, demand.request.seats(found.nodes))
@@ -293,7 +312,8 @@ class Preemption:
             gang.setbacks.note_eviction(demand.request)
             self._outbox.decided("preempted", gang, victims=names, pods=pods, jobs=jobs)
             self._set_note(gang, f"preempting {names} ({counted(pods, 'pod')})")
-            self._recall(gang, demand, found, [pod for victim in found.victims for pod in victim.pods])
+            if others := [pod for victim in found.victims for pod in victim.pods if pod.queue != demand.queue]:
+                self._recall(gang, demand, found, others)
 
     def _given_up(self, eviction: Eviction) -> None:
         gang, track = eviction.owner, self._tracks[eviction.owner]

@@ -31,6 +31,8 @@ class Recalls:
     _agenda: Agenda
     _began: dict[str, float] = field(default_factory=dict, init=False)
     """By claimant: when another queue's pods were first found in its way."""
+    _awaited: dict[str, float] = field(default_factory=dict, init=False)
+    """By UID: when each is to be deleted, if it is still there."""
     _leading_since: float = field(default=-math.inf, init=False)
 
     def leadership_changed(self) -> None:
@@ -53,10 +55,15 @@ class Recalls:
         """For pods that have been told to stop. However late it is, they get the usual grace period."""
         if uids := [pod.uid for pod in pods]:
             owner, when = Gang.on_behalf_of("a recall"), max(deadline, self._agenda.now() + USUAL_GRACE)
+            self._awaited |= dict.fromkeys(uids, when)
             self._agenda.call_at(when, owner, partial(self._cut_short, owner, uids, still_wanted))
+
+    def awaits(self, uid: str) -> bool:
+        return uid in self._awaited
 
     def _cut_short(self, owner: Gang, uids: list[str], still_wanted: Callable[[], bool]) -> None:
         now, there = self._agenda.now(), filter(None, map(self._store.pods.get, uids))
+        self._awaited = {uid: when for uid, when in self._awaited.items() if when > now}
         pods = (pod for pod in there if pod.occupies and not self._evictions.is_under_way(pod.uid))
         slow = {
             pod.uid: pod

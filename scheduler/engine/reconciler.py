@@ -163,7 +163,7 @@ class Reconciler:
         if gang.state not in (State.GATHERING, State.UNQUEUED) or gang.attempt or not gang.roster.pending:
             return False
         (pod,), now = gang.roster.pending.values(), self._agenda.now()
-        if pod.stand_in or any(hold.holder is None for hold in self._ledger.holds.of(gang.id, HoldKind.RESUMPTION)):
+        if pod.stand_in or any(hold.destination for hold in self._ledger.holds.of(gang.id, HoldKind.RESUMPTION)):
             return False  # One that is being moved goes where its room is held.
         if not self._mandate.decides_for(gang):
             return gang.state is State.UNQUEUED or not gang.blocked

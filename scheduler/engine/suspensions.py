@@ -141,7 +141,7 @@ class Suspensions:
         switch = found.switch if isinstance(found, Workload) else None
         record = switch.record if switch else None
         if track and not (record and record.same_as(track.record)):
-            self._forget(track)
+            self._forget(track, suspended_again=record is not None)
             return self.object_changed(key)
         if not (isinstance(found, Workload) and switch and record):
             return None
@@ -153,8 +153,9 @@ class Suspensions:
         track.workload, track.switch, track.record = found, switch, record
         return self._follow(track)
 
-    def _forget(self, track: _Track) -> None:
-        self._release_room(track)
+    def _forget(self, track: _Track, *, suspended_again: bool) -> None:
+        if not (suspended_again and self._kept_room.destination(track.workload.key)):
+            self._release_room(track)
         self._stand_ins.keep(track.workload, None)
         del self._tracks[track.workload.key]
 

@@ -103,6 +103,8 @@ class Hold:
     """A spare that other work is using."""
     claim: Amounts = field(default_factory=dict)
     """The quota that an earmark or an order keeps. One may keep only that, and have no seats."""
+    destination: bool = False
+    """A resumption in room that was chosen for it, and that others may be yet to leave."""
 
     def yields_to(self, claimant: Claimant) -> bool:
         if claimant.owner == self.owner:
@@ -112,6 +114,9 @@ class Hold:
         if self.kind is HoldKind.EARMARK:
             backfills = claimant.ends_by is not None and claimant.ends_by <= self.needed_at
             return backfills or claimant.repairing or claimant.outranks(self.holder) or claimant.rivals(self.holder)
+        if self.kind is HoldKind.PREEMPTION or self.destination:
+            # Work has been stopped for it. But a borrower may be waiting for its own pod, which need never go.
+            return claimant.queue != self.queue and claimant.may_preempt(self.holder)
         borrows = self.kind is HoldKind.SPARE and not claimant.shielded and self.holder.may_preempt(claimant)
         return borrows or claimant.may_preempt(self.holder)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from scheduler.model.actions import Decision, Removal, Step
 from scheduler.model.settings import Timing
+from scheduler.placement.holds import VACANCIES
 from tests.world import World
 
 NODES = ("a1", "a2", "a3", "b1", "b2")
@@ -127,7 +128,8 @@ class Harsh(World):
         if hold.kind == "spare":
             return (job.queue, job.priority) != (owner.queue, owner.priority)
         outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES
-        return hold.kind in ("restart", "resumption", "order") and outranks
+        reclaims = hold.kind == "preemption" and job.queue != owner.queue
+        return (reclaims or hold.kind in ("restart", "resumption", "order")) and outranks
 
     def is_sound(self, node):
         """It is there and ready, has all its GPUs, and is not suspect."""
@@ -249,7 +251,9 @@ class Harsh(World):
             assert victim.priority < newcomer.priority, "evicts its equal or its better"
         elif not eviction.removed:
             owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
-            assert self.usage(victim.queue) > owed, "evicts from a queue within its guarantee"
+            vacancies = (hold for hold in self.ledger.holds.of_kind(*VACANCIES) if hold.queue == victim.queue)
+            kept = sum(seat.shape.gpus for hold in vacancies for seat in hold.seats)
+            assert self.usage(victim.queue) + kept > owed, "evicts from a queue within its guarantee"
             working = self.usage(newcomer.queue, lambda pod: pod.occupies and self.is_sound(pod.node))
             assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")

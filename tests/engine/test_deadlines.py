@@ -126,3 +126,11 @@ def test_a_job_with_kueues_label_and_no_kueue_is_a_gang_that_is_suspended():
     world.add(pod("urgent", priority=9))
     world.wait(5)
     assert (world.controller.is_suspended("labelled"), world.removed) == (True, [])
+
+
+def test_room_is_kept_through_a_second_suspension_too():
+    world = behind_a_blocker(timed(priority=5), priority=9)
+    world.wait(100)
+    world.delete("blocker", settle=False)
+    world.add(pod("low", on="a1", terminationGracePeriodSeconds=200), pod("other"))
+    assert (world.seconds_until("timed", 2) <= 215, world.where("other")) == (True, [])

@@ -76,7 +76,9 @@ class Organisation(World):
         model = next(model for model, names in MODELS.items() if pod.node in names.split())
         for queue in set(lineage) - set(newcomers):
             owed = self.queues[queue]["guaranteed"][model]
-            assert self.gpus(queue, model, lambda pod: pod.live) >= owed, "taken below its guarantee"
+            # Its gang may be partly within the guarantee, so it is the use with that gang which must be above.
+            used = self.gpus(queue, model, lambda one: one.live or one.labels[keys.GANG] == pod.labels[keys.GANG])
+            assert used > owed, "taken from a queue that borrows nothing"
 
 
 def busy(queues, jobs, **more):
