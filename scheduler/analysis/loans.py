@@ -7,9 +7,10 @@ from scheduler.analysis.allowance import Allowance
 from scheduler.analysis.snapshot import Snapshot, by_queue
 from scheduler.analysis.victims import allowance_on
 from scheduler.gangs.demand import Demand
-from scheduler.model.amounts import amount_of, shown
+from scheduler.model.amounts import amount_of, plus, shown
 from scheduler.model.pod import Pod
 from scheduler.model.text import roughly
+from scheduler.queues.quotas import Quotas
 
 _MOST_NAMED = 3
 
@@ -78,3 +79,24 @@ def worded(found: Sequence[Loan]) -> str:
     parts = [f"queue {loan.queue} has borrowed {shown(loan.key, loan.amount)} ({loan.why})" for loan in found]
     more = [f"{len(parts) - _MOST_NAMED:,} more queues borrow"] if len(parts) > _MOST_NAMED else []
     return ", and ".join([*parts[:_MOST_NAMED], *more])
+
+
+class Owed(NamedTuple):
+    gpus: int
+    """That its waiting jobs ask for, as far as a guarantee covers them one after another."""
+    first: str
+    """The gang id of the first of those."""
+
+
+def owed(snapshot: Snapshot) -> dict[str, Owed]:
+    """By queue."""
+    found, tree, usage = dict[str, Owed](), snapshot.settings.tree, dict(snapshot.usage.by_account)
+    quotas = Quotas(tree, usage)
+    for gang_id in snapshot.positions.of if snapshot.settings.queues else ():
+        demand = snapshot.waiting[gang_id]
+        ways = (asked for asked in snapshot.positions.asks[gang_id].ways if quotas.guarantee(demand.queue, asked))
+        if snapshot.jobs[gang_id].served and demand.request.size.gpu and (asked := next(ways, None)):
+            gpus, first = found.get(demand.queue, Owed(0, gang_id))
+            found[demand.queue] = Owed(gpus + demand.request.size.gpu, first)
+            usage |= {account.name: plus(quotas.used(account.name), asked) for account in tree.path(demand.queue)}
+    return found

@@ -209,7 +209,3 @@ class Settings(Strict):
     @cached_property
     def tree(self) -> QueueTree:
         return QueueTree(self.queues)
-
-    @cached_property
-    def queue_by_namespace(self) -> dict[str, str]:
-        return {name: self.tree.home_of(name) for queue in self.queues.values() for name in queue.namespaces}

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import date, timedelta
 
+from scheduler.analysis.loans import Owed, loans, owed
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.amounts import Amounts, amount_of, cards_in, in_units
 from scheduler.model.queues import DEFAULT_QUEUE, Account, Booking
@@ -19,9 +20,11 @@ from scheduler.queries.models import (
     UsageQuery,
     UsageRow,
 )
+from scheduler.queries.parts import Loan
 from scheduler.queues.history import DAY
 from topology.errors import InputError
 
+_MOST_JOBS = 20
 _EPOCH = date(1970, 1, 1)
 _SECONDS_IN = {"h": 3600, "d": DAY, "w": 7 * DAY}
 
@@ -31,15 +34,24 @@ def quota(facts: Facts, query: QuotaQuery) -> QuotaAnswer:
     shown = tree.within(query.queue) if query.queue else {DEFAULT_QUEUE, *tree.accounts}
     if query.namespace:
         used = {pod.queue for pod in snapshot.pods.values() if pod.namespace == query.namespace}
-        used.add(snapshot.settings.queue_by_namespace.get(query.namespace, DEFAULT_QUEUE))
+        used.add(tree.home_of(query.namespace))
         shown &= {account.name for queue in used for account in tree.path(queue)}
     queues = (gang.speaker.queue for gang in snapshot.jobs.values() if gang.pending and not gang.plan)
     waiting = Counter(account.name for queue in queues for account in tree.path(queue))
+    rows, due = (row for row in _below(snapshot, "", 0, 1, waiting) if row.name in shown), owed(snapshot)
     return QuotaAnswer(
-        queues=[row for row in _below(snapshot, "", 0, 1, waiting) if row.name in shown],
+        queues=[_with_loans(snapshot, row, due[row.name]) if row.name in due else row for row in rows],
         bookings=[_booking(snapshot, booking) for booking in snapshot.settings.bookings],
         **facts.provenance(of_queues=True),
     )
+
+
+def _with_loans(snapshot: Snapshot, row: QueueQuota, due: Owed) -> QueueQuota:
+    lent = [
+        Loan(queue=queue, resource=key, amount=round(in_units(key, amount), 3), jobs=jobs[:_MOST_JOBS], why=why)
+        for queue, key, amount, jobs, why in loans(snapshot, due.first, snapshot.waiting[due.first])
+    ]
+    return row.model_copy(update={"owed_gpus": due.gpus, "loans": lent})
 
 
 def _in_units(amounts: Amounts) -> dict[str, float]:

@@ -20,6 +20,7 @@ from scheduler.placement.view import View
 from scheduler.queries.explain import best_spans
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import CapacityAnswer, CapacityQuery, Devices, QueueUse, SpreadGang, SuspectNode
+from scheduler.queues.bookings import kept_nodes
 from topology.network import CLUSTER
 from topology.schemes import NODE
 
@@ -65,6 +66,8 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
     snapshot = facts.snapshot
     view, fleet = snapshot.view, snapshot.view.fleet
     usable = np.array([node is not None and not trouble(node) for node in fleet.nodes], np.bool_)
+    booked = usable & kept_nodes(snapshot.settings, fleet, snapshot.now)
+    usable &= ~booked
     device = query.gpu_resource or fleet.main_device
     sizes = view.emptied().free_of(device)[~fleet.sliced]
     gpus = query.gpus_per_pod or (Counter(sizes[sizes > 0].tolist()).most_common(1) or [(1, 0)])[0][0]
@@ -81,7 +84,7 @@ def capacity(facts: Facts, query: CapacityQuery) -> CapacityAnswer:
     if skipped:
         not_checked.append(f"the spread of {skipped:,} smaller gangs")
     return CapacityAnswer(
-        devices=_devices(snapshot, usable),
+        devices=_devices(snapshot, usable, booked),
         gpus_per_pod=gpus,
         gpu_memory=query.gpu_memory,
         slots=int(slots.sum()),
@@ -106,7 +109,7 @@ def _suspect_nodes(snapshot: Snapshot) -> list[SuspectNode]:
     ]
 
 
-def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
+def _devices(snapshot: Snapshot, usable: Flags, booked: Flags) -> list[Devices]:
     view = snapshot.view
     unheld = view.plus(loads_of(snapshot.holds))
     rows: dict[tuple[Kind, str, str], list[int]] = {}
@@ -127,8 +130,9 @@ def _devices(snapshot: Snapshot, usable: Flags) -> list[Devices]:
                 nodes=len(at),
                 total=int(view.emptied().free_of(resource)[at].sum()),
                 free=int(free[usable[at]].sum()),
-                held=int((unused - free)[usable[at]].sum()),
-                unavailable=int(unused[~usable[at]].sum()),
+                held=int((unused - free)[(usable | booked)[at]].sum()),
+                unavailable=int(unused[~(usable | booked)[at]].sum()),
+                booked=int(free[booked[at]].sum()),
                 partly_used=int(np.count_nonzero(pieces[at])) * (kind == "whole"),
                 free_mebibytes=int(pieces[at].sum()) * (kind == "whole"),
             )

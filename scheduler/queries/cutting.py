@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from scheduler.model.privacy import concealed, of_other_teams
 from scheduler.queries import models
 from scheduler.queries.facts import Facts
-from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, OtherJobs, OtherNodes
+from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, Loan, OtherJobs, OtherNodes
 
 Part = TypeVar("Part", bound=BaseModel)
 Rule = Callable[["Cut", Any], Any]
@@ -241,6 +241,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
         **_public("name", "state", "queue", "since", "cause"),
     },
     models.QueueAnswer: {"jobs": Cut.queued_jobs},
+    Loan: {"jobs": Cut.jobs, **_public("queue", "resource", "why")},
     models.QueueQuota: _public("name", "parent", "guaranteed", "limit", "used", "borrowed"),
     models.BookingAnswer: {"domain": Cut.text, **_public("name", "start", "until", "queues")},
     models.UsageRow: {"namespace": Cut.namespace, **_public("day", "queue", "model")},

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
-from scheduler.queries.parts import OtherJobs, OtherNodes, Part
+from scheduler.queries.parts import Loan, OtherJobs, OtherNodes, Part
 from topology.strict import Strict
 
 Name = Annotated[str, Field(max_length=320)]
@@ -228,6 +228,7 @@ class Devices(Part):
     unavailable: int = Field(description="Unused, on nodes that are cordoned, not ready or faulty.")
     partly_used: int = Field(0, description="Cards that pods share, and that have room for more.")
     free_mebibytes: int = Field(0, description="On those.")
+    booked: int = Field(0, description="Unused, in a booking or its lead time. They are not counted as free.")
 
 
 class QueueUse(Part):
@@ -408,6 +409,8 @@ class QueueQuota(Part):
     share: float | None = Field(description="Of the cluster's cards, now.")
     fair_share: float | None = Field(description="What the weights give it, among the queues that use or want any.")
     waiting_jobs: int
+    owed_gpus: int = Field(0, description="What its own jobs wait for, within a guarantee.")
+    loans: list[Loan] = []
 
 
 class BookingAnswer(Part):

@@ -1,4 +1,4 @@
-"""The base of every part of an answer, and the counts that stand for what a caller may not list."""
+"""The base of every part of an answer, and the parts that speak of other teams."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,3 +24,13 @@ class OtherNodes(Part):
     nodes: int
     gpus: int
     free: int
+
+
+class Loan(Part):
+    """What another queue has borrowed while this one waits within its guarantee."""
+
+    queue: str
+    resource: str = Field(description="`gpu`, or a GPU model.")
+    amount: float
+    jobs: list[str] = Field(description="The borrower's jobs that hold any, the largest first; up to 20.")
+    why: str = Field(description="Why it has not come back.")

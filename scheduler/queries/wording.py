@@ -181,7 +181,7 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
 @blocks.register
 def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
     yield Table(
-        ["Model", "Resource", "Kind", "Nodes", "Total", "Free", "Held", "Unavailable"],
+        ["Model", "Resource", "Kind", "Nodes", "Total", "Free", "Held", "Unavailable", "Booked"],
         [devices.model_dump(exclude={"partly_used", "free_mebibytes"}).values() for devices in answer.devices],
     )
     for one in filter(lambda devices: devices.partly_used, answer.devices):
@@ -346,6 +346,12 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
             for one in answer.queues
         ],
     )
+    for one in filter(lambda queue: queue.owed_gpus, answer.queues):
+        yield Line(f"Queue {one.name} waits for {counted(one.owed_gpus, 'GPU')} within its guarantee.", "warning")
+        yield Table(
+            ["Borrower", "Has borrowed", "Jobs", "Why it is not back"],
+            [(lent.queue, _amounts({lent.resource: lent.amount}), listed(lent.jobs), lent.why) for lent in one.loans],
+        )
     yield Table(
         ["Booking", "State", "Domain", "Nodes", "From", "Until", "For"],
         [

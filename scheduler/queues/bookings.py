@@ -24,6 +24,15 @@ def booked_nodes(fleet: Fleet, booking: Booking) -> Flags:
         return np.zeros(len(fleet), np.bool_)
 
 
+def kept_nodes(settings: Settings, fleet: Fleet, now: float) -> Flags:
+    """Those of every booking that has started or is in its lead time."""
+    kept = np.zeros(len(fleet), np.bool_)
+    for booking in settings.bookings:
+        if booking.times[0] <= now < booking.times[2]:
+            kept |= booked_nodes(fleet, booking)
+    return kept
+
+
 def is_foreign(settings: Settings, booking: Booking, queue: str) -> bool:
     return not any(settings.tree.is_below(queue, own) for own in booking.queues)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
+from scheduler.analysis.loans import owed
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.model.actions import Decision
@@ -90,6 +91,7 @@ class Metrics:
         self._queues = gauge(
             "queue_quota", "A queue's use, with those below it, and its quota.", "queue", "parent", "resource", "kind"
         )
+        self._owed = gauge("queue_owed_gpus", "GPUs that a queue's jobs wait for, within a guarantee.", "queue")
         self.settings_refused = gauge(
             "settings_refused", "1 while the settings file is bad, and the last good one is in force."
         )
@@ -109,6 +111,7 @@ class Metrics:
         self._priority, self._namespace, self._model = _Bounded(16), _Bounded(200), _Bounded(32)
         self._running: Mapping[Meter, int] = {}
         self._queue_series: set[tuple[str, ...]] = set()
+        self._owed_series: set[str] = set()
         self.measured_at = -math.inf
 
     def record(self, decision: Decision) -> None:
@@ -146,7 +149,9 @@ class Metrics:
         for closed in (True, False):
             self._suspects.labels(str(closed).lower()).set(sum(one.closed == closed for one in found.suspect_nodes))
         whole = [devices for devices in found.devices if devices.kind == "whole"]
-        idle = {name: sum(getattr(devices, name) for devices in whole) for name in ("free", "held", "unavailable")}
+        idle = {
+            name: sum(getattr(devices, name) for devices in whole) for name in ("free", "held", "booked", "unavailable")
+        }
         allocated = sum(devices.total for devices in whole) - sum(idle.values())
         for name, count in (idle | {"allocated": allocated, "stranded": found.stranded_gpus}).items():
             self._gpus.labels(name).set(count)
@@ -155,6 +160,7 @@ class Metrics:
                 sum(max(gang.spans[level] - gang.best_spans[level], 0) for gang in found.spread_gangs)
             )
         self._measure_queues(snapshot)
+        self._measure_owed(snapshot)
         elapsed = max(snapshot.now - self.measured_at, 0)
         for meter, parts in self._running.items():
             self._bill(meter, parts / CARD * elapsed)
@@ -165,6 +171,14 @@ class Metrics:
     def _bill(self, meter: Meter, seconds: float) -> None:
         self._gpu_seconds.labels(meter.queue, self._namespace(meter.namespace)).inc(seconds)
         self._model_seconds.labels(meter.queue, self._model(meter.model)).inc(seconds)
+
+    def _measure_owed(self, snapshot: Snapshot) -> None:
+        due, queues = owed(snapshot), {DEFAULT_QUEUE, *snapshot.settings.queues}
+        for name in self._owed_series - queues:
+            self._owed.remove(name)
+        for name in queues:
+            self._owed.labels(name).set(due[name].gpus if name in due else 0)
+        self._owed_series = queues
 
     def _measure_queues(self, snapshot: Snapshot) -> None:
         """A queue that has been removed loses its series."""

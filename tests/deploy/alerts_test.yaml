@@ -28,10 +28,12 @@ tests:
       - {series: 'berth_bind_failures_total{job="berth"}', values: 0+1x60}
       - {series: 'berth_preemptions_total{job="berth"}', values: 0+6x60}
       - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x60}
+      - {series: 'berth_queue_owed_gpus{job="berth", queue="llm"}', values: 8x60}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 1h
         exp_samples:
+          - {labels: '{alertname="BerthGuaranteeNotKept"}', value: 1}
           - {labels: '{alertname="BerthPartialGang"}', value: 1}
           - {labels: '{alertname="BerthStaleWatch"}', value: 1}
           - {labels: '{alertname="BerthNoLeader"}', value: 1}

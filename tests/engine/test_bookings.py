@@ -3,7 +3,10 @@ import pytest
 from scheduler.model import keys
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
-from tests.builders import budget, gang, nodes, pod
+from scheduler.queries.capacity import capacity
+from scheduler.queries.manifests import place_manifest
+from scheduler.queries.models import CapacityQuery
+from tests.builders import budget, decode, gang, nodes, pod
 from tests.job_controller import job
 from tests.world import START, World
 
@@ -136,3 +139,16 @@ def test_work_that_a_budget_would_keep_there_does_not_start_in_the_lead_time():
     world = booked(8, budget("web", {"app": "web"}, 0), pod("web", owner="ReplicaSet/web", labels={"app": "web"}))
     world.wait(3)
     assert "booked by demo" in world.said("web")
+
+
+@pytest.mark.parametrize(("hours_ahead", "free", "kept"), [(30, 20, 0), (8, 8, 12), (-1, 8, 12)])
+def test_capacity_shows_booked_gpus_apart_from_the_free(hours_ahead, free, kept):
+    world = booked(hours_ahead, pod("own", 4, on="a1", **LLM), names="a1 a2 b1", queues=["llm"])
+    answer = capacity(world.facts(), CapacityQuery())
+    assert [(one.free, one.booked, one.unavailable) for one in answer.devices] == [(free, kept, 0)]
+    assert answer.slots == free // 8
+
+
+def test_the_answer_for_a_jobs_manifest_is_that_it_may_run_until_the_booking():
+    world = booked(8)
+    assert place_manifest(world.facts(), [decode(job("train", 2))]).fits

@@ -7,6 +7,9 @@ from scheduler.model import keys
 from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
+from scheduler.queries.accounts import quota
+from scheduler.queries.models import QuotaQuery
+from scheduler.runtime.metrics import Metrics
 from tests.builders import budget, gang, merged, node, nodes, pod
 from tests.engine.tenancy import GRACE, HONEST, ROGUE, Tenancy, teams
 from tests.job_controller import job
@@ -225,3 +228,17 @@ def test_a_loan_that_is_kept_as_a_lost_members_seat_is_recalled_too():
     world = lending(gang("loan", 2, **ROGUE), names="a1 a2", borrower={"guaranteed": 8})
     world.delete("loan-1")
     assert (world.holds(), reclaim(world) <= SOON) == ([("a2", "replacement")], True)
+
+
+def test_quota_and_a_metric_say_what_a_queue_is_owed_and_who_holds_it():
+    world = lending(gang("loan", 3, labels=KEPT, **ROGUE), BUDGET, names="a1 a2 a3", lender={"guaranteed": 16})
+    world.add([pod(f"lender-{at}", **HONEST) for at in range(3)])
+    rows, metrics = {row.name: row for row in quota(world.facts(), QuotaQuery()).queues}, Metrics()
+    (loan,) = rows["honest"].loans
+    assert (rows["honest"].owed_gpus, rows["rogue"].owed_gpus) == (16, 0)
+    assert (loan.queue, loan.amount, loan.jobs) == ("rogue", 24, ["rogue/loan"])
+    assert loan.why == "a disruption budget delays the reclaim by up to 10 min"
+    for owed in (16, 0):
+        metrics.measure(world.facts())
+        assert metrics.registry.get_sample_value("berth_queue_owed_gpus", {"queue": "honest"}) == owed
+        world.wait(GRACE + 2 * SOON)

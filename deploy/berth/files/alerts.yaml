@@ -38,3 +38,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than 5% of jobs are being preempted.
+      - alert: BerthGuaranteeNotKept
+        expr: max by (job, queue) (berth_queue_owed_gpus) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.queue }} has waited 20 minutes for GPUs that it is guaranteed.

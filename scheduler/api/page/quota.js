@@ -51,6 +51,14 @@ function History({ usage, by }) {
 
 const bookingRow = (one) => [one.name, one.name, one.state, one.domain, count(one.nodes), moment(one.start), moment(one.until), one.queues.join(", ") || "maintenance"];
 
+const loanRow = (loan) => [loan.queue, loan.queue, amounts({ [loan.resource]: loan.amount }), loan.jobs.join(", "), loan.why];
+
+const Owed = ({ queue }) => html`<h3>${queue.name} waits for ${count(queue.owed_gpus)} GPUs within its guarantee</h3>
+  ${queue.loans.length
+    ? html`<${Table} label="Loans of ${queue.name}" rows="loans" items=${queue.loans} row=${loanRow}
+        headings=${["Borrower", "Has borrowed", "Jobs", "Why it is not back"]} />`
+    : html`<p class="soft">No other queue borrows them. <a href=${link({ view: "queue", queue: queue.name })}>Its jobs</a> say why they wait.</p>`}`;
+
 export function Quota() {
   const { queue, namespace, since = "30d", by = "queue" } = route();
   const [whole, quota] = [get("quota"), get("quota", { queue, namespace })];
@@ -65,6 +73,7 @@ export function Quota() {
     ${!quota.answer ? html`<${Pending} reply=${quota} />` : html`
       <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow}
         headings=${["Queue", "Used", "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
+      ${quota.answer.queues.filter((one) => one.owed_gpus).map((one) => html`<${Owed} key=${one.name} queue=${one} />`)}
       <${Caveats} answer=${quota.answer} />`}
     <h2>Use over time</h2>
     <div class="tools">

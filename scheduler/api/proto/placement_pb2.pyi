@@ -364,7 +364,7 @@ class Explanation(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
 
 class Devices(_message.Message):
-    __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable", "partly_used", "free_mebibytes")
+    __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable", "partly_used", "free_mebibytes", "booked")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -375,6 +375,7 @@ class Devices(_message.Message):
     UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
     PARTLY_USED_FIELD_NUMBER: _ClassVar[int]
     FREE_MEBIBYTES_FIELD_NUMBER: _ClassVar[int]
+    BOOKED_FIELD_NUMBER: _ClassVar[int]
     model: str
     resource: str
     kind: str
@@ -385,7 +386,8 @@ class Devices(_message.Message):
     unavailable: int
     partly_used: int
     free_mebibytes: int
-    def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ..., partly_used: _Optional[int] = ..., free_mebibytes: _Optional[int] = ...) -> None: ...
+    booked: int
+    def __init__(self, model: _Optional[str] = ..., resource: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[int] = ..., total: _Optional[int] = ..., free: _Optional[int] = ..., held: _Optional[int] = ..., unavailable: _Optional[int] = ..., partly_used: _Optional[int] = ..., free_mebibytes: _Optional[int] = ..., booked: _Optional[int] = ...) -> None: ...
 
 class QueueUse(_message.Message):
     __slots__ = ("name", "gpus", "guaranteed_gpus", "limit_gpus", "waiting_gangs", "parent")
@@ -751,7 +753,7 @@ class QueueAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueueQuota(_message.Message):
-    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs")
+    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans")
     class GuaranteedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -792,6 +794,8 @@ class QueueQuota(_message.Message):
     SHARE_FIELD_NUMBER: _ClassVar[int]
     FAIR_SHARE_FIELD_NUMBER: _ClassVar[int]
     WAITING_JOBS_FIELD_NUMBER: _ClassVar[int]
+    OWED_GPUS_FIELD_NUMBER: _ClassVar[int]
+    LOANS_FIELD_NUMBER: _ClassVar[int]
     name: str
     parent: str
     depth: int
@@ -804,7 +808,23 @@ class QueueQuota(_message.Message):
     share: float
     fair_share: float
     waiting_jobs: int
-    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ...) -> None: ...
+    owed_gpus: int
+    loans: _containers.RepeatedCompositeFieldContainer[Loan]
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ...) -> None: ...
+
+class Loan(_message.Message):
+    __slots__ = ("queue", "resource", "amount", "jobs", "why")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    resource: str
+    amount: float
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    why: str
+    def __init__(self, queue: _Optional[str] = ..., resource: _Optional[str] = ..., amount: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Booking(_message.Message):
     __slots__ = ("name", "domain", "start", "until", "queues", "nodes", "state")
