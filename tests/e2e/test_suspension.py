@@ -1,6 +1,8 @@
 """Jobs are stopped by suspending them, under the real Job controller and the chart's own rights."""
 
 import signal
+import time
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -135,3 +137,44 @@ def test_uninstalling_resumes_what_berth_suspended_and_nothing_else(plane, tmp_p
     assert release.uninstall() == "Job default/train: released\n"
     assert [read(plane, name)["spec"]["suspend"] for name in ("train", "paused")] == [False, True]
     assert not has_record(plane, "train")
+
+
+def timed(name, pods, seconds):
+    return merged(fragile(name, pods), {"spec": {"activeDeadlineSeconds": seconds}})
+
+
+def outlasts(plane, name, seconds):
+    created = datetime.fromisoformat(read(plane, name)["metadata"]["creationTimestamp"])
+    eventually(lambda: time.time() > created.timestamp() + seconds + 1)
+
+
+def completes(plane, name, pods):
+    plane.bound(name, pods)
+    plane.set_phase("Succeeded", *plane.pods(name))
+    status = eventually(lambda: "completionTime" in (found := read(plane, name)["status"]) and found)
+    return (status["succeeded"], status.get("failed", 0)) == (pods, 0)
+
+
+def test_a_deadline_runs_neither_in_line_nor_while_the_job_is_preempted(cluster):
+    cluster.with_nodes(nodes("a1 a2"))
+    cluster.create(timed("preempted", 2, 10))
+    cluster.bound("preempted", 2)
+    cluster.create(gang("urgent", 2, **HIGH), timed("waiting", 2, 10))
+    exit_on_sigterm(cluster, 2)
+    cluster.has_event("waiting", "its activeDeadlineSeconds would run while it waits")
+    outlasts(cluster, "waiting", 10)
+    cluster.delete("urgent-0", "urgent-1")
+    assert (completes(cluster, "preempted", 2), completes(cluster, "waiting", 2)) == (True, True)
+
+
+def test_a_job_with_kueues_label_and_no_kueue_waits_whole_and_is_suspended(cluster):
+    cluster.with_nodes(nodes("a1 a2"))
+    labelled = merged(fragile("train", 3), {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}})
+    labelled["spec"]["template"]["metadata"]["labels"] = {}
+    cluster.create(labelled)
+    cluster.says(eventually(lambda: len(pods := cluster.pods("train")) == 3 and min(pods)), "needs 3 nodes")
+    cluster.create(node("a3"))
+    cluster.bound("train", 3)
+    cluster.create(pod("urgent", **HIGH))
+    exit_on_sigterm(cluster, 3)
+    assert (read(cluster, "train")["spec"]["suspend"], read(cluster, "train")["status"].get("failed", 0)) == (True, 0)
