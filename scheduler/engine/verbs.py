@@ -21,6 +21,8 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
+from scheduler.model.settings import NOT_URGENT
+from scheduler.model.tenancy import is_infrastructure
 from scheduler.placement.holds import HoldKind
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.score import TOP_SCORE
@@ -279,12 +281,17 @@ class Verbs:
         held = {node for hold in holds if not hold.yields_to(claimant) for node in hold.nodes}
         for closed in view.closed_to(pod.shape).values():
             held.update(view.fleet.node(row).name for row in np.flatnonzero(closed & view.fleet.present))
-        now, least = self._agenda.now(), self._store.settings.tree.min_runtime
         running = {node: filter(None, map(self._store.pods.get, uids)) for node, uids in victims.items()}
-        held.update(
-            node for node, pods in running.items() if any(now < one.running_since + least(one.queue) for one in pods)
-        )
+        held.update(node for node, pods in running.items() if any(self._is_protected(one, pod) for one in pods))
         return [node for node, uids in victims.items() if node not in held and self._cache.of.keys().isdisjoint(uids)]
+
+    def _is_protected(self, victim: Pod, preemptor: Pod) -> bool:
+        """kube-scheduler goes by priority alone, which says nothing between queues."""
+        settings = self._store.settings
+        if self._agenda.now() < victim.running_since + settings.tree.min_runtime(victim.queue):
+            return True
+        urgent = settings.urgency(preemptor.queue, preemptor.priority) > NOT_URGENT
+        return not (victim.queue == preemptor.queue or urgent or is_infrastructure(preemptor, settings))
 
 
 def _sorted_out(names: Sequence[str], check: _Check) -> Filtered:

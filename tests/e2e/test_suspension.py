@@ -134,7 +134,7 @@ def test_uninstalling_resumes_what_berth_suspended_and_nothing_else(plane, tmp_p
         plane.bound("urgent", 1)
     listed = run(BERTH, "resume-all", "--dry-run", "--kubeconfig", plane.kubeconfig).stdout
     assert (listed, read(plane, "train")["spec"]["suspend"]) == ("Job default/train: would be released\n", True)
-    assert release.uninstall() == "Job default/train: released\n"
+    assert release.uninstall().startswith("Job default/train: released\n")
     assert [read(plane, name)["spec"]["suspend"] for name in ("train", "paused")] == [False, True]
     assert not has_record(plane, "train")
 

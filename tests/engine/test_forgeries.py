@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from scheduler.model import formats, hami, keys
 from scheduler.model.text import timestamp
-from tests.builders import gang, merged, nodes, pod
+from tests.builders import decode, gang, merged, nodes, pod
 from tests.engine.tenancy import HONEST, ROGUE, Tenancy, teams
 from tests.engine.test_suspects import reject, suspects, waiting
 from tests.job_controller import job
@@ -287,3 +287,10 @@ def test_reasons_events_and_records_name_no_other_namespaces_job():
     world.wait(100)
     assert "preempted by another team's workload (priority 0, queue honest)" in world.shown_in("rogue")
     assert ("secret-lender" in world.shown_in("rogue"), "secret-loan" in world.shown_in("honest")) == (False, False)
+
+
+def test_a_shared_kube_scheduler_may_not_preempt_across_queues_either():
+    running = pod("honest", 0, on="a1", **HONEST), pod("own", 0, on="a2", **ROGUE)
+    world = Tenancy(nodes("a1 a2"), *running, queues=teams())
+    victims = {one.node: [one.uid] for one in world.pods()}
+    assert world.engine.preempt(decode(pod("high", 0, priority=1000, **ROGUE)), victims) == ["a2"]

@@ -2,6 +2,7 @@
 
 To add one, write a file here that defines a module-level `Controller`; it is found by itself. If it is watched, also
 allow list and watch on it in deploy/berth/templates/rbac.yaml, and if it can be suspended, patch in suspension.yaml.
+The uninstall hook's rights, in uninstall.yaml, need it too.
 Start from stateful_set.py if the kind makes pods, and from cron_job.py if it makes another controller's object.
 """
 
