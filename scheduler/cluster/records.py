@@ -51,6 +51,15 @@ def as_first_bound(pod: Pod, before: Pod) -> Pod:
     return pod
 
 
+def goes_back(pod: Pod, before: Pod, signer: Signer, settings: Settings) -> bool:
+    """Kubernetes undoes no bind, no deletion and no end."""
+    if before.node not in ("", pod.node) or (before.terminating and not pod.terminating):
+        return True
+    if pod.binding and before.binding and unsigned(pod.binding) != before.binding:
+        return checked_pod(pod, signer, settings).binding is not None
+    return before.finished and not pod.finished
+
+
 def _named_queues(pod: Pod) -> tuple[str | None, str | None]:
     return pod.labels.get(keys.QUEUE), pod.annotations.get(keys.QUEUE)
 

@@ -29,7 +29,11 @@ class Agenda:
 
     def fail(self, gang: Gang, error: Exception) -> None:
         """Berth itself went wrong on this gang, which will be set aside so that it stops no other."""
-        self._changed[gang] = error
+        earlier = self._changed.get(gang)
+        self._changed[gang] = ExceptionGroup("several faults", [earlier, error]) if earlier else error
+
+    def peek(self) -> tuple[Gang, Exception | None]:
+        return next(iter(self._changed.items()))
 
     def pop(self) -> tuple[Gang, Exception | None]:
         return self._changed.popitem(last=False)

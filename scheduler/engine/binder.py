@@ -4,7 +4,8 @@ On a node with HAMi's device plugin each bind takes the node's lock, which the p
 about the pod. So they go one after another.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -15,11 +16,10 @@ from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Answer, Bind, Refusal
+from scheduler.model.actions import WITHHELD, Answer, Bind, Refusal
 from scheduler.model.pod import Pod
+from scheduler.model.retry import LONGEST_WRITE, RETRY
 from scheduler.model.settings import Settings
-
-FIRST_RETRY, LONGEST_RETRY = 0.25, 4.0
 
 
 @dataclass(slots=True)
@@ -27,9 +27,13 @@ class _Binding:
     bind: Bind
     gang: Gang
     attempt: Attempt
+    term: int
+    """In which it was last judged."""
     give_up_at: float | None = None
     """Counted from its first refusal, since it may have queued for long behind the other members."""
-    pause: float = FIRST_RETRY
+    failures: int = 0
+    doubted_until: float = -math.inf
+    """A try that got no clear answer may land until then."""
     refusal: Refusal | None = None
     """Set while it waits to be sent again."""
     lock: str = ""
@@ -47,16 +51,22 @@ class Binder:
     _in_flight: dict[str, _Binding] = field(default_factory=dict, init=False)
     _in_turn: dict[str, dict[str, _Binding]] = field(default_factory=dict, init=False)
     """By node and UID: those that need its lock. Only the first has been sent."""
+    _carried_over: set[Attempt] = field(default_factory=set, init=False)
+
+    def carry_over(self, attempts: Iterable[Attempt]) -> None:
+        """These were planned in an earlier term, so each bind that they have yet to send is judged again first."""
+        self._carried_over = set(attempts)
 
     def send(self, gang: Gang, attempt: Attempt, binds: Sequence[Bind]) -> None:
         seated: dict[str, list[Pod]] = {}
         for bind in binds:
             seated.setdefault(bind.node, []).append(bind.pod)
         cards = self._cards.choose(seated, networked=not gang.solo)
+        term = self._mandate.term - 1 if attempt in self._carried_over else self._mandate.term
         for bind in binds:
             uid = bind.pod.uid
             bind = replace(bind, binding=self._store.signer.signed(bind.binding, uid))
-            self._in_flight[uid] = binding = _Binding(bind, gang, attempt)
+            self._in_flight[uid] = binding = _Binding(bind, gang, attempt, term)
             attempt.in_flight.add(uid)
             if uid in cards and cards[uid] is None:
                 self._give_up(binding, Refusal(f"the cards of node {bind.node} no longer have room for it"), "Berth")
@@ -80,6 +90,9 @@ class Binder:
     def awaits(self, bind: Bind) -> bool:
         return bind.pod.uid in self._in_flight and self._in_flight[bind.pod.uid].bind is bind
 
+    def clear_to_send(self, bind: Bind) -> bool:
+        return self.awaits(bind) and self._in_flight[bind.pod.uid].term == self._mandate.term
+
     def finished(self, bind: Bind, refusal: Refusal | None) -> list[PodChange]:
         if not self.awaits(bind):
             return []
@@ -88,15 +101,17 @@ class Binder:
             changes = self._store.confirm(bind.pod.uid, bind.binding, bind.record, now)
             self._end(binding, "")
             return changes
-        if not refusal.lock:
+        if refusal.in_doubt:
+            binding.doubted_until = now + LONGEST_WRITE
+        if not (refusal.lock or refusal is WITHHELD):
             self._outbox.decided("bind failed", binding.gang, error=refusal.message)
         if binding.give_up_at is None or refusal.lock not in ("", binding.lock):
-            timing, binding.lock, binding.pause = self._settings.timing, refusal.lock, FIRST_RETRY
+            timing, binding.lock, binding.failures = self._settings.timing, refusal.lock, 0
             binding.give_up_at = now + (timing.node_lock if refusal.lock else timing.bind_retry)
         if self._mandate.deciding and now < binding.give_up_at:
             binding.refusal = refusal
-            retry_at = min(now + max(binding.pause, refusal.retry_after), binding.give_up_at)
-            binding.pause = min(2 * binding.pause, LONGEST_RETRY)
+            retry_at = min(now + RETRY.pause(binding.failures, refusal.retry_after), binding.give_up_at)
+            binding.failures += 1
             self._agenda.call_at(retry_at, binding.gang, partial(self._retry, binding, refusal))
         else:
             self._give_up(binding, refusal)
@@ -107,13 +122,21 @@ class Binder:
             return
         binding.refusal = None
         if self._mandate.deciding and self._store.can_keep(binding.bind.node, binding.bind.pod):
+            binding.term = self._mandate.term
             self._outbox.add(binding.bind)
         else:
             self._give_up(binding, refusal)
 
     def _give_up(self, binding: _Binding, refusal: Refusal, who: str = "the API server") -> None:
+        """Its room stays taken while a try may yet land. Standing by is no fault of the gang's, to roll it back for."""
         pod, who = binding.bind.pod, "Berth" if refusal.lock else who
-        binding.attempt.error = f"{who} refused to bind {pod.name}: {refusal.message}"
+        if not self.awaits(binding.bind):
+            return
+        if self._agenda.now() < binding.doubted_until:
+            self._agenda.call_at(binding.doubted_until, binding.gang, partial(self._give_up, binding, refusal, who))
+            return
+        if self._mandate.deciding and binding.term == self._mandate.term and refusal is not WITHHELD:
+            binding.attempt.error = f"{who} refused to bind {pod.name}: {refusal.message}"
         self._store.unassume(pod.uid)
         self._end(binding, f"berth: {refusal.message}")
 

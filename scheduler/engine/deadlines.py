@@ -4,7 +4,6 @@ It then stands in line as any job does that Berth has suspended, and has its who
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 from scheduler.cluster.job_pods import JobPods
@@ -19,6 +18,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.model.actions import Decision, Flip, Refusal, Step
 from scheduler.model.reasons import Cause, Reason
+from scheduler.model.retry import RETRY
 from scheduler.model.suspension import Job
 from scheduler.placement.holds import AWAITING_PODS, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -52,6 +52,8 @@ class Deadlines:
     _outbox: Outbox
     _suspending: dict[str, _Suspending] = field(default_factory=dict, init=False)
     """By job UID."""
+    _failures: dict[str, tuple[int, float]] = field(default_factory=dict, init=False)
+    """By job UID: how many in a row, and when it is tried again."""
 
     def obstacle(self, gang: Gang) -> Reason | None:
         """Pods that are about to be deleted are not bound, and nobody is preempted for them."""
@@ -72,6 +74,7 @@ class Deadlines:
             return
         now = self._agenda.now()
         due = gang.arrivals[1] + min(max(job.time_limit * _SHARE_LOST, _LEAST_WAIT), _LONGEST_WAIT)
+        due = max(due, self._failures.get(job.uid, (0, due))[1])
         if now < due or self._evictions.kind_for(gang):
             self._agenda.wake(gang, max(due, now + _LOOK_AGAIN))
         elif not self._ledger.holds.of(gang.id, HoldKind.ORDER) and self._waits_whole(job):
@@ -121,8 +124,8 @@ class Deadlines:
             self._kept_room.drop(under_way.kept)
         if refusal.denied:
             self._stopping.deny(flip.job.uid)
-        self._agenda.call_at(
-            self._agenda.now() + max(refusal.retry_after, _LOOK_AGAIN),
-            Gang.on_behalf_of("deadlines"),
-            partial(self._touch, under_way.pods),
-        )
+        now = self._agenda.now()
+        self._failures = {uid: one for uid, one in self._failures.items() if now < one[1] + RETRY_SECONDS}
+        failures, _ = self._failures.get(flip.job.uid, (0, now))
+        self._failures[flip.job.uid] = failures + 1, now + RETRY.pause(failures, refusal.retry_after)
+        self._touch(under_way.pods)

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.records import goes_back
+from scheduler.cluster.store import PodChange
+from scheduler.engine.guards import Guards
 from scheduler.engine.parts import Parts
 from scheduler.engine.verbs import WAITING, BindReply, Filtered
 from scheduler.gangs.gang import Gang
@@ -15,7 +19,9 @@ from scheduler.model.actions import (
     Action,
     Announcement,
     Bind,
+    Fault,
     Flip,
+    Lane,
     Nominate,
     Note,
     Notice,
@@ -34,7 +40,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
 from scheduler.model.signing import Signer
 from scheduler.model.volumes import VolumeClaim
-from scheduler.placement.holds import HoldKind
+from scheduler.placement.holds import Hold, HoldKind
 
 Result = TypeVar("Result")
 
@@ -52,7 +58,12 @@ class Engine(Parts):
         self, settings: Settings, clock: Callable[[], float], *, reports: bool = True, only_offered: bool = False
     ) -> None:
         """With `only_offered`, a pod is Berth's only once it has come through filter, whatever its schedulerName."""
-        super().__init__(settings, clock, reports, only_offered)
+        self._options = clock, reports, only_offered
+        self._start_empty(settings)
+
+    def _start_empty(self, settings: Settings) -> None:
+        super().__init__(settings, *self._options)
+        self._guards = Guards(self._agenda, self._outbox)
         self._pass_is_owed = False
 
     # What the watch sees.
@@ -62,14 +73,38 @@ class Engine(Parts):
             self._sightings.watched(value.uid)
         elif isinstance(value, VolumeClaim):
             self._volumes.claim_changing(value)
-        self._follow(self._store.apply(value))
+        self._tell_parts(self._store.apply(value))
         self._object_changed(value.key)
 
     def remove(self, key: Key) -> None:
         if key[0] == "Pod":
             self._sightings.deleted(key[1])
-        self._follow(self._store.remove(key))
+        self._tell_parts(self._store.remove(key))
         self._object_changed(key)
+
+    def _tell_parts(self, changes: Iterable[PodChange]) -> None:
+        for change in changes:
+            try:
+                self._follow((change,))
+            except Exception as error:
+                self._outbox.add(Fault(next(pod.full_name for pod in (change.new, change.old) if pod), error))
+
+    def goes_back(self, listed: ClusterObject) -> bool:
+        """Whether a fresh list shows a state that cannot follow the known one, so that etcd must have been restored."""
+        if not isinstance(listed, Pod):
+            return False
+        if known := self._store.pods.get(listed.uid):
+            return goes_back(listed, known, self.signer, self._store.settings)
+        return self._sightings.was_deleted(listed.uid)
+
+    def forget_cluster(self) -> None:
+        """It is as a new process, on standby, but for its key and past use. Results that come later are dropped."""
+        signer, past = self.signer, self.past_use()
+        for lane in Lane:
+            self._workers.cancel(lane)
+        self._start_empty(self._store.settings)
+        self.signer = signer
+        self.restore_past_use(past)
 
     def _object_changed(self, key: Key) -> None:
         if key[0] != "Pod":
@@ -119,6 +154,8 @@ class Engine(Parts):
         if deciding == self._mandate.deciding:
             return
         self._mandate.deciding = deciding
+        if deciding:
+            self._mandate.term += 1
         for part in (self._admission, self._searches, self._reporter):
             part.pause()
         self._reconciler.resume()
@@ -126,21 +163,23 @@ class Engine(Parts):
         self._suspensions.decide_again()
         for gang in self._cache.gangs.values():
             self._starter.abandon(gang, "Berth has stopped deciding")
+        self._binder.carry_over(gang.attempt for gang in self._cache.gangs.values() if deciding and gang.attempt)
         self._agenda.touch(*self._cache.gangs.values())
 
     def advance(self) -> list[Action]:
         until = self._agenda.now() + SLICE_SECONDS
         for uid in self._sightings.take_expired():
             if uid in self._store.pods and self._store.pods[uid].pending:
-                self._follow(self._store.remove(("Pod", uid)))
+                self._tell_parts(self._store.remove(("Pod", uid)))
         self._decide(until)
         if self._mandate.deciding and self.up_to_date:
-            self._searches.sweep(max(until, self._agenda.now() + SLICE_SECONDS / 3))
-            self._bookings.clear()
-            self._provisioning.run()
-            self._locks.sweep()
-            self._corrections.run()
-            self._reporter.run()
+            step = self._guards.step
+            step("searches", partial(self._searches.sweep, max(until, self._agenda.now() + SLICE_SECONDS / 3)))
+            step("bookings", self._bookings.clear)
+            step("provisioning", self._provisioning.run)
+            step("locks", self._locks.sweep)
+            step("corrections", self._corrections.run)
+            step("reports", self._reporter.run)
         self._history.follow(self._agenda.now())
         return self.take_actions()
 
@@ -148,17 +187,17 @@ class Engine(Parts):
         self._agenda.fire_timers()
         self._suspensions.fire_timers()
         for pod in self._evictions.take_reprieved():
-            self._preemption.pod_runs_on(pod)
-        self._expire_holds()
-        self._follow(self._suspects.settle())
+            self._guards.once(pod.full_name, self._preemption.pod_runs_on, pod)
+        for hold in self._ledger.expire_holds(self._agenda.now()):
+            self._guards.once(hold.owner, self._hold_expired, hold)
+        self._guards.step("suspect nodes", lambda: self._tell_parts(self._suspects.settle()))
         self._history.follow(self._agenda.now())
         if self._bookings.follow_clock():
             self._searches.reconsider()
             self._spares.reconsider()
         for node in self._ledger.take_changed_nodes():
-            self._recovery.node_changed(node)
-            self._spares.node_changed(node)
-            self._provisioning.node_changed(node)
+            for part in (self._recovery, self._spares, self._provisioning):
+                self._guards.once(f"node {node}", part.node_changed, node)
         if not self._catch_up(until) or not self._mandate.deciding:
             return
         # However busy the books keep it, every other call has time for the line.
@@ -166,7 +205,7 @@ class Engine(Parts):
             self._pass_is_owed = True
             return
         self._pass_is_owed = False
-        self._spares.refill()
+        self._guards.step("spares", self._spares.refill)
         while self._admission.next_due <= self._agenda.now():
             self._admission.run(until)
             if not self._catch_up(until) or self._agenda.now() > until:
@@ -176,26 +215,27 @@ class Engine(Parts):
         """Brings every gang up to date with the events so far. False if the time ran out first."""
         while not self.up_to_date:
             if self._store.outdated:
-                self._follow(self._store.refresh())
+                self._tell_parts(self._store.refresh())
             elif self._suspensions.outdated:
-                self._follow(self._suspensions.refresh())
+                self._tell_parts(self._suspensions.refresh())
             else:
-                self._reconciler.reconcile_next()
+                gang, fault = self._agenda.peek()
+                if fault and gang.id not in self._cache.gangs:  # There is no gang to set aside.
+                    self._outbox.add(Fault(gang.full_name, fault))
+                self._guards.once(gang.full_name, self._reconciler.reconcile_next)
                 if not self._agenda:
                     self._reconciler.enqueue_contenders()
             if self._agenda.now() > until:
                 return self.up_to_date
         return True
 
-    def _expire_holds(self) -> None:
-        for hold in self._ledger.expire_holds(self._agenda.now()):
-            if (gang := self._cache.gangs.get(hold.owner)) is None:
-                self._kept_room.hold_expired(hold)
-                continue
-            self._agenda.touch(gang)
-            self._searches.hold_expired(gang, hold.kind)
-            if hold.kind is HoldKind.LATE:
-                self._entitlements.bar_late_members(gang.namespace)
+    def _hold_expired(self, hold: Hold) -> None:
+        if (gang := self._cache.gangs.get(hold.owner)) is None:
+            return self._kept_room.hold_expired(hold)
+        self._agenda.touch(gang)
+        self._searches.hold_expired(gang, hold.kind)
+        if hold.kind is HoldKind.LATE:
+            self._entitlements.bar_late_members(gang.namespace)
 
     @property
     def up_to_date(self) -> bool:
@@ -208,11 +248,14 @@ class Engine(Parts):
             return -math.inf
         expiring = self._ledger.holds.next_to_expire
         due = [self._agenda.next_due, self._sightings.next_due, expiring.expires if expiring else math.inf]
-        due += [self._suspensions.next_due, self._evictions.next_due, self._suspects.next_due]
-        due.append(self._bookings.next_due(self._mandate.deciding))
+        rested = self._guards.due
+        due += [self._suspensions.next_due, self._evictions.next_due, rested("suspect nodes", self._suspects.next_due)]
+        due.append(self._bookings.next_due(deciding=False))
         if self._mandate.deciding:
-            due += [self._admission.next_due, self._searches.next_due, self._reporter.next_due]
-            due += [self._provisioning.next_due, self._locks.next_due, self._corrections.next_due]
+            due += [self._admission.next_due, rested("bookings", self._bookings.next_due(deciding=True))]
+            due += [rested("searches", self._searches.next_due), rested("reports", self._reporter.next_due)]
+            due += [rested("provisioning", self._provisioning.next_due), rested("locks", self._locks.next_due)]
+            due.append(rested("corrections", self._corrections.next_due))
         return min(due)
 
     def take_actions(self) -> list[Action]:
@@ -224,7 +267,7 @@ class Engine(Parts):
     def clear_to_send(self, action: Notice | Write) -> bool:
         """Ask just before each write, which may have queued. A Write that is not sent is WITHHELD."""
         if isinstance(action, Bind):
-            return self._binder.awaits(action)
+            return self._binder.clear_to_send(action)
         if isinstance(action, Flip) and action.step is Step.PAUSE:
             return self._mandate.deciding and self._deadlines.awaits(action)
         if isinstance(action, Flip) and not action.step.suspends:
@@ -244,15 +287,17 @@ class Engine(Parts):
 
     def write_finished(self, action: Write, refusal: Refusal | None) -> None:
         if isinstance(action, Bind):
-            self._follow(self._binder.finished(action, refusal))
+            self._tell_parts(self._binder.finished(action, refusal))
+        elif isinstance(action, Flip) and action.step is Step.PAUSE:
+            self._deadlines.finished(action, refusal)
+        elif isinstance(action, Flip) and not action.step.suspends:
+            self._suspensions.finished(action, refusal)
+        elif not self._evictions.awaits(action):
+            return
         elif isinstance(action, Remove):
             self._evictions.finished(action, refusal)
-        elif action.step is Step.PAUSE:
-            self._deadlines.finished(action, refusal)
-        elif action.step.suspends:
-            self._evictions.flip_finished(action, refusal)
         else:
-            self._suspensions.finished(action, refusal)
+            self._evictions.flip_finished(action, refusal)
 
     def work_finished(self, work: Work[Result], result: Result | Exception) -> None:
         self._workers.finished(work, result)
@@ -286,9 +331,9 @@ class Engine(Parts):
         if known is None:
             self._sightings.offered(pod.uid)
         if self._sightings.is_unconfirmed(pod.uid):
-            self._follow(self._store.apply(pod))
+            self._tell_parts(self._store.apply(pod))
         elif known and known.gates and not pod.gates:  # Gates only ever go. In all else the watch may be the newer.
-            self._follow(self._store.apply(replace(self._store.as_decoded(pod.uid), gates=())))
+            self._tell_parts(self._store.apply(replace(self._store.as_decoded(pod.uid), gates=())))
         if adopted and pod.uid in self._cache.of:
             self._agenda.touch(self._cache.of[pod.uid])
 

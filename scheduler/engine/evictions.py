@@ -14,7 +14,6 @@ from functools import partial
 
 from scheduler.cluster.store import Store
 from scheduler.engine.agenda import Agenda
-from scheduler.engine.binder import FIRST_RETRY, LONGEST_RETRY
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.stopping import Stop, Stopping
@@ -22,6 +21,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import WITHHELD, Decision, Flip, Note, Refusal, Removal, Remove, Step
 from scheduler.model.pod import Pod
+from scheduler.model.retry import RETRY
 
 RETRY_SECONDS = 60.0
 EXIT_MARGIN = 60.0
@@ -30,6 +30,7 @@ LONGEST_GRACE = 3600.0
 USUAL_GRACE = 30
 _TIME_TO_SUSPEND = USUAL_GRACE + EXIT_MARGIN
 """For a controller to begin deleting its pods, which does not depend on their grace periods."""
+_CANNOT_RESUME = "; its Job sets no completions and a pod has succeeded, so it cannot resume and this work is lost"
 _JUDGING_SHARE = 0.1
 """Of the time, for checking that a large eviction is still justified while its writes go out."""
 
@@ -55,11 +56,13 @@ class Eviction:
     """By UID: the jobs that are yet to be suspended."""
     removed: int = 0
     refused: dict[str, Refusal] = field(default_factory=dict)
-    """By UID, in the latest round."""
+    """By UID, in the latest round. Once it has ended, passing errors are left out, since they spare nobody."""
     ended: bool = False
     unanswered: set[str] = field(default_factory=set)
     give_up_at: float = math.inf
-    pause: float = FIRST_RETRY
+    failures: int = 0
+    passed: set[str] = field(default_factory=set)
+    """The UIDs of the pods and jobs whose dry write has passed, and is not repeated."""
     judge_after: float = -math.inf
 
 
@@ -151,6 +154,8 @@ class Evictions:
         for uid, pod in remaining.items():
             if uid not in by_controller and not (dry and uid in eviction.forced):
                 writes[uid] = Remove(pod, Removal.DELETION if uid in eviction.forced else eviction.how, eviction.grace)
+        if dry:
+            writes = {uid: write for uid, write in writes.items() if uid not in eviction.passed}
         eviction.refused, eviction.unanswered = {}, set(writes)
         if not writes:
             return self._round_ended(eviction)
@@ -160,14 +165,30 @@ class Evictions:
 
     def clear_to_send(self, write: Remove | Flip) -> bool:
         """Judged at the moment of the write, which may have queued. One that is no longer justified ends here."""
-        eviction = self._sent[write]
-        if eviction.ended or not self._mandate.deciding:
+        eviction = self._sent.get(write)
+        if eviction is None or eviction.ended or not self._mandate.deciding:
             return False
         if (began := self._agenda.now()) >= eviction.judge_after:
-            if not eviction.justified(eviction):
+            if not self._is_justified(eviction):
                 self.cancel(eviction.owner)
             eviction.judge_after = began + (self._agenda.now() - began) / _JUDGING_SHARE
         return not eviction.ended
+
+    def _is_justified(self, eviction: Eviction) -> bool:
+        try:
+            return eviction.justified(eviction)
+        except Exception as error:
+            self._agenda.fail(eviction.owner, error)
+            return False
+
+    def _tell_owner(self, eviction: Eviction) -> None:
+        try:
+            eviction.on_progress(eviction)
+        except Exception as error:
+            self._agenda.fail(eviction.owner, error)
+
+    def awaits(self, write: Remove | Flip) -> bool:
+        return write in self._sent
 
     def finished(self, remove: Remove, refusal: Refusal | None) -> None:
         eviction, uid = self._sent.pop(remove), remove.pod.uid
@@ -175,12 +196,18 @@ class Evictions:
             self._count_removed(eviction, remove.pod)
         if eviction.ended:
             return
-        eviction.unanswered.discard(uid)
         if refusal and refusal is not WITHHELD and uid in eviction.remaining:
             eviction.refused[uid] = refusal
-        if refusal and remove.how is Removal.DRY_EVICTION:
-            self._end(eviction)
-        elif not eviction.unanswered:
+        self._answered(eviction, uid, refusal)
+
+    def _answered(self, eviction: Eviction, uid: str, refusal: Refusal | None) -> None:
+        eviction.unanswered.discard(uid)
+        if eviction.how is Removal.DRY_EVICTION:
+            if refusal is None:
+                eviction.passed.add(uid)
+            elif not refusal.passing:  # If a suspension was denied, the next search may spare part of the job.
+                return self._end(eviction)
+        if not eviction.unanswered:
             self._round_ended(eviction)
 
     def flip_finished(self, flip: Flip, refusal: Refusal | None) -> None:
@@ -192,13 +219,9 @@ class Evictions:
             eviction.stops.pop(uid, None)
         if eviction.ended:
             return
-        eviction.unanswered.discard(uid)
         if refusal and refusal is not WITHHELD and uid in eviction.stops:
             eviction.refused |= {pod.uid: refusal for pod in eviction.stops[uid].pods if pod.uid in eviction.remaining}
-        if refusal and flip.step is Step.DRY_SUSPEND:  # If it was denied, the next search may spare part of the job.
-            self._end(eviction)
-        elif not eviction.unanswered:
-            self._round_ended(eviction)
+        self._answered(eviction, uid, refusal)
 
     def _count_suspended(self, eviction: Eviction, job_uid: str) -> None:
         if stop := eviction.stops.pop(job_uid, None):
@@ -244,7 +267,8 @@ class Evictions:
             self._agenda.touch(*filter(None, [self._cache.of.get(pod.uid)]))
 
     def _count_removed(self, eviction: Eviction, pod: Pod) -> None:
-        self._outbox.add(Note(pod, eviction.reason, eviction.message))
+        lost = _CANNOT_RESUME if pod.job and pod.job.ends_if_stopped else ""
+        self._outbox.add(Note(pod, eviction.reason, eviction.message + lost))
         if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
             self._removed[pod.uid] = self._agenda.now() + longest_exit([pod])
         eviction.removed += 1
@@ -252,26 +276,26 @@ class Evictions:
             self._touch_victims(eviction)
         self._drop(eviction, pod.uid)
         if not eviction.ended:
-            eviction.on_progress(eviction)
+            self._tell_owner(eviction)
 
     def _round_ended(self, eviction: Eviction) -> None:
         now = self._agenda.now()
         if not eviction.remaining:
             self._end(eviction)
-        elif eviction.how is Removal.DRY_EVICTION:
-            if not (self._mandate.deciding and eviction.justified(eviction)):
+        elif eviction.how is Removal.DRY_EVICTION and not eviction.refused:
+            if not (self._mandate.deciding and self._is_justified(eviction)):
                 return self._end(eviction)
-            eviction.how = Removal.EVICTION
+            eviction.how, eviction.give_up_at, eviction.failures = Removal.EVICTION, math.inf, 0
             for pod in eviction.remaining.values():
                 self._store.budgets.spend(pod)
-            eviction.on_progress(eviction)
+            self._tell_owner(eviction)
             self._send_round(eviction)
         elif now >= eviction.give_up_at:
             self._end(eviction)
         else:
             eviction.give_up_at = min(eviction.give_up_at, now + RETRY_SECONDS)
-            pause = max([eviction.pause, *(refusal.retry_after for refusal in eviction.refused.values())])
-            eviction.pause = min(2 * eviction.pause, LONGEST_RETRY)
+            asked = max((refusal.retry_after for refusal in eviction.refused.values()), default=0)
+            pause, eviction.failures = RETRY.pause(eviction.failures, asked), eviction.failures + 1
             self._agenda.call_at(min(now + pause, eviction.give_up_at), eviction.owner, partial(self._retry, eviction))
 
     def _retry(self, eviction: Eviction) -> None:
@@ -284,12 +308,13 @@ class Evictions:
 
     def _end(self, eviction: Eviction) -> None:
         eviction.ended = True
+        eviction.refused = {uid: refusal for uid, refusal in eviction.refused.items() if not refusal.passing}
         del self._of_owner[eviction.owner]
         for uid in eviction.remaining:
             del self._of_pod[uid]
             self._store.budgets.refund(uid)
         self._touch_victims(eviction)
-        eviction.on_progress(eviction)
+        self._tell_owner(eviction)
 
     def _drop(self, eviction: Eviction, uid: str) -> None:
         self.version += 1

@@ -9,6 +9,8 @@ from scheduler.model.pod import Pod
 class Mandate:
     def __init__(self, scheduler_names: Iterable[str]) -> None:
         self.deciding = False
+        self.term = 0
+        """Counts the times that it has begun to decide. The cluster may have changed unseen between any two."""
         self._scheduler_names = frozenset(scheduler_names)
         self._adopted: set[str] = set()
 

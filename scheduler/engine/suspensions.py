@@ -15,7 +15,6 @@ from itertools import count
 from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
-from scheduler.engine.binder import FIRST_RETRY
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, overdue_at
 from scheduler.engine.kept_room import KeptRoom
@@ -25,11 +24,12 @@ from scheduler.engine.stand_ins import StandIns
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import WITHHELD, Decision, Flip, Refusal, Step
+from scheduler.model.actions import WITHHELD, Decision, Fault, Flip, Refusal, Step
 from scheduler.model.formats import SuspensionRecord
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
+from scheduler.model.retry import RETRY
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Job, Switch
 from scheduler.model.text import timestamp
@@ -40,6 +40,7 @@ from scheduler.workloads.jobs import is_held, maker_of, without_claims
 _DOUBT_SECONDS = 60.0
 """How long stand-ins may be unable ever to start, before the job is resumed so that its own pods can speak for it."""
 _MOST_DOUBLINGS = 6
+_AFTER_REFUSAL = RETRY._replace(longest=RETRY_SECONDS)
 _UNPROVEN_HOLD = 10.0
 """How long room is held on the word of a record that may be forged. A controller brings its pods in a second or two."""
 
@@ -60,7 +61,7 @@ class _Track:
     write: Flip | None = None
     """In flight, or else made and not yet shown by the watch."""
     write_after: float = -math.inf
-    pause: float = FIRST_RETRY
+    failures: int = 0
     error: str = ""
     wake_at: float = math.inf
 
@@ -103,6 +104,9 @@ class Suspensions:
             self._touch(pod.job.key for pod in (old, new) if pod and pod.job and not pod.stand_in)
 
     def decide_again(self) -> None:
+        """A write that the watch never showed may have been lost with etcd. Each can safely be repeated."""
+        for track in self._tracks.values():
+            track.write = None
         self._touch(self._tracks)
 
     def _touch(self, keys: Iterable[Key]) -> None:
@@ -131,7 +135,13 @@ class Suspensions:
 
     def refresh(self) -> list[PodChange]:
         if not self._stand_ins.outdated:
-            self._review(self._changed.popitem()[0])
+            key = self._changed.popitem()[0]
+            try:
+                self._review(key)
+            except Exception as error:
+                self._outbox.add(Fault("/".join(key[1:]), error))
+                if track := self._tracks.get(key):
+                    self._wake(track, self._agenda.now() + RETRY_SECONDS)
         return self._stand_ins.refresh()
 
     # One look at a job.
@@ -254,8 +264,9 @@ class Suspensions:
         track = self._tracks.get(flip.job.key)
         if track is None or track.write is not flip or refusal is None:
             return
-        track.write, track.write_after = None, self._agenda.now() + max(track.pause, refusal.retry_after)
-        track.pause = min(2 * track.pause, RETRY_SECONDS)
+        backoff = RETRY if refusal.passing or refusal is WITHHELD else _AFTER_REFUSAL
+        track.write, track.write_after = None, self._agenda.now() + backoff.pause(track.failures, refusal.retry_after)
+        track.failures += 1
         if refusal is not WITHHELD and refusal.message != track.error:
             track.error = refusal.message
             self._outbox.add(Decision("resuming failed", flip.job.full_name, {"error": refusal.message}))

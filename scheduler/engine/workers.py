@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Lane, Work
-from scheduler.model.cancellation import Cancellation
+from scheduler.model.actions import Fault, Lane, Work
+from scheduler.model.cancellation import Cancellation, Cancelled
+from topology.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -29,9 +30,7 @@ class Workers:
         self, lane: Lane, gang: Gang, compute: Callable[[], Result], on_result: Callable[[Result | Exception], None]
     ) -> Work[Result]:
         """Past the deadline, `on_result` gets Cancelled."""
-        clock = self._agenda.now
-        deadline = clock() + self.time_limit
-        work = Work(lane, compute, Cancellation(overdue=lambda: clock() > deadline))
+        work = Work(lane, compute, Cancellation.after(self.time_limit, self._agenda.now))
         self._orders[work] = _Order(gang, on_result)
         self._outbox.add(work)
         return work
@@ -57,3 +56,5 @@ class Workers:
                 order.on_result(result)
             except Exception as error:
                 self._agenda.fail(order.gang, error)
+        elif isinstance(result, Exception) and not isinstance(result, Cancelled | InputError):
+            self._outbox.add(Fault(f"a {work.lane} that was called off", result))

@@ -9,31 +9,29 @@ import aiohttp
 import msgspec
 from kubernetes.aio import client
 
+from scheduler.kube.errors import ApiError as ApiError
+from scheduler.kube.errors import Withheld, error_of
+from scheduler.kube.gate import Gate, gate_of_call
 from scheduler.kube.login import Login
+from scheduler.model.retry import LONGEST_WRITE
 
 MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 _JSON, _PROTOBUF = "application/json", "application/vnd.kubernetes.protobuf"
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=5)
-
-
-class ApiError(Exception):
-    """Status 0 means that the API server was not reached."""
-
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.status, self.retry_after = status, retry_after
-
-    @property
-    def transient(self) -> bool:
-        return self.status in (0, 429) or self.status >= 500
+_GATED_TIMEOUT = aiohttp.ClientTimeout(total=LONGEST_WRITE + 5, sock_connect=5)
 
 
 class Api:
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, gate: Gate | None = None) -> None:
+        self._login, self._gate = login, gate
+        self._timeout = _GATED_TIMEOUT if gate else _CALL_TIMEOUT
         self.host: str = login.client.configuration.host
         self.namespace = login.namespace
+
+    def through(self, gate: Gate) -> "Api":
+        """For a leader's work. A write raises Withheld while the gate is shut."""
+        return Api(self._login, gate)
 
     async def call(
         self,
@@ -43,13 +41,13 @@ class Api:
         query: Mapping[str, str] | None = None,
         content_type: str = _JSON,
     ) -> bytes:
-        async with self._request(method, path, body, query, {"Content-Type": content_type}, _CALL_TIMEOUT) as response:
+        async with self._request(method, path, body, query, {"Content-Type": content_type}, self._timeout) as response:
             return await response.read()
 
     async def patch_quietly(self, path: str, body: Any, content_type: str) -> None:
         """For frequent writes: the reply is not read, so it is asked for in the form that is cheapest to make."""
         headers = {"Content-Type": content_type, "Accept": _PROTOBUF}
-        async with self._request("PATCH", path, body, None, headers, _CALL_TIMEOUT) as response:
+        async with self._request("PATCH", path, body, None, headers, self._timeout) as response:
             await response.read()
 
     async def get(self, path: str) -> Any:
@@ -72,6 +70,8 @@ class Api:
         headers: Mapping[str, str],
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        gate, in_doubt = self._gate if method != "GET" else None, False
+
         async def send(sender: client.ApiClient) -> aiohttp.ClientResponse:
             _, url, signed, _, _ = await sender.param_serialize(
                 method,
@@ -80,9 +80,17 @@ class Api:
                 header_params={"Accept": _JSON, **headers},
                 auth_settings=["BearerToken"],
             )
-            reply = await sender.call_api(method, url, signed, body, _request_timeout=timeout)
+            outer = gate_of_call.set(gate)
+            try:
+                reply = await sender.call_api(method, url, signed, body, _request_timeout=timeout)
+            finally:
+                gate_of_call.reset(outer)
             return cast(aiohttp.ClientResponse, reply.response)
 
+        if gate and not gate.is_open:  # This only saves a connection. The check that counts is in GatedRequest.
+            raise Withheld
+        if self._gate:
+            self._gate.call_began()
         try:
             response = await send(sender := self._login.client)
             if await self._login.renewed_after(sender, response.status):
@@ -90,22 +98,16 @@ class Api:
                 response = await send(self._login.client)  # A call refused at the door had no effect.
             async with response:
                 if response.status >= 400:
-                    retry_after = response.headers.get("Retry-After", "")
-                    raise ApiError(
-                        response.status,
-                        _message(await response.read()),
-                        float(retry_after) if retry_after.isdigit() else 0,
-                    )
+                    refused = error_of(response.status, await response.read(), response.headers.get("Retry-After", ""))
+                    in_doubt = refused.in_doubt
+                    raise refused
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
+            in_doubt = True
             raise ApiError(0, f"cannot reach the API server at {self.host}: {str(error) or 'timed out'}") from error
-
-
-def _message(body: bytes) -> str:
-    try:
-        return str(msgspec.json.decode(body, type=dict[str, Any])["message"])[:500]
-    except (msgspec.DecodeError, KeyError):
-        return body[:200].decode(errors="replace").strip()
+        finally:
+            if self._gate:
+                self._gate.call_ended(in_doubt and gate is not None)
 
 
 @asynccontextmanager

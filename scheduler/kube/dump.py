@@ -90,6 +90,8 @@ def to_model(raws: Iterable[Raw], settings: Settings, warn: Warn) -> Iterator[Cl
                 values.append(kind.decode(value, settings))
             except InputError as error:
                 warn(skipped(kind.name, value.metadata, error))
+            except Exception as error:  # One object must not stop Berth, now and again at each start.
+                warn(skipped(kind.name, value.metadata, InputError(f"Berth failed to read it: {error!r}")))
         yield from values
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from scheduler.kube.client import JSON_PATCH, MERGE_PATCH, Api, ApiError
+from scheduler.kube.errors import Withheld
 from scheduler.model import hami
 from scheduler.model.actions import Refusal
 from scheduler.model.cards import MOST_CARDS, Card
@@ -76,9 +77,12 @@ async def lock(api: Api, node: str, pod: Pod) -> str | Refusal:
             change = {"resourceVersion": meta["resourceVersion"], "annotations": {hami.LOCK: text}}
             await api.patch_quietly(_path(node), {"metadata": change}, MERGE_PATCH)
             break
+        except Withheld as error:
+            return error.refusal()
         except ApiError as error:
             if error.status != 409 or race == 1:
-                return Refusal(f"cannot lock node {node} for HAMi's device plugin: {error}", error.retry_after)
+                message = f"cannot lock node {node} for HAMi's device plugin: {error}"
+                return error.refusal()._replace(message=message, in_doubt=False)
     return text
 
 

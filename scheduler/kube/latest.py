@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 from scheduler.kube.client import ApiError
+from scheduler.kube.errors import Withheld
 
 log = logging.getLogger("berth")
 Item = TypeVar("Item")
@@ -50,9 +51,13 @@ class Latest(Generic[Item]):
             self._busy.add(key)
             try:
                 await self._send(self._waiting.pop(key))
+            except Withheld:
+                pass  # The engine asks again once it decides.
             except ApiError as error:
                 if error.status not in (404, 409, 422):  # The pod has gone, or has been bound meanwhile.
                     log.warning("write failed", extra={"fields": {"error": str(error)}})
+            except Exception:
+                log.exception("a write failed")
             self._busy.discard(key)
             if key in self._waiting:
                 self._enter(namespace, key)

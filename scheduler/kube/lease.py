@@ -1,20 +1,21 @@
 """Who leads. Beside a kube-scheduler, Berth reads that one's Lease. With none, its replicas contend for it."""
 
 import asyncio
+import math
 import socket
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from time import monotonic
 from typing import Any
 
 from scheduler.kube.client import Api, ApiError
+from scheduler.kube.gate import uptime
 from scheduler.model.settings import Leader
 
 _POLL_SECONDS, _CALL_SECONDS = 0.5, 2
-_SETTLE_SECONDS = 1.0
-"""After taking over, the watch gets this long to show the former leader's last binds."""
+_RELEASE_SECONDS = 1.0
+"""How long a kube-scheduler that stops with Berth is given to release the Lease, which another write would foil."""
 _LEASE_SECONDS, _RENEW_SECONDS = 15, 2
 """As kube-scheduler has them."""
 
@@ -25,12 +26,22 @@ Lease = dict[str, Any]
 
 
 class Leadership:
-    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None]) -> None:
+    """kube-scheduler may release the Lease while the Berth beside it is frozen, or has writes under way. So the address
+    that a leader notes there also says that it may still write. The next waits until it is removed, or else until the
+    Lease would have run out.
+    """
+
+    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None], settled: Callable[[], bool]) -> None:
+        """`settled` says that no write of this replica can still land."""
         namespace, _, self._name = leader.lease.rpartition("/")
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace or 'kube-system'}/leases"
         self._api, self._identity, self._changed = api, leader.identity or socket.gethostname(), changed
-        self._since = self._until = 0.0
-        self._renewal = ""
+        self._settled, self._resigned = settled, False
+        self._sure_until = self._expires = self._others_until = self._read_at = 0.0
+        self._renewal = self._noted = ""
+        self._renewed_at = -math.inf
+        self.term = 0
+        """Counts the times that it has become sure of the Lease. Another may have led between any two."""
         self.problem = self.address_problem = ""
         self.holder = self.address = ""
         """As last read: who holds the Lease, and what is noted on it of where the leader answers questions."""
@@ -46,24 +57,48 @@ class Leadership:
     @property
     def leading(self) -> bool:
         """By this process's own clock, so it ends on time even when the API server is out of reach."""
-        return self._since <= monotonic() < self._until
+        return uptime() < self._sure_until
+
+    @property
+    def time_for_a_write(self) -> float:
+        """Until another could take the Lease, less a second for the way to the API server."""
+        return self._expires - uptime() - 1 if self.leading else 0
+
+    def doubt(self) -> None:
+        """Until the next renewal."""
+        self._sure_until, self._renewed_at = 0, -math.inf
 
     async def run(self) -> None:
         while True:
-            asked = monotonic()
-            try:
-                async with asyncio.timeout(_CALL_SECONDS):
-                    lease = await self._get()
-                    self.holder, self.address = lease.get("spec", {}).get("holderIdentity") or "", _address_on(lease)
-                    await self._follow(lease, asked)
-                self.problem = ""
-            except (ApiError, TimeoutError) as error:
-                self.problem = f"cannot read or renew the lease: {str(error) or 'timed out'}"
+            await self._read()
             self._changed()
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def _read(self) -> None:
+        asked = uptime()
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                lease = await self._get()
+                self.holder, self.address = lease.get("spec", {}).get("holderIdentity") or "", _address_on(lease)
+                await self._follow(lease, asked)
+            self.problem = ""
+        except (ApiError, TimeoutError) as error:
+            self.problem = f"cannot read or renew the lease: {str(error) or 'timed out'}"
+
     async def resign(self) -> None:
-        """kube-scheduler gives up its own."""
+        """So that the next need not wait for the Lease to run out. It must, while a write may yet land."""
+        self._resigned, self._sure_until = True, 0
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS + _CALL_SECONDS):
+                await self._hand_over()
+
+    async def _hand_over(self) -> None:
+        patient_until = uptime() + _RELEASE_SECONDS
+        while self._noted and _address_on(lease := await self._get()) == self._noted:
+            self.holder = lease["spec"].get("holderIdentity") or ""
+            if self._settled() and (not self.holds or uptime() > patient_until):
+                await self._note(lease, "")
+            await asyncio.sleep(_POLL_SECONDS / 10)
 
     async def _get(self) -> Lease:
         try:
@@ -75,60 +110,82 @@ class Leadership:
 
     async def _follow(self, lease: Lease, asked: float) -> None:
         spec = lease.get("spec", {})
-        renewal = spec.get("renewTime", "")
+        renewal, duration = spec.get("renewTime") or "never", spec.get("leaseDurationSeconds", _LEASE_SECONDS)
+        if renewal != self._renewal and self._renewal and self.holds:  # On a first reading its age is unknown.
+            # It was made at some time after the last reading, which did not show it.
+            self._renewed_at = self._read_at
+        elif renewal != self._renewal and self.holder and not self.holds:
+            self._others_until = uptime() + duration
+        self._renewal, self._read_at = renewal, asked
+        if self._resigned:
+            return
         if not self.holds:
-            self._until = 0
-        elif renewal != self._renewal and self._renewal:  # On a first reading its age is unknown.
-            self._renewed(asked, spec.get("leaseDurationSeconds", _LEASE_SECONDS))
-        self._renewal = renewal or "never"
-        if self.holds and asked >= self._note_at and self.own_address(self.holder) not in ("", self.address):
-            await self._note_address(lease)
+            self.doubt()
+            if self._noted and self.address == self._noted and self._settled():
+                await self._note(lease, "")
+        elif self.address in ("", self._noted) or asked >= self._others_until:
+            if asked >= self._note_at and (address := self.own_address(self.holder)) not in ("", self.address):
+                self._noted = address
+                if not await self._note(lease, address) and not self.address_problem and not self.leading:
+                    return  # Or the next leader would not know to wait for this one.
+            self._renewed(self._renewed_at, duration)
 
-    async def _note_address(self, lease: Lease) -> None:
+    async def _note(self, lease: Lease, address: str) -> bool:
         """kube-scheduler keeps a Lease's annotations as it renews it. Berth leads whether or not this is allowed."""
         try:
-            await self._api.call("PUT", f"{self._leases}/{self._name}", self._with_address(lease, self.holder))
-            self.address_problem = ""
+            await self._api.call("PUT", f"{self._leases}/{self._name}", self._with_address(lease, address))
         except ApiError as error:
-            if not (error.transient or error.status == 409):
-                self._note_at = monotonic() + _REFUSED_NOTE_SECONDS
+            if not error.worth_repeating:
+                self._note_at = uptime() + _REFUSED_NOTE_SECONDS
                 self.address_problem = f"a standby cannot find this leader, which may not update the Lease: {error}"
+            return False
+        self.address_problem = ""
+        return True
 
-    def _with_address(self, lease: Lease, holder: str) -> Lease:
+    def _with_address(self, lease: Lease, address: str) -> Lease:
         meta = lease.get("metadata", {"name": self._name})
-        notes = (meta.get("annotations") or {}) | {_ADDRESS: self.own_address(holder)}
-        return lease | {"metadata": meta | {"annotations": notes}}
+        return lease | {"metadata": meta | {"annotations": (meta.get("annotations") or {}) | {_ADDRESS: address}}}
 
     def _renewed(self, when: float, duration: float) -> None:
-        if when >= self._until:
-            self._since = when + _SETTLE_SECONDS
+        lapsed = not self.leading
         # A third short of the lease, as kube-scheduler's own renew deadline is.
-        self._until = when + duration * 2 / 3
+        self._sure_until, self._expires = 0 if self._resigned else when + duration * 2 / 3, when + duration
+        if lapsed and self.leading:
+            self.term += 1
 
 
 class Election(Leadership):
     """It keeps to client-go's rules, so a kube-scheduler can contend for the same Lease during an upgrade."""
 
-    def __init__(self, api: Api, leader: Leader, changed: Callable[[], None], ready: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        leader: Leader,
+        changed: Callable[[], None],
+        settled: Callable[[], bool],
+        ready: Callable[[], bool],
+    ) -> None:
         """A replica that is not `ready` leaves a free Lease to one that is."""
-        super().__init__(api, leader, changed)
+        super().__init__(api, leader, changed, settled)
         self._ready = ready
         self._identity += f"_{uuid.uuid4()}"
-        self._seen: tuple[object, float] = None, 0.0
+        self._seen: tuple[dict[str, Any], float] = {}, 0.0
         """The Lease's spec, and since when. Other machines' clocks are never read."""
-        self._renew_at, self._resigned = 0.0, False
+        self._renew_at = 0.0
 
     async def _follow(self, lease: Lease, asked: float) -> None:
         spec = lease.get("spec", {})
-        if spec != self._seen[0]:
-            self._seen = spec, monotonic()
-        if (holder := spec.get("holderIdentity")) == self._identity:
+        if spec and spec != self._seen[0]:  # The holder of a Lease that has vanished may not know that yet.
+            self._seen = spec, uptime()
+        if spec.get("holderIdentity") == self._identity:
             due, change = self._renew_at, {}
         else:
-            self._until = 0
+            self.doubt()
             if not self._ready():
                 return
-            due = self._seen[1] + spec.get("leaseDurationSeconds", _LEASE_SECONDS) if holder else 0
+            last, since = self._seen
+            free = last.get("holderIdentity") in (None, "", self._identity)
+            due = 0 if free else since + last.get("leaseDurationSeconds", _LEASE_SECONDS)
             change = {"acquireTime": _now(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         change |= {"holderIdentity": self._identity, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": _now()}
         if asked >= due and not self._resigned and await self._write(lease, spec | change):
@@ -139,20 +196,19 @@ class Election(Leadership):
         """False if another has written since it was read."""
         method, path = ("PUT", f"{self._leases}/{self._name}") if lease else ("POST", self._leases)
         try:
-            await self._api.call(method, path, self._with_address(lease, self._identity) | {"spec": spec})
+            await self._api.call(
+                method, path, self._with_address(lease, self.own_address(self._identity)) | {"spec": spec}
+            )
         except ApiError as error:
             if error.status != 409:
                 raise
             return False
         return True
 
-    async def resign(self) -> None:
-        """So that the next need not wait for the Lease to run out."""
-        self._resigned, self._until = True, 0
-        with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(_CALL_SECONDS):
-                while (lease := await self._get()).get("spec", {}).get("holderIdentity") == self._identity:
-                    await self._write(lease, lease["spec"] | {"holderIdentity": ""})
+    async def _hand_over(self) -> None:
+        while (lease := await self._get()).get("spec", {}).get("holderIdentity") == self._identity:
+            if not (self._settled() and await self._write(lease, lease["spec"] | {"holderIdentity": ""})):
+                await asyncio.sleep(_POLL_SECONDS / 10)
 
 
 def _address_on(lease: Lease) -> str:

@@ -15,6 +15,7 @@ import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
+from scheduler.kube.gate import GatedRequest
 from topology.errors import InputError
 
 log = logging.getLogger("berth")
@@ -91,7 +92,8 @@ class Login:
                 self._context = loader.current_context["name"]  # `kubectl config use-context` must not move Berth.
                 self.namespace = loader.current_context["context"].get("namespace") or self.namespace
             # aiohttp looks for a proxy in a thread on every request, which would be a third of the cost of a bind.
-            configuration.client_session_kwargs = {"trust_env": may_need_proxy(configuration.host)}
+            proxied = may_need_proxy(configuration.host)
+            configuration.client_session_kwargs = {"trust_env": proxied, "request_class": GatedRequest}
             api_client = ApiClient(configuration)
         except (config.ConfigException, yaml.YAMLError, OSError, TypeError, AttributeError) as error:
             problem = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error

@@ -52,7 +52,7 @@ class Steering:
         try:
             await self._api.call("PATCH", path, patch, {"dryRun": "All"} if dry else None, MERGE_PATCH)
         except ApiError as error:
-            if error.transient:
+            if error.passing:
                 raise InputError(str(error)) from error
             return "" if error.status == 404 else str(error)
         return ""

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.kube.client import MERGE_PATCH, Api, ApiError
+from scheduler.kube.errors import Withheld
 from scheduler.kube.kinds import WATCHED, Kind, suspension_record
 from scheduler.kube.watch import pages, served_path
 from scheduler.model import formats, keys
@@ -23,7 +24,6 @@ _PATHS = {name: controller.suspension.path for name, controller in CONTROLLERS.i
 SUSPENDABLE = {name: kind for kind in WATCHED if (name := kind.stored_as or kind.name) in _PATHS}
 _MANAGER, _KUEUE = "berth", "kueue"
 _TRIES = 5
-_DENIALS = (400, 403, 422)
 
 
 async def flip(api: Api, action: Flip) -> Refusal | None:
@@ -33,8 +33,8 @@ async def flip(api: Api, action: Flip) -> Refusal | None:
             return await _flip(api, action)
         except ApiError as error:
             # A conflict is the controller writing its status. After a lost reply, the next reading shows what happened.
-            if not tries_left or error.status not in (0, 404, 409):
-                return Refusal(str(error), error.retry_after, denied=error.status in _DENIALS)
+            if not tries_left or isinstance(error, Withheld) or error.status not in (0, 404, 409):
+                return error.refusal()
     raise AssertionError("the last try returns")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import count
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from aiolimiter import AsyncLimiter
 from scheduler.kube import hami, provisioning
 from scheduler.kube.client import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from scheduler.kube.common import BOUND_BY_CONTROLLER
+from scheduler.kube.errors import Withheld
 from scheduler.kube.latest import Latest
 from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
@@ -37,6 +38,7 @@ from scheduler.model.actions import (
 )
 from scheduler.model.hami import handshake
 from scheduler.model.pod import Pod
+from scheduler.model.retry import RETRY
 from scheduler.model.text import timestamp
 
 log = logging.getLogger("berth")
@@ -103,7 +105,7 @@ class Writer:
             await hami.unlock(self._api, action.node, action.lock)
         elif isinstance(action, MarkScheduled):
             scheduled = {"type": _SCHEDULED, "status": "True", "reason": None, "message": None}
-            await self._patch_conditions(action.pod, scheduled)
+            await self._patch_conditions(action.pod, [scheduled])
         elif isinstance(action, ReserveVolume):
             await self._reserve_volume(action)
         elif isinstance(action, Annotate):
@@ -112,6 +114,8 @@ class Writer:
         else:
             try:
                 await provisioning.send(self._api, action)
+            except Withheld:
+                raise
             except ApiError as error:
                 log.warning("a ProvisioningRequest was refused", extra={"fields": {"error": str(error)}})
 
@@ -141,15 +145,19 @@ class Writer:
         for attempt in range(_RETRIES):
             try:
                 if self._clear_to_send(report):
-                    await self._patch_conditions(report.pod, *conditions_of(report))
+                    await self._patch_conditions(report.pod, conditions_of(report), _unchanged_by(report))
                 return
             except ApiError as error:
-                if not error.transient or attempt == _RETRIES - 1:
+                if not error.passing or attempt == _RETRIES - 1:
                     raise
-                await asyncio.sleep(min(max(0.25 * 2**attempt, error.retry_after), 5))
+                await asyncio.sleep(RETRY.pause(attempt, error.retry_after))
 
-    async def _patch_conditions(self, pod: Pod, *conditions: Mapping[str, str | None]) -> None:
-        dated = [{**condition, "lastTransitionTime": timestamp(time.time())} for condition in conditions]
+    async def _patch_conditions(
+        self, pod: Pod, conditions: Iterable[Mapping[str, str | None]], unchanged: Container[str | None] = ()
+    ) -> None:
+        """The patch merges, so the types whose status is `unchanged` keep their time."""
+        now = {"lastTransitionTime": timestamp(time.time())}
+        dated = [one if one["type"] in unchanged else {**one, **now} for one in conditions]
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": dated}}
         await self._api.patch_quietly(f"{_path(pod)}/status", patch, STRATEGIC_PATCH)
 
@@ -174,7 +182,7 @@ class Writer:
             return await self._bind(action)
         if isinstance(lock := await hami.lock(self._api, action.node, action.pod), Refusal):
             return lock
-        if refusal := await self._bind(action):
+        if (refusal := await self._bind(action)) and not refusal.in_doubt:  # The plugin needs the lock if it lands.
             await hami.unlock(self._api, action.node, lock)
         return refusal
 
@@ -188,8 +196,10 @@ class Writer:
             if keys.GANG in pod.gates:
                 await self._lift_gate(pod)
             await self._api.call("POST", f"{_path(pod)}/binding", binding)
+        except Withheld as error:
+            return error.refusal()
         except ApiError as error:
-            return None if await self._is_bound(pod, action.node) else Refusal(str(error), error.retry_after)
+            return None if await self._is_bound(pod, action.node) else error.refusal()
         return None
 
     async def _is_bound(self, pod: Pod, node: str) -> bool:
@@ -201,21 +211,19 @@ class Writer:
         return bool(current["metadata"]["uid"] == pod.uid and current["spec"].get("nodeName") == node)
 
     async def remove(self, action: Remove) -> Refusal | None:
-        pod = action.pod
-        options: dict[str, object] = {
-            "preconditions": {"uid": pod.uid},
-            "dryRun": ["All"] if action.how is Removal.DRY_EVICTION else [],
-        }
+        pod, dry = action.pod, action.how is Removal.DRY_EVICTION
+        options: dict[str, object] = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry else []}
         try:
             if action.how is Removal.DELETION:
                 await self._api.call("DELETE", _path(pod), options | {"gracePeriodSeconds": action.grace})
             else:
                 named = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-                await self._api.call("POST", f"{_path(pod)}/eviction", named | {"deleteOptions": options})
+                query = {"dryRun": "All"} if dry else None  # Admission learns of a dry run from the query alone.
+                await self._api.call("POST", f"{_path(pod)}/eviction", named | {"deleteOptions": options}, query)
         except ApiError as error:
             # A conflict is a namesake in the pod's place, or else a budget that others are writing to.
             gone = error.status == 404 or (error.status == 409 and await self._is_gone(pod))
-            return None if gone else Refusal(str(error), error.retry_after)
+            return None if gone else error.refusal()
         return None
 
     async def _is_gone(self, pod: Pod) -> bool:
@@ -238,6 +246,14 @@ def conditions_of(report: Report) -> list[dict[str, str]]:
         message = f"berth: {report.message}"
         conditions.append({"type": _SCHEDULED, "status": "False", "reason": report.unscheduled, "message": message})
     return conditions
+
+
+def _unchanged_by(report: Report) -> set[str]:
+    """The types of the conditions that the pod has already, with the status that the report gives them."""
+    pod = report.pod
+    was_placed = pod.reported[0] == PLACED if pod.reported else None
+    same = {keys.PLACED: was_placed == (report.reason == PLACED), _SCHEDULED: bool(pod.refusal) or was_placed is False}
+    return {kind for kind, unchanged in same.items() if unchanged}
 
 
 def _reference(subject: Subject) -> dict[str, str]:

@@ -92,6 +92,10 @@ class Refusal(NamedTuple):
     """Berth may not, so asking again will not help."""
     lock: str = ""
     """Another pod has this lock on the node."""
+    passing: bool = False
+    """The API server was busy or away, which says nothing of the write."""
+    in_doubt: bool = False
+    """It may have taken effect after all, or do so within LONGEST_WRITE."""
 
 
 WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no longer wanted it")

@@ -5,6 +5,7 @@ A thread cannot be killed, so every loop whose length grows with the cluster or 
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -17,6 +18,12 @@ class Cancelled(Exception):
 class Cancellation:
     def __init__(self, overdue: Callable[[], bool] = lambda: False) -> None:
         self._requested, self._overdue = False, overdue
+
+    @classmethod
+    def after(cls, seconds: float, clock: Callable[[], float]) -> "Cancellation":
+        """Counted from its first checkpoint, when the work begins, so that a wait for a thread costs it nothing."""
+        deadline = cache(lambda: clock() + seconds)
+        return cls(lambda: clock() > deadline())
 
     def request(self) -> None:
         self._requested = True

@@ -15,6 +15,8 @@ class Switch(Struct, frozen=True):
     finished: bool = False
     usable: bool = True
     """Its operator would stop the pods and bring them back."""
+    ends_if_stopped: bool = False
+    """Its controller makes no more pods, and calls it complete once those that run have gone."""
     spare_failures: float | None = None
     """How many of its own pods could be evicted without failing it. None where it keeps no such count."""
     retries_per_index: int | None = None
@@ -43,6 +45,7 @@ class Job(Struct, frozen=True, gc=False):
     """The age that the pod inherits from a suspension that is proven to be Berth's."""
     time_limit: float | None = None
     """The shortest, of it and of the controllers below it."""
+    ends_if_stopped: bool = False
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """A real cluster behind the service."""
 
 import asyncio
+import logging
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,13 +10,15 @@ from functools import partial
 
 from scheduler.kube.client import Api
 from scheduler.kube.dump import Raw
-from scheduler.kube.kinds import NODES, PODS, WATCHED
+from scheduler.kube.follower import Follower, Rewound
+from scheduler.kube.gate import Gate
+from scheduler.kube.kinds import NODES, PODS, WATCHED, Kind
 from scheduler.kube.lease import Election, Leadership
 from scheduler.kube.permitted import list_permitted
 from scheduler.kube.record_key import record_key
 from scheduler.kube.reviews import Reviews
 from scheduler.kube.suspension import flip
-from scheduler.kube.watch import Follower, list_everything
+from scheduler.kube.watch import list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
 from scheduler.model.signing import Signer
@@ -22,6 +26,8 @@ from scheduler.runtime.callers import Caller, Callers
 from scheduler.runtime.peers import Peers
 from scheduler.runtime.saving import Saving
 from scheduler.runtime.service import Service
+
+log = logging.getLogger("berth")
 
 _LAST_SAVE_SECONDS = 5
 _RECORD_KEY = "record key"
@@ -34,19 +40,27 @@ class Live:
         self._service, self._api, settings = service, api, service.settings
         elected = settings.leader.lease and not service.read_only
         self._leadership: Leadership | None = None
+        self._gate, self._term = Gate(self._time_for_a_write), 0
+        """With the term for which the watches were last told to catch up."""
+        self._gated = api.through(self._gate)
+        following = api, settings.leader, self._lease_read, lambda: self._gate.settled
         if elected and settings.leader.elect:
-            self._leadership = Election(api, settings.leader, self._lease_read, lambda: not service.problems)
+            self._leadership = Election(*following, lambda: not service.problems)
         elif elected:
-            self._leadership = Leadership(api, settings.leader, self._lease_read)
+            self._leadership = Leadership(*following)
         self.peers = Peers(self._leadership, api.host, settings.timing.search) if self._leadership else None
         self._reviews, security = Reviews(api), settings.security
         self.callers = (
             Callers(self._reviews, service.namespaces, security.review_interval) if security.kubernetes_tokens else None
         )
-        self._writer = Writer(api, service.clear_to_send)
-        self._followers = {kind: Follower(api, kind, settings, service, not service.read_only) for kind in WATCHED}
-        self._saving = Saving(service, api) if settings.usage.config_map else None
+        self._writer = Writer(self._gated, service.clear_to_send)
+        self._saving = Saving(service, self._gated) if settings.usage.config_map else None
+        self._followers = self._new_followers()
+
+    def _new_followers(self) -> dict[Kind, Follower]:
+        service, acting = self._service, not self._service.read_only
         service.problems |= {kind.resource: "listing" for kind in WATCHED}
+        return {kind: Follower(self._api, kind, service.settings, service, self._gate, acting) for kind in WATCHED}
 
     @property
     def age(self) -> float:
@@ -56,7 +70,23 @@ class Live:
     def leading(self) -> bool:
         return self._leadership is None or self._leadership.leading
 
+    @property
+    def may_write(self) -> bool:
+        return self._gate.is_open
+
+    def _time_for_a_write(self) -> float:
+        if self._service.read_only:
+            return 0
+        if self._leadership is None:
+            return math.inf
+        return self._leadership.time_for_a_write if self._leadership.term == self._term else 0
+
     def _lease_read(self) -> None:
+        if self._leadership and self._leadership.term != self._term:
+            self._term = self._leadership.term
+            self._service.stand_by()
+            for follower in self._followers.values():
+                follower.catch_up()
         if self._leadership and self._leadership.problem:
             self._service.warn(self._leadership.problem)
         if self._leadership:
@@ -79,8 +109,26 @@ class Live:
     async def run(self) -> None:
         if not self._service.read_only:
             await self._take_up_record_key()
-        parts = filter(None, (self._writer, *self._followers.values(), self._leadership, self._saving))
-        await asyncio.gather(*(part.run() for part in parts))
+        optional = [part.run() for part in (self._leadership, self._saving) if part]
+        await asyncio.gather(self._follow(), self._writer.run(), *optional)
+
+    async def _follow(self) -> None:
+        while True:
+            following = [asyncio.create_task(follower.run()) for follower in self._followers.values()]
+            try:
+                await asyncio.gather(*following)
+            except Rewound as sign:
+                log.warning(
+                    "the cluster has gone back in time; reading it afresh", extra={"fields": {"sign": str(sign)}}
+                )
+            finally:
+                for task in following:
+                    task.cancel()
+            await asyncio.wait(following)
+            if self._leadership:
+                self._leadership.doubt()
+            self._followers = self._new_followers()
+            self._service.forget_cluster()
 
     async def stop(self) -> None:
         if self._saving:
@@ -104,7 +152,7 @@ class Live:
         return await self._writer.remove(action)
 
     async def flip(self, action: Flip) -> Refusal | None:
-        refusal, job = await flip(self._api, action), action.job
+        refusal, job = await flip(self._gated, action), action.job
         if refusal and refusal.denied and action.step.suspends:
             self._service.warn(
                 f"{job.kind} {job.full_name} cannot be suspended, so its pods are evicted, which may fail it: "

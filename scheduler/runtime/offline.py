@@ -11,7 +11,7 @@ from scheduler.runtime.service import Service
 
 
 class Offline:
-    offline = leading = True
+    offline = leading = may_write = True
     peers = callers = None
 
     def __init__(self, service: Service, dump: Dump, pod_lifetime: float | None = None) -> None:

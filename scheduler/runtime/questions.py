@@ -45,8 +45,7 @@ class Questions:
     async def _ask(self, question: Callable[[Facts], Result]) -> Result:
         if self._under_way >= self._most:
             raise Busy(f"{self._under_way} queries are already under way; try again shortly")
-        deadline = time.monotonic() + self._time_limit
-        cancellation = Cancellation(overdue=lambda: time.monotonic() > deadline)
+        cancellation = Cancellation.after(self._time_limit, time.monotonic)
         self._under_way += 1
         try:
             async with self._turn:

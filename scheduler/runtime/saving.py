@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from scheduler.kube.client import Api, ApiError
+from scheduler.kube.errors import Withheld
 from scheduler.kube.usage_map import UsageMap
 from scheduler.model.actions import Announcement, Subject
 from scheduler.model.past_use import PastUse
@@ -48,6 +49,8 @@ class Saving:
                 if leading and isinstance(saved, InputError):
                     await self._map.save(service.engine.past_use())
                 self._restored = leading
+        except Withheld:
+            return False
         except ApiError as error:
             service.metrics.usage_problems.labels("refused").inc()
             service.trouble(_SOURCE, f"past use is not being kept: {error}")

@@ -49,6 +49,7 @@ _WATCH_FIRST_SECONDS = 0.1
 _CATCH_UP_SECONDS = 1.0
 _MEASURE_SECONDS, _LEAST_BETWEEN_MEASURES = 15, 1
 _MOST_WARNINGS = 200
+_REWOUND = "berth: the cluster has gone back to an earlier state, and is being read again"
 _THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1}
 
 
@@ -73,6 +74,10 @@ class Backend(Protocol):
     def age(self) -> float: ...
     @property
     def leading(self) -> bool: ...
+    @property
+    def may_write(self) -> bool:
+        """It leads, and its watches have caught up."""
+
     async def run(self) -> None: ...
     async def stop(self) -> None: ...
     def post(self, action: Notice) -> None: ...
@@ -163,6 +168,16 @@ class Service:
     def keys(self, kind: str) -> list[Key]:
         return self.engine.keys(kind)
 
+    def goes_back(self, value: ClusterObject) -> bool:
+        return self.engine.goes_back(value)
+
+    def forget_cluster(self) -> None:
+        """Nothing is answered or decided until it has been read again."""
+        self.stand_by()
+        self._carry_out([*self.engine.take_actions(), *(Answer(uid, _REWOUND) for uid in self._waiters)])
+        self.engine.forget_cluster()
+        self._loaded = self._caught_up = False
+
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             log.warning(message)
@@ -191,7 +206,12 @@ class Service:
 
     def refresh(self) -> None:
         self._loaded |= not self.problems
-        deciding = not (self.problems or self.read_only or self._stopping) and self.backend.leading
+        self._set_deciding(not (self.problems or self.read_only or self._stopping) and self.backend.may_write)
+
+    def stand_by(self) -> None:
+        self._set_deciding(False)
+
+    def _set_deciding(self, deciding: bool) -> None:
         if deciding != self.engine.deciding:
             log.info("deciding" if deciding else "standing by")
             self.engine.set_deciding(deciding)
@@ -249,8 +269,8 @@ class Service:
                     self.backend.post(action)
 
     def clear_to_send(self, action: Notice | Write) -> bool:
-        """The lease is asked too, since it can run out between two readings."""
-        return self.backend.leading and not self.read_only and self.engine.clear_to_send(action)
+        """The gate is asked again as each request leaves. Asking it here spares the engine a needless judgement."""
+        return self.backend.may_write and not self.read_only and self.engine.clear_to_send(action)
 
     async def _send(self, action: Write) -> Refusal | None:
         if isinstance(action, Bind):
@@ -272,7 +292,10 @@ class Service:
             self._write_finished(action, refusal)
 
     def _write_finished(self, action: Write, refusal: Refusal | None) -> None:
-        self.engine.write_finished(action, refusal)
+        try:
+            self.engine.write_finished(action, refusal)
+        except Exception:
+            log.exception("the result of a write was set aside")
         self.flush()
 
     def _work_finished(self, work: Work[Any], running: asyncio.Future[Any]) -> None:

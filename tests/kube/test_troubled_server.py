@@ -1,6 +1,7 @@
 """Replies that a real API server cannot be made to give on cue, from a stand-in on loopback."""
 
 import asyncio
+import inspect
 import json
 from contextlib import asynccontextmanager
 
@@ -9,8 +10,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from scheduler.kube.client import connect
+from scheduler.kube.follower import Follower
+from scheduler.kube.gate import Gate
 from scheduler.kube.kinds import PODS, find_kind
-from scheduler.kube.watch import Follower
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Refusal, Removal, Remove
 from scheduler.model.settings import Settings
@@ -35,7 +37,8 @@ def pauses(monkeypatch):
 @asynccontextmanager
 async def answering(folder, reply):
     async def handle(request):
-        return reply(request)
+        answer = reply(request)
+        return await answer if inspect.isawaitable(answer) else answer
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
@@ -62,6 +65,9 @@ class Sink:
     def remove(self, key):
         self.known.remove(key)
 
+    def goes_back(self, value):
+        return False
+
     def warn(self, message):
         self.warnings.append(message)
 
@@ -72,7 +78,7 @@ class Sink:
 async def follow(folder, kind, reply, statuses, sink=None):
     async with answering(folder, reply) as api:
         sink = sink or Sink()
-        following = asyncio.create_task(Follower(api, kind, Settings(), sink, acting=True).run())
+        following = asyncio.create_task(Follower(api, kind, Settings(), sink, Gate(), acting=True).run())
         seen = [await asyncio.wait_for(sink.statuses.get(), 60) for _ in range(statuses)]
         following.cancel()
         return seen, sink.warnings
@@ -111,7 +117,15 @@ def test_a_connection_that_carried_a_watch_is_not_kept(tmp_path, pauses):
         watches.append(request.protocol)
         return web.Response()
 
-    asyncio.run(follow(tmp_path, PODS, empty, 3))
+    async def run():
+        async with answering(tmp_path, empty) as api:
+            following = asyncio.create_task(Follower(api, PODS, Settings(), Sink(), Gate(), acting=True).run())
+            async with asyncio.timeout(60):
+                while len(watches) < 3:
+                    await asyncio.sleep(0)
+            following.cancel()
+
+    asyncio.run(run())
     assert len(set(watches)) == len(watches) >= 3
 
 
@@ -128,11 +142,23 @@ def conflict():
     return web.json_response({"message": "conflict"}, status=409)
 
 
+def saying(status, message, cause=None):
+    body = {"message": message} | ({"details": {"causes": [{"reason": cause}]}} if cause else {})
+    return lambda: web.json_response(body, status=status)
+
+
+TWO_BUDGETS = "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
+WEBHOOK = 'admission webhook "vm" denied the request: it is migrating'
 REMOVALS = {
-    "throttled": (throttled, None, Refusal("slow down", 3)),
+    "throttled": (throttled, None, Refusal("slow down", 3, passing=True)),
+    "unavailable": (saying(503, "later"), None, Refusal("later", passing=True, in_doubt=True)),
+    "a budget": (saying(429, "no", "DisruptionBudget"), None, Refusal("no")),
+    "two budgets": (saying(500, TWO_BUDGETS), None, Refusal(TWO_BUDGETS)),
+    "a webhook's denial": (saying(429, WEBHOOK), None, Refusal(WEBHOOK)),
+    "forbidden": (saying(403, "no"), None, Refusal("no", denied=True)),
     "gone already": (lambda: web.json_response({}, status=404), None, None),
     "a namesake has its place": (conflict, "another", None),
-    "a conflict over the pod itself": (conflict, "victim", Refusal("conflict")),
+    "a conflict over the pod itself": (conflict, "victim", Refusal("conflict", passing=True)),
 }
 
 

@@ -147,9 +147,12 @@ def _spare_failures(job: Job) -> float:
 
 
 def _switch(job: Job) -> Switch:
+    draining = job.spec.completions is None and job.status.succeeded > 0
     return Switch(
         bool(job.spec.suspend),
         job.status.finished,
+        usable=not draining,
+        ends_if_stopped=draining,
         spare_failures=_spare_failures(job),
         retries_per_index=job.spec.backoff_limit_per_index,
         time_limit=job.spec.active_deadline_seconds,
