@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
 INSTALL_TESTS := tests/differential $(patsubst %,tests/e2e/test_%.py,direct installs outages queues)
-SLOW_TESTS := agent api cli deploy differential e2e fuzz released test_loadtests.py
+SLOW_TESTS := agent api cli deploy differential e2e fuzz released soak/test_short_run.py test_loadtests.py
 
-.PHONY: run test test-plane test-installs test-rest test-quick test-nodes lint proto cluster loadtest soak bench test-versions lock
+.PHONY: run test test-plane test-installs test-rest test-soak test-quick test-nodes lint proto cluster loadtest soak bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -17,7 +17,7 @@ run: $(BIN)/.installed
 	$(BIN)/berth serve --demo
 
 # In parts, which `make --jobs=3 test` runs side by side.
-test: test-plane test-rest test-installs
+test: test-plane test-rest test-installs test-soak
 
 test-plane: $(BIN)/.installed
 	BERTH_FIRST_PORT=12000 $(BIN)/pytest -o cache_dir=.pytest_cache/plane tests/e2e $(addprefix --ignore=,$(INSTALL_TESTS))
@@ -26,7 +26,10 @@ test-installs: $(BIN)/.installed
 	BERTH_FIRST_PORT=2000 $(BIN)/pytest -o cache_dir=.pytest_cache/installs $(INSTALL_TESTS)
 
 test-rest: $(BIN)/.installed
-	$(BIN)/pytest --ignore=tests/differential --ignore=tests/e2e
+	$(BIN)/pytest --ignore=tests/differential --ignore=tests/e2e --ignore=tests/soak/test_short_run.py
+
+test-soak: $(BIN)/.installed
+	BERTH_FIRST_PORT=7000 $(BIN)/pytest -o cache_dir=.pytest_cache/soak tests/soak/test_short_run.py
 
 test-quick: $(BIN)/.installed
 	$(BIN)/pytest -m "not hypothesis" -k "not invariants_hold" $(addprefix --ignore=tests/,$(SLOW_TESTS))
@@ -55,7 +58,7 @@ loadtest: $(BIN)/.installed
 	$(BIN)/python -m loadtests.run
 
 soak: $(BIN)/.installed
-	$(BIN)/python -m loadtests.soak
+	$(BIN)/python -m loadtests.soak $(SOAK)
 
 bench: $(BIN)/.installed
 	$(BIN)/python -m loadtests.bench $(ONLY)

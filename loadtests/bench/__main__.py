@@ -22,6 +22,7 @@ BENCHMARKS = (
     "stalls",
     "memory",
     "cluster",
+    "binds",
 )
 
 if __name__ == "__main__":

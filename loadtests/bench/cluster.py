@@ -77,15 +77,15 @@ class Trial:
         )
 
     @contextmanager
-    def installed(self, who):
+    def installed(self, who, checkout=None):
         """A gang is waiting when the replica wins the Lease, and the time until that is bound is noted."""
         (name, values), plane = INSTALLS[who], self.plane
-        release = Release(plane, self.folder, **values)
+        release = Release(plane, self.folder, checkout=checkout, **values)
         plane.create(gang("first", 8, schedulerName=name))
         with Replica(release) as replica:
             eventually(lambda: len(plane.where("first")) == 8)
             bound, won = time.time(), plane.api.get(release.lease).json()["spec"]["acquireTime"]
-            self.handovers[who].append(bound - datetime.fromisoformat(won).timestamp())
+            self.handovers[who, checkout].append(bound - datetime.fromisoformat(won).timestamp())
             plane.api.delete(f"{PODS}?gracePeriodSeconds=0")
             yield partial(gang, gpus=self.gpus, schedulerName=name)
             assert '"level": "error"' not in replica.berth.log
@@ -103,7 +103,7 @@ class Trial:
         for who, spent in self.cpu.items():
             each = {name: round(1000 * seconds / self.pods[who], 1) for name, seconds in spent.items()}
             print(f"{self.nodes:,} nodes, {who}, ms of CPU for each pod: {each}")
-        for who, seconds in self.handovers.items():
+        for (who, _), seconds in self.handovers.items():
             print(
                 f"{self.nodes:,} nodes, {who}: from the Lease to the first gang in {summary(seconds, 1)} s", flush=True
             )
@@ -120,18 +120,26 @@ class Trial:
         print(f"a gang of 8: {summary(quiet, 2)} s quiet, {summary(busy, 2)} s beside 2,000 pods, {ratio:.1f} times")
 
 
-async def on_cluster(plane, folder, nodes):
+async def beside_stock(trial):
+    await trial.take_turns()
+    if trial.nodes == 5000:
+        await trial.beside_a_long_line()
+
+
+async def _drive(plane, nodes, measure):
     connector = aiohttp.TCPConnector(ssl=False)
     async with aiohttp.ClientSession(plane.url, headers=plane.headers, connector=connector) as session:
-        trial = Trial(Driver(session), plane, folder, nodes)
+        trial = Trial(Driver(session), plane, plane.folder, nodes)
         await trial.driver.create(list(samples.fleet(nodes)), "/api/v1/nodes")
-        await trial.take_turns()
-        if nodes == 5000:
-            await trial.beside_a_long_line()
+        await measure(trial)
+
+
+def on_cluster(nodes, measure):
+    options = {"audit": False, "controllers": False, "flags": ["--delete-collection-workers=8"]}
+    with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), **options) as plane:
+        asyncio.run(_drive(plane, nodes, measure))
 
 
 def main(sizes=(5000, 500)):
     for nodes in sizes:
-        options = {"audit": False, "controllers": False, "flags": ["--delete-collection-workers=8"]}
-        with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), **options) as plane:
-            asyncio.run(on_cluster(plane, Path(name), nodes))
+        on_cluster(nodes, beside_stock)

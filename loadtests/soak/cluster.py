@@ -1,141 +1,161 @@
-"""Users who submit jobs, and stand-ins for the kubelets and for the controller that clears dead nodes."""
+"""Users who submit jobs, and stand-ins for the kubelets and for the controller that watches nodes."""
 
-import json
-import queue
-import random
-import threading
+import math
 import time
-from collections import Counter
 from contextlib import suppress
 from itertools import count
 
 import httpx
 
-from loadtests.soak.observer import Observer, takes_room
+from loadtests.soak.feed import JOBS, Feed
+from loadtests.soak.observer import Observer
+from loadtests.soak.state import STAGE, has_condition, is_leaving, is_pending, job_of, name_of, node_of, takes_room
 from scheduler.model import keys
+from scheduler.model.text import timestamp
 from tests.builders import merged, node
 from tests.e2e.control_plane import PODS
 from tests.e2e.workloads import job
 
-JOBS = "/apis/batch/v1/namespaces/default/jobs"
-NODES = [node(f"{leaf}{index}") for leaf in "abcd" for index in range(8)]
-QUEUES = {"red": {"guaranteed": 64, "limit": 96}, "blue": {"guaranteed": 96}, "default": {}}
-OUTSTANDING = 36
-"""Jobs at any time. They ask for about a third more than the cluster has."""
+STAGE_NODES, FEWEST_NODES = 4, 20
+_STAGE_TAINT = {"key": STAGE, "effect": "NoSchedule"}
 _CLEARED_AFTER, _BACK_AFTER = 15, 40
 
 
-def _job_of(pod):
-    return pod["metadata"]["labels"]["job-name"]
+def queues(size):
+    shared = size - STAGE_NODES
+    return {"red": {"guaranteed": 2 * shared, "limit": 3 * shared}, "blue": {"guaranteed": 3 * shared}, "default": {}}
+
+
+def _nodes(size):
+    shared = [node(f"{'abcd'[index % 4]}{index // 4}") for index in range(size - STAGE_NODES)]
+    kept = {"labels": {STAGE: "true"}, "spec": {"taints": [_STAGE_TAINT]}}
+    return shared + [node(f"s{index}", **kept) for index in range(STAGE_NODES)]
 
 
 class Cluster:
-    def __init__(self, plane, seed):
-        self.plane, self.chance, self.serial = plane, random.Random(seed), count()
-        self.observer = Observer(NODES, {"red": QUEUES["red"]["limit"]})
-        self.durations, self.hurt, self.counts = {}, set(), Counter()
-        self._events, self._started, self._ended = queue.SimpleQueue(), {}, set()
-        plane.create(NODES)
-        threading.Thread(target=self._watch, daemon=True).start()
+    def __init__(self, plane, size, scheduler_names, chance, timeline):
+        self.plane, self.scheduler_names, self._chance, self._timeline = plane, scheduler_names, chance, timeline
+        self.observer = Observer(_nodes(size), {"red": queues(size)["red"]["limit"]}, timeline)
+        self.state = self.observer.state
+        self.outstanding = (size - STAGE_NODES) * 9 // 8
+        """Jobs at any time. They ask for about a third more than the cluster has."""
+        self.pace = 1
+        """How fast jobs get through their work."""
+        self.dead_since, self.submitted = {}, set()
+        self._serial, self._stage_serial = count(), count()
+        self._durations, self._started, self._ended = {}, {}, set()
+        plane.create(_nodes(size))
+        self.feed = Feed(plane, self.observer)
 
-    def _watch(self):
-        query = {"watch": "true", "resourceVersion": self.plane.api.get(PODS).json()["metadata"]["resourceVersion"]}
-        try:
-            while True:
-                with self.plane.api.stream("GET", PODS, params=query, timeout=None) as stream:
-                    for event in map(json.loads, stream.iter_lines()):
-                        query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
-                        self._events.put((event["type"], event["object"], time.monotonic()))
-        except (httpx.HTTPError, KeyError, RuntimeError) as error:
-            self._events.put(error)
+    def _create(self, name, size, gpus, queue, duration, *, lone=False, **options):
+        more = {"backoffLimit": 100, "template": {"metadata": {"labels": {keys.QUEUE: queue}}}}
+        made = merged(job(name, size, gpus, **options), {"spec": more})
+        if lone:
+            del made["spec"]["template"]["metadata"]["labels"][keys.GANG]
+        self.plane.create(made)
+        self._durations[name] = duration
+        self._timeline.trace(f"{name} is submitted to {queue}: {size} x {gpus} GPUs, {options}")
+        return name
 
-    def submit(self):
-        chance, name = self.chance, f"j{next(self.serial)}"
+    def _submit(self):
+        chance, name = self._chance, f"j{next(self._serial)}"
         size = chance.choice((1, 1, 1, 1, 1, 2, 2, 4, 6))
         gpus = chance.choice((1, 2, 4, 8)) if size == 1 else chance.choice((4, 8, 8))
         size, gpus = (24, 1) if chance.random() < 0.04 else (size, gpus)
-        notes = {keys.MOVABLE: chance.choice(("true", "false"))} | (
-            {keys.REQUIRED_TOPOLOGY: "leaf"} if size in (2, 4) else {}
-        )
+        in_one_leaf = {keys.REQUIRED_TOPOLOGY: "leaf"} if size in (2, 4) else {}
         options = {
-            "schedulerName": chance.choice(("berth", "berth-direct")),
+            "notes": {keys.MOVABLE: chance.choice(("true", "false"))} | in_one_leaf,
+            "schedulerName": chance.choice(self.scheduler_names),
             "priorityClassName": chance.choice(("low", "", "", "", "high")),
+            "schedulingGates": [{"name": keys.GANG}] if chance.random() < 0.3 else [],
+            "lone": size == 1 and chance.random() < 0.5,
         }
-        labels = {keys.QUEUE: chance.choice(list(QUEUES))}
-        more = {"backoffLimit": 100, "template": {"metadata": {"labels": labels}}}
-        made = merged(job(name, size, gpus, notes=notes, **options), {"spec": more})
-        if size == 1 and chance.random() < 0.5:
-            del made["spec"]["template"]["metadata"]["labels"][keys.GANG]
-        self.plane.create(made)
-        self.durations[name] = chance.uniform(10, 50)
+        self._create(name, size, gpus, chance.choice(("red", "blue", "default")), chance.uniform(10, 50), **options)
+        self.submitted.add(name)
 
-    def kill_a_node(self):
-        name = self.chance.choice(NODES)["metadata"]["name"]
-        if name not in self.observer.dead_since:
-            self.observer.dead_since[name] = time.monotonic()
-            self._set_ready(name, "Unknown")
-            self.counts["nodes died"] += 1
+    def stage(self, size, priority, scheduler_name, gated=False):
+        """A gang for the kept nodes, which runs until it is withdrawn."""
+        options = {"nodeSelector": {STAGE: "true"}, "tolerations": [_STAGE_TAINT], "priorityClassName": priority}
+        options |= {"schedulerName": scheduler_name, "schedulingGates": [{"name": keys.GANG}] if gated else []}
+        return self._create(f"staged{next(self._stage_serial)}", size, 8, "default", math.inf, **options)
 
-    def _set_ready(self, name, status):
-        self.plane.patch(
-            f"/api/v1/nodes/{name}/status", {"status": {"conditions": [{"type": "Ready", "status": status}]}}
-        )
+    def withdraw(self, *names):
+        for name in names:
+            self.plane.api.delete(f"{JOBS}/{name}?propagationPolicy=Background")
+
+    def cordon_stage(self, cordoned):
+        for name in sorted(self.state.stage):
+            self.plane.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": cordoned}})
+        self.state.cordoned = set(self.state.stage if cordoned else ())
+
+    def set_ready(self, name, ready):
+        self._timeline.trace(f"{name} is {'ready' if ready else 'unreachable'}")
+        (self.observer.node_back if ready else self.observer.node_down)(name)
+        now = timestamp(time.time())
+        condition = {"type": "Ready", "status": "True" if ready else "Unknown", "lastTransitionTime": now}
+        taints = [_STAGE_TAINT] if name in self.state.stage else []
+        for effect in () if ready else ("NoSchedule", "NoExecute"):
+            taints.append({"key": "node.kubernetes.io/unreachable", "effect": effect, "timeAdded": now})
+        self.plane.patch(f"/api/v1/nodes/{name}/status", {"status": {"conditions": [condition]}})
+        self.plane.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
+
+    def kill_node(self, name):
+        self.dead_since[name] = time.monotonic()
+        self.set_ready(name, False)
+
+    def restored(self, saved):
+        self.observer.restore(saved)
+        self.feed.list_again()
+        self.submitted = {name for name in self.state.jobs if self._durations[name] < math.inf}
+        self._ended.clear()
 
     def step(self):
-        while not self._events.empty():
-            if isinstance(event := self._events.get(), Exception):
-                raise event
-            self.observer.see(*event)
+        self.feed.catch_up()
         now = time.monotonic()
-        self.observer.check_lasting(now)
         self._run_pods(now)
-        for name, since in list(self.observer.dead_since.items()):
-            if now > since + _BACK_AFTER:
-                del self.observer.dead_since[name]
-                self._set_ready(name, "True")
+        for name, since in list(self.dead_since.items()):
+            if now > since + _BACK_AFTER and not self.state.used(node_of)[name]:
+                del self.dead_since[name]
+                self.set_ready(name, True)
+        for done in [name for name in self.submitted if has_condition(self.state.jobs.get(name, {}), "Complete")]:
+            self.withdraw(done)
+            self.submitted.remove(done)
+        if len(self.submitted) < self.outstanding:
+            self._submit()
 
     def _run_pods(self, now):
-        """A job makes progress only while all its pods run."""
-        pods, dead = self.observer.pods, self.observer.dead_since
-        halted = {_job_of(pod) for pod in pods.values() if "nodeName" not in pod["spec"] and not _is_over(pod)}
-        self._ended &= pods.keys()
-        for name, pod in pods.items():
-            if name in self._ended or not takes_room(pod):
+        """A job makes progress only while all its pods run. The kubelet of a node that is down does nothing."""
+        state = self.state
+        halted = {
+            job_of(pod)
+            for pod in state.pods.values()
+            if is_pending(pod) or (takes_room(pod) and node_of(pod) in state.down)
+        }
+        self._ended &= state.pods.keys()
+        for name, pod in state.pods.items():
+            if name in self._ended or not node_of(pod):
                 continue
-            owner, node_name = _job_of(pod), pod["spec"]["nodeName"]
-            if node_name in dead:
-                self.hurt.add(owner)
-                if now > dead[node_name] + _CLEARED_AFTER:
-                    self._end(name, "Failed")
-            elif "deletionTimestamp" in pod["metadata"]:
-                self._end(name, "Failed")
+            owner = job_of(pod)
+            if not takes_room(pod):
+                if is_leaving(pod):
+                    self._end(pod, pod["status"]["phase"], remove=True)
+            elif node_of(pod) in state.down:
+                if now > self.dead_since.get(node_of(pod), now) + _CLEARED_AFTER:
+                    self._end(pod, "Failed", remove=True)
+            elif is_leaving(pod):
+                self._end(pod, "Failed", remove=True)
             elif pod["status"]["phase"] == "Pending":
                 self._set_phase(name, "Running")
                 self._started[owner] = now
-            elif owner not in halted and now > self._started[owner] + self.durations[owner]:
-                self._end(name, "Succeeded")
+            elif owner not in halted and (now - self._started[owner]) * self.pace > self._durations[owner]:
+                self._end(pod, "Succeeded")
 
     def _set_phase(self, name, phase):
         with suppress(httpx.HTTPStatusError):  # It has been deleted meanwhile.
             self.plane.set_phase(phase, name)
 
-    def _end(self, name, phase):
-        self._ended.add(name)
-        self._set_phase(name, phase)
-        if phase == "Failed":
-            self.plane.api.delete(f"{PODS}/{name}?gracePeriodSeconds=0")
-
-    def collect_jobs(self):
-        """Deletes those that are complete, and returns how many are left."""
-        jobs = self.plane.api.get(JOBS).json()["items"]
-        for done in (one for one in jobs if "completionTime" in one["status"]):
-            name = done["metadata"]["name"]
-            if done["status"].get("failed") and name not in self.hurt:
-                self.observer.complain(f"{name} had a failure counted, though none of its nodes died")
-            self.plane.api.delete(f"{JOBS}/{name}?propagationPolicy=Background")
-            self.counts["jobs completed"] += 1
-        return sum("completionTime" not in one["status"] for one in jobs)
-
-
-def _is_over(pod):
-    return "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] != "Pending"
+    def _end(self, pod, phase, remove=False):
+        self._set_phase(name_of(pod), phase)
+        if remove:
+            self._ended.add(name_of(pod))
+            self.plane.api.delete(f"{PODS}/{name_of(pod)}?gracePeriodSeconds=0")

@@ -86,7 +86,8 @@ class ControlPlane(ExitStack):
         folder, token = self.folder, secrets.token_hex(16)
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         urls = [f"--listen-client-urls={client}", f"--advertise-client-urls={client}", f"--listen-peer-urls={peer}"]
-        self.spawn("etcd", *urls, f"--data-dir={folder}/etcd", "--unsafe-no-fsync")
+        self.etcd = self.spawn("etcd", *urls, f"--data-dir={folder}/etcd", "--unsafe-no-fsync")
+        self.etcd_url = client
         run(program("openssl"), "genrsa", "-out", folder / "sa.key", "2048")
         (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         (folder / "audit.json").write_text(json.dumps(_AUDIT))
@@ -116,7 +117,7 @@ class ControlPlane(ExitStack):
     def _start_controllers(self):
         flags = ["--secure-port=0", "--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]
         flags += [f"--kubeconfig={self.kubeconfig}", f"--controllers={_CONTROLLERS}"]
-        self.spawn("kube-controller-manager", *flags)
+        self.controllers = self.spawn("kube-controller-manager", *flags)
 
     def await_api(self):
         eventually(lambda: self.api.get("/readyz").is_success and self.api.get("/api/v1/namespaces/default").is_success)
@@ -124,7 +125,7 @@ class ControlPlane(ExitStack):
     def spawn(self, name, *arguments):
         return self.enter_context(Process([program(name), *arguments], self.folder / f"{name}.log"))
 
-    def write_kubeconfig(self, user, token):
+    def write_kubeconfig(self, user, token, server=None):
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -132,7 +133,10 @@ class ControlPlane(ExitStack):
             "clusters": [
                 {
                     "name": "local",
-                    "cluster": {"server": self.url, "certificate-authority": f"{self.folder}/certs/apiserver.crt"},
+                    "cluster": {
+                        "server": server or self.url,
+                        "certificate-authority": f"{self.folder}/certs/apiserver.crt",
+                    },
                 }
             ],
             "users": [{"name": user, "user": {"token": token}}],

@@ -16,12 +16,15 @@ _WITH_HOSTNAME = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.ex
 
 
 class Release:
-    def __init__(self, plane, folder, name="berth", **values):
+    def __init__(self, plane, folder, name="berth", *, checkout=None, **values):
+        """With `checkout`, the chart and Berth's source are that folder's."""
         self.plane, self.folder, self.name = plane, folder, name
+        self.command = ["/usr/bin/env", f"PYTHONPATH={checkout}", BERTH] if checkout else [BERTH]
+        chart = checkout / CHART.relative_to(ROOT) if checkout else CHART
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
         plane.api.post("/api/v1/namespaces", json={"metadata": {"name": "berth", "labels": labels}})
         (folder / "values.json").write_text(json.dumps(values))
-        self.helm("upgrade", "--install", "--reset-values", name, CHART, "--values", folder / "values.json")
+        self.helm("upgrade", "--install", "--reset-values", name, chart, "--values", folder / "values.json")
         self.pod = plane.api.get(f"/apis/apps/v1/namespaces/berth/deployments/{name}").json()["spec"]["template"]
         self.kubeconfig = plane.write_kubeconfig(name, plane.token_of(name))
 
@@ -52,7 +55,9 @@ class Release:
                 if meanwhile:
                     meanwhile(token)
                 kubeconfig = self.plane.write_kubeconfig(hook, token)
-                result = run(BERTH, *pod["spec"]["containers"][0]["args"], "--kubeconfig", kubeconfig, check=False)
+                result = run(
+                    *self.command, *pod["spec"]["containers"][0]["args"], "--kubeconfig", kubeconfig, check=False
+                )
             finally:
                 self.plane.patch(f"{pods}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
             done.result()
@@ -70,8 +75,9 @@ class Release:
         )
         return [self.localised(argument) for argument in found.get("args") or found["command"]]
 
-    def berth(self, **options):
-        server = Berth(self.folder, *self.arguments("berth")[1:], "--kubeconfig", self.kubeconfig, **options)
+    def berth(self, kubeconfig=None, **options):
+        arguments = *self.arguments("berth")[1:], "--kubeconfig", kubeconfig or self.kubeconfig
+        server = Berth(self.folder, *arguments, **{"command": self.command} | options)
         server.http.headers["Authorization"] = f"Bearer {self.token}"
         return server
 
@@ -79,15 +85,15 @@ class Release:
 class Replica(ExitStack):
     """One pod of the Deployment. With a host name, it is told apart from others on this machine."""
 
-    def __init__(self, release, hostname=None, tune=None):
+    def __init__(self, release, hostname=None, tune=None, kubeconfig=None):
         super().__init__()
-        self.release, named = release, []
+        self.release, self.kubeconfig, named = release, kubeconfig or release.kubeconfig, []
         if hostname:
             named = ["unshare", "--map-root-user", "--uts", sys.executable, "-c", _WITH_HOSTNAME, hostname]
             if not shutil.which("unshare") or run(*named, "/bin/true", check=False).returncode:
                 raise Missing("two replicas need `unshare --map-root-user --uts`, to give each a host name")
         try:
-            self.berth = self.enter_context(release.berth(command=[*named, BERTH]))
+            self.berth = self.enter_context(release.berth(self.kubeconfig, command=[*named, *release.command]))
             self.scheduler = (
                 self._kube_scheduler(release, named, tune) if "initContainers" in release.pod["spec"] else None
             )
@@ -97,8 +103,8 @@ class Replica(ExitStack):
             raise
 
     def _kube_scheduler(self, release, named, tune):
-        reaching = "--url", self.berth.extender_url, "--kubeconfig", release.kubeconfig
-        run(BERTH, *release.arguments("scheduler-config"), *reaching)
+        reaching = "--url", self.berth.extender_url, "--kubeconfig", self.kubeconfig
+        run(*release.command, *release.arguments("scheduler-config"), *reaching)
         config = yaml.safe_load((release.folder / "kube-scheduler/config.yaml").read_text()) | (tune or {})
         (file := release.folder / f"kube-scheduler-{self.berth.port}.yaml").write_text(yaml.safe_dump(config))
         self.berth.ready()
