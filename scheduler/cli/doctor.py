@@ -27,6 +27,8 @@ from scheduler.runtime.config import checked_settings
 from topology.errors import InputError
 
 TRIED_MINORS = range(30, 35)
+_RESUMES_JOBS_FROM = {32: 10, 33: 6, 34: 2}
+"""By minor version, the first patch release whose API server takes the status of a Job that ran and was resumed."""
 _VOLUME_WRITES = (("get", "persistentvolumes"), ("patch", "persistentvolumes"), ("patch", "persistentvolumeclaims"))
 _WRITES = (
     ("patch", "pods/status"),
@@ -127,6 +129,8 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         findings.append(
             Finding("warning", "version", f"Kubernetes {version}; Berth was tried on {tried}", "try a small gang first")
         )
+    if kinds:
+        findings += resumption_bug(version)
     if denied := [kind.resource for kind, ok in zip(kinds, may_suspend, strict=True) if not ok]:
         fact = f"may not patch {listed(denied)}, so preempting one evicts its pods, which may fail it"
         findings.append(Finding("warning", "suspension", fact, "upgrade the chart, or set suspend_jobs: false"))
@@ -142,6 +146,14 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         remedy = "bind this user to the chart's ClusterRole" + ("" if read_only else ", or check with --read-only")
         return [*findings, Finding("error", "permissions", f"may not {', '.join(missing)}", remedy)]
     return [*findings, Finding("ok", "permissions", f"has all {len(needs)} that Berth needs")]
+
+
+def resumption_bug(version: str) -> list[Finding]:
+    found = re.match(r"v1\.(\d+)\.(\d+)", version)
+    if not found or int(found[2]) >= (least := _RESUMES_JOBS_FROM.get(int(found[1]), 0)):
+        return []
+    fact = f"Kubernetes {version} rejects the status of a Job that has run and is resumed, as after a preemption"
+    return [Finding("warning", "suspension", fact, f"upgrade to 1.{found[1]}.{least}, or set suspend_jobs: false")]
 
 
 async def _record_rights(api: Api, settings: Settings) -> list[Finding]:

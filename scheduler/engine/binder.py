@@ -97,6 +97,9 @@ class Binder:
         if not self.awaits(bind):
             return []
         binding, now = self._in_flight[bind.pod.uid], self._agenda.now()
+        if not ((pod := self._store.pods.get(bind.pod.uid)) and pod.pending):  # A fault kept that news from here.
+            self.pod_stopped_pending(pod or bind.pod)
+            return []
         if refusal is None:
             changes = self._store.confirm(bind.pod.uid, bind.binding, bind.record, now)
             self._end(binding, "")

@@ -1,8 +1,8 @@
 """Follows one kind of object, and keeps the gate shut whenever it cannot show that it is current.
 
-A new leader asks for a fresh page of the kind. If that is all of it, it is taken as a list. Otherwise a new watch must
-reach the page's version, by an event or a bookmark. After a gap the whole kind is listed, since etcd may have been
-restored meanwhile, and a version then names another history.
+A new leader lists the kind afresh. Where that would be slow, it is enough that a new watch reaches the version of the
+first page, by an event or a bookmark. After a gap the kind is always listed, since etcd may have been restored
+meanwhile, and a version then names another history.
 """
 
 import asyncio
@@ -40,6 +40,7 @@ _ABSENT_SECONDS = 10
 _PATIENCE = 3
 _MOST_LAG = 10
 """The API server ends a watch on time, so one that ends this late is that far behind."""
+_QUICKLY_LISTED = 5000
 _BOOKMARK_SECONDS = 3
 """The API server sends a bookmark about two seconds before it ends a watch, so none is quicker than this one."""
 
@@ -154,8 +155,8 @@ class Follower:
         if self._name in self._gate.behind:
             await self._gate.drained()
         known, page = self._known(), await self._fresh_page(path)
-        fresh = page.metadata.version
-        if self._resumable and page.metadata.more and fresh.isdecimal() and self._version.isdecimal():
+        fresh, slow = page.metadata.version, (page.metadata.left or 0) > _QUICKLY_LISTED
+        if self._resumable and slow and fresh.isdecimal() and self._version.isdecimal():
             if _is_before(self._version, fresh):
                 await self._watch(path, _BOOKMARK_SECONDS, until=fresh)
             if not _is_before(self._version, fresh):

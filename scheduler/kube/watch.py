@@ -27,9 +27,12 @@ class NotAllowed(InputError):
     """The credentials are good, and may not list the whole cluster's nodes and pods."""
 
 
-class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "more": "continue"}):
+class _ListMeta(
+    msgspec.Struct, rename={"version": "resourceVersion", "more": "continue", "left": "remainingItemCount"}
+):
     version: str = ""
     more: str = ""
+    left: int | None = None
 
 
 class Page(msgspec.Struct):

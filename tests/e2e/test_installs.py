@@ -10,6 +10,7 @@ import yaml
 from tests.agent.node import UUIDS, gpu_node
 from tests.api.test_queries import rpc
 from tests.builders import gang, node, nodes, pod
+from tests.e2e.control_plane import PODS
 from tests.e2e.install import CHART, Release
 from tests.tools import BERTH, Process, eventually, make_certificates, program, run
 
@@ -41,7 +42,9 @@ def test_an_upgrade_keeps_the_token_and_an_uninstall_leaves_nothing(plane, tmp_p
     first.uninstall()
     assert (
         "berth-gone"
-        not in plane.kubectl("get", "clusterroles,clusterrolebindings,deployments,secrets,services", "-A").stdout
+        not in plane.kubectl(
+            "get", "clusterroles,clusterrolebindings,flowschemas,deployments,secrets,services", "-A"
+        ).stdout
     )
 
 
@@ -168,3 +171,17 @@ def test_the_chart_refuses_a_misspelt_value_and_renders_its_options():
     kinds = {document["kind"] for document in yaml.safe_load_all(rendered) if document}
     assert {"ServiceMonitor", "PrometheusRule", "NetworkPolicy", "PodDisruptionBudget"} <= kinds
     assert 'kube-scheduler:v1.32.4"' in rendered
+
+
+def test_the_lease_has_a_priority_level_apart_from_berths_other_calls(plane, tmp_path):
+    release = Release(plane, tmp_path, directOnly=True)
+    known = plane.api.get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations").json()["items"]
+    names = {level["metadata"]["uid"]: level["metadata"]["name"] for level in known}
+    headers = {"Authorization": f"Bearer {plane.token_of('berth')}"}
+    calls = ("GET", release.lease), ("PUT", release.lease), ("GET", "/api/v1/nodes"), ("POST", f"{PODS}/p/binding")
+
+    def levels():
+        replies = (plane.api.request(*call, headers=headers) for call in calls)
+        return [names[reply.headers["X-Kubernetes-PF-PriorityLevel-UID"]] for reply in replies]
+
+    eventually(lambda: levels() == ["leader-election"] * 2 + ["workload-high"] * 2)

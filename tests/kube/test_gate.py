@@ -201,7 +201,7 @@ def test_a_lease_that_vanishes_is_not_taken_while_its_holder_may_be_sure_of_it(m
 
 
 class Server:
-    """It has more than a page of objects, and its watches say what the test tells them to."""
+    """It has many objects, and its watches say what the test tells them to."""
 
     def __init__(self):
         self.version, self.lists, self.watches = 10, 0, asyncio.Queue()
@@ -209,7 +209,7 @@ class Server:
     async def __call__(self, request):
         if "watch" not in request.query:
             self.lists += "continue" in request.query
-            more = {} if "continue" in request.query else {"continue": "more"}
+            more = {} if "continue" in request.query else {"continue": "more", "remainingItemCount": 100_000}
             return web.json_response({"metadata": {"resourceVersion": str(self.version), **more}})
         response, lines = web.StreamResponse(), asyncio.Queue()
         await response.prepare(request)
