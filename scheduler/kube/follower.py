@@ -110,7 +110,9 @@ class Follower:
 
     def _failed(self, error: ApiError) -> None:
         name, self._resumable = self._name, False
-        self._rebuffs = self._rebuffs + 1 if error.status == 403 or error.status >= 500 else 0
+        # A kind whose watch cache cannot be filled can be listed, and then answers every watch with 429.
+        rebuffed = error.status == 403 or error.status >= 500 or (error.status == 429 and bool(self._version))
+        self._rebuffs = self._rebuffs + 1 if rebuffed else 0
         if error.status == 404:
             self._path = None
         if self._essential:

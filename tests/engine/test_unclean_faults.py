@@ -161,7 +161,7 @@ def test_a_fault_that_repeats_in_one_step_is_logged_and_stops_no_other(monkeypat
     world.expects_faults = True
     monkeypatch.setattr(part, name, planted)
     world.add(gang("high", 1, priority=10))
-    world.add(nodes("a2 a3"), gang("good", 1))
+    world.add(nodes("a2 a3 a4"), gang("good", 1))
     world.wait(3600)
     assert len(world.where("good")) == 1
     assert 0 < len(world.faults) < 30

@@ -138,6 +138,14 @@ def test_a_watch_waits_as_long_as_it_is_told_to(tmp_path, pauses):
     assert [pause for pause in pauses if pause][:2] == [3, 3]
 
 
+def test_one_kind_that_can_be_listed_and_never_watched_is_given_up_on(tmp_path, pauses):
+    def reply(request):
+        return throttled() if "watch" in request.query else web.json_response({"metadata": {"resourceVersion": "1"}})
+
+    _, warnings = asyncio.run(follow(tmp_path, JOB_SETS, reply, 9))
+    assert warnings[0].startswith("unable to watch jobsets.jobset.x-k8s.io")
+
+
 def conflict():
     return web.json_response({"message": "conflict"}, status=409)
 
