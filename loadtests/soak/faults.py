@@ -64,6 +64,7 @@ class Faults:
         def recovered():
             return all(one.is_ready() for one in self._replicas) and any(one.decides() for one in self._replicas)
 
+        yield  # A step that blocked is put down to the fault, and not to the calm after it.
         yield from until(recovered, 3 * LEASE)
 
     def _holder(self):
@@ -183,7 +184,6 @@ class Faults:
 
     def restart(self):
         self.disturbed = True
-        yield
         self._plane.apiserver.stop()
         time.sleep(self._chance.uniform(0, 5))
         self._plane.apiserver.start()
@@ -202,7 +202,6 @@ class Faults:
         yield from needed(partial(self._runs, gang), "the gang ran")
         yield from pause(self._chance.uniform(1, 6))
         self.disturbed = True
-        yield
         etcd.restore(self._plane, bump)
         for replica in self._replicas:
             if replica.scheduler:

@@ -50,6 +50,8 @@ class Debt:
     newcomer: str
     stranded: set[str]
     """The newcomer's pods on nodes that were down."""
+    room: set[str]
+    """The victim's nodes."""
     waited: float = 0
 
 
@@ -133,6 +135,8 @@ class Observer:
             peers = {node_of(peer) for peer in state.members(job_of(pod), is_placed)} - state.down.keys()
             if len({state.leaf_of[one] for one in peers}) > 1:
                 self.complain(f"{name} left its gang's leaf")
+        overtaken = self._close(lambda debt: node in debt.room and state.outranks(pod, debt.newcomer))
+        self.excused["stops whose room went to more important work of the newcomer's queue"] += overtaken
 
     def _note_wholeness(self, job, now):
         if job not in self.state.jobs or self.state.missing(job):
@@ -176,7 +180,7 @@ class Observer:
         self.checked["suspensions"] += 1
         if moved := why.startswith("moved"):
             self.checked["moves"] += 1
-            self._debts.append(Debt(victim, victim, set(map(name_of, self.state.members(victim, is_placed)))))
+            self._debts.append(Debt(victim, victim, set(map(name_of, self.state.members(victim, is_placed))), set()))
         if named := _FOR_WHOM.match(why):
             self._check_stop_for(victim, named[1], now)
         elif "rolled back" in why:
@@ -188,12 +192,13 @@ class Observer:
 
     def _check_stop_for(self, victim, newcomer, now):
         stranded = set(map(name_of, self.state.stranded(newcomer)))
+        room = set(map(node_of, self.state.members(victim, takes_room)))
         if newcomer not in self.state.jobs:
             self.excused["stops for a job that was withdrawn"] += 1
         elif self.state.missing(newcomer):
-            self._debts.append(Debt(victim, newcomer, set()))
+            self._debts.append(Debt(victim, newcomer, set(), room))
         elif stranded:
-            self._debts.append(Debt(victim, newcomer, stranded))
+            self._debts.append(Debt(victim, newcomer, stranded, set()))
         elif now > self._whole_since.get(newcomer, now) + CROSSING:
             self.complain(f"{victim} was stopped for {newcomer}, which was running already")
         else:

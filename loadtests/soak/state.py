@@ -35,6 +35,10 @@ def gpus(pod):
     return int(pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
 
 
+def _priority(pod):
+    return ("low", "", "high").index(pod["spec"].get("priorityClassName", ""))
+
+
 def needs_one_leaf(pod):
     return keys.REQUIRED_TOPOLOGY in pod["metadata"].get("annotations", {})
 
@@ -98,6 +102,10 @@ class State:
             return 0 if self.members(job, takes_room) else len(self.missing(job))
         missing = self.missing(job)
         return len(missing) if missing == set(map(index_of, self.members(job, is_pending))) else 0
+
+    def outranks(self, pod, job):
+        other = self.jobs[job]["spec"]["template"]
+        return queue_of(pod) == queue_of(other) and _priority(pod) > _priority(other)
 
     def used(self, by):
         used = Counter()

@@ -17,18 +17,23 @@ class History:
         self.state, self.now = self.observer.state, 0
         self.observer.check_lasting(0)
 
-    def submit(self, name, on, queue="default", one_leaf=False):
+    def submit(self, name, on, queue="default", one_leaf=False, priority=""):
         """`on` has a node for each member, and `-` for one that is pending."""
         notes = {"berth.dev/required-topology": "leaf"} if one_leaf else {}
-        labels = {"template": {"metadata": {"labels": {"berth.dev/queue": queue}}}}
-        self.observer.see_job("ADDED", merged(job(name, len(on.split()), notes=notes), {"spec": labels}), self.now)
+        more = {
+            "template": {"metadata": {"labels": {"berth.dev/queue": queue}}, "spec": {"priorityClassName": priority}}
+        }
+        self.observer.see_job("ADDED", merged(job(name, len(on.split()), notes=notes), {"spec": more}), self.now)
         for index, node in enumerate(on.split()):
             self.add_pod(name, index, node.strip("-"))
 
     def add_pod(self, name, index, node="", suffix=""):
-        meta = self.state.jobs[name]["spec"]["template"]["metadata"]
+        template = self.state.jobs[name]["spec"]["template"]
+        meta, priority = template["metadata"], template["spec"]["priorityClassName"]
         labels = meta["labels"] | {"job-name": name, "batch.kubernetes.io/job-completion-index": str(index)}
-        made = pod(f"{name}-{index}{suffix}", on=node, labels=labels, notes=meta["annotations"])
+        made = pod(
+            f"{name}-{index}{suffix}", on=node, labels=labels, notes=meta["annotations"], priorityClassName=priority
+        )
         self.observer.see_pod("ADDED", made, self.now)
 
     def bind(self, name, node):
@@ -165,9 +170,12 @@ def test_a_preemption_whose_newcomer_starts(preempted):
     assert (preempted.after(100), preempted.observer.checked["starts after a stop"]) == ([], 1)
 
 
-def test_a_preemption_whose_newcomer_does_not_start(preempted):
-    preempted.submit("other", "a1 a2 b1 b2")
-    assert preempted.after(100) == ["low was stopped for high, which did not start"]
+@pytest.mark.parametrize(
+    ("queue", "priority", "excused"), [("default", "", False), ("blue", "high", False), ("default", "high", True)]
+)
+def test_a_preemption_whose_room_goes_to_another(preempted, queue, priority, excused):
+    preempted.submit("other", "a1 a2 b1 b2", queue, priority=priority)
+    assert preempted.after(100) == ([] if excused else ["low was stopped for high, which did not start"])
 
 
 def test_a_withdrawn_newcomer_is_excused_but_not_a_victim_left_suspended(preempted):
