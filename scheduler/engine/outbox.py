@@ -7,6 +7,7 @@ from scheduler.cluster.store import Store
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Action, Announcement, Answer, Decision, Note, Report
 from scheduler.model.privacy import concealed
+from scheduler.model.text import as_text
 
 
 class Outbox:
@@ -20,7 +21,7 @@ class Outbox:
         return bool(self._actions)
 
     def as_shown_in(self, namespace: str, text: str) -> str:
-        return concealed(text, lambda other: other != namespace and other in self._store.namespaces)
+        return as_text(concealed(text, lambda other: other != namespace and other in self._store.namespaces))
 
     def add(self, action: Action) -> None:
         if isinstance(action, Note | Report | Announcement):

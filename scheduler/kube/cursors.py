@@ -6,7 +6,8 @@ and not the file.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import yaml
@@ -42,12 +43,23 @@ def unpasted(text: str) -> str:
     return (_CODE_FENCE.sub("", text) if "```" in text else text).replace("\xa0", " ")
 
 
+def _refuse_repeats(keys: Iterable[str]) -> None:
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(f"the key {repeated[0][:80]!r} appears twice; put its values under one")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    _refuse_repeats(key for key, _ in pairs)
+    return dict(pairs)
+
+
 class JsonCursor:
     closed = True
     """Whether the last document marks its own end."""
 
-    def __init__(self, stream: IO[str]) -> None:
-        self._stream, self._decoder = stream, json.JSONDecoder()
+    def __init__(self, stream: IO[str], *, distinct_keys: bool = False) -> None:
+        self._stream = stream
+        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats if distinct_keys else None)
         self._text, self._at, self._lines_before = "", 0, 0
         self._declined = False
         """The shortcut is not tried again until more is read."""
@@ -82,6 +94,8 @@ class JsonCursor:
                     raise not_valid(f"{error.msg} {limit}", self._line(error.pos)) from error
                 if not self._read_more():
                     raise not_valid(error.msg.removesuffix(" at"), self._line(error.pos)) from error
+            except InputError:
+                raise
             except ValueError as error:
                 raise not_valid("a number is too long in the object", self._line(self._at)) from error
             else:
@@ -153,10 +167,10 @@ class _Unpasted:
 class YamlCursor(Composer, yaml.CSafeLoader):
     """libyaml's parser under Python's composer, which can stop after each item and count depth and aliases."""
 
-    def __init__(self, stream: IO[str]) -> None:
+    def __init__(self, stream: IO[str], *, distinct_keys: bool = False) -> None:
         yaml.CSafeLoader.__init__(self, _Unpasted(stream))
         Composer.__init__(self)
-        self.closed = False
+        self.closed, self._distinct_keys = False, distinct_keys
         self._depth = self._nodes = self._aliased = 0
         self._sizes: dict[str, int] = {}
 
@@ -198,6 +212,8 @@ class YamlCursor(Composer, yaml.CSafeLoader):
             raise InputError(f"the YAML nests deeper than {MAX_NESTING}, or its aliases repeat without bound")
         node = super().compose_node(parent, index)
         self._depth -= 1
+        if self._distinct_keys and isinstance(event, yaml.MappingStartEvent):
+            _refuse_repeats(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._sizes[event.anchor] = self._nodes - before
         return node

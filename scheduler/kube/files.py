@@ -39,9 +39,9 @@ def read_text(file: Path) -> str:
 class Documents:
     """Each top-level value of a file. The items of a List come by themselves first, and the List then without them."""
 
-    def __init__(self, stream: IO[bytes], shortcut: Shortcut | None = None) -> None:
-        """`shortcut` is offered the items of a List in JSON."""
-        self._stream, self._shortcut = stream, shortcut
+    def __init__(self, stream: IO[bytes], shortcut: Shortcut | None = None, *, distinct_keys: bool = False) -> None:
+        """`shortcut` is offered the items of a List in JSON. Without `distinct_keys`, the last of a key counts."""
+        self._stream, self._shortcut, self._distinct_keys = stream, shortcut, distinct_keys
         self.open_ended = False
         """Known once all is read: nothing marks the end, so the file would also be valid if it had been cut."""
 
@@ -51,8 +51,8 @@ class Documents:
         encoding = json.detect_encoding(head)
         text = io.TextIOWrapper(self._stream, encoding, newline="\n")
         try:
-            is_json = _JSON_START.match(head.decode(encoding, "ignore"))
-            yield from self._read(JsonCursor(text) if is_json else YamlCursor(text))
+            cursor = JsonCursor if _JSON_START.match(head.decode(encoding, "ignore")) else YamlCursor
+            yield from self._read(cursor(text, distinct_keys=self._distinct_keys))
         except UnicodeError as error:
             raise InputError("this is not text in UTF-8 or UTF-16, or is cut off") from error
         except RecursionError as error:
@@ -86,8 +86,8 @@ class Documents:
             self.open_ended = list(last).index("kind") < list(last).index("items")
 
 
-def text_documents(text: str) -> list[Any]:
-    return list(Documents(io.BytesIO(text.encode(errors="surrogatepass"))))
+def text_documents(text: str, *, distinct_keys: bool = False) -> list[Any]:
+    return list(Documents(io.BytesIO(text.encode(errors="surrogatepass")), distinct_keys=distinct_keys))
 
 
 def _mapping(cursor: JsonCursor | YamlCursor, shortcut: Shortcut | None) -> Generator[Any, None, dict[str, Any]]:

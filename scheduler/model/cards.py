@@ -81,19 +81,31 @@ class Share(NamedTuple):
         return roomy and other.cards <= self.cards and other.cores <= self.cores
 
     def admits(self, card: Card, uuid: str) -> bool:
-        wishes = {key: [word.strip() for word in value.split(",") if word.strip()] for key, value in self.wishes}
+        listed = _listed(self.wishes)
+        named = uuid in listed.get("use-gpuuuid", (uuid,)) and uuid not in listed.get("nouse-gpuuuid", ())
+        return named and _admits_model(self.wishes, card.model, card.driver)
 
-        def of_type(key: str) -> bool:
-            return any(word.upper() in card.model.upper() for word in wishes.get(key, ()))
 
-        return (
-            self.driver == card.driver
-            and (of_type("use-gputype") or not wishes.get("use-gputype"))
-            and not of_type("nouse-gputype")
-            and uuid in (wishes.get("use-gpuuuid") or [uuid])
-            and uuid not in wishes.get("nouse-gpuuuid", ())
-            and "hami-core" in wishes.get("vgpu-mode", ["hami-core"])
-        )
+@lru_cache(maxsize=64)
+def _listed(wishes: tuple[tuple[str, str], ...]) -> dict[str, frozenset[str]]:
+    """Parsed once, since a pod may list thousands of cards, and the cluster has more."""
+    words = {key: frozenset(filter(None, map(str.strip, value.split(",")))) for key, value in wishes}
+    return {key: listed for key, listed in words.items() if listed}
+
+
+@lru_cache(maxsize=256)
+def _admits_model(wishes: tuple[tuple[str, str], ...], model: str, driver: str) -> bool:
+    listed = _listed(wishes)
+
+    def of_type(key: str) -> bool:
+        return any(word.upper() in model.upper() for word in listed.get(key, ()))
+
+    return (
+        dict(wishes).get("driver", "") == driver
+        and (of_type("use-gputype") or "use-gputype" not in listed)
+        and not of_type("nouse-gputype")
+        and "hami-core" in listed.get("vgpu-mode", ["hami-core"])
+    )
 
 
 WHOLE = Share()

@@ -90,6 +90,7 @@ class SuspensionRecord(Signed, frozen=True):
         return (self.uid, self.at) == (other.uid, other.at)
 
 
+_Day = Annotated[int, msgspec.Meta(ge=0, le=2**35 // 86400)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
@@ -101,7 +102,7 @@ class UsageRecord(_Versioned, frozen=True):
     """By queue."""
     meters: list[tuple[str, str, str]]
     """Queue, namespace and GPU model."""
-    days: dict[_Count, list[tuple[_Count, _Count]]]
+    days: dict[_Day, list[tuple[_Count, _Count]]]
     """By UTC day from 1970: an index into `meters`, and its use."""
 
 

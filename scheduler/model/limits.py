@@ -15,3 +15,5 @@ MAX_AMOUNT = 1 << 53
 MAX_TRACE_BYTES = 256 << 20
 MAX_PREFERENCES = 16
 """Of a pod's preferred terms about other pods, and of its soft spreads. Each costs a count, and no more are weighed."""
+MAX_NAME = 253
+"""Of a gang or a queue, as of any object in Kubernetes."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from scheduler.model.amounts import CARD, NOTHING, Amounts, is_model, model_name, plus, shown
+from scheduler.model.limits import MAX_NAME
 from scheduler.model.resources import CPU, Size, parse_amount
 from topology.errors import InputError
 from topology.strict import Strict
@@ -21,6 +22,7 @@ SYSTEM_CRITICAL = 2_000_000_000
 """The priority of system-cluster-critical."""
 
 _DEEPEST = 16
+_ITSELF = " itself"
 _MODEL_KEY = "[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}"
 _YEAR = 366 * 86400
 
@@ -97,6 +99,8 @@ class Booking(Strict):
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
+        if self.start.year < 1970:
+            raise ValueError(f"booking {self.name} starts before 1970")
         if self.until <= self.start:
             raise ValueError(f"booking {self.name} ends before it starts")
         return self
@@ -116,6 +120,16 @@ class Account(NamedTuple):
     weight: float = 1
 
 
+def _check_name(name: str) -> None:
+    """The tree has accounts of its own, whose names no queue may take."""
+    if (
+        not (name.strip() and name.isprintable() and len(name) <= MAX_NAME)
+        or name == EVERYONE
+        or name.endswith(_ITSELF)
+    ):
+        raise ValueError(f"{name[:80]!r} cannot be a queue's name; give up to {MAX_NAME} letters, digits and dashes")
+
+
 def _inherited(option: str, lineage: Iterable[Queue]) -> float | None:
     return next((value for queue in lineage if (value := getattr(queue, option)) is not None), None)
 
@@ -123,6 +137,8 @@ def _inherited(option: str, lineage: Iterable[Queue]) -> float | None:
 class QueueTree:
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         """Raises ValueError, naming the queue, for a tree that does not hold together."""
+        for name in queues:
+            _check_name(name)
         self._queues, self.children = queues, dict[str, list[str]]()
         lineages = {name: self._lineage(name) for name in queues}
         for name, queue in queues.items():
@@ -133,7 +149,7 @@ class QueueTree:
             guaranteed, left = self._divide(name)
             self.accounts[name] = Account(name, guaranteed, queues[name].limit, queues[name].weight)
             if name in self.children:
-                own[name] = Account(f"{name} itself", left)
+                own[name] = Account(name + _ITSELF, left)
         self._paths = {
             name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
             for name, lineage in lineages.items()

@@ -4,8 +4,18 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.limits import MAX_GANG_SIZE, MAX_NAME
 from topology.errors import InputError
+
+_LONGEST_MESSAGE = 4000
+_LONG_WORD = re.compile(rf"(\S{{{2 * MAX_NAME}}})\S+")
+
+
+def as_text(message: str) -> str:
+    """A message may quote what users wrote, so it has no control characters, and is cut, before anyone reads it."""
+    cut = _LONG_WORD.sub(r"\1...", message) if len(message) > 2 * MAX_NAME else message
+    cut = cut if len(cut) <= _LONGEST_MESSAGE else cut[:_LONGEST_MESSAGE] + "..."
+    return cut if cut.isprintable() else "".join(one if one.isprintable() else ascii(one)[1:-1] for one in cut)
 
 
 def counted(count: int, noun: str) -> str:
@@ -40,7 +50,7 @@ def by_number(name: str) -> str:
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(min(seconds, 2**35), UTC).isoformat()[:19] + "Z"
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**35), UTC).isoformat()[:19] + "Z"
 
 
 def whole_number(key: str, value: object, least: int = 1, most: int = MAX_GANG_SIZE) -> int:

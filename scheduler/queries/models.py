@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
-from scheduler.queries.parts import Loan, OtherJobs, OtherNodes, Part
+from scheduler.queries.parts import Loan, Message, OtherJobs, OtherNodes, Part
 from topology.strict import Strict
 
 Name = Annotated[str, Field(max_length=320)]
@@ -152,8 +152,8 @@ class NoQuery(Strict):
 
 class Answer(Part):
     age_seconds: float = Field(description="How old the data is.")
-    not_checked: list[str] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
-    warnings: list[str]
+    not_checked: list[Message] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
+    warnings: list[Message]
 
 
 class Assignment(Part):
@@ -172,7 +172,7 @@ class RemedyAnswer(Part):
     action: Literal["uncordon", "move", "relax", "add-nodes", "preempt"]
     nodes: list[str] = Field(description="To uncordon or vacate; for add-nodes, the model of each node to add.")
     pods: list[str]
-    summary: str
+    summary: Message
     moves: dict[str, str] = Field(description="Where each moved pod would go.")
     required: str | None = Field(description="The level to require instead; empty for none.")
     segment_size: int | None
@@ -187,7 +187,7 @@ class Bottleneck(Part):
     link: str = Field(description="The slowest link between any two of the job's GPUs: a link class, or a level.")
     inside_node: str = Field(description="The slowest link inside one pod.")
     sources: list[str] = Field(description="What that rests on: agent, saved matrix, catalogue or none.")
-    caveat: str
+    caveat: Message
     cards: Literal["chosen", "predicted"] = Field("predicted", description="Berth names them, or the kubelet picks.")
 
 
@@ -196,7 +196,7 @@ class PlacementAnswer(Answer):
     exact: bool = Field(description="The placement is proved the best; or, if none, there is proved to be none.")
     assignments: list[Assignment]
     spans: dict[str, int]
-    reason: str
+    reason: Message
     cause: str = Field(description="Empty if it fits; otherwise a fixed word such as fragmented or over-quota.")
     remedies: list[RemedyAnswer]
     bottleneck: Bottleneck | None
@@ -248,7 +248,7 @@ class SpreadGang(Part):
 
 class SuspectNode(Part):
     name: str
-    reason: str
+    reason: Message
     until: str
     closed: bool = Field(description="To every GPU pod. Otherwise only the job that it failed avoids it.")
 
@@ -302,7 +302,7 @@ class MovedPod(Part):
 
 class DefragAnswer(Answer):
     job: str = Field(description="The waiting job that it makes room for. Empty for upkeep.")
-    summary: str
+    summary: Message
     moves: list[MovedPod]
     gpu_hours_lost: float
     losses: list[Loss] = Field(description="By job, the largest first.")
@@ -364,7 +364,7 @@ class GangAnswer(Part):
     pending: int
     minimum: int
     gpus: int
-    reason: str
+    reason: Message
 
 
 class GangsAnswer(Answer):
@@ -383,7 +383,7 @@ class QueuedJob(Part):
     pods: int
     since: str = Field(description="When it started, or else the age by which it stands in line.")
     cause: str = ""
-    reason: str = ""
+    reason: Message = ""
     blocked_by: list[str] = Field([], description="The jobs whose end it likely waits for, or else the one ahead.")
     earliest_start_seconds: int | None = Field(None, description="An estimate, from now. None if unknown.")
     latest_start_seconds: int | None = None

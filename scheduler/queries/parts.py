@@ -1,8 +1,13 @@
 """The base of every part of an answer, and the parts that speak of other teams."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from scheduler.model.text import as_text
 
 POD_MOVES, POD_HAS_NO_ROOM = "pod moves", "pod has no room"
+Message = Annotated[str, AfterValidator(as_text)]
 
 
 class Part(BaseModel):

@@ -50,7 +50,7 @@ def checked_settings(file: Path | None) -> Settings:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        found = text_documents(read_text(file))
+        found = text_documents(read_text(file), distinct_keys=True)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     if len(found) > 1 or not all(isinstance(document, dict) for document in found):

@@ -39,6 +39,9 @@ async def follow_settings(service: Service, file: Path) -> None:
                 _apply(service, await asyncio.to_thread(load_settings, file))
             except InputError as error:
                 _refuse(service, f"the last good settings stay in force: {error}")
+            except Exception:  # Whatever a file holds, it must not end the process.
+                log.exception("reading the settings failed")
+                _refuse(service, "the last good settings stay in force: Berth failed on the new; see its log")
         await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.model import keys
-from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.limits import MAX_GANG_SIZE, MAX_NAME
 from scheduler.model.objects import Group, Key, Subgroup, Terms, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import Together
@@ -61,6 +61,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     stated, missing = _stated_terms(references, lookup)
 
     name = _name(pod, place, references, stated)
+    if len(name) > 2 * MAX_NAME or not name.isprintable():  # A controller's name may have a suffix added.
+        raise InputError(f"the gang's name, {name[:40]!r}, is too long or has control characters")
     since = references[0].stepped_back_to if references else 0
     if not name:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:

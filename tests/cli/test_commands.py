@@ -101,6 +101,8 @@ BAD_SETTINGS = {
     "queues: {red: {limit: 8, guaranteed: 9}}": "above the limit",
     "topology: {levels: {rack: x}}": "unknown level 'rack'",
     "version: 2": "version: Input should be 1",
+    "queues:\n  red: {limit: 8}\n  red: {weight: 2}": "the key 'red' appears twice",
+    '{"queues": {"red": {"limit": 8}, "red": {"weight": 2}}}': "the key 'red' appears twice",
     "- a list": "one YAML mapping",
     "topology: {matrices: [{file: absent, node_selector: {}}]}": "cannot read absent",
 }

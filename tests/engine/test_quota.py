@@ -10,6 +10,7 @@ from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
 from tests.builders import gang, node, nodes, pod
 from tests.world import START, World
+from topology.errors import InputError
 
 L4, H100 = "NVIDIA-L4", "NVIDIA-H100-80GB-HBM3"
 DAY = 86400
@@ -362,3 +363,26 @@ def test_queues_change_while_berth_runs_and_that_evicts_nobody():
 def test_a_bad_tree_gets_a_message_that_names_it(queues, message):
     with pytest.raises(ValueError, match=message):
         Settings(queues=queues)
+
+
+YEAR_ONE = {"name": "b", "domain": "leaf=A", "from": "0001-01-01T00:00:00Z", "until": "2030-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        *(
+            ({"queues": {name: {}}}, "cannot be a queue's name")
+            for name in ("", " ", "*", "a\nb", "x" * 300, "a itself")
+        ),
+        ({"bookings": [YEAR_ONE]}, "starts before 1970"),
+    ],
+)
+def test_settings_that_only_look_good_are_refused(values, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        Settings(**values)
+
+
+def test_a_usage_record_with_a_day_that_no_calendar_has_is_damaged():
+    with pytest.raises(InputError, match="days"):
+        past_use.decode(past_use.encode(PastUse(START, {}, {3_000_000: {Meter("red", "default", H100): 1}})))
