@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import fields, replace
 
-from scheduler.model.objects import Key, Named, Terms
-from scheduler.model.pod import Pod, shared
-from scheduler.model.rules import NAMESPACE_NAME, NodeMask
-from scheduler.model.selectors import NODE_NAME, Requirement
+from scheduler.model.objects import Key, Terms
+from scheduler.model.pod import Pod
+from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
 from scheduler.model.suspicion import Avoidance, family_of
 from scheduler.model.tenancy import queue_of
@@ -17,7 +16,7 @@ from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
 
 _PROGRESS = ("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating")
-_FILLED_IN = ("queue", "job", "job_deadline", "stepped_back_to")
+_FILLED_IN = ("queue", "job", "job_deadline", "stepped_back_to", "avoided")
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
 _ANNOTATIONS_FULL = Terms(
@@ -43,7 +42,8 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
         declaration = declaration._replace(late=late)
     pod = with_attachments(pod, lookup)
     if pod.pending and pod.shape.accelerated:
-        pod = _avoiding(pod, lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name))))
+        avoidance = lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name)))
+        pod = replace(pod, avoided=avoidance.nodes if isinstance(avoidance, Avoidance) else frozenset())
     job = job_of(pod, lookup, settings)
     pod = replace(pod, queue=queue, job=job, stepped_back_to=declaration.stepped_back_to)
     if pod.stand_in:  # Resuming the job starts its clock afresh.
@@ -99,14 +99,6 @@ class Resolver:
             known = submitted, declare(submitted, lookup, settings), tuple(reads)
         self._starting[pod.uid] = known
         return known[1]
-
-
-def _avoiding(pod: Pod, avoidance: Named | None) -> Pod:
-    if not isinstance(avoidance, Avoidance):
-        return pod
-    others = ((Requirement(NODE_NAME, "NotIn", tuple(sorted(avoidance.nodes))),),)
-    masks = (*pod.shape.constraints.masks, NodeMask(nodes=others, text="suspect for this job"))
-    return replace(pod, shape=shared(replace(pod.shape, constraints=replace(pod.shape.constraints, masks=masks))))
 
 
 def _lacks_namespaces(pod: Pod, lookup: Lookup) -> bool:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from scheduler.cluster.store import Store
 from scheduler.engine.mandate import Mandate
 from scheduler.gangs.gang import Gang
+from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
 from scheduler.placement.holds import AWAITING_PODS, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.workloads.jobs import maker_of
 
 
 def controller_of(gang: Gang, pod: Pod) -> Key:
@@ -32,6 +35,13 @@ class KeptRoom:
         found = self._store.objects.get(controller)
         return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
 
+    def _pods_wanted(self, controller: Key) -> int:
+        found = self._store.objects.get(controller)
+        maker = maker_of(found, self._store.objects.get) if isinstance(found, Workload) else None
+        if not self.expects_pods(controller):
+            return 0
+        return maker.pods if maker and maker.roles else MAX_GANG_SIZE
+
     def keep(self, controller: Key, gang_name: str, hold: Hold) -> Hold:
         self._release(controller, [gang_name])
         hold = self._held.setdefault(controller, {})[gang_name] = replace(
@@ -52,8 +62,14 @@ class KeptRoom:
         return bool(names)
 
     def object_changed(self, key: Key) -> None:
-        if key in self._held and not self.expects_pods(key):
-            self.release(key, HoldKind.RESTART)
+        """Room is kept for a restart only of as many pods as the controller still wants."""
+        for name, hold in list(self._held.get(key, {}).items()):
+            if hold.kind is HoldKind.RESTART and len(hold.seats) > (wanted := self._pods_wanted(key)):
+                self._release(key, [name])
+                if wanted:
+                    self.keep(
+                        key, name, replace(hold, seats=tuple(sorted(hold.seats, key=attrgetter("rank"))[:wanted]))
+                    )
 
     def hold_expired(self, expired: Hold) -> None:
         if expired.kind is HoldKind.RESTART or expired.destination:

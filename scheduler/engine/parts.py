@@ -21,6 +21,7 @@ from scheduler.engine.locks import Locks
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.marks import Marks
 from scheduler.engine.moving import Moving
+from scheduler.engine.outages import Outages
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.patience import Patience
 from scheduler.engine.pod_changes import PodChanges
@@ -78,13 +79,14 @@ class Parts:
         self._kept_room = kept_room = KeptRoom(store, ledger, mandate)
         self._recalls = recalls = Recalls(store, evictions, agenda)
         self._deadlines = Deadlines(store, ledger, cache, job_pods, stopping, evictions, kept_room, agenda, outbox)
-        self._spares = spares = Spares(ledger, entitlements, agenda)
+        self._spares = spares = Spares(timing, ledger, entitlements, agenda)
         self._suspects = Suspects(settings, store, ledger, mandate, agenda, outbox)
         self._suspensions = suspensions = Suspensions(
             settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
         )
+        outages = Outages(ledger, agenda)
         self._recovery = recovery = Recovery(
-            timing, ledger, cache, entitlements, evictions, kept_room, mandate, agenda, outbox
+            timing, ledger, cache, entitlements, evictions, kept_room, outages, mandate, agenda, outbox
         )
         self._snapshots = snapshots = Snapshots(store, history, ledger, cache, mandate, evictions, agenda)
         self._preemption = preemption = Preemption(
@@ -97,6 +99,7 @@ class Parts:
             recalls,
             kept_room,
             suspensions,
+            outages,
             workers,
             agenda,
             outbox,

@@ -15,6 +15,7 @@ from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
 from scheduler.engine.kept_room import KeptRoom
+from scheduler.engine.outages import Outages
 from scheduler.engine.outbox import Outbox
 from scheduler.engine.recalls import Recalls
 from scheduler.engine.suspensions import Suspensions
@@ -34,7 +35,6 @@ from scheduler.queues.footing import Grant
 from topology.errors import InputError
 
 _LONGEST_PAUSE = 16.0
-_BLINK_SECONDS = 10.0
 _SPARE_SECONDS, _LONGEST_SPARED = 60.0, 3600.0
 
 
@@ -63,6 +63,7 @@ class Preemption:
     _recalls: Recalls
     _kept_room: KeptRoom
     _suspensions: Suspensions
+    _outages: Outages
     _workers: Workers
     _agenda: Agenda
     _outbox: Outbox
@@ -75,6 +76,9 @@ class Preemption:
             return track.note if track else ""
         demand = gang.minimal_demand
         doubt = self._doubt(gang, demand)
+        if self._agenda.now() < (until := self._outages.passes_at):
+            self._agenda.wake(gang, until)
+            doubt = doubt or f"many nodes have just failed, and have until {timestamp(until)} to come back"
         return f"nothing is preempted for it, as {doubt}" if doubt and self._outranks_anyone(gang, demand) else ""
 
     def stop(self, gang: Gang) -> None:
@@ -119,9 +123,9 @@ class Preemption:
     def due_at(self, gang: Gang, version: int) -> float:
         """When the next search for it is due, if the cluster stays at this version."""
         demand, track = gang.minimal_demand, self._tracks.get(gang) or _Track()
-        due = track.not_before
-        if not demand.pods:  # For a replacement that is yet to come. Its member's node may only have blinked.
-            due = max(due, (gang.waiting_since or 0) + _BLINK_SECONDS) if gang.roster.stranded else math.inf
+        if not demand.pods:  # Its member's node may only have blinked, and a replacement may never come.
+            return math.inf
+        due = max(track.not_before, self._outages.passes_at)
         promised = self._store.promised_ends.values()
         if track.searched_version == version:
             overstays = (end for end in promised if end > track.searched_at)
@@ -257,6 +261,8 @@ class Preemption:
 
     def _stands(self, gang: Gang, demand: Demand, found: Victims, *, budgets_spent: bool = False) -> bool:
         """The victims are as they were found, the gang may still preempt them, and it would then start."""
+        if self._agenda.now() < self._outages.passes_at:
+            return False
         now_running = [[self._store.pods.get(pod.uid) for pod in victim.pods] for victim in found.victims]
         victims = [[pod for pod in pods if pod and pod.live] for pods in now_running]
         if victims != now_running:

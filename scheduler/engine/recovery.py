@@ -12,6 +12,7 @@ from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Eviction, Evictions
 from scheduler.engine.kept_room import KeptRoom, controller_of
 from scheduler.engine.mandate import Mandate
+from scheduler.engine.outages import Outages
 from scheduler.engine.outbox import Outbox
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
@@ -27,7 +28,7 @@ from scheduler.model.text import counted
 from scheduler.placement.holds import AWAITING_PODS, VACANCIES, Hold, HoldKind
 from scheduler.placement.ledger import Ledger
 
-_TOLERATION = 300.0
+TOLERATION = 300.0
 """Kubernetes deletes the pods of a failed node after this long, unless they say otherwise. Then they are replaced."""
 
 
@@ -46,6 +47,7 @@ class Recovery:
     _entitlements: Entitlements
     _evictions: Evictions
     _kept_room: KeptRoom
+    _outages: Outages
     _mandate: Mandate
     _agenda: Agenda
     _outbox: Outbox
@@ -62,6 +64,7 @@ class Recovery:
             self._lost.setdefault(gang, []).append(_Loss(pod, controller_of(gang, old), news=stopped))
 
     def node_changed(self, node: str) -> None:
+        self._outages.node_changed(node)
         holds = self._ledger.holds.of_kind(HoldKind.REPLACEMENT)
         self._agenda.touch(*(self._cache.gangs[hold.owner] for hold in holds if node in hold.nodes))
 
@@ -78,7 +81,7 @@ class Recovery:
 
     def _displaced(self, gang: Gang) -> frozenset[int]:
         seats = self._ledger.holds.vacancies(gang.id, [HoldKind.REPLACEMENT])
-        if not seats:
+        if not (seats and gang.roster.shortfall) or _fails_with_its_members(gang):
             return frozenset()
         empty = self._ledger.unused().emptied()
         short = {pod.node for pod in gang.roster.stranded.values() if pod.stranded == LOST_A_GPU}
@@ -92,21 +95,28 @@ class Recovery:
         lost = [loss for loss in self._lost.pop(gang, []) if loss.pod.uid not in roster.live]
         if gang.state in STOPPING:
             return ledger.release_all(gang.id, *VACANCIES)
+        if roster.stranded and gang not in self._failed and not (lost or roster.live):
+            # All its nodes failed before this process saw it run.
+            seated = (pod for pod in roster.stranded.values() if pod.record and self._mandate.has_had_its_seat(pod))
+            lost = [_Loss(pod, controller_of(gang, pod), news=False) for pod in seated]
         if any(loss.pod.stranded or loss.pod.phase == "Failed" for loss in lost):
             self._failed.add(gang)
         elif not (lost or roster.shortfall):
             self._failed.discard(gang)
-        if lost and (roster.shortfall or (roster.stranded and not roster.live)):
-            self._report(gang, [loss.pod for loss in lost if loss.news])
+        stranded = [loss for loss in lost if loss.pod.uid in roster.stranded]
         if lost and roster.shortfall:
+            self._report(gang, [loss.pod for loss in lost if loss.news])
             self._keep_seats(gang, lost)
+        elif stranded:  # It can do without them, but they may come back, and must then be within its quota.
+            self._keep_seats(gang, stranded)
         elif lost and not (roster.live or roster.succeeded):
             self._keep_for_restart(gang, lost)
         vacancies = ledger.holds.vacancies(gang.id)
         if vacancies and not (gang.attempt and gang.attempt.starts_gang):
             filled = {pod.record.rank for pod in roster.live.values() if pod.record}
-            needed = sorted(vacancies.keys() - filled)[: roster.shortfall]
-            ledger.release_vacancies(gang.id, vacancies.keys() - set(needed))
+            away = {pod.record.rank for pod in roster.stranded.values() if pod.record} - filled
+            needed = sorted(vacancies.keys() - filled, key=lambda rank: (rank not in away, rank))[: roster.shortfall]
+            ledger.release_vacancies(gang.id, vacancies.keys() - away - set(needed))
 
     def _report(self, gang: Gang, pods: list[Pod]) -> None:
         stranded = [pod for pod in pods if pod.stranded]
@@ -124,7 +134,7 @@ class Recovery:
         return {seat.rank: held.get(seat.rank, seat) for seat in seats}
 
     def _expiry(self, gang: Gang) -> float:
-        return self._agenda.now() + self._timing.replacement + _TOLERATION * bool(gang.roster.stranded)
+        return self._agenda.now() + self._timing.replacement + (TOLERATION if gang.roster.stranded else 0)
 
     def _keep_seats(self, gang: Gang, lost: list[_Loss]) -> None:
         seats = self._seats_of(gang, lost)
@@ -137,12 +147,15 @@ class Recovery:
         (last, controller, _), now = lost[-1], self._agenda.now()
         timed_out = (end := last.ends_by(now)) is not None and end <= now
         expected = self._kept_room.expects_pods(controller) and (last.job is not None or gang in self._failed)
-        if expected and not timed_out and any(loss.news for loss in lost):
-            seats = self._ledger.holds.vacancies(gang.id) | self._seats_of(gang, lost)
+        vacancies = self._ledger.holds.vacancies(gang.id)
+        if expected and not timed_out and (vacancies or any(loss.news for loss in lost)):
+            seats = vacancies | self._seats_of(gang, lost)
             self._ledger.release_all(gang.id, *VACANCIES)
             holder = self._entitlements.claimant(gang, Demand.of_pod(last))
             hold = Hold(gang.id, HoldKind.RESTART, tuple(seats.values()), last.queue, self._expiry(gang), holder)
             self._kept_room.keep(controller, gang.name, hold)
+            self._kept_room.object_changed(controller)
+            self._agenda.touch(*self._cache.other_runs(gang))
 
     def roll_back(self, gang: Gang, why: str) -> Status:
         """Deletes the members that a controller will recreate. Deleting the others would lose the user's pods."""
@@ -160,3 +173,9 @@ class Recovery:
         self._outbox.extend(Note(pod, "PartialGang", left) for pod in kept)
         self._outbox.decided("rolled back", gang, why=why, deleted=counted(len(recreated), "pod"), left=len(kept))
         return Status(State.PARTLY_BOUND, math.inf) if kept else Status(State.ROLLING_BACK)
+
+
+def _fails_with_its_members(gang: Gang) -> bool:
+    """A Job that has no retries left replaces nobody, so it has no use for seats on other nodes."""
+    jobs = (pod.job for pod in gang.roster.stranded.values())
+    return any(job and job.kind == "Job" and job.spare_failures == 0 for job in jobs)

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.cluster.effects import Buckets
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
+from scheduler.engine.recovery import TOLERATION
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import STOPPING
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import Request, Role, Seat
 from scheduler.model.resources import resources
+from scheduler.model.settings import Timing
 from scheduler.model.text import counted
 from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
@@ -35,16 +38,28 @@ class _Need(NamedTuple):
 
 @dataclass(eq=False)
 class Spares:
+    _timing: Timing
     _ledger: Ledger
     _entitlements: Entitlements
     _agenda: Agenda
     _lacking: dict[Gang, _Need] = field(default_factory=dict, init=False)
-    _by_node: dict[str, set[Gang]] = field(default_factory=dict, init=False)
+    _by_node: Buckets[str, Gang] = field(default_factory=Buckets, init=False)
+    _away: dict[Gang, dict[str, float]] = field(default_factory=dict, init=False)
+    """The failed nodes that have cost it a spare, with until when each keeps that spare's quota in case it returns."""
     _filled_at: int | None = field(default=None, init=False)
     """The ledger's version."""
 
     def _of(self, gang: Gang) -> list[Hold]:
-        return self._ledger.holds.of(gang.id, HoldKind.SPARE)
+        return [hold for hold in self._ledger.holds.of(gang.id, HoldKind.SPARE) if hold.holder]
+
+    def _release_quota(self, gang: Gang) -> None:
+        for hold in self._ledger.holds.of(gang.id, HoldKind.SPARE):
+            if not hold.holder:
+                self._release(gang, hold)
+
+    def _take(self, gang: Gang, hold: Hold) -> None:
+        self._by_node.set(hold.seats[0].node, gang, True)
+        self._ledger.hold(hold)
 
     def note(self, gang: Gang) -> str:
         wanted, has = gang.roster.terms.spares, len(self._of(gang))
@@ -53,7 +68,7 @@ class Spares:
 
     def node_changed(self, node: str, newcomer: Pod | None = None) -> None:
         """A spare that is taken by work which the gang could not preempt is no spare."""
-        for gang in list(self._by_node.get(node, ())):
+        for gang in list(self._by_node[node]):
             self._agenda.touch(gang)
             for hold in self._of(gang) if newcomer else ():
                 taken = newcomer and node in hold.nodes and not self._is_idle(hold)
@@ -67,23 +82,24 @@ class Spares:
     def _release(self, gang: Gang, hold: Hold) -> None:
         self._ledger.release(hold)
         (node,) = hold.nodes
-        self._by_node[node].discard(gang)
-        if not self._by_node[node]:
-            del self._by_node[node]
+        self._by_node.set(node, gang, False)
 
     def forget(self, gang: Gang) -> None:
         self._lacking.pop(gang, None)
-        for hold in self._of(gang):
+        for node in self._away.pop(gang, ()):
+            self._by_node.set(node, gang, False)
+        for hold in self._ledger.holds.of(gang.id, HoldKind.SPARE):
             self._release(gang, hold)
 
     def review(self, gang: Gang) -> None:
         """Lets go of the spares that are used or useless, and takes others if there are any."""
-        if not (gang.roster.terms.spares or self._of(gang)):
+        if not (gang.roster.terms.spares or self._ledger.holds.of(gang.id, HoldKind.SPARE)):
             return None
         if (need := self._need(gang)) is None:
             return self.forget(gang)
         footing = self._entitlements.footing
         empty = footing.view.closing(footing.booked(self._demand(need), footing.now)[0]).emptied()
+        self._note_failed_nodes(gang, need)
         for place, hold in enumerate(self._of(gang)):
             (seat,) = hold.seats
             usable = seat.node not in need.nodes and empty.suits(seat.node, seat.shape)
@@ -94,8 +110,20 @@ class Spares:
                 self._ledger.hold(replace(hold, lent=not hold.lent))
         self._fill(gang, need)
 
+    def _note_failed_nodes(self, gang: Gang, need: _Need) -> None:
+        known, empty = self._away.pop(gang, {}), self._ledger.unused().emptied()
+        until = self._agenda.now() + self._timing.replacement + TOLERATION
+        nodes = (
+            *known,
+            *(hold.seats[0].node for hold in self._of(gang)),
+            *(pod.node for pod in gang.roster.stranded.values()),
+            *(seat.node for seat in self._ledger.holds.vacancies(gang.id).values()),
+        )
+        if away := {node: known.get(node, until) for node in nodes if not empty.suits(node, need.shape)}:
+            self._away[gang] = away
+
     def reconsider(self) -> None:
-        self._agenda.touch(*(gang for gangs in self._by_node.values() for gang in gangs))
+        self._agenda.touch(*(gang for node in self._by_node for gang in self._by_node[node]))
 
     def refill(self) -> None:
         """Before the pass, so that a node which frees is not given to work that would keep it."""
@@ -127,6 +155,7 @@ class Spares:
     def _fill(self, gang: Gang, need: _Need) -> bool:
         """True if it took any."""
         had, demand = self._of(gang), self._demand(need)
+        self._release_quota(gang)
         taken = set(need.nodes).union(*(hold.nodes for hold in had))
         for _ in range(need.spares - len(had)):
             grants = self._entitlements.ways(None, demand).grants
@@ -137,11 +166,14 @@ class Spares:
                 break
             holder = grants[-1].claimant._replace(owner=gang.id, created=demand.created, ends_by=None)
             taken.add(node)
-            self._by_node.setdefault(node, set()).add(gang)
-            self._ledger.hold(
-                Hold(gang.id, HoldKind.SPARE, (Seat(0, node, need.shape),), demand.queue, math.inf, holder)
+            self._take(
+                gang, Hold(gang.id, HoldKind.SPARE, (Seat(0, node, need.shape),), demand.queue, math.inf, holder)
             )
         has = len(self._of(gang))
+        away = [(node, until) for node, until in self._away.get(gang, {}).items() if self._agenda.now() < until]
+        for node, until in away[: max(need.spares - has, 0)]:
+            if not self._entitlements.ways(None, demand).objection:
+                self._take(gang, Hold(gang.id, HoldKind.SPARE, (Seat(0, node, need.shape),), demand.queue, until))
         self._lacking.pop(gang, None)
         if has < need.spares:
             self._lacking[gang] = need

@@ -1,14 +1,15 @@
 """Learns from the node: a kubelet that rejects a pod, or a pod that never starts while its siblings run.
 
-One job's word only keeps that job away. A node is closed to everyone once a second namespace says the same, or the job
-is seen to run elsewhere and its owner cannot have staged the fault. A job that accuses node after node is more likely
-at fault itself, and is then not believed.
+One job's word only makes that job try other nodes first. A node is closed to everyone once a second namespace says the
+same, or the job is seen to run elsewhere and its owner cannot have staged the fault. A job that accuses node after node
+is more likely at fault itself, and is then not believed.
 """
 
 import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 from scheduler.cluster.effects import Buckets
@@ -27,15 +28,24 @@ from scheduler.placement.ledger import Ledger
 
 _LONGEST = 86400.0
 _MOST_BELIEVED = 2
+_OF_THE_NODE = ("UnexpectedAdmissionError", "OutOf")
+"""The kubelet's other rejections, such as TopologyAffinityError, follow from what the pod asks of a healthy node."""
 
 Family = tuple[str, str]
+
+
+class _Weight(IntEnum):
+    """What it says against the node. In any case the job tries others first."""
+
+    NONE = 0
+    NEEDS_A_SECOND_NAMESPACE = 1
+    NEEDS_THE_JOB_TO_RUN_ELSEWHERE = 2
 
 
 class _Testimony(NamedTuple):
     why: str
     until: float
-    conclusive: bool = False
-    """The job's running elsewhere would be proof enough."""
+    weight: _Weight = _Weight.NONE
     runs_elsewhere: bool = False
 
 
@@ -84,7 +94,7 @@ class Suspects:
                 self._stuck_no_longer(family, pod, started=running)
         recent = old is not None or now < (pod.started or pod.created) + self._settings.timing.suspect
         if new and recent and (why := _rejection(new)) and why != (old and _rejection(old)):
-            self._testify(family, new, why, conclusive=bool(new.rejection))
+            self._testify(family, new, why, _weight_of_rejection(old, new))
         elif running and old and _rejection(old):
             self._withdraw(family, pod.node)
         if self._running[family]:
@@ -109,7 +119,10 @@ class Suspects:
     def _never_started(self, family: Family, pod: Pod) -> None:
         """A pod that mounts what does not exist looks the same, so among teams this is no proof against the node."""
         why = f"the containers of {pod.full_name} did not start there, while its siblings ran"
-        self._testify(family, pod, why, conclusive=not self._store.settings.queues)
+        staged = self._store.settings.queues
+        self._testify(
+            family, pod, why, _Weight.NEEDS_A_SECOND_NAMESPACE if staged else _Weight.NEEDS_THE_JOB_TO_RUN_ELSEWHERE
+        )
 
     def _withdraw(self, family: Family, node: str) -> None:
         if node in self._testimony.get(family, {}):
@@ -119,7 +132,7 @@ class Suspects:
     def _runs_elsewhere(self, family: Family, node: str) -> bool:
         return any(uid in self._store.pods and self._store.pods[uid].node != node for uid in self._running[family])
 
-    def _testify(self, family: Family, pod: Pod, why: str, *, conclusive: bool) -> None:
+    def _testify(self, family: Family, pod: Pod, why: str, weight: _Weight) -> None:
         said, now = self._testimony.setdefault(family, {}), self._agenda.now()
         self._changed[family] = None
         if pod.node not in said and len(said) >= max(self._most, _MOST_BELIEVED + 1):
@@ -131,7 +144,7 @@ class Suspects:
             until = now + min(self._settings.timing.suspect * 2 ** min(strikes, 20), _LONGEST)
         if pod.node not in said and self._mandate.deciding:
             self._outbox.add(Note(pod, "SuspectNode", f"node {pod.node} is avoided until {timestamp(until)}: {why}"))
-        said[pod.node] = _Testimony(why, until, conclusive)
+        said[pod.node] = _Testimony(why, until, weight)
         self._witnesses.set(pod.node, family, True)
         heapq.heappush(self._timers, (until, "", family))
 
@@ -172,11 +185,13 @@ class Suspects:
             yield from self._judge(node)
 
     def _judge(self, node: str) -> Iterator[PodChange]:
-        heard = {family: self._testimony[family][node] for family in sorted(self._witnesses[node])}
+        said = ((family, self._testimony[family][node]) for family in sorted(self._witnesses[node]))
+        heard = {family: one for family, one in said if one.weight}
         believed = {family: one for family, one in heard.items() if len(self._testimony[family]) <= _MOST_BELIEVED}
         namespaces = {namespace for namespace, _ in heard}
         alone = next(iter(namespaces)) if len(namespaces) == 1 else ""
-        proved = any(one.conclusive and one.runs_elsewhere for one in believed.values()) if alone else bool(believed)
+        enough = (one for one in believed.values() if one.weight is _Weight.NEEDS_THE_JOB_TO_RUN_ELSEWHERE)
+        proved = any(one.runs_elsewhere for one in enough) if alone else bool(believed)
         closed = proved and (node in self._closed or self._may_close_another(alone))
         latest = max(heard.values(), key=lambda one: one.until, default=_Testimony("", 0))
         if closed:
@@ -204,6 +219,18 @@ class Suspects:
 
     def _publish(self, key: Key, value: Avoidance | Suspicion, exists: bool) -> list[PodChange]:
         return self._store.apply(value) if exists else self._store.remove(key)
+
+
+def _weight_of_rejection(old: Pod | None, new: Pod) -> _Weight:
+    """After a reboot the kubelet rejects the pods that it ran, if it is up before its device plugin."""
+    if not new.rejection:
+        return _Weight.NEEDS_A_SECOND_NAMESPACE
+    had_run = old is not None and old.phase == "Running"
+    return (
+        _Weight.NONE
+        if had_run or not new.rejection.startswith(_OF_THE_NODE)
+        else _Weight.NEEDS_THE_JOB_TO_RUN_ELSEWHERE
+    )
 
 
 def _rejection(pod: Pod) -> str:

@@ -142,7 +142,7 @@ class Verbs:
     def _view(self, pod: Pod) -> View:
         """Of the first way that has room anywhere, since kube-scheduler may offer only a sample of the nodes."""
         settings = self._store.settings
-        if not (self._ledger.holds or settings.bookings or settings.tree.model_keys(pod.queue)):
+        if not (self._ledger.holds or settings.bookings or pod.avoided or settings.tree.model_keys(pod.queue)):
             return self._ledger.view()
         gang, demand = self._cache.of.get(pod.uid), Demand.of_pod(pod)
         grants = self._ways(pod).grants or self._entitlements.footing.choices(gang.id if gang else None, demand)

@@ -105,7 +105,7 @@ class Demand:
         if self.pinned or self.absent:
             return None
         footing = self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience, self.comes_back
-        return self.bare_request, footing, self.repairing, self.unproven
+        return self.bare_request, footing, self.repairing, self.unproven, self.avoided
 
     @cached_property
     def bare_request(self) -> Request:
@@ -142,6 +142,10 @@ class Demand:
     def unproven(self) -> bool:
         """It stands in on the word of a record that Berth cannot tell is its own."""
         return any(pod.stand_in and pod.job and pod.job.in_line_since is None for pod in self.pods.values())
+
+    @cached_property
+    def avoided(self) -> frozenset[str]:
+        return frozenset().union(*{pod.avoided for pod in self.pods.values()})
 
     @cached_property
     def comes_back(self) -> bool:

@@ -41,7 +41,7 @@ def obstacle_in_terms(gang: Gang) -> Reason | None:
     """A hold does not keep a running gang from replacing a member."""
     if gang.roster.terms.error:
         return Reason(Cause.INVALID, gang.roster.terms.error)
-    if gang.roster.terms.held and not gang.roster.live:
+    if gang.roster.terms.held and not (gang.roster.live or gang.roster.stranded):
         return Reason(Cause.ON_HOLD, f"it is held; `berth release {gang.full_name}` lets it start")
     return None
 
@@ -54,7 +54,7 @@ def demands_of(gang: Gang, held: Held = NOTHING_HELD) -> list[Demand] | Reason:
     if len(roster.pending) + len(roster.live) > MAX_GANG_SIZE:
         return Reason(Cause.INVALID, f"a gang may have at most {MAX_GANG_SIZE:,} members")
     if terms.minimum is None:
-        if missing := roster.declarations[next(iter(roster.pending or roster.live))].missing:
+        if missing := roster.declarations[next(iter(roster.pending or roster.live or roster.stranded))].missing:
             return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which gives the gang's size, was not found")
         return Reason(Cause.INVALID, f"the gang's size is unknown; set the annotation {keys.GANG_SIZE}")
     try:
@@ -226,7 +226,7 @@ class _Builder:
     def displaced(self) -> dict[int, Shape]:
         """Members whose replacements have not come yet, and will need another node."""
         shapes = {rank: self.vacancies[rank].shape for rank in sorted(self.held.displaced) if rank not in self.ranked}
-        like = {pod.shape: pod for pod in self.ranked.values()} if shapes else {}
+        like = {pod.shape: pod for pod in (*self.roster.stranded.values(), *self.ranked.values())} if shapes else {}
         self.models |= {rank: like[shape] for rank, shape in shapes.items() if shape in like}
         return shapes
 
@@ -240,7 +240,7 @@ class _Builder:
     ) -> Demand:
         traits = {rank: self.arrangement.traits(rank, self.shapes[rank]) for rank in chain(ranks, absent)}
         pods = {rank: self.ranked[rank] for rank in ranks}
-        speakers = list(pods.values() or self.roster.live.values())
+        speakers = list(pods.values() or self.roster.live.values() or self.roster.stranded.values())
         kept = tuple(
             seat._replace(**self.arrangement.traits(rank, seat.shape)._asdict())
             for rank, seat in self.vacancies.items()
@@ -250,7 +250,7 @@ class _Builder:
         highest = max(pod.priority for pod in speakers)
         disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
         pinned = (*self.running, *kept)
-        repairing = essential and (bool(pinned) or self.held.restarting)
+        repairing = essential and (bool(pinned) or not starts_gang or self.held.restarting)
         return Demand(
             request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),

@@ -66,12 +66,10 @@ class Roster:
             self.version += 1
         self._forget(pod.uid)
         self.members[pod.uid], self.declarations[pod.uid] = pod, declaration
-        if pod.pending or pod.live:
-            (self.pending if pod.pending else self.live)[pod.uid] = pod
+        if pod.pending or pod.live or (pod.stranded and not pod.terminating):
+            (self.pending if pod.pending else self.live if pod.live else self.stranded)[pod.uid] = pod
             self._stated[declaration.terms] += 1
             self._spent[declaration.spent] += 1
-        elif pod.stranded and not pod.terminating:
-            self.stranded[pod.uid] = pod
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
@@ -99,10 +97,9 @@ class Roster:
 
     def _forget(self, uid: str) -> None:
         self._terms = None
-        self.stranded.pop(uid, None)
         if extent := self._running.pop(uid, None):
             self._running_total = self._running_total.plus(extent, -1)
-        if self.pending.pop(uid, None) or self.live.pop(uid, None):
+        if self.pending.pop(uid, None) or self.live.pop(uid, None) or self.stranded.pop(uid, None):
             _count_down(self._stated, self.declarations[uid].terms)
             _count_down(self._spent, self.declarations[uid].spent)
 
@@ -116,7 +113,7 @@ class Roster:
 
     @property
     def terms(self) -> Terms:
-        """Those of the pending and live members, who may leave a term out, but not contradict each other."""
+        """Those of the pending, live and stranded members, who may leave a term out, but not contradict each other."""
         if self._terms is None:
             self._terms = self._merged_terms()
         return self._terms
@@ -147,8 +144,8 @@ class Roster:
 
     @property
     def shortfall(self) -> int:
-        """How many members a gang that runs is short of."""
-        if not self.live or self.succeeded:
+        """How many members a gang that runs is short of. One whose nodes have all failed may yet run on."""
+        if not (self.live or self.stranded) or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
 

@@ -23,8 +23,10 @@ from scheduler.model.selectors import equalities
 from topology.errors import InputError
 
 _PHASES = {phase: phase for phase in get_args(Phase)}
-_REJECTIONS = ("UnexpectedAdmissionError", "OutOf")
-"""The kubelet's other reasons, such as SysctlForbidden and TopologyAffinityError, follow from what the pod asks."""
+_REJECTIONS = (
+    *("UnexpectedAdmissionError", "OutOf", "TopologyAffinityError", "SMTAlignmentError", "SysctlForbidden"),
+    *("AppArmor", "NodeAffinity", "NodePorts", "PodOSNotSupported"),
+)
 _CREATING = frozenset({"ContainerCreating", "PodInitializing", "CreateContainerError", "RunContainerError"})
 """Not the reasons for a bad image or a missing Secret."""
 _MOST_ANNOTATION_BYTES = (256 - 16) << 10

@@ -170,7 +170,9 @@ class Pod(Struct, frozen=True, gc=False):
     reported: tuple[str, str] | None = None
     """Reason and message of Berth's own condition."""
     rejection: str = ""
-    """The kubelet's reason, where it refused the pod for the state of its node."""
+    """The kubelet's reason, where it refused the pod."""
+    avoided: frozenset[str] = frozenset()
+    """The nodes that have failed its job. It goes there only if no other has room."""
     allocation_failed: bool = False
     """By an annotation that HAMi's plugin writes, and that anyone else can."""
     creating: bool = False

@@ -32,7 +32,7 @@ class Grant(NamedTuple):
     earmarks: Sequence[Hold] = ()
     """Those whose quota is kept from it."""
     avoided: tuple[Closure, ...] = ()
-    """Nodes that it may use only until a booking starts."""
+    """Nodes that it takes only for want of others: a booking would stop it there, or they have failed its job."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Footing:
         return sorted(grants, key=lambda grant: (grant.excess is not None, -grant.claimant.guaranteed))
 
     def open(self, choices: Sequence[Grant], demand: Demand) -> list[Grant]:
-        """To be tried in turn, first without the nodes from which a booking would stop it."""
+        """To be tried in turn, first without the nodes that it would rather avoid."""
         grants = self._by_model(choices, demand)
         return [*(one._replace(closures=(*one.avoided, *one.closures)) for one in grants if one.avoided), *grants]
 
@@ -135,6 +135,10 @@ class Footing:
         earmarks = [hold for hold in self.earmarks if hold.keeps_quota_from(claimant)]
         excess = quotas.over_limit(demand.queue, asked, earmarks)
         closed, avoided = self.booked(demand, self.now)
+        if demand.avoided:
+            failed = np.zeros(len(self.view.fleet), np.bool_)
+            failed[self.view.fleet.rows_of(demand.avoided)] = True
+            avoided += (Closure("suspect for this job", failed, only_accelerators=True),)
         return Grant(asked, claimant, closed, excess, earmarks, avoided)
 
     def booked(self, demand: Demand, now: float) -> tuple[tuple[Closure, ...], tuple[Closure, ...]]:

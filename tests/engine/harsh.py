@@ -8,6 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from scheduler.model.actions import Decision, Removal, Step
+from scheduler.model.selectors import NOT_READY
 from scheduler.model.settings import Timing
 from scheduler.placement.holds import VACANCIES
 from tests.world import World
@@ -25,7 +26,7 @@ LONGEST_HOLD = {
     "replacement": TIMING.replacement + TOLERATION,
     "restart": TIMING.replacement + TOLERATION,
     "resumption": TIMING.resumption + 30 + OVERDUE + 60,
-    "spare": math.inf,
+    "spare": math.inf,  # It ends with its gang, which `settle` checks.
     "late member": TIMING.late_members,
     "earmark": TIMING.earmark_limit,
     "order": math.inf,  # Each order has its own end, and the next may take over its nodes.
@@ -63,7 +64,11 @@ def job_name(name):
 
 class Harsh(World):
     def __init__(self, *documents, **settings):
-        self.jobs, self.cursing, self.nodes_flapped, self.rejecting = {}, True, False, set()
+        self.jobs, self.cursing, self.rejecting = {}, True, set()
+        self.lost_a_node = set()
+        """The jobs that have had a member on a node that failed."""
+        self.away_since, self.written_off = {}, set()
+        """Both by the UIDs of pods on failed nodes. Berth may stop counting one that is written off."""
         self.moved_at = {}
         moving = {"mode": "move", "cooldown": COOLDOWN, "max_work_lost": 1}
         super().__init__(*documents, queues=QUEUES, timing=TIMING, defragmentation=moving, **settings)
@@ -73,6 +78,7 @@ class Harsh(World):
         super()._boot()
         # Moves are not stored, so a new leader cannot know of one whose job has no pod left.
         self.moved_at = {name: move for name, move in self.moved_at.items() if self.pods(name)}
+        self.written_off |= set(self.away_since)  # A new leader holds their seats only where there is room.
         self.held_since, self.evicted_for, self.failed_after_evicting = {}, set(), set()
         starter = self.engine._starter
         reserve, bind_alone = starter.reserve, starter.bind_alone
@@ -169,10 +175,11 @@ class Harsh(World):
                 assert len(run.attempt.arrived) >= job.size, "bound before the gang was whole"
             if job.required and self.watching:
                 peers = {peer.node for peer in run.roster.live.values()} & self.ledger.nodes.keys()
-                assert {node[0] for node in peers} <= {action.node[0]} or self.nodes_flapped, "left its leaf"
+                assert {node[0] for node in peers} <= {action.node[0]} or job.name in self.lost_a_node, "left its leaf"
         self._renew(job)
         super()._bind(action)
         if action.node in self.rejecting and pod and self.models[pod.key].node:
+            self.patch(pod.name, settle=False, status={"phase": "Pending"})
             self.patch(pod.name, settle=False, status={"phase": "Failed", "reason": "UnexpectedAdmissionError"})
 
     def _flip(self, action):
@@ -236,7 +243,9 @@ class Harsh(World):
                 coming = sum(seat.shape.gpus for seat in seats if seat.node == node)
                 fits = ("Node", node) in self.store and self._staying_on(node, eviction) + coming <= GPUS_EACH
                 assert fits, "a move is futile"
-        self.held_since.clear()
+        self._renew(victim)
+        if eviction.owner.namespace:
+            self._renew(self.jobs[job_name(eviction.owner.name)])
 
     def _check_eviction(self, eviction, victim):
         if eviction.reason == "Moved":
@@ -278,8 +287,39 @@ class Harsh(World):
         if self.violations:
             raise self.violations[0]
 
+    def _has_failed(self, node):
+        found = self.models.get(("Node", node))
+        return found is None or NOT_READY in found.taints or self.gpus_of(node) < GPUS_EACH
+
+    def _note_failures(self):
+        away = [pod for pod in self.pods() if pod.occupies and self._has_failed(pod.node)]
+        self.away_since = {pod.uid: self.away_since.get(pod.uid, self.now) for pod in away}
+        for pod in away:
+            job = self.jobs[job_name(pod.name)]
+            self.lost_a_node.add(job.name)
+            long_gone = self.now >= self.away_since[pod.uid] + TIMING.replacement + TOLERATION
+            replaced = sum(one.occupies or one.pending for one in self.members(job)) > job.size
+            stopping = self.expected_to_go(pod) or any(
+                self.engine._evictions.speaks_for(one.uid) for one in self.members(job)
+            )
+            if pod.terminating or long_gone or replaced or stopping or not (self.active and self.watching):
+                self.written_off.add(pod.uid)
+
+    def is_within_limit(self, queue):
+        return self.usage(queue, lambda pod: pod.occupies and pod.uid not in self.written_off) <= QUEUES[queue]["limit"]
+
+    def _check_spares(self):
+        for hold in self.ledger.holds.of_kind("spare") if self.watching and self.active else ():
+            job = self.jobs[job_name(hold.owner)]
+            run = self.engine._cache.gangs.get(hold.owner)
+            needed = run and (run.attempt or any(pod.live for pod in self.members(job)))
+            assert job.spares and needed, f"the spare of {hold.owner} outlasts its gang"
+
     def settle(self):
+        self._note_failures()
         super().settle()
+        self._note_failures()
+        self._check_spares()
         # Where victims stick, a gang may wait for others' to go instead, which is a new wait on other nodes.
         held = {
             (hold.owner, hold.kind, seat.node if hold.kind == "preemption" else seat.rank)

@@ -198,12 +198,10 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(NODES))
     def node_comes_or_goes(self, name):
-        self.world.nodes_flapped = True
         self.world.delete(name) if ("Node", name) in self.world.store else self.world.add(node(name))
 
     @rule(name=st.sampled_from(NODES), ready=st.sampled_from(["True", "Unknown"]), gpus=st.sampled_from([8, 8, 7]))
     def node_fails_or_recovers(self, name, ready, gpus):
-        self.world.nodes_flapped = True
         status = {"conditions": [{"type": "Ready", "status": ready}], "allocatable": {GPU: str(gpus)}}
         if ("Node", name) in self.world.store:
             self.world.patch(name, status=status)
@@ -306,13 +304,11 @@ class Cluster(RuleBasedStateMachine):
     def _check_not_left_waiting(self, job, first):
         world = self.world
         run = world.engine._cache.of[first.uid]
-        avoiding = world.engine._store.pods[first.uid].shape.constraints.masks and world.engine._suspects._testimony
         if (
             run.roster.terms.held
             or not world.could_start(job)
             or run.setbacks.retry_at > world.now
             or run.setbacks.refused
-            or avoiding
         ):
             return
         others = {hold.owner.partition("#")[0] for hold in world.ledger.holds if hold.owner != run.id}
@@ -331,8 +327,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_queue_is_above_its_limit(self):
-        """Pods on failed nodes count against no queue, so it can be above its limit once those are back."""
-        assert self.world.usage("red") <= QUEUES["red"]["limit"] or self.world.nodes_flapped
+        assert self.world.is_within_limit("red"), "a queue is above its limit"
 
     def teardown(self):
         world = self.world
@@ -384,7 +379,7 @@ class Cluster(RuleBasedStateMachine):
             return (
                 world.holds(),
                 sorted(hold.owner for hold in world.ledger.holds),
-                len(world.decisions),
+                sum(decision.what == "earmarked" for decision in world.decisions),
                 [run.setbacks.version for run in runs],
                 world.engine.snapshot().positions.of,
             )

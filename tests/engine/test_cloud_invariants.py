@@ -57,9 +57,11 @@ class Elastic(Harsh):
         assert job.controlled or len(self.members(job)) >= job.size, "orders for a gang that is incomplete"
         assert (count - 1) * GPUS_EACH < job.size * job.gpus, "orders more than the gang needs"
         assert len(self.pool()) + count <= MOST_NODES, "orders past the pool's size"
-        others = self.usage(job.queue, lambda pod: pod.live and job_name(pod.name) != job.name)
+        others = self.usage(
+            job.queue, lambda pod: pod.live and job_name(pod.name) != job.name and pod.uid not in self.written_off
+        )
         within = others + job.size * job.gpus <= QUEUES.get(job.queue, {}).get("limit", 999)
-        assert within or self.nodes_flapped, "orders for a gang that is over quota"
+        assert within, "orders for a gang that is over quota"
 
 
 class Cloud(Cluster):

@@ -68,14 +68,17 @@ def test_small_members_are_stranded_only_once_the_node_has_too_few_gpus_for_its_
 
 
 @pytest.mark.parametrize(("options", "removed"), [({}, ["low"]), (LOW, []), ({"preemptionPolicy": "Never"}, [])])
-def test_room_for_the_replacement_is_made_by_preemption_if_its_priority_allows(options, removed):
+def test_room_is_made_by_preemption_only_once_the_replacement_exists_and_if_its_priority_allows(options, removed):
     world = in_leaf_a(pod("low", on="a3", **LOW), pod("elsewhere", on="b1", **LOW), **options)
     ready(world, "a2", "Unknown")
-    world.wait(20)
+    world.wait(300)
+    assert world.removed == []
+    replace_member(world, **options)
+    world.wait(5)
     assert world.removed == removed
     world.add(pod("thief", preemptionPolicy="Never"))
     world.delete("low")
-    assert (world.holds(), world.where("thief")) == ([("a3", "replacement")], [])
+    assert (world.where("g"), world.where("thief")) == (["a1", "a3"], [])
 
 
 def test_with_no_room_the_first_node_to_free_in_its_domain_is_kept():
@@ -214,10 +217,10 @@ def test_a_spare_is_lent_taken_back_when_a_node_dies_and_refilled():
     world.add(pod("low", **LOW))
     assert world.where("low") == ["a3"]
     ready(world, "a2", "Unknown")
-    world.wait(15)
-    world.delete(*world.removed)
     replace_member(world, **spares(1))
-    assert (world.removed, world.where("g"), world.holds()) == (["low"], ["a1", "a3"], [])
+    world.wait(5)
+    world.delete(*world.removed)
+    assert (world.removed, world.where("g")) == (["low"], ["a1", "a3"])
     ready(world, "a2", "True")
     assert world.holds() == [("a2", "spare")]
 

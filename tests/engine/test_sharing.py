@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.model import keys
+from scheduler.model import cards, keys
 from scheduler.model.text import timestamp
 from scheduler.queries.capacity import capacity
 from scheduler.queries.models import CapacityQuery, NoQuery
@@ -267,3 +267,22 @@ def test_answers_count_shares_and_say_who_picks_the_cards():
         "predicted",
     )
     assert [use.cards for use in node_answer(world).uses] == [0.625]
+
+
+def test_a_long_list_of_cards_is_parsed_once():
+    avoided = ",".join(["a1-0", *(f"GPU-{number:032}" for number in range(5000))])
+    before = cards._listed.cache_info().misses
+    world = World(
+        [shared_node(f"a{at}", 2) for at in range(1, 20)],
+        fraction("p", 1000, notes={"nvidia.com/nouse-gpuuuid": avoided}),
+    )
+    assert world.cards("p") not in (("a1", [0]), (None, []))
+    assert cards._listed.cache_info().misses - before <= 2
+
+
+def test_what_a_pod_says_reaches_its_reason_as_plain_text_of_bounded_length():
+    world = World(shared_node("a1", 2), fraction("p", 1000, notes={"nvidia.com/use-gputype": "X\x1b[2J\x07\u202e"}))
+    world.add(gang("g", 1, required="x" * 200_000), pod("q", notes={"berth.dev/gang": "y" * 200_000}))
+    said = [world.said("p"), world.said("g-0"), world.said("q"), *(world.explain(name).reason for name in "pgq")]
+    assert all(text.isprintable() and 0 < len(text) < 2000 for text in said)
+    assert "X\\x1b[2J\\x07\\u202e" in said[0]

@@ -13,6 +13,8 @@ def suspects(world):
 
 
 def reject(world, name, reason="UnexpectedAdmissionError"):
+    """As it is admitted. In this world a pod runs as soon as it is bound."""
+    world.patch(name, settle=False, status={"phase": "Pending"})
     world.patch(name, status={"phase": "Failed", "reason": reason})
 
 
@@ -44,12 +46,12 @@ def test_the_time_grows_each_time():
     assert lasted == [600, 1200, 2400]
 
 
-def test_one_jobs_word_keeps_only_that_job_away_until_it_runs_elsewhere():
+def test_one_jobs_word_turns_only_that_job_away_until_it_runs_elsewhere():
     world = World(nodes("a1"), pod("first", owner="Workflow/j"))
     reject(world, "first")
-    world.add(pod("second", owner="Workflow/j"), pod("other", 1))
-    assert (world.where("second"), world.where("other"), suspects(world)) == ([], ["a1"], {"a1": False})
-    world.add(nodes("a2"))
+    world.add(pod("other", 1))
+    assert (world.where("other"), suspects(world)) == (["a1"], {"a1": False})
+    world.add(nodes("a2"), pod("second", 1, owner="Workflow/j"))
     assert (world.where("second"), suspects(world)) == (["a2"], {"a1": True})
 
 
