@@ -188,6 +188,7 @@ class Faults:
         time.sleep(self._chance.uniform(0, 5))
         self._plane.apiserver.start()
         self._plane.await_api()
+        yield
 
     def restore(self, bump):
         """To when a gang that now runs was pending. Kubernetes' own programs are restarted, and Berth is not."""
