@@ -9,8 +9,6 @@ from msgspec.structs import replace
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.cluster.records import goes_back
-from scheduler.cluster.store import PodChange
-from scheduler.engine.guards import Guards
 from scheduler.engine.parts import Parts
 from scheduler.engine.verbs import WAITING, BindReply, Filtered
 from scheduler.gangs.gang import Gang
@@ -63,7 +61,6 @@ class Engine(Parts):
 
     def _start_empty(self, settings: Settings) -> None:
         super().__init__(settings, *self._options)
-        self._guards = Guards(self._agenda, self._outbox)
         self._pass_is_owed = False
 
     # What the watch sees.
@@ -81,13 +78,6 @@ class Engine(Parts):
             self._sightings.deleted(key[1])
         self._tell_parts(self._store.remove(key))
         self._object_changed(key)
-
-    def _tell_parts(self, changes: Iterable[PodChange]) -> None:
-        for change in changes:
-            try:
-                self._follow((change,))
-            except Exception as error:
-                self._outbox.add(Fault(next(pod.full_name for pod in (change.new, change.old) if pod), error))
 
     def goes_back(self, listed: ClusterObject) -> bool:
         """Whether a fresh list shows a state that cannot follow the known one, so that etcd must have been restored."""

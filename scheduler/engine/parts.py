@@ -15,6 +15,7 @@ from scheduler.engine.direct import Direct
 from scheduler.engine.earmarking import Earmarking
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import Evictions
+from scheduler.engine.guards import Guards
 from scheduler.engine.idle_budget import IdleBudget
 from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.locks import Locks
@@ -61,6 +62,7 @@ class Parts:
         mix = ShapeMix()
         self._agenda = agenda = Agenda(clock)
         self._outbox = outbox = Outbox(store)
+        self._guards = guards = Guards(agenda, outbox)
         self._mandate = mandate = Mandate(() if only_offered else settings.served_names)
         self._sightings = Sightings(clock)
         self._workers = workers = Workers(agenda, outbox, timing.search)
@@ -80,7 +82,7 @@ class Parts:
         self._recalls = recalls = Recalls(store, evictions, agenda)
         self._deadlines = Deadlines(store, ledger, cache, job_pods, stopping, evictions, kept_room, agenda, outbox)
         self._spares = spares = Spares(timing, ledger, entitlements, agenda)
-        self._suspects = Suspects(settings, store, ledger, mandate, agenda, outbox)
+        self._suspects = Suspects(settings, store, ledger, mandate, guards, agenda, outbox)
         self._suspensions = suspensions = Suspensions(
             settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
         )
@@ -157,7 +159,7 @@ class Parts:
         )
         self._verbs = Verbs(store, ledger, entitlements, cache, mix, mandate, starter, binder, reconciler, agenda)
         self._bookings = Bookings(store, ledger, evictions, recalls, snapshots, workers, agenda, outbox)
-        self._follow = PodChanges(
+        self._tell_parts = PodChanges(
             store,
             cache,
             job_pods,
@@ -176,6 +178,7 @@ class Parts:
             reporter,
             reconciler,
             self._verbs,
+            guards,
             agenda,
             outbox,
         ).follow

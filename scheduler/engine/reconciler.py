@@ -64,6 +64,7 @@ class Reconciler:
     _built: dict[Gang, tuple[object, list[Demand] | Reason]] = field(default_factory=dict, init=False)
     """Demands, with all that they were built from. A large gang's are costly."""
     _nominations_cleared: dict[Gang, set[str]] = field(default_factory=dict, init=False)
+    _logged: dict[Gang, set[str]] = field(default_factory=dict, init=False)
     _refused: set[Gang] = field(default_factory=set, init=False)
     _newly_unqueued: list[Gang] = field(default_factory=list, init=False)
 
@@ -251,10 +252,13 @@ class Reconciler:
         self._nominations_cleared.clear()
 
     def _set_aside(self, gang: Gang, fault: Exception) -> None:
-        """Backs the gang off for a fault in Berth itself. The fault is logged once for each try."""
+        """Backs the gang off for a fault in Berth itself. Each fault is logged once for each try."""
         now = self._agenda.now()
         if now >= gang.setbacks.retry_at:
             gang.setbacks.back_off(f"Berth failed on it ({type(fault).__name__}); its log has the details", now)
+            self._logged.pop(gang, None)
+        if repr(fault) not in (logged := self._logged.setdefault(gang, set())):
+            logged.add(repr(fault))
             self._outbox.add(Fault(gang.full_name, fault))
         self._starter.abandon(gang, "Berth failed on it")
         self._set_demands(gang, self._backing_off(gang))
@@ -272,6 +276,7 @@ class Reconciler:
         self._snapshots.forget(gang)
         self._ledger.release_all(gang.id)
         self._built.pop(gang, None)
+        self._logged.pop(gang, None)
         self._nominations_cleared.pop(gang, None)
         self._refused.discard(gang)
         self._cache.discard(gang)

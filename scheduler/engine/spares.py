@@ -129,8 +129,11 @@ class Spares:
         """Before the pass, so that a node which frees is not given to work that would keep it."""
         if self._filled_at != self._ledger.version:
             for gang, need in list(self._lacking.items()):
-                if self._ledger.view().room_for(need.shape).any() and self._fill(gang, need):
-                    self._agenda.touch(gang)
+                try:
+                    if self._ledger.view().room_for(need.shape).any() and self._fill(gang, need):
+                        self._agenda.touch(gang)
+                except Exception as error:
+                    self._agenda.fail(gang, error)
             self._filled_at = self._ledger.version
 
     def _need(self, gang: Gang) -> _Need | None:

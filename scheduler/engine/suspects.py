@@ -15,6 +15,7 @@ from typing import NamedTuple
 from scheduler.cluster.effects import Buckets
 from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
+from scheduler.engine.guards import Guards
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
 from scheduler.model import hami
@@ -60,6 +61,7 @@ class Suspects:
     _store: Store
     _ledger: Ledger
     _mandate: Mandate
+    _guards: Guards
     _agenda: Agenda
     _outbox: Outbox
     _testimony: dict[Family, dict[str, _Testimony]] = field(default_factory=dict, init=False)
@@ -168,7 +170,10 @@ class Suspects:
                     self._stuck.add(uid)
                     self._never_started(family, pod)
         changed, self._changed = self._changed, {}
-        return [change for family in changed for change in self._review(family)]
+        changes: list[PodChange] = []
+        for family in changed:
+            self._guards.once("/".join(family), changes.extend, self._review(family))
+        return changes
 
     def _review(self, family: Family) -> Iterator[PodChange]:
         before, now = self._testimony.pop(family, {}), self._agenda.now()

@@ -5,6 +5,7 @@ import pytest
 from scheduler.analysis import verdicts
 from scheduler.cluster import resolution
 from scheduler.engine import admission, preemption, reconciler
+from scheduler.engine.marks import Marks
 from scheduler.model.request import Seat
 from scheduler.placement.holds import Claimant, Hold, HoldKind
 from tests.builders import decode, gang, nodes, pod
@@ -56,6 +57,24 @@ def test_a_fault_in_one_gang_sets_only_it_aside(monkeypatch, module, name, subje
     assert "Berth failed" in world.said("bad-0")
     world.wait(3600)
     assert 0 < len(world.faults) < 15
+
+
+def test_a_fault_in_one_part_keeps_a_pod_from_no_other(monkeypatch):
+    monkeypatch.setattr(Marks, "pod_changed", lambda *_: 1 / 0)
+    world = World(nodes("a1 a2"))
+    world.expects_faults = True
+    world.add(gang("train", 2))
+    assert (sorted(world.where("train")), bool(world.faults)) == (["a1", "a2"], True)
+
+
+def test_a_second_fault_is_logged_while_the_gang_backs_off_for_the_first():
+    world = World(nodes("a1"), gang("large", 2))
+    world.expects_faults = True
+    (large,) = world.engine._cache.gangs.values()
+    for error in (KeyError("first"), KeyError("first"), KeyError("second")):
+        world.engine._agenda.fail(large, error)
+        world.settle()
+    assert [fault.error.args for fault in world.faults] == [("first",), ("second",)]
 
 
 def test_a_pod_that_ends_wakes_only_the_gangs_that_it_could_start(monkeypatch):
