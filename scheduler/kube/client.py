@@ -60,6 +60,13 @@ class Api:
         async with self._request("GET", path, None, query, {"Connection": "close"}, timeout) as response:
             yield response.content
 
+    async def _require_ready(self) -> None:
+        """An API server that is starting forbids everything until it has read its roles, which is no denial."""
+        try:
+            await Api(self._login).call("GET", "/readyz")
+        except ApiError as error:
+            raise ApiError(429, f"the API server is not ready: {str(error)[:100]}") from error
+
     @asynccontextmanager
     async def _request(
         self,
@@ -96,6 +103,10 @@ class Api:
             if await self._login.renewed_after(sender, response.status):
                 response.release()
                 response = await send(self._login.client)  # A call refused at the door had no effect.
+            if response.status == 403 and self._gate:
+                response.release()
+                await self._require_ready()
+                response = await send(self._login.client)
             async with response:
                 if response.status >= 400:
                     refused = error_of(response.status, await response.read(), response.headers.get("Retry-After", ""))

@@ -72,6 +72,8 @@ class Follower:
         self._name = kind.resource
         self._path: str | None = None
         self._version, self._resumable, self._given_up = "", False, False
+        self._versions: dict[Key, str] = {}
+        """Of each object, so that a new leader decodes only what its watch has missed."""
         self._rebuffs = 0
         """In a row. An API server that is starting forbids everything for a moment."""
         self._step: asyncio.Task[None] | None = None
@@ -177,7 +179,7 @@ class Follower:
                     self.heard = time.time()
                     meta = self._apply(event.object) if event.type in ("ADDED", "MODIFIED") else meta_of(event.object)
                     if event.type == "DELETED":
-                        self._sink.remove(self._kind.key(meta))
+                        self._remove(self._kind.key(meta))
                     self._version = meta.resource_version or self._version
                     if until and not _is_before(self._version, until):
                         return
@@ -189,16 +191,26 @@ class Follower:
 
     async def _list(self, first: Page | None, gone: set[Key]) -> None:
         """What was known before the list began, and is not in it, has gone: a pod that only filter showed, too."""
+        if not self._resumable:
+            self._versions = {}
+        comparable = self._resumable
         version, self._resumable = "", False
         if self._path:
             async for items, version in pages(self._api, self._path, first=first):  # noqa: B007
                 async for item in sharing_the_loop(items):
-                    gone.discard(self._kind.key(self._apply(item, listed=True)))
+                    meta = meta_of(item) if comparable else None
+                    if meta is None or self._versions.get(self._kind.key(meta)) != meta.resource_version:
+                        meta = self._apply(item, listed=True)
+                    gone.discard(self._kind.key(meta))
         async for key in sharing_the_loop(gone):
-            self._sink.remove(key)
+            self._remove(key)
         self._version, self._resumable, self._given_up = version, True, False
         self._say_listed(bool(self._path))
         self._caught_up()
+
+    def _remove(self, key: Key) -> None:
+        self._versions.pop(key, None)
+        self._sink.remove(key)
 
     def _say_listed(self, listed: bool) -> None:
         for listing in to_model(listings([self._kind]), self._settings, self._sink.warn):
@@ -211,6 +223,7 @@ class Follower:
         value = decoded_item(self._kind, raw, self._sink.warn)
         if value is None:
             return meta_of(raw)
+        self._versions[self._kind.key(value.metadata)] = value.metadata.resource_version
         for decoded in to_model([(self._kind, value)], self._settings, self._sink.warn):
             if listed and self._sink.goes_back(decoded):
                 raise Rewound(f"{self._kind.name} {value.metadata.namespace}/{value.metadata.name} is as it was before")

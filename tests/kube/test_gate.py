@@ -18,6 +18,7 @@ from scheduler.kube.writer import Writer
 from scheduler.model import keys, wire
 from scheduler.model.actions import WITHHELD, Bind, Removal, Remove, Report
 from scheduler.model.formats import BindingRecord
+from scheduler.model.pod import Pod
 from scheduler.model.settings import Leader, Settings
 from tests.builders import decode, merged, pod
 from tests.kube.test_troubled_server import JOB_SETS, Sink, answering
@@ -105,6 +106,29 @@ def test_a_write_with_no_clear_answer_may_yet_land(tmp_path, status, settled):
         return gate.settled
 
     assert sent_through_a_gate(tmp_path, act, status=status)[1] is settled
+
+
+STARTING = {
+    "it is still starting": ([403, 403], "passing"),
+    "it has its roles, and is not ready": ([403, 500], "passing"),
+    "it has just become ready": ([403, 200, 200], "done"),
+    "the right is missing": ([403, 200, 403], "denied"),
+}
+
+
+@pytest.mark.parametrize(("statuses", "outcome"), STARTING.values(), ids=STARTING)
+def test_a_call_counts_as_forbidden_only_by_a_server_that_is_ready(tmp_path, statuses, outcome):
+    replies = iter(statuses)
+
+    async def run():
+        async with answering(tmp_path, lambda _: web.json_response({}, status=next(replies))) as api:
+            try:
+                await api.through(Gate()).call("PATCH", "/x", {})
+            except ApiError as error:
+                return {(True, False): "passing", (False, True): "denied"}[error.passing, error.refusal().denied]
+            return "done"
+
+    assert (asyncio.run(run()), list(replies)) == (outcome, [])
 
 
 @pytest.mark.parametrize(("how", "dry"), [(Removal.DRY_EVICTION, True), (Removal.EVICTION, False)])
@@ -205,12 +229,14 @@ class Server:
 
     def __init__(self):
         self.version, self.lists, self.watches = 10, 0, asyncio.Queue()
+        self.items = []
 
     async def __call__(self, request):
         if "watch" not in request.query:
             self.lists += "continue" in request.query
             more = {} if "continue" in request.query else {"continue": "more", "remainingItemCount": 100_000}
-            return web.json_response({"metadata": {"resourceVersion": str(self.version), **more}})
+            items = [] if more else self.items
+            return web.json_response({"metadata": {"resourceVersion": str(self.version), **more}, "items": items})
         response, lines = web.StreamResponse(), asyncio.Queue()
         await response.prepare(request)
         self.watches.put_nowait(lines.put_nowait)
@@ -248,6 +274,32 @@ def test_a_new_leader_writes_only_once_its_watch_has_reached_a_fresh_version(tmp
         say(None)
         await server.watches.get()
         assert (gate.is_open, server.lists) == (True, lists)
+
+    following(tmp_path, scenario)
+
+
+def test_a_new_leader_reads_only_what_has_changed_and_after_a_gap_everything(tmp_path, monkeypatch):
+    read = []
+    monkeypatch.setattr(Sink, "apply", lambda _, value: read.append(value), raising=False)
+
+    def at(name, version):
+        return merged(pod(name), {"metadata": {"uid": name, "resourceVersion": str(version)}})
+
+    async def names_read(server, say, last=None):
+        read.clear()
+        say(last)
+        say = await server.watches.get()
+        return [value.name for value in read if isinstance(value, Pod)], say
+
+    async def scenario(server, _, follower, say, __):
+        gap = {"type": "ERROR", "object": {"code": 410}}
+        server.items = [at("still", 8), at("bound", 9)]
+        await names_read(server, say, gap)
+        server.version, server.items = 20, [at("still", 8), at("bound", 15), at("new", 16)]
+        follower.catch_up()
+        names, say = await names_read(server, await server.watches.get())
+        assert names == ["bound", "new"]
+        assert (await names_read(server, say, gap))[0] == ["still", "bound", "new"]
 
     following(tmp_path, scenario)
 
