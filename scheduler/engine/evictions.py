@@ -236,7 +236,8 @@ class Evictions:
             self._reprieve(new)  # It has been given another owner, or none.
         if not (new and new.job):
             return
-        was_suspended = bool(old and old.live and old.job and old.job.suspended)
+        # A pod that is bound under a suspended job most likely shows that the watch of jobs has yet to see it resumed.
+        was_suspended = bool(old and (old.live or old.pending) and old.job and old.job.suspended)
         if new.job.suspended and not was_suspended:
             if (eviction := self._of_pod.get(new.uid)) and eviction.how is not Removal.DRY_EVICTION:
                 self._count_suspended(eviction, new.job.uid)  # The watch is ahead of the reply.

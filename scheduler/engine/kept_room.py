@@ -42,6 +42,12 @@ class KeptRoom:
             return 0
         return maker.pods if maker and maker.roles else MAX_GANG_SIZE
 
+    def _has_been_ended(self, controller: Key) -> bool:
+        """By itself or by its owner, and so not by Berth."""
+        found = self._store.objects.get(controller)
+        switch = found.switch if isinstance(found, Workload) else None
+        return found is None or bool(switch and (switch.finished or (switch.suspended and not switch.record)))
+
     def keep(self, controller: Key, gang_name: str, hold: Hold) -> Hold:
         self._release(controller, [gang_name])
         hold = self._held.setdefault(controller, {})[gang_name] = replace(
@@ -62,9 +68,11 @@ class KeptRoom:
         return bool(names)
 
     def object_changed(self, key: Key) -> None:
-        """Room is kept for a restart only of as many pods as the controller still wants."""
+        """Room is kept only for as many pods as the controller still wants."""
         for name, hold in list(self._held.get(key, {}).items()):
-            if hold.kind is HoldKind.RESTART and len(hold.seats) > (wanted := self._pods_wanted(key)):
+            if hold.destination and self._has_been_ended(key):
+                self._release(key, [name])
+            elif hold.kind is HoldKind.RESTART and len(hold.seats) > (wanted := self._pods_wanted(key)):
                 self._release(key, [name])
                 if wanted:
                     self.keep(

@@ -117,6 +117,25 @@ def test_a_plan_that_has_gone_stale_is_dropped():
     assert (suspensions(world), world.holds()) == ([], [])
 
 
+ENDINGS = {
+    "it completes": lambda world: world.patch("small", status={"conditions": [{"type": "Complete", "status": "True"}]}),
+    "it is deleted": lambda world: world.delete("small"),
+    "its owner suspends it": lambda world: world.patch("small", spec={"suspend": True}),
+}
+
+
+@pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
+def test_no_destination_is_kept_for_a_job_that_ends_before_it_is_moved(end):
+    world = fragmented()
+    world.delays = lambda action: isinstance(action, Flip)
+    world.add(pod("big"))
+    world.wait(3)
+    assert ("a2", "resumption") in world.holds()
+    end(world)
+    exits(world)
+    assert (world.where("big"), world.holds()) == (["a1"], [])
+
+
 def test_a_job_that_was_moved_rests():
     world = fragmented()
     world.add(pod("big"))

@@ -192,3 +192,16 @@ def test_a_deadline_does_not_run_while_work_waits_for_a_thread():
     world.wait(100)
     world.resume()
     assert [type(result).__name__ for result in results] == ["str", "Cancelled"]
+
+
+def test_a_resumed_job_is_not_counted_as_leaving_while_the_watch_of_jobs_lags():
+    world = World(nodes("a1 a2"))
+    world.controller.run(job("resumed", 1, priority=9, spec={"suspend": True}))
+    world.add(pod("low", on="a2"))
+    apply = world.engine.apply
+    world.engine.apply = lambda value: value.key[0] == "Job" or apply(value)
+    world.patch("resumed", spec={"suspend": False})
+    assert world.where("resumed") == ["a1"]
+    world.add(gang("large", 2, priority=5))
+    world.wait(10)
+    assert (world.removed, world.holds()) == ([], [])
