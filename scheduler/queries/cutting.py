@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import takewhile
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -253,6 +253,8 @@ def types_in(annotation: Any) -> set[Any]:
     """The types of its innermost values. A fixed set of words counts as none."""
     if get_origin(annotation) is Literal:
         return set()
+    if get_origin(annotation) is Annotated:
+        return types_in(get_args(annotation)[0])
     return set().union(*map(types_in, get_args(annotation))) if get_args(annotation) else {annotation}
 
 
