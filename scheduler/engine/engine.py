@@ -152,7 +152,7 @@ class Engine(Parts):
         self._recalls.leadership_changed()
         self._suspensions.decide_again()
         for gang in self._cache.gangs.values():
-            self._starter.abandon(gang, "Berth has stopped deciding")
+            self._starter.stand_by(gang)
         self._binder.carry_over(gang.attempt for gang in self._cache.gangs.values() if deciding and gang.attempt)
         self._agenda.touch(*self._cache.gangs.values())
 

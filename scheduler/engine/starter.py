@@ -73,6 +73,7 @@ class Starter:
     def reserve(self, gang: Gang, demand: Demand, nodes: dict[int, str], waves: Sequence[Sequence[int]]) -> None:
         """`waves` are as in a Placement."""
         ledger, now = self._ledger, self._agenda.now()
+        cleared = list(ledger.holds.of(gang.id, HoldKind.PREEMPTION)) if demand.starts_gang else []
         ledger.release_all(gang.id, HoldKind.PREEMPTION, *CLAIMING, *AWAITING_PODS)
         taken = ledger.release_vacancies(gang.id, demand.pods)
         seats = demand.request.seats(nodes)
@@ -84,7 +85,7 @@ class Starter:
             ledger.hold(Hold(gang.id, kind, absent, demand.queue, expires))
         if present := {demand.pods[seat.rank].uid: seat for seat in seats if seat.rank in demand.pods}:
             records = binding_record(self._scheduler, gang, demand, seats, ledger.holds, now), plan_record(gang, demand)
-            attempt = Attempt(present, *records, gang.roster.terms, demand.starts_gang, now, now, 0, taken)
+            attempt = Attempt(present, *records, gang.roster.terms, demand.starts_gang, now, now, 0, taken, cleared)
             gang.attempt = attempt
             self._hold_in_batches(gang, attempt, demand.queue)
             attempt.own = self._direct.own_members(gang, attempt)
@@ -198,6 +199,14 @@ class Starter:
         gang.setbacks.back_off(f"{why}: {said[:400]}" if said else why, now)
         gang.setbacks.note_failed_start(unheard=not said and attempt.accepted <= attempt.arrived)
         self.abandon(gang, why)
+
+    def stand_by(self, gang: Gang) -> None:
+        """Its plan is dropped, but not the room that was cleared for it, which those ahead in line would take."""
+        if (attempt := gang.attempt) is None or attempt.committed:
+            return
+        self.abandon(gang, "Berth has stopped deciding")
+        for hold in attempt.room_cleared:
+            self._ledger.hold(dataclasses.replace(hold, seats=tuple(attempt.seats.values())))
 
     def abandon(self, gang: Gang, why: str) -> None:
         """Lets go of a plan of which nothing is bound."""

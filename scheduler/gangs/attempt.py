@@ -25,6 +25,8 @@ class Attempt:
     nudges: int = 0
     vacancies_taken: list[Hold] = field(default_factory=list)
     """Held again for the members that are not bound after all."""
+    room_cleared: list[Hold] = field(default_factory=list)
+    """What others were stopped for, which is held again if Berth stands by meanwhile."""
     later_waves: list[list[str]] = field(default_factory=list)
     """Members that the rules between pods let in only after others, the last wave first."""
     called: set[str] = field(default_factory=set)

@@ -205,3 +205,18 @@ def test_a_resumed_job_is_not_counted_as_leaving_while_the_watch_of_jobs_lags():
     world.add(gang("large", 2, priority=5))
     world.wait(10)
     assert (world.removed, world.holds()) == ([], [])
+
+
+def test_room_that_was_cleared_for_a_gang_stays_its_own_across_a_gap_in_the_watch(monkeypatch):
+    world = World(nodes("a1 a2"), gang("low", 2))
+    world.add(gang("meek", 2, priority=9, preemptionPolicy="Never"))
+    world.add(gang("newcomer", 2, priority=5))
+    world.wait(3)
+    assert sorted(world.removed) == ["low-0", "low-1"]
+    with monkeypatch.context() as stalled:
+        stalled.setattr(world, "_schedule", lambda: False)
+        world.delete("low-0", "low-1")
+        assert world.holds() == [("a1", "reservation"), ("a2", "reservation")]
+        world.relist()
+    world.wait(10)
+    assert (sorted(world.where("newcomer")), world.where("meek")) == (["a1", "a2"], [])
