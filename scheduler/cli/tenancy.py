@@ -12,6 +12,7 @@ from scheduler.kube.leftovers import DEFAULT_SCHEDULER
 from scheduler.kube.watch import pages
 from scheduler.model import wire
 from scheduler.model.pod import Pod
+from scheduler.model.queues import EVERYONE
 from scheduler.model.selectors import matches
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed
@@ -26,15 +27,13 @@ def open_queues(settings: Settings) -> Iterator[Finding]:
     """A queue that names no namespace is closed if one below it does."""
     queues, tree = settings.queues, settings.tree
     for name, queue in queues.items():
-        if "*" in queue.namespaces:
+        if EVERYONE in queue.namespaces:
             users = "every namespace"
         elif not any(queues[below].namespaces for below in tree.within(name) if below in queues):
             users = "any namespace that no queue names"
         else:
             continue
-        lineage = (queues[account.name] for account in tree.path(name) if account.name in queues)
-        urgent = next((one.urgent for one in lineage if one.urgent is not None), False)
-        if has := ["has a guarantee"] * any(queue.guaranteed.values()) + ["is urgent"] * urgent:
+        if has := ["has a guarantee"] * any(queue.guaranteed.values()) + ["is urgent"] * tree.urgent(name):
             fact = f"queue {name} {' and '.join(has)}, and is open to {users}"
             yield Finding("warning", "queues", fact, f"name its users in queues.{name}.namespaces")
 

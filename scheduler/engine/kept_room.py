@@ -36,10 +36,10 @@ class KeptRoom:
         return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
 
     def _pods_wanted(self, controller: Key) -> int:
-        found = self._store.objects.get(controller)
-        maker = maker_of(found, self._store.objects.get) if isinstance(found, Workload) else None
         if not self.expects_pods(controller):
             return 0
+        found = self._store.objects.get(controller)
+        maker = maker_of(found, self._store.objects.get) if isinstance(found, Workload) else None
         return maker.pods if maker and maker.roles else MAX_GANG_SIZE
 
     def _has_been_ended(self, controller: Key) -> bool:

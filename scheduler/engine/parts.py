@@ -84,7 +84,18 @@ class Parts:
         self._spares = spares = Spares(timing, ledger, entitlements, agenda)
         self._suspects = Suspects(settings, store, ledger, mandate, guards, agenda, outbox)
         self._suspensions = suspensions = Suspensions(
-            settings, store, ledger, cache, job_pods, StandIns(store), kept_room, entitlements, mandate, agenda, outbox
+            settings,
+            store,
+            ledger,
+            cache,
+            job_pods,
+            StandIns(store),
+            kept_room,
+            entitlements,
+            mandate,
+            guards,
+            agenda,
+            outbox,
         )
         outages = Outages(ledger, agenda)
         self._recovery = recovery = Recovery(

@@ -17,6 +17,7 @@ from scheduler.cluster.store import PodChange, Store
 from scheduler.engine.agenda import Agenda
 from scheduler.engine.entitlements import Entitlements
 from scheduler.engine.evictions import RETRY_SECONDS, overdue_at
+from scheduler.engine.guards import Guards
 from scheduler.engine.kept_room import KeptRoom
 from scheduler.engine.mandate import Mandate
 from scheduler.engine.outbox import Outbox
@@ -24,7 +25,7 @@ from scheduler.engine.stand_ins import StandIns
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import WITHHELD, Decision, Fault, Flip, Refusal, Step
+from scheduler.model.actions import WITHHELD, Decision, Flip, Refusal, Step
 from scheduler.model.formats import SuspensionRecord
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
@@ -81,6 +82,7 @@ class Suspensions:
     _kept_room: KeptRoom
     _entitlements: Entitlements
     _mandate: Mandate
+    _guards: Guards
     _agenda: Agenda
     _outbox: Outbox
     _tracks: dict[Key, _Track] = field(default_factory=dict, init=False)
@@ -136,12 +138,8 @@ class Suspensions:
     def refresh(self) -> list[PodChange]:
         if not self._stand_ins.outdated:
             key = self._changed.popitem()[0]
-            try:
-                self._review(key)
-            except Exception as error:
-                self._outbox.add(Fault("/".join(key[1:]), error))
-                if track := self._tracks.get(key):
-                    self._wake(track, self._agenda.now() + RETRY_SECONDS)
+            if not self._guards.once("/".join(key[1:]), self._review, key) and (track := self._tracks.get(key)):
+                self._wake(track, self._agenda.now() + RETRY_SECONDS)
         return self._stand_ins.refresh()
 
     # One look at a job.

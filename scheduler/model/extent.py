@@ -28,6 +28,3 @@ class Extent(NamedTuple):
     def covering(self, other: "Extent") -> "Extent":
         """The least that covers both."""
         return Extent._make(map(max, self, other))
-
-    def covers(self, other: "Extent") -> bool:
-        return self.covering(other) == self

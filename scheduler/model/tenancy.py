@@ -8,6 +8,11 @@ from scheduler.model.settings import Settings
 from scheduler.model.text import listed
 
 
+def stated_queue(pod: Pod) -> str:
+    """Empty if it names none, and so is in its namespace's usual queue."""
+    return pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE, "")
+
+
 def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | None]:
     """The pod's queue, and any error or note about it. `foreign` is the queue that another scheduler's key names."""
     if not settings.queues:
@@ -16,7 +21,7 @@ def queue_of(pod: Pod, foreign: str, settings: Settings) -> tuple[str, Terms | N
     home = tree.home_of(pod.namespace)
     if pod.binding:
         return pod.binding.queue if pod.binding.queue in settings.queues else home, None
-    own = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE)
+    own = stated_queue(pod)
     asked = own or (foreign if foreign in settings.queues and tree.admits(foreign, pod.namespace) else home)
     if not tree.admits(asked, pod.namespace):
         known = asked in settings.queues or asked == DEFAULT_QUEUE

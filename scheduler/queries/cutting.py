@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel
 
 from scheduler.model.privacy import concealed, of_other_teams
+from scheduler.model.selectors import HOSTNAME
 from scheduler.queries import models
 from scheduler.queries.facts import Facts
 from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, Loan, OtherJobs, OtherNodes
@@ -21,7 +22,6 @@ Rule = Callable[["Cut", Any], Any]
 
 OTHER_TEAMS = "(other teams)"
 _WORD = re.compile(r"\w(?:[\w./-]*\w)?")
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class Cut:
@@ -165,7 +165,7 @@ class Cut:
 
 
 def _hostname(labels: Mapping[str, str]) -> list[str]:
-    return [labels[_HOSTNAME]] if _HOSTNAME in labels else []
+    return [labels[HOSTNAME]] if HOSTNAME in labels else []
 
 
 def _summed(rows: Iterable[Part], *amounts: str) -> list[Part]:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
-from scheduler.model import keys
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause
+from scheduler.model.tenancy import stated_queue
 from scheduler.model.text import timestamp
 from scheduler.queries import models
 from scheduler.queries.explain import state_of, subject_of, without_pods
@@ -69,7 +69,7 @@ class Reported:
                 namespace=job.namespace,
                 name=job.name,
                 state=job.state,
-                queue=_stated_queue(job.speaker),
+                queue=stated_queue(job.speaker),
                 priority=job.speaker.priority,
                 gpus=job.gpus,
                 pods=len(job.roster.live) + len(job.pending),
@@ -79,9 +79,7 @@ class Reported:
             for job in sorted(snapshot.jobs.values(), key=lambda job: (not job.pending, job.full_name))
         ]
         rows.sort(key=lambda row: (row.position is None, row.position or 0))
-        return rows + [
-            row.model_copy(update={"queue": _stated_queue(pod)}) for pod, row in lone_pods_that_run(snapshot)
-        ]
+        return rows + [row.model_copy(update={"queue": stated_queue(pod)}) for pod, row in lone_pods_that_run(snapshot)]
 
     def queue(self, query: models.QueueQuery) -> models.QueueAnswer:
         rows = [row for row in self._wanted(query) if query.state in ("", row.state)]
@@ -101,7 +99,7 @@ class Reported:
         snapshot, used, waiting = self.facts.snapshot, Counter[str](), Counter[str]()
         for pod in snapshot.pods.values():
             if pod.occupies and query.namespace in ("", pod.namespace):
-                used[_stated_queue(pod)] += pod.size.gpu
+                used[stated_queue(pod)] += pod.size.gpu
         rows = self._wanted(query)
         waiting.update(row.queue for row in rows if row.state not in (PublicState.RUNNING, PublicState.DEGRADED))
         queues = [
@@ -165,8 +163,3 @@ def _placement(cause: str, reason: str, nodes: Mapping[int, str]) -> dict[str, A
     assignments = [models.Assignment(rank=rank, node=nodes[rank]) for rank in sorted(nodes)]
     found = {"fits": bool(nodes), "assignments": assignments, "reason": reason, "cause": cause}
     return found | {"exact": False, "spans": {}, "remedies": [], "bottleneck": None}
-
-
-def _stated_queue(pod: Pod) -> str:
-    """Empty for a namespace's usual queue, whose name is in Berth's settings."""
-    return pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE, "")

@@ -3,6 +3,7 @@
 from scheduler.model import keys
 from scheduler.model.objects import Terms
 from scheduler.model.segments import SegmentRun, Together
+from scheduler.model.selectors import HOSTNAME
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
 from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
@@ -11,7 +12,6 @@ _KUEUE = "kueue.x-k8s.io/"
 _COUNT, _OFFSET = _KUEUE + "pod-group-total-count", _KUEUE + "pod-index-offset"
 _SLICE_LEVEL, _SLICE_SIZE = _KUEUE + "podset-slice-required-topology", _KUEUE + "podset-slice-size"
 _SLICE_LAYERS = _KUEUE + "podset-slice-required-topology-constraints"
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 def _left_to_berth(meta: Metadata, level: str) -> bool:
@@ -19,7 +19,7 @@ def _left_to_berth(meta: Metadata, level: str) -> bool:
     if not level or _KUEUE + "topology" in meta.pod.gates:
         return False
     selected = {need.key for choices in meta.pod.shape.constraints.required for term in choices for need in term}
-    return not (meta.get(_KUEUE + "workload", _KUEUE + "tas") and selected & {_HOSTNAME, level})
+    return not (meta.get(_KUEUE + "workload", _KUEUE + "tas") and selected & {HOSTNAME, level})
 
 
 def _offset(meta: Metadata) -> int:
