@@ -29,7 +29,7 @@ EXPECTED_IF_LONG = ("starts after a stop", "moves", "resumptions", "binds under 
 
 
 def growth(readings):
-    """By the trend, since connections that come and go move a single reading by as much as is allowed."""
+    """By the trend, so that no single reading decides it."""
     slope, start = linear_regression(range(len(readings)), readings)
     return slope * (len(readings) - 1) / start
 
@@ -41,6 +41,7 @@ class Run:
         self._faults = Faults(cluster, replicas, lease, random.Random(f"faults {options.seed}"), timeline)
         self._long = options.seconds >= LONG and not options.once
         self._began, self._readings, self._tried = time.monotonic(), [], set()
+        self._this_minute = [[] for _ in replicas]
 
     @property
     def _elapsed(self):
@@ -52,12 +53,18 @@ class Run:
             self._observer.check_lasting(time.monotonic(), self._faults.disturbed)
             for replica in self._replicas:
                 replica.restart_ended(self._observer.complain)
-            if self._elapsed // 60 > len(self._readings):
-                self._readings.append([None if one.stopped else one.resident() for one in self._replicas])
-                done = self._observer.checked["jobs complete"]
-                self._timeline.say(f"{len(self._readings)} min: {done} jobs complete, {self._readings[-1]} MB resident")
+            self._read_memory()
             time.sleep(0.3)
         self._judge()
+
+    def _read_memory(self):
+        """Each minute's least. A burst of binds opens connections, whose buffers come to 3% until they are closed."""
+        for replica, seen in zip(self._replicas, self._this_minute, strict=True):
+            seen += [] if replica.stopped else [replica.resident()]
+        if self._elapsed // 60 > len(self._readings):
+            self._readings.append([min(seen, default=None) for seen in self._this_minute])
+            self._this_minute, done = [[] for _ in self._replicas], self._observer.checked["jobs complete"]
+            self._timeline.say(f"{len(self._readings)} min: {done} jobs complete, {self._readings[-1]} MB resident")
 
     def _script(self):
         cluster, observer = self._cluster, self._observer

@@ -5,9 +5,12 @@ import ctypes
 import gc
 import resource
 import sys
+import time
 from contextlib import suppress
 
 _BETWEEN_TRIMS = 60.0
+_LONGEST_COLLECTION = 0.1
+"""It stops the loop. On a cluster so large that it takes longer, the interpreter is left to choose the time."""
 
 
 def tune_process() -> None:
@@ -21,8 +24,17 @@ def tune_process() -> None:
 
 
 async def return_free_memory() -> None:
-    """glibc keeps the free pages that lie between live blocks, and under churn there are ever more of them."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    while trim:
+    """Two things would otherwise pile up for hours.
+
+    A failed call leaves a cycle that holds its connection's buffers until a full collection, and those are seldom. And
+    glibc keeps the free pages that lie between live blocks.
+    """
+    trim, collection_took = getattr(ctypes.CDLL(None), "malloc_trim", None), 0.0
+    while True:
         await asyncio.sleep(_BETWEEN_TRIMS)
-        await asyncio.to_thread(trim, ctypes.c_size_t(0))
+        if collection_took < _LONGEST_COLLECTION:
+            began = time.thread_time()
+            gc.collect()
+            collection_took = time.thread_time() - began
+        if trim:
+            await asyncio.to_thread(trim, ctypes.c_size_t(0))

@@ -12,8 +12,9 @@ from scheduler.model.settings import Settings
 from scheduler.model.signing import Signer
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=256)
 def _one_copy(binding: BindingRecord) -> BindingRecord:
+    """A gang's members come close together, in a list as in a watch."""
     return binding
 
 
