@@ -91,7 +91,7 @@ class Store:
 
     def apply(self, value: ClusterObject) -> list[PodChange]:
         if isinstance(value, Pod):
-            return self._set_pod(checked_pod(value, self.signer, self.settings))
+            return self._set_pod(self._checked(value))
         if isinstance(value, Workload):
             value = checked_workload(value, self.signer)
         if isinstance(value, Node):
@@ -99,6 +99,12 @@ class Store:
         elif self.objects.get(value.key) != value:
             self._set_object(value.key, value)
         return self._resolve_outdated()
+
+    def _checked(self, pod: Pod) -> Pod:
+        """A binding record that has been believed is settled, so later events spare the check of its signature."""
+        if (known := self.pods.get(pod.uid)) and known.node and known.binding:
+            return replace(pod, binding=known.binding)
+        return checked_pod(pod, self.signer, self.settings)
 
     def remove(self, key: Key) -> list[PodChange]:
         if key[0] == "Pod":

@@ -85,8 +85,12 @@ class Recovery:
             return frozenset()
         empty = self._ledger.unused().emptied()
         short = {pod.node for pod in gang.roster.stranded.values() if pod.stranded == LOST_A_GPU}
+        slots = {shape: empty.slots_without_rules(shape) for shape in {seat.shape for seat in seats.values()}}
+        rows = empty.fleet.rows
         return frozenset(
-            rank for rank, seat in seats.items() if seat.node in short or not empty.suits(seat.node, seat.shape)
+            rank
+            for rank, seat in seats.items()
+            if seat.node in short or seat.node not in rows or not slots[seat.shape][rows[seat.node]]
         )
 
     def reconcile_vacancies(self, gang: Gang) -> None:

@@ -44,6 +44,7 @@ def owner_of(meta: wire.Meta) -> Owner | None:
     return Owner(sys.intern(found.kind), sys.intern(found.name), sys.intern(found.uid)) if found else None
 
 
+@lru_cache(maxsize=1024)
 def seconds(text: str | None) -> float | None:
     if not text:
         return None

@@ -72,6 +72,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
 
     def over(self, other: "Terms") -> "Terms":
         """These terms, with the gaps filled from the other's."""
+        if self == _NO_TERMS or other == _NO_TERMS:  # As for most pods, several times over.
+            return other if self == _NO_TERMS else self
         same_level = self.segment_level in ("", other.segment_level)
         same_segments = same_level and self.segment_size in (None, other.segment_size)
         return Terms(
@@ -90,6 +92,9 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.held or other.held,
             self.patience if self.patience is not None else other.patience,
         )
+
+
+_NO_TERMS = Terms()
 
 
 class Named(Struct, frozen=True):

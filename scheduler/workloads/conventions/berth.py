@@ -1,6 +1,8 @@
 """Berth's own keys, which win over every other convention's."""
 
 import re
+from collections import defaultdict
+from functools import lru_cache
 
 import durationpy
 
@@ -13,29 +15,43 @@ from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
 
 _PREFIX = "berth.dev/"
+_ON_OWNER = (keys.HOLD, keys.IN_LINE_SINCE)
 _LONGEST_PATIENCE = 366 * 86400
 
 
 def _read(meta: Metadata) -> Reference:
-    stated = [*meta.pod.labels, *meta.pod.annotations]
-    if unknown := [key for key in stated if key.startswith(_PREFIX) and key not in keys.POD_KEYS]:
+    """A label wins over an annotation."""
+    pod, stated = meta.pod, dict[str, str]()
+    for source in (pod.annotations, pod.labels):
+        for key, text in source.items():
+            if key.startswith(_PREFIX) and (text or key not in stated):
+                stated[key] = text
+    if pod.annotations.get(keys.GANG_SIZE) == "":
+        whole_number(keys.GANG_SIZE, "")  # Raises: an empty size is a template's mistake, not an absent one.
+    rank = stated.pop(keys.RANK, "")
+    shared = _read_shared(frozenset(stated.items()), *(meta.owner.get(key, "") for key in _ON_OWNER))
+    return shared._replace(rank=parse_index(keys.RANK, rank)) if rank else shared
+
+
+@lru_cache(maxsize=256)
+def _read_shared(items: frozenset[tuple[str, str]], owner_held: str, owner_since: str) -> Reference:
+    """All but the rank, which a gang's members have in common."""
+    stated = defaultdict(str, items)
+    if unknown := sorted(stated.keys() - keys.POD_KEYS):
         valid = ", ".join(sorted(keys.POD_KEYS - {keys.PLAN, keys.NUDGE}))
         raise InputError(f"unknown key {listed(unknown)}; the valid ones are {valid}")
-    if meta.pod.annotations.get(keys.GANG_SIZE) == "":
-        whole_number(keys.GANG_SIZE, "")  # Raises: an empty size is a template's mistake, not an absent one.
     terms = Terms(
-        minimum=parse_count(keys.GANG_SIZE, meta.get(keys.GANG_SIZE)),
-        required=meta.get(keys.REQUIRED_TOPOLOGY),
-        segment_size=parse_count(keys.SEGMENT_SIZE, meta.get(keys.SEGMENT_SIZE)),
-        segment_level=meta.get(keys.SEGMENT_TOPOLOGY),
-        spares=whole_number(keys.SPARES, meta.get(keys.SPARES) or "0", 0, MAX_SPARES),
-        held=_is_true(keys.HOLD, meta.get(keys.HOLD)) or _is_true(keys.HOLD, meta.owner.get(keys.HOLD, "")),
-        patience=_patience(meta.get(keys.PATIENCE)),
+        minimum=parse_count(keys.GANG_SIZE, stated[keys.GANG_SIZE]),
+        required=stated[keys.REQUIRED_TOPOLOGY],
+        segment_size=parse_count(keys.SEGMENT_SIZE, stated[keys.SEGMENT_SIZE]),
+        segment_level=stated[keys.SEGMENT_TOPOLOGY],
+        spares=whole_number(keys.SPARES, stated[keys.SPARES] or "0", 0, MAX_SPARES),
+        held=_is_true(keys.HOLD, stated[keys.HOLD]) or _is_true(keys.HOLD, owner_held),
+        patience=_patience(stated[keys.PATIENCE]),
     )
-    _is_true(keys.MOVABLE, meta.get(keys.MOVABLE))
-    since = max(_seconds(meta.get(keys.IN_LINE_SINCE)), _seconds(meta.owner.get(keys.IN_LINE_SINCE, "")))
-    rank = parse_index(keys.RANK, meta.get(keys.RANK))
-    return Reference(meta.get(keys.GANG), terms, rank=rank, stepped_back_to=since)
+    _is_true(keys.MOVABLE, stated[keys.MOVABLE])
+    since = max(_seconds(stated[keys.IN_LINE_SINCE]), _seconds(owner_since))
+    return Reference(stated[keys.GANG], terms, stepped_back_to=since)
 
 
 def _is_true(key: str, text: str) -> bool:
