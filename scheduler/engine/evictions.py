@@ -129,7 +129,7 @@ class Evictions:
         self.cancel(eviction.owner)
         pods = eviction.remaining.values()
         if eviction.how is not Removal.DELETION:
-            eviction.stops = self._stopping.for_eviction(pods, eviction.message, eviction.forced)
+            eviction.stops = self._stopping.for_eviction(pods, eviction.message, eviction.forced, eviction.owner)
         elif eviction.grace is None:
             eviction.stops = self._stopping.for_rollback(eviction.owner, pods, eviction.message)
         self._of_owner[eviction.owner] = eviction
@@ -245,7 +245,7 @@ class Evictions:
                 self._removed.setdefault(new.uid, self._agenda.now() + _TIME_TO_SUSPEND)
                 self._stopping.expect_stopped(new.job.uid, self._removed[new.uid])
                 self.version += 1
-        elif was_suspended and new.live and not new.job.suspended:
+        elif was_suspended and new.live and not (new.job.suspended or new.job.finished):
             self._reprieve(new)
 
     def take_reprieved(self) -> list[Pod]:

@@ -204,6 +204,9 @@ class Reconciler:
             return []
         if obstacle := self._suspensions.obstacle(gang) or self._deadlines.obstacle(gang):
             return obstacle
+        if self._agenda.now() < (until := self._suspensions.room_cleared_until(gang)):
+            held = held._replace(room_cleared=True)
+            self._agenda.wake(gang, until)
         phase = gang.state if gang.state in (State.PARTLY_BOUND, State.RECOVERING) else None
         inputs = (gang.roster.version, gang.setbacks.version, phase, held)
         if gang not in self._built or self._built[gang][0] != inputs:

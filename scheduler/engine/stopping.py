@@ -54,13 +54,14 @@ class Stopping:
     def deny(self, job_uid: str) -> None:
         self._denied_until[job_uid] = self._agenda.now() + _DENIED_SECONDS
 
-    def for_eviction(self, pods: Iterable[Pod], why: str, forced: Container[str]) -> dict[str, Stop]:
+    def for_eviction(self, pods: Iterable[Pod], why: str, forced: Container[str], newcomer: Gang) -> dict[str, Stop]:
         """By job UID. A job that runs on without these pods, and is not failed by their loss, is left to run.
 
         Those that are `forced` would be deleted, which no job's failure policy forgives.
         """
+        room_for = next(iter(newcomer.roster.pending), "")
         return {
-            job.uid: Stop(job, lost, self._record(job, lost, why))
+            job.uid: Stop(job, lost, replace(self._record(job, lost, why), room_for=room_for))
             for job, lost in self._by_job(pods)
             if not self._others(job, lost) or self._is_failed_by(job, lost) or any(pod.uid in forced for pod in lost)
         }

@@ -91,6 +91,8 @@ class Suspensions:
     _serial: "count[int]" = field(default_factory=count, init=False)
     _barred_until: dict[str, float] = field(default_factory=dict, init=False)
     """By namespace."""
+    _room_cleared_until: dict[str, float] = field(default_factory=dict, init=False)
+    """By the UID of a pod that a job was suspended for."""
 
     # Events.
 
@@ -159,7 +161,16 @@ class Suspensions:
         if track.switch != switch:
             track.write = None
         track.workload, track.switch, track.record = found, switch, record
+        if switch.proven and record.room_for:
+            self._note_room_cleared(record)
         return self._follow(track)
+
+    def _note_room_cleared(self, record: SuspensionRecord) -> None:
+        now, until = self._agenda.now(), record.at + self._settings.timing.resumption
+        if until > max(now, self._room_cleared_until.get(record.room_for, now)):
+            self._room_cleared_until = {uid: end for uid, end in self._room_cleared_until.items() if end > now}
+            self._room_cleared_until[record.room_for] = until
+            self._agenda.touch(*filter(None, [self._cache.of.get(record.room_for)]))
 
     def _forget(self, track: _Track, *, suspended_again: bool) -> None:
         if not (suspended_again and self._kept_room.destination(track.workload.key)):
@@ -275,6 +286,11 @@ class Suspensions:
     def _tracks_of(self, pods: Iterable[Pod]) -> list[_Track]:
         keys = {pod.job.key for pod in pods if pod.job} if self._tracks else ()
         return [self._tracks[key] for key in sorted(keys) if key in self._tracks]
+
+    def room_cleared_until(self, gang: Gang) -> float:
+        """Until then it goes first. A new leader has none of the last one's holds, and would give its room away."""
+        ends = (until for uid, until in self._room_cleared_until.items() if uid in gang.roster.pending)
+        return max(ends, default=-math.inf)
 
     def obstacle(self, gang: Gang) -> Reason | None:
         """Why a gang of stand-ins is not in line."""

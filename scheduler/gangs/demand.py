@@ -85,6 +85,8 @@ class Demand:
     """By rank: a node to take if it has room, such as the one held for it."""
     repairing: bool = False
     """It asks back only what the gang has lost, and so goes ahead of other work."""
+    room_cleared: bool = False
+    """Jobs have just been suspended for it, so it goes ahead too."""
     spares: int = 0
     patience: float | None = None
     """Its own, and not its queue's."""
@@ -105,7 +107,7 @@ class Demand:
         if self.pinned or self.absent:
             return None
         footing = self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience, self.comes_back
-        return self.bare_request, footing, self.repairing, self.unproven, self.avoided
+        return self.bare_request, footing, self.repairing, self.room_cleared, self.unproven, self.avoided
 
     @cached_property
     def bare_request(self) -> Request:

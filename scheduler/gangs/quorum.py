@@ -32,6 +32,8 @@ class Held(NamedTuple):
     """The vacancies on nodes that can no longer take a member."""
     for_start: Mapping[int, Seat] = {}
     restarting: bool = False
+    room_cleared: bool = False
+    """Jobs have just been suspended for it."""
 
 
 NOTHING_HELD = Held()
@@ -263,6 +265,7 @@ class _Builder:
             kept=kept,
             offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
             repairing=repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values())),
+            room_cleared=essential and self.held.room_cleared,
             spares=self.terms.spares if starts_gang else 0,
             patience=self.terms.patience,
             preempts=all(pod.preempts for pod in speakers),

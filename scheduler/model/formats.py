@@ -80,6 +80,8 @@ class SuspensionRecord(Signed, frozen=True):
     """None for the age of the object."""
     repeats: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
     """How often it has been resumed and suspended again without having run."""
+    room_for: Annotated[str, msgspec.Meta(max_length=600)] = ""
+    """The UID of a pod of the gang that it was stopped for. A name would tell one team of another's job."""
 
     def subject(self, generation: int) -> str:
         """What it is signed for. Any change to the object's spec makes a new generation, and so voids it."""

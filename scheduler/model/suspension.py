@@ -46,6 +46,7 @@ class Job(Struct, frozen=True, gc=False):
     time_limit: float | None = None
     """The shortest, of it and of the controllers below it."""
     ends_if_stopped: bool = False
+    finished: bool = False
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ class Line:
 
         def rank(head: _Entry) -> tuple[bool, float, list[float], Standing]:
             place = head.standing
-            return place.not_repairing, shares.urgency(place), from_the_top(head.demands[0].queue), place
+            return place.not_owed, shares.urgency(place), from_the_top(head.demands[0].queue), place
 
         return [head.gang for head in sorted((entries[0] for entries in self._classes.values()), key=rank)]
 

@@ -1,7 +1,8 @@
 """The one order in which gangs are tried.
 
-Running gangs that are short of a member go first, then urgent work. After that the choice is made from the top of the
-tree down: at each level a queue within its guarantee goes first, and then the one with the smallest share.
+Gangs that are owed room go first: those that run short of a member, and those that jobs were just suspended for. Then
+comes urgent work. After that the choice is made from the top of the tree down: at each level a queue within its
+guarantee goes first, and then the one with the smallest share.
 """
 
 import heapq
@@ -26,9 +27,9 @@ _FORESIGHT = 4 * 3600.0
 
 
 class Standing(NamedTuple):
-    """Within a queue, the lower goes first: running gangs short of a member, then new ones, then growth."""
+    """Within a queue, the lower goes first: gangs that are owed room, then new ones, then growth."""
 
-    not_repairing: bool
+    not_owed: bool
     optional: bool
     negated_priority: int
     created: float
@@ -37,7 +38,8 @@ class Standing(NamedTuple):
 
 
 def standing(gang_id: str, demand: Demand) -> Standing:
-    return Standing(not demand.repairing, not demand.essential, -demand.priority, demand.created, gang_id, demand.queue)
+    owed = demand.repairing or demand.room_cleared
+    return Standing(not owed, not demand.essential, -demand.priority, demand.created, gang_id, demand.queue)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +186,7 @@ def _covered(account: Account, asks: Sequence[Amounts], shares: Shares, by: Guar
 
 def _ranked(account: Account, waiter: Waiter, guarantee: Guarantee, asks: Sequence[Amounts], shares: Shares) -> _Best:
     place = waiter.standing
-    rank = place.not_repairing, shares.urgency(place), -guarantee, shares.of(account), place
+    rank = place.not_owed, shares.urgency(place), -guarantee, shares.of(account), place
     return _Best(rank, waiter, guarantee, asks, shares.quotas.used(account.name), shares)
 
 

@@ -46,6 +46,7 @@ def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
         in_line_since=_inherited_age(pod, switch, settings),
         time_limit=min((one.time_limit for one in switches if one.time_limit), default=None),
         ends_if_stopped=switches[0].ends_if_stopped,
+        finished=switch.finished,
     )
 
 

@@ -281,7 +281,8 @@ def test_a_pod_whose_annotations_leave_no_room_for_a_bind_is_not_bound():
 def test_reasons_events_and_records_name_no_other_namespaces_job():
     world = Tenancy(nodes("a1 a2"), queues=teams({"guaranteed": 16}))
     world.controller.run(job("secret-loan", 2, **ROGUE))
-    world.add(gang("secret-lender", 2, **HONEST))
+    members = enumerate(gang("secret-lender", 2, **HONEST))
+    world.add(*(merged(member, {"metadata": {"uid": f"opaque-{rank}"}}) for rank, member in members))
     assert "another team's workload" in world.said("secret-lender-0")
     world.add(pod("behind", **ROGUE))
     world.wait(100)

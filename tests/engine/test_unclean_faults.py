@@ -220,3 +220,44 @@ def test_room_that_was_cleared_for_a_gang_stays_its_own_across_a_gap_in_the_watc
         world.relist()
     world.wait(10)
     assert (sorted(world.where("newcomer")), world.where("meek")) == (["a1", "a2"], [])
+
+
+def cleared_for_a_newcomer():
+    """`meek` is ahead in line, and may not preempt."""
+    world = running(job("low", 2))
+    world.add(gang("meek", 2, priority=9, preemptionPolicy="Never"))
+    world.delays = lambda action: isinstance(action, Bind)
+    world.add(gang("newcomer", 2, priority=5))
+    world.wait(3)
+    assert world.store["Job", "default", "low"]["spec"]["suspend"]
+    world.active, world.delays = False, lambda action: False
+    world.restart()
+    world.delete(*(pod.name for pod in world.pods("low")))
+    return world
+
+
+def test_a_new_leader_gives_cleared_room_to_the_gang_that_it_was_cleared_for():
+    world = cleared_for_a_newcomer()
+    world.revive()
+    world.wait(10)
+    assert (sorted(world.where("newcomer")), world.where("meek")) == (["a1", "a2"], [])
+
+
+def test_a_gang_that_room_was_cleared_for_goes_first_only_for_a_time():
+    world = cleared_for_a_newcomer()
+    world.wait(121)
+    world.revive()
+    world.wait(10)
+    assert (world.where("newcomer"), sorted(world.where("meek"))) == ([], ["a1", "a2"])
+
+
+def test_room_stays_held_when_a_victim_finishes_as_it_is_suspended():
+    world = running(job("low", 2))
+    world.controller.sync = lambda: False
+    world.add(gang("newcomer", 2, priority=5))
+    world.wait(3)
+    held = world.holds()
+    world.patch("low", status={"conditions": [{"type": "Complete", "status": "True"}]})
+    assert not world.store["Job", "default", "low"]["spec"]["suspend"]
+    assert world.holds() == held == [("a1", "preemption"), ("a2", "preemption")]
+    assert [decision.what for decision in world.decisions].count("preempted") == 1
