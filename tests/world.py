@@ -20,21 +20,21 @@ from scheduler.model.actions import (
     Announcement,
     Answer,
     Bind,
-    CancelOrder,
+    CancelScaleUp,
     Decision,
     Fault,
-    Flip,
     LiftGate,
     MarkScheduled,
     Nominate,
     Note,
-    OrderNodes,
     Planned,
     Refusal,
     Removal,
     Remove,
     Report,
+    RequestScaleUp,
     ReserveVolume,
+    SetSuspended,
     Signal,
     Step,
     Unlock,
@@ -67,7 +67,7 @@ class World:
         self.refusal = "0/9 nodes are available: 9 node(s) did not match."
         self.bind_error = lambda pod: ""
         self.remove_error = lambda pod, how: ""
-        self.flip_refusal = lambda flip: None
+        self.suspension_refusal = lambda write: None
         self.loses = lambda signal: False
         self.controller = JobController(self)
         self.delays = lambda action: False
@@ -123,7 +123,7 @@ class World:
 
     @property
     def ledger(self):
-        return self.engine._ledger
+        return self.engine._parts.ledger
 
     def _key(self, name):
         return next(key for key, doc in reversed(self.store.items()) if doc["metadata"]["name"] == name)
@@ -264,12 +264,12 @@ class World:
         for action in actions:
             if engine is not self.engine:
                 return
-            if isinstance(action, (Work, Bind, Remove, Flip)) and not resumed and self.delays(action):
+            if isinstance(action, (Work, Bind, Remove, SetSuspended)) and not resumed and self.delays(action):
                 self.delayed.append(action)
                 continue
-            if isinstance(action, Nominate | Bind | Remove | Flip | Report | Note | Signal):
+            if isinstance(action, Nominate | Bind | Remove | SetSuspended | Report | Note | Signal):
                 if not engine.clear_to_send(action):
-                    if isinstance(action, (Bind, Remove, Flip)):
+                    if isinstance(action, (Bind, Remove, SetSuspended)):
                         engine.write_finished(action, WITHHELD)
                     continue
                 self.writes.append(action)
@@ -294,8 +294,8 @@ class World:
                     self.events.append((action.pod.name, action.message))
                 case Remove():
                     self._remove(action)
-                case Flip():
-                    self._flip(action)
+                case SetSuspended():
+                    self._set_suspended(action)
                 case Bind():
                     self._bind(action)
                 case _ if isinstance(action, Signal):
@@ -308,7 +308,7 @@ class World:
                     self.awake.add(action.pod.key)
                 case Report() if action.pod.key in self.store:
                     self._set_conditions(action.pod, *conditions_of(action))
-                case Report() if action.pod.stand_in:
+                case Report() if action.pod.placeholder:
                     self.events.append((action.pod.job.name, action.message))
 
     def _ungated(self, pod):
@@ -331,15 +331,15 @@ class World:
                 self._save(_without_nulls(merged(self.store[key], {"metadata": {"annotations": notes}})))
             case Unlock(node, lock) if self.lock(node) == lock:
                 self.set_lock(node, None)
-            case OrderNodes():
+            case RequestScaleUp():
                 template, request = provisioning.documents(action)
                 self.add(request | {"apiVersion": f"{provisioning.GROUP}/v1", "template": template}, settle=False)
-            case CancelOrder(subject) if subject[:3] in self.store:
+            case CancelScaleUp(subject) if subject[:3] in self.store:
                 self.delete(subject.name, settle=False)
 
-    def _flip(self, action):
+    def _set_suspended(self, action):
         document = self.store.get(action.job.key)
-        patch = self.flip_refusal(action) or (document and patch_for(document, action, self.now))
+        patch = self.suspension_refusal(action) or (document and patch_for(document, action, self.now))
         if isinstance(patch, dict) and action.step is not Step.DRY_SUSPEND:
             if patch.get("spec") == {"suspend": False} and has_stale_start(action.job, document):
                 patch |= {"status": {"startTime": None}}
@@ -427,8 +427,10 @@ class World:
         reported = self.models[self._key(name)].reported
         return reported[1] if reported else ""
 
-    def holds(self):
-        return sorted((seat.node, str(hold.kind)) for hold in self.ledger.holds for seat in hold.seats)
+    def reservations(self):
+        return sorted(
+            (seat.node, str(reservation.kind)) for reservation in self.ledger.reservations for seat in reservation.seats
+        )
 
     def facts(self):
         return Facts(self.engine.snapshot())

@@ -10,7 +10,7 @@ BENCHMARKS = (
     "rules",
     "network",
     "quality",
-    "room",
+    "delay",
     "moves",
     "packing",
     "sharing",

@@ -7,7 +7,8 @@ import time
 from scheduler.kube import samples
 from scheduler.model.settings import Settings
 from scheduler.sim.outages import DAY, Outages
-from scheduler.sim.replay import MULTI_NODE, REQUEUE, Scenario, replay
+from scheduler.sim.outcome import MULTI_NODE
+from scheduler.sim.replay import REQUEUE, Scenario, replay
 from scheduler.sim.trace import Job
 from tests.builders import decode
 
@@ -49,7 +50,7 @@ def measure(policy, seeds=SEEDS, **large_job):
 
 
 def main():
-    print("back in line, no earmarks:", measure("kueue"), flush=True)
+    print("back in line, no reservations:", measure("kueue"), flush=True)
     print("back in line, under Berth:", measure(REQUEUE), flush=True)
     print("Berth:", measure("berth"), flush=True)
     print("Berth, 2 spares:", measure("berth", spares=2), flush=True)

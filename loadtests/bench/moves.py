@@ -25,7 +25,7 @@ def search(snapshot):
 
 
 def part_used(engine):
-    view = engine._ledger.view()
+    view = engine._parts.ledger.view()
     free = view.whole_gpus(view.free)
     return int(((free > 0) & (free < view.whole_gpus(view.allocatable))).sum())
 
@@ -33,7 +33,7 @@ def part_used(engine):
 def upkeep(seed):
     """The cluster is filled, a fifth of its pods end at random, and half of the rest may move."""
     engine, chance = engine_with(fleet_of_openb()), random.Random(seed)
-    ledger, running = engine._ledger, []
+    ledger, running = engine._parts.ledger, []
     for pod in pods_of_openb("multigpu20", seed, ledger.capacity()["gpu"]):
         if len(rows := ledger.view().slots(pod.shape).nonzero()[0]):
             pod = replace(pod, node=ledger.fleet.node(rows[0]).name, phase="Running")

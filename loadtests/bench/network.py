@@ -13,7 +13,7 @@ NODES, PATTERNS = 5000, 500
 def main():
     fleet = list(samples.fleet(NODES))
     engine, node = engine_with(fleet), decode(fleet[NODES // 2])
-    ledger = engine._ledger
+    ledger = engine._parts.ledger
 
     def come_and_go():
         for change, value in ((engine.remove, node.key), (engine.apply, node)):

@@ -49,7 +49,7 @@ def allocation(workload, seed, sample=None):
     fleet = list(fleet_of_openb())
     random.Random(seed).shuffle(fleet)
     engine = engine_with(fleet, preemption="off")
-    ledger, start = engine._ledger, 0
+    ledger, start = engine._parts.ledger, 0
     total = ledger.capacity()["gpu"]
     for offered in pods_of_openb(workload, seed, total):
         rows = ledger.view().slots(offered.shape).nonzero()[0].tolist()

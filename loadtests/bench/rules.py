@@ -42,7 +42,7 @@ def plan_time(engine, **rules):
     def once():
         engine.apply(passing)
         engine.remove(passing.key)
-        assert len(plan(engine._ledger.view(), request).nodes) == MEMBERS
+        assert len(plan(engine._parts.ledger.view(), request).nodes) == MEMBERS
 
     return milliseconds(once, 21)
 

@@ -47,14 +47,14 @@ def berth(nodes):
     """A function that offers one pod, and says whether it was bound."""
     # The protocol does not limit a card's users, and its smallest share is a twentieth.
     engine = engine_with([hami.with_cards(node, memory=UNITS, users=20) for node in nodes], preemption="off")
-    fleet, settings = engine._ledger.fleet, engine._store.settings
+    fleet, settings = engine._parts.ledger.fleet, engine._parts.store.settings
     names = np.array([node and node.name for node in fleet.nodes], object)
 
     def offer(row):
         part = {hami.MEMORY: row["gpu_milli"]} if 0 < demand(row) < UNITS else {}
         engine.apply(pod := decode(pod_of_openb(row, part), settings))
         # These pass kube-scheduler's own filters, which know nothing of cards.
-        view = engine._ledger.view()
+        view = engine._parts.ledger.view()
         fitting = (view.booked("cpu") >= pod.shape.size[1]) & (view.booked("memory") >= pod.shape.size[2])
         if not schedule(engine, pod, names[fitting & fleet.eligible(pod.shape)].tolist()):
             engine.remove(pod.key)

@@ -39,7 +39,9 @@ CROSSING = 5
 """Seconds by the wall clock for which a suspension may have been on its way while the newcomer found other room."""
 EARMARK_AFTER, MOST_EARMARKS = 600, 2
 """As Berth's defaults have them."""
-_FOR_WHOM = re.compile(r"(?:preempted by|moved to make room for) default/(\w+)")
+_FOR_WHOM = re.compile(
+    r"(?:preempted by|moved to make room for|the nodes that it borrowed were taken back for) default/(\w+)"
+)
 
 
 @dataclass
@@ -252,13 +254,13 @@ class Observer:
                     yield f"{name} fits, and is left {'suspended' if is_suspended(job) else 'waiting'}", WAITING
 
     def _seats_held(self, now):
-        """For members that are lost or stranded, and under the earmarks of jobs that are old enough for one."""
+        """For members that are lost or stranded, and for jobs old enough for a backfill reservation."""
         state = self.state
         self._waiting_since = {name: self._waiting_since.get(name, now) for name in state.jobs}
         old = [name for name, since in self._waiting_since.items() if now > since + EARMARK_AFTER and state.asks(name)]
-        earmarks = {name: state.asks(name) for name in sorted(old, key=state.asks)[-MOST_EARMARKS:]}
+        reserved = {name: state.asks(name) for name in sorted(old, key=state.asks)[-MOST_EARMARKS:]}
         seats = {name: len(state.lost[name]) + len(state.stranded(name)) for name in state.jobs}
-        return {name: count for name, count in (seats | earmarks).items() if count}
+        return {name: count for name, count in (seats | reserved).items() if count}
 
 
 def _record(job):

@@ -1,1 +1,1 @@
-"""Pure questions of a snapshot, asked in threads: victims, earmarks, remedies, and in verdicts.py why a gang waits."""
+"""Pure questions of a snapshot, asked in threads: victims, backfill, remedies, and why a gang waits."""

@@ -1,28 +1,30 @@
 """When the jobs at the front of the line may start, and whose end each waits for.
 
-The line is played out many times, with run times drawn from those seen in each queue and cut off at deadlines. Work
-that has yet to be submitted is not foreseen, and only widens the range.
+The line is played out many times, with run times drawn from the one estimate. Work that has yet to be submitted is not
+foreseen, and only widens the range. A gang that has nodes reserved is held to its plan's own start.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.analysis.estimates import kind_of, limit_of, times_left
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.amounts import NOTHING, Amounts, Cards, amount_of
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.cards import share_named
+from scheduler.model.estimates import Basis, Estimate
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.resources import device_of
-from scheduler.placement.holds import HoldKind
+from scheduler.model.run_times import JobKind
 from scheduler.placement.jit import Floats, Ints
 from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
-from scheduler.queues.history import RunTime
+from scheduler.placement.reservations import ReservationKind
 from topology.network import CLUSTER
 
 FORESEEN = 200
@@ -31,7 +33,6 @@ _FUTURES = 30
 _UNKNOWN = 1e12
 """The run time of a job about which nothing is known. It is finite, so that those who wait for it can be told."""
 _FARTHEST = 1e9
-FEWEST_SEEN = 5
 _EARLY, _LATE = 0.1, 0.9
 _PACES = np.exp([NormalDist(0, 0.55).inv_cdf((future + 0.5) / _FUTURES) for future in range(_FUTURES)])
 """Run times drift together from week to week, which independent draws would average away. Fitted on ITP traces."""
@@ -43,13 +44,17 @@ class Start(NamedTuple):
     earliest_start_seconds: int | None = None
     latest_start_seconds: int | None = None
 
+    def for_one_that_does_not_fit(self) -> "Start":
+        """The line counts accelerators alone, so a start at once means that it waits for something else."""
+        return self if self.latest_start_seconds or self.blocked_by else Start([])
+
 
 UNFORESEEN = Start([])
 
 
 class _Job(NamedTuple):
     name: str
-    queue: str
+    kind: JobKind
     seats: Sequence[tuple[int, int]]
     """A row and a number of accelerators for each pod."""
     amounts: Amounts
@@ -62,18 +67,34 @@ class _Job(NamedTuple):
 
 def forecast(snapshot: Snapshot) -> dict[str, Start]:
     """By gang id."""
-    preempting = {hold.owner: hold for hold in snapshot.holds if hold.kind is HoldKind.PREEMPTION}
+    preempting = {
+        reservation.owner: reservation
+        for reservation in snapshot.reservations
+        if reservation.kind is ReservationKind.CLEARING
+    }
     starts, by_device = dict[str, Start](), dict[str, list[str]]()
     for gang_id in islice(snapshot.positions.of, FORESEEN):
-        if hold := preempting.get(gang_id):
-            nodes = hold.nodes
+        if reservation := preempting.get(gang_id):
+            nodes = reservation.nodes
             going = {(snapshot.gang_of.get(pod.uid) or pod).full_name for pod in snapshot.leaving if pod.node in nodes}
-            starts[gang_id] = Start(sorted(going)[:_MOST_BLOCKERS], 0, math.ceil(max(hold.expires - snapshot.now, 0)))
+            starts[gang_id] = Start(
+                sorted(going)[:_MOST_BLOCKERS], 0, math.ceil(max(reservation.expires - snapshot.now, 0))
+            )
         elif asked := device_of(snapshot.waiting[gang_id].main_shape.requests):
             by_device.setdefault(asked[0], []).append(gang_id)
     for device, line in by_device.items():
-        starts.update(zip(line, _Line(snapshot, device, line).starts(), strict=True))
+        for gang_id, start in zip(line, _Line(snapshot, device, line).starts(), strict=True):
+            starts[gang_id] = _as_planned(start, snapshot.jobs[gang_id].planned_start, snapshot.now)
     return starts
+
+
+def _as_planned(start: Start, planned: Estimate | None, now: float) -> Start:
+    """A promised time ends the range, and a likely one lies within it."""
+    if planned is None or planned.basis is Basis.GUESS:
+        return start
+    seconds, (blocked_by, earliest, latest) = math.ceil(max(planned.at - now, 0)), start
+    earliest = min(earliest or 0, seconds)
+    return Start(blocked_by, earliest, seconds if planned.basis is Basis.TIME_LIMITS else max(latest or 0, seconds))
 
 
 class _Line:
@@ -82,7 +103,11 @@ class _Line:
     def __init__(self, snapshot: Snapshot, device: str, line: Sequence[str]) -> None:
         self.snapshot, self.device, self.demands = snapshot, device, [snapshot.waiting[one] for one in line]
         own = set(line)
-        released = [hold for hold in snapshot.holds if hold.kind is HoldKind.EARMARK or hold.owner in own]
+        released = [
+            reservation
+            for reservation in snapshot.reservations
+            if reservation.kind is ReservationKind.BACKFILL or reservation.owner in own
+        ]
         self.view = snapshot.view.releasing(released)
         queues = {demand.queue for demand in self.demands}
         accounts = {account.name: account for queue in queues for account in snapshot.settings.tree.path(queue)}
@@ -111,11 +136,12 @@ class _Line:
             first = pods[0]
             seats = [(rows[pod.node], self._freed_by(pod)) for pod in pods]
             amounts = snapshot.usage.amounts((pod.node, pod.footprint) for pod in pods) if self.limits else NOTHING
-            end = (first.deletion_due or now + first.grace) if first.uid in leaving else first.gone_by(now)
+            end = (first.deletion_due or now + first.grace) if first.uid in leaving else limit_of(pods, now)
             serves = first.restarts and first.uid not in snapshot.gang_of
             at_most = _UNKNOWN if end is None else max(end - now, 0)
             age = max(now - (first.started or first.created), 1)
-            yield _Job(name, first.queue, seats, amounts, age, at_most, not (serves or first.terminating))
+            kind = kind_of(pods, snapshot.gang_of.get(first.uid))
+            yield _Job(name, kind, seats, amounts, age, at_most, not (serves or first.terminating))
 
     def _waiting(self, gang_id: str) -> _Job:
         snapshot, demand = self.snapshot, self.snapshot.waiting[gang_id]
@@ -123,43 +149,44 @@ class _Line:
         pods = -(-sum(self._count(role.shape) * len(role.ranks) for role in demand.request.roles) // size)
         end, name = demand.ends_by(snapshot.now), snapshot.jobs[gang_id].full_name
         at_most = _UNKNOWN if end is None else max(end - snapshot.now, 0)
-        return _Job(name, demand.queue, [(0, size)] * pods, snapshot.positions.asks[gang_id].likely, 0, at_most)
+        kind = kind_of(list(demand.pods.values()), snapshot.jobs[gang_id])
+        return _Job(name, kind, [(0, size)] * pods, snapshot.positions.asks[gang_id].likely, 0, at_most)
 
     def _kinds(self) -> tuple[Kinds, Ints]:
         snapshot, fabric, empty = self.snapshot, self.view.fleet.fabric, self.view.emptied()
-        numbers, kind_of, domains = dict[tuple[Shape, str, frozenset[str]], int](), list[int](), list[Ints]()
+        numbers, kind_by_job, domains = dict[tuple[Shape, str, frozenset[str]], int](), list[int](), list[Ints]()
         for demand in self.demands:
-            closures = snapshot.footing.booked(demand, snapshot.now)[0]
+            exclusions = snapshot.quota_snapshot.booked(demand, snapshot.now)[0]
             shape, required = demand.main_shape, demand.request.required
-            if (key := (shape, required, frozenset(one.why for one in closures))) not in numbers:
-                numbers[key], usable = len(numbers), empty.closing(closures).slots_without_rules(shape) > 0
+            if (key := (shape, required, frozenset(one.why for one in exclusions))) not in numbers:
+                numbers[key], usable = len(numbers), empty.excluding(exclusions).slots_without_rules(shape) > 0
                 domains.append(
                     np.where(usable, fabric.domain_of[fabric.resolve(required) if required else CLUSTER], -1)
                 )
-            kind_of.append(numbers[key])
+            kind_by_job.append(numbers[key])
         domain = np.array(domains)
         usable = domain >= 0
         sizes = np.array([self._count(shape) for shape, _, _ in numbers])
-        return Kinds(sizes, domain, usable @ usable.T), np.array(kind_of)
+        return Kinds(sizes, domain, usable @ usable.T), np.array(kind_by_job)
 
-    def _as_arrays(self, kind_of: Ints) -> Jobs:
+    def _as_arrays(self, kind_by_job: Ints) -> Jobs:
         tree = self.snapshot.settings.tree
-        above = {job.queue: {account.name for account in tree.path(job.queue)} for job in self.jobs}
+        above = {job.kind.queue: {account.name for account in tree.path(job.kind.queue)} for job in self.jobs}
         quota = [
-            [amount_of(key, job.amounts) if name in above[job.queue] else 0 for name, key, _ in self.limits]
+            [amount_of(key, job.amounts) if name in above[job.kind.queue] else 0 for name, key, _ in self.limits]
             for job in self.jobs
         ]
         node, size = np.array([seat for job in self.jobs for seat in job.seats], np.int64).T.copy()
         return Jobs(
-            np.cumsum([0, *(len(job.seats) for job in self.jobs)]), node, size, np.array(quota, np.int64), kind_of
+            np.cumsum([0, *(len(job.seats) for job in self.jobs)]), node, size, np.array(quota, np.int64), kind_by_job
         )
 
     def starts(self) -> Iterator[Start]:
-        kinds, kind_of = self._kinds()
-        jobs, quotas, running = self._as_arrays(kind_of), self.snapshot.quotas, len(self.running)
+        kinds, kind_by_job = self._kinds()
+        jobs, quotas, running = self._as_arrays(kind_by_job), self.snapshot.quotas, len(self.running)
         headroom = np.array([most - amount_of(key, quotas.used(name)) for name, key, most in self.limits], np.int64)
         free, futures = self.view.free_of(self.device).copy(), []
-        for number, lasts in enumerate(_draw(self.jobs, self.snapshot.run_times)):
+        for number, lasts in enumerate(_draw(self.snapshot, self.jobs)):
             checkpoint()
             futures.append(play_out(free, headroom, kinds, jobs, lasts, lasts[:running].argsort(), number % 2 == 1))
         times = np.array([starts for starts, _ in futures])
@@ -177,30 +204,13 @@ class _Line:
         return [self.jobs[job].name for job, _ in Counter(job for jobs in each for job in jobs).most_common(usual)]
 
 
-def _draw(jobs: Sequence[_Job], seen: Mapping[str, Sequence[RunTime]]) -> Floats:
+def _draw(snapshot: Snapshot, jobs: Sequence[_Job]) -> Floats:
     """[futures, jobs]: how much longer each runs. Seeded, so that the same cluster gives the same answer."""
     chance = np.random.default_rng(0).random((_FUTURES, len(jobs)))
     age, at_most, drawn = (np.array([getattr(job, name) for job in jobs]) for name in ("age", "at_most", "drawn"))
-    # With only a deadline to go by, a third of the futures use all of it.
-    lasts: Floats = np.where(at_most < _UNKNOWN, at_most * chance, _UNKNOWN + chance)
-    lasts[::3] = at_most + chance[::3] * (at_most == _UNKNOWN)
-    alike: dict[tuple[str, bool], list[int]] = {}
-    for index, job in enumerate(jobs):
-        alike.setdefault((job.queue, len(job.seats) > 1), []).append(index)
-    for (queue, several), indices in alike.items():
-        runs = seen.get(queue, ())
-        like = [run for run in runs if (run.pods > 1) == several]
-        if len(runs := like if len(like) >= FEWEST_SEEN else runs) >= FEWEST_SEEN:
-            lasts[:, indices] = _beyond(np.sort([run.seconds for run in runs]), age[indices], chance[:, indices])
-            lasts[:, indices] *= _PACES[:, None]
-    return np.where(drawn, np.minimum(lasts, at_most + chance * (at_most == _UNKNOWN)), at_most)
-
-
-def _beyond(seen: Floats, age: Floats, chance: Floats) -> Floats:
-    """Each draws one of the runs that outlasted its age, or else a new record, which is as long again on the median."""
-    shorter = np.searchsorted(seen, age)
-    picked = shorter + (chance * (len(seen) - shorter + 1)).astype(np.int64)
-    longest = np.maximum(age, seen[-1])
-    record = longest / np.maximum(chance * (len(seen) - shorter + 1) % 1, 0.05)
-    lasts: Floats = np.where(picked < len(seen), seen[np.minimum(picked, len(seen) - 1)], record) - age
-    return lasts
+    learned = times_left(snapshot, [job.kind for job in jobs], age.astype(np.float64), chance) * _PACES[:, None]
+    # With only a time limit to go by, a third of the futures use all of it.
+    limited = np.where(np.arange(_FUTURES)[:, None] % 3 == 0, at_most, at_most * chance)
+    unlearned = np.where(at_most < _UNKNOWN, limited, _UNKNOWN + chance)
+    lasts: Floats = np.where(np.isnan(learned), unlearned, np.minimum(learned, at_most))
+    return np.where(drawn, lasts, at_most)

@@ -35,9 +35,9 @@ def _intruders(snapshot: Snapshot, whole: Collection[str]) -> Iterator[Intruder]
     def is_others(pod: Pod) -> bool:
         return pod.shape.accelerated and not (is_ours(pod) or is_infrastructure(pod, settings))
 
-    ours = as_whole_jobs(snapshot, snapshot.occupants(lambda _: True, among=is_ours, spare=None), whole)
+    ours = as_whole_jobs(snapshot, snapshot.occupants(lambda _: True, among=is_ours, exclude=None), whole)
     ours += [Occupant((pod,)) for pod in snapshot.terminating if is_ours(pod)]
-    others = snapshot.occupants(lambda _: True, among=is_others, spare=None)
+    others = snapshot.occupants(lambda _: True, among=is_others, exclude=None)
     for booking in settings.bookings_at(snapshot.now):
         nodes = {fleet.node(row).name for row in booked_nodes(fleet, booking).nonzero()[0]}
         for occupant in (*ours, *others):

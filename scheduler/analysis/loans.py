@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.analysis.allowance import Allowance
+from scheduler.analysis.preemption_policy import PreemptionPolicy
 from scheduler.analysis.snapshot import Snapshot, by_queue
-from scheduler.analysis.victims import allowance_on
+from scheduler.analysis.victims import policy_on
 from scheduler.gangs.demand import Demand
 from scheduler.model.amounts import amount_of, plus, shown
 from scheduler.model.pod import Pod
@@ -27,23 +27,23 @@ class Loan(NamedTuple):
 
 def loans(snapshot: Snapshot, owner: str | None, demand: Demand) -> list[Loan]:
     """The largest first. There are none for a demand that no guarantee covers."""
-    grant = snapshot.footing.choices(owner, demand)[0]
-    if not grant.claimant.guaranteed:
+    option = snapshot.quota_snapshot.choices(owner, demand)[0]
+    if not option.claimant.guaranteed:
         return []
-    return sorted(_loans(snapshot, allowance_on(snapshot, demand, grant), demand), key=lambda loan: -loan.amount)
+    return sorted(_loans(snapshot, policy_on(snapshot, demand, option), demand), key=lambda loan: -loan.amount)
 
 
-def _loans(snapshot: Snapshot, allowance: Allowance, demand: Demand) -> Iterator[Loan]:
+def _loans(snapshot: Snapshot, policy: PreemptionPolicy, demand: Demand) -> Iterator[Loan]:
     quotas = snapshot.quotas
-    for pods in by_queue(pod for pod in snapshot.accelerated_pods if not allowance.is_own(pod)):
-        if (debt := allowance.debt_of(pods[0].queue)) is None:
+    for pods in by_queue(pod for pod in snapshot.accelerated_pods if not policy.is_own(pod)):
+        if (borrowed := policy.borrowed_by(pods[0].queue)) is None:
             continue
-        key = debt.keys[0]
-        holding = [pod for pod in pods if amount_of(key, allowance.amounts([pod]))]
-        taken = allowance.amounts(holding)
-        if holding and all(quotas.borrows(account, taken, debt.keys) for account in debt.accounts):
-            amount = min(amount_of(key, taken), *(quotas.borrowed(account, key) for account in debt.accounts))
-            reasons = dict.fromkeys(_why(snapshot, allowance, demand, pod) for pod in holding)
+        key = borrowed.keys[0]
+        holding = [pod for pod in pods if amount_of(key, policy.amounts([pod]))]
+        taken = policy.amounts(holding)
+        if holding and all(quotas.borrows(account, taken, borrowed.keys) for account in borrowed.accounts):
+            amount = min(amount_of(key, taken), *(quotas.borrowed(account, key) for account in borrowed.accounts))
+            reasons = dict.fromkeys(_why(snapshot, policy, demand, pod) for pod in holding)
             yield Loan(pods[0].queue, key, amount, _jobs(snapshot, holding), ", or ".join(sorted(reasons)))
 
 
@@ -55,7 +55,7 @@ def _jobs(snapshot: Snapshot, pods: Sequence[Pod]) -> list[str]:
     return sorted(gpus, key=lambda name: (-gpus[name], name))
 
 
-def _why(snapshot: Snapshot, allowance: Allowance, demand: Demand, pod: Pod) -> str:
+def _why(snapshot: Snapshot, policy: PreemptionPolicy, demand: Demand, pod: Pod) -> str:
     settings = snapshot.settings
     if pod.terminating or pod.uid in snapshot.spoken_for:
         return "its pods are stopping"
@@ -65,10 +65,10 @@ def _why(snapshot: Snapshot, allowance: Allowance, demand: Demand, pod: Pod) -> 
         return f"preemption is set to {settings.preemption}"
     if not demand.preempts:
         return "the waiting job's preemptionPolicy is Never"
-    if not allowance.may_go(pod):
+    if not policy.may_go(pod):
         return "its work is urgent"
     gang = snapshot.gang_of.get(pod.uid)
-    if allowance.protected_until([gang.speaker if gang else pod]) > snapshot.now:
+    if policy.protected_until([gang.representative_pod if gang else pod]) > snapshot.now:
         return f"it has a minimum run time of {roughly(settings.tree.min_runtime(pod.queue))}"
     if snapshot.budgets.cost([pod], {}) is None:
         return f"a disruption budget delays the reclaim by up to {roughly(settings.timing.reclaim_grace)}"
@@ -94,8 +94,10 @@ def owed(snapshot: Snapshot) -> dict[str, Owed]:
     quotas = Quotas(tree, usage)
     for gang_id in snapshot.positions.of if snapshot.settings.queues else ():
         demand = snapshot.waiting[gang_id]
-        ways = (asked for asked in snapshot.positions.asks[gang_id].ways if quotas.guarantee(demand.queue, asked))
-        if snapshot.jobs[gang_id].served and demand.request.size.gpu and (asked := next(ways, None)):
+        options_for = (
+            asked for asked in snapshot.positions.asks[gang_id].options_for if quotas.guarantee(demand.queue, asked)
+        )
+        if snapshot.jobs[gang_id].served and demand.request.size.gpu and (asked := next(options_for, None)):
             gpus, first = found.get(demand.queue, Owed(0, gang_id))
             found[demand.queue] = Owed(gpus + demand.request.size.gpu, first)
             usage |= {account.name: plus(quotas.used(account.name), asked) for account in tree.path(demand.queue)}

@@ -55,9 +55,9 @@ def movable(snapshot: Snapshot, wanted: Callable[[Pod], bool] = lambda _: True) 
 
     return [
         one
-        for one in snapshot.occupants(lambda pod: may_move(pod, settings, now) and wanted(pod), spare=None)
+        for one in snapshot.occupants(lambda pod: may_move(pod, settings, now) and wanted(pod), exclude=None)
         if is_whole(one.pods)
-        and not (one.gang and (one.holds or one.gang.pending or len(one.pods) < len(one.gang.roster.live)))
+        and not (one.gang and (one.reservations or one.gang.pending or len(one.pods) < len(one.gang.roster.live)))
         and not (one.gang and (one.gang.roster.shortfall or one.gang.terms.spares))
         and (not snapshot.budgets or snapshot.budgets.cost(one.pods, {}) is not None)
     ]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.analysis.backlog import backlog
+from scheduler.analysis.backfill import BackfillSearch
+from scheduler.analysis.estimates import saved_by_closeness
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.victims import gpu_seconds_lost, work_lost
 from scheduler.gangs.demand import Demand, request_for_one
@@ -20,7 +21,7 @@ from scheduler.placement.clearing import Blocker, Clearing, clear_room
 from scheduler.placement.closeness import clear_fewest_leaves, is_spread
 from scheduler.placement.planner import plan
 from scheduler.placement.problem import Problem
-from scheduler.placement.view import Closure, View
+from scheduler.placement.view import NodeExclusion, View
 from topology.errors import InputError
 
 MOST_PODS = 64
@@ -94,7 +95,7 @@ class MoveSearch:
             found = self._displace(elsewhere, request, clearing, set(), _LONGEST_CHAIN - 1)
             if isinstance(found, int):
                 alike = self._like(found) if attempt >= _GENTLE_ROUNDS else [found]
-            elif self._bearable(moves := Moves(found[1], clearing.nodes)):
+            elif self._within_limits(moves := Moves(found[1], clearing.nodes)):
                 return moves
             else:
                 alike = [max(clearing.chosen, key=lambda index: blockers[index].cost)]
@@ -132,21 +133,21 @@ class MoveSearch:
             row = view.fleet.rows.get(occupant.pods[0].node)
             if row is not None and open_to_moves[row] and len({pod.node for pod in occupant.pods}) == 1:
                 on_node.setdefault(row, []).append(index)
-        moves, lacking, receiving, homeless = list[Move](), wanted - int(whole.sum()), set[str](), set[int]()
+        moves, lacking, receiving, unplaceable = list[Move](), wanted - int(whole.sum()), set[str](), set[int]()
         for row in sorted(on_node, key=lambda row: sum(self.blockers[index].cost for index in on_node[row])):
             pods = self._pods(on_node[row])
             emptied = sum(pod.size.gpu for pod in pods) == size[row] - free[row]
             if lacking > 0 and view.fleet.node(row).cards:
                 emptied = view.whole_gpus(view.without(pods).free)[row] == size[row]
-            if lacking <= 0 or not emptied or pods[0].node in receiving or homeless.intersection(on_node[row]):
+            if lacking <= 0 or not emptied or pods[0].node in receiving or unplaceable.intersection(on_node[row]):
                 continue
             open_to_moves[row] = False
-            closed = Closure("empty or being emptied", ~open_to_moves)
-            found = self._rehouse_all(view.without(pods), on_node[row], set(), 0, [closed])
+            closed = NodeExclusion("empty or being emptied", ~open_to_moves)
+            found = self._find_destinations(view.without(pods), on_node[row], set(), 0, [closed])
             if isinstance(found, int):
                 open_to_moves[row] = True
-                homeless.update(self._like(found))
-            elif not self._bearable(Moves(moves + found[1], {})):
+                unplaceable.update(self._like(found))
+            elif not self._within_limits(Moves(moves + found[1], {})):
                 break
             else:
                 view, moves, lacking = found[0], moves + found[1], lacking - 1
@@ -164,7 +165,7 @@ class MoveSearch:
             if len(one.pods) == len(pods) and one.pods[0].shape == pods[0].shape
         ]
 
-    def _bearable(self, moves: Moves) -> bool:
+    def _within_limits(self, moves: Moves) -> bool:
         protected = self.strict and self.snapshot.budgets.cost(moves.pods, Counter()) is None
         return (
             len(moves.pods) <= MOST_PODS
@@ -176,17 +177,22 @@ class MoveSearch:
         self, view: View, request: Request, clearing: Clearing, moving: set[int], links: int
     ) -> tuple[View, list[Move]] | int:
         view = view.without(self._pods(clearing.chosen)).taking(request.seats(clearing.nodes))
-        return self._rehouse_all(view, clearing.chosen, moving, links)
+        return self._find_destinations(view, clearing.chosen, moving, links)
 
-    def _rehouse_all(
-        self, view: View, indices: Collection[int], moving: set[int], links: int, closures: Sequence[Closure] = ()
+    def _find_destinations(
+        self,
+        view: View,
+        indices: Collection[int],
+        moving: set[int],
+        links: int,
+        exclusions: Sequence[NodeExclusion] = (),
     ) -> tuple[View, list[Move]] | int:
         """The largest first. Or the index of one that has nowhere to go."""
         moves: list[Move] = []
         moving.update(indices)
         for index in sorted(indices, key=lambda index: -self._gpus(index)):
             try:
-                found = self._rehouse(view, index, moving, links, closures)
+                found = self._find_destination(view, index, moving, links, exclusions)
             except InputError:
                 found = None
             if found is None:
@@ -197,8 +203,8 @@ class MoveSearch:
     def _gpus(self, index: int) -> int:
         return sum(pod.size.gpu for pod in self.occupants[index].pods)
 
-    def _rehouse(
-        self, view: View, index: int, moving: set[int], links: int, closures: Sequence[Closure]
+    def _find_destination(
+        self, view: View, index: int, moving: set[int], links: int, exclusions: Sequence[NodeExclusion]
     ) -> tuple[View, list[Move]] | None:
         """Where it has no room, it may displace smaller jobs in its turn."""
         gang = self.occupants[index].gang
@@ -206,8 +212,8 @@ class MoveSearch:
         request = gang.request_again(pods) if gang else request_for_one(pods[0], pods[0].movable_shape)
         if request.unchecked:
             return None
-        anywhere = view.closing([*closures, *self._booked(request, pods)])
-        same_model = anywhere.closing([self._other_models(pods)])
+        anywhere = view.excluding([*exclusions, *self._booked(request, pods)])
+        same_model = anywhere.excluding([self._other_models(pods)])
         own = same_model if self.strict else anywhere
         nodes = plan(same_model, request).nodes or (None if self.strict else plan(anywhere, request).nodes)
         if nodes and self._no_worse(pods, nodes):
@@ -225,18 +231,18 @@ class MoveSearch:
         found = self._displace(view, request, clearing, moving, links - 1)
         return None if isinstance(found, int) else (found[0], [Move(pods, gang, request, clearing.nodes), *found[1]])
 
-    def _booked(self, request: Request, pods: dict[int, Pod]) -> Iterable[Closure]:
+    def _booked(self, request: Request, pods: dict[int, Pod]) -> Iterable[NodeExclusion]:
         snapshot, first = self.snapshot, next(iter(pods.values()))
         demand = Demand(request, pods, first.queue, first.priority, first.created)
-        closed, avoided = snapshot.footing.booked(demand, snapshot.now)
+        closed, avoided = snapshot.quota_snapshot.booked(demand, snapshot.now)
         return *closed, *avoided
 
-    def _other_models(self, pods: dict[int, Pod]) -> Closure:
+    def _other_models(self, pods: dict[int, Pod]) -> NodeExclusion:
         """On its own GPU model, a job's speed and its queue's use stay as they are."""
         fleet = self.snapshot.view.fleet
         models = fleet.cards[1]
         own = models[fleet.rows_of(pod.node for pod in pods.values() if pod.shape.accelerated)]
-        return Closure("of another GPU model", ~np.isin(models, own), only_accelerators=True)
+        return NodeExclusion("of another GPU model", ~np.isin(models, own), only_accelerators=True)
 
     def _no_worse(self, pods: dict[int, Pod], nodes: dict[int, str]) -> bool:
         if len(pods) == 1 or not self.strict:
@@ -250,15 +256,24 @@ class MoveSearch:
 
 def moves_for(search: MoveSearch, owner: str, demand: Demand, *, only_closer: bool = False) -> Moves | None:
     """A gang that would fit spread out asks `only_closer`. Any other takes the fewest leaves if it is patient."""
-    snapshot, footing = search.snapshot, search.snapshot.footing
+    snapshot, quota_snapshot = search.snapshot, search.snapshot.quota_snapshot
     patient = bool(demand.patience_in(snapshot.settings))
-    closest_only = only_closer or (patient and backlog(snapshot, owner, demand))
-    elsewhere = demand.within(snapshot.view.releasing(hold for hold in snapshot.holds if hold.owner == owner))
-    for grant in footing.open(footing.choices(owner, demand), demand):
-        view = demand.within(snapshot.view_for(grant))
+    elsewhere = demand.within(
+        snapshot.view.releasing(reservation for reservation in snapshot.reservations if reservation.owner == owner)
+    )
+    for option in quota_snapshot.open(quota_snapshot.choices(owner, demand), demand):
+        view = demand.within(snapshot.view_for(option))
         if not only_closer and demand.plan(view.without(snapshot.leaving)).nodes:
             return None
-        for closest in [True] if closest_only else [True, False] if patient else [False]:
+        for closest in [True] if only_closer else [True, False] if patient else [False]:
             if found := search.for_gang(view, elsewhere, demand.request, demand.pinned, closest=closest):
                 return found
     return None
+
+
+def worth_losing(snapshot: Snapshot, owner: str, demand: Demand, *, only_closer: bool) -> float:
+    """The GPU-seconds of delay that moves would spare the gang, and so the most that they may cost others."""
+    if only_closer:
+        return demand.request.size.gpu * saved_by_closeness(snapshot, owner, demand)
+    unaided = BackfillSearch(snapshot, owner, demand).soonest(snapshot.quota_snapshot.choices(owner, demand))
+    return demand.request.size.gpu * (unaided.start.at - snapshot.now) if unaided else math.inf

@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from scheduler.analysis.allowance import weight
 from scheduler.analysis.moves import MoveSearch
+from scheduler.analysis.preemption_policy import weight
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import Victims, choose_victims, gpu_hours_lost
 from scheduler.gangs.demand import Demand
@@ -129,7 +129,7 @@ class Remedies:
         if not (self.pinned or fits_when_empty(self.view, self.request)):
             return None
         everyone = self.snapshot.occupants(
-            lambda pod: not is_infrastructure(pod, self.snapshot.settings), spare=self.owner
+            lambda pod: not is_infrastructure(pod, self.snapshot.settings), exclude=self.owner
         )
         search = MoveSearch(self.snapshot, everyone, advice=lambda pods: sum(1000 + weight(pod) for pod in pods))
         if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
@@ -144,8 +144,7 @@ class Remedies:
         request, fabric = self.request, self.view.fleet.fabric
         if request.required:
             required = fabric.resolve(request.required)
-            wider = fabric.levels[: fabric.levels.index(required)] if required in fabric.levels else ()
-            for level in (*reversed(wider), ""):
+            for level in (*fabric.wider_than(required), ""):
                 if cost := self._spread(replace(request, required=level), required):
                     summary = f"require one {domain_noun(level)} instead" if level else "drop the required level"
                     yield Remedy("relax", summary + cost, required=level)

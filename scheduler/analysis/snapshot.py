@@ -1,7 +1,7 @@
 """A copy of the cluster that a thread can read while the loop goes on."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,14 +23,13 @@ from scheduler.model.settings import Settings
 from scheduler.model.tenancy import may_stop
 from scheduler.model.text import listed
 from scheduler.placement.clearing import Blocker
-from scheduler.placement.holds import CLAIMING, VACANCIES, Claimant, Hold, loads_of
+from scheduler.placement.reservations import RANKING, VACANCIES, Claimant, Reservation, loads_of
 from scheduler.placement.usage import Usage
 from scheduler.placement.view import View
 from scheduler.queues import bookings
-from scheduler.queues.footing import Footing, Grant
-from scheduler.queues.history import RunTime
-from scheduler.queues.order import equivalence_class
 from scheduler.queues.positions import Positions
+from scheduler.queues.queue_order import equivalence_class
+from scheduler.queues.quota_options import QuotaOption, QuotaSnapshot
 from scheduler.queues.quotas import Quotas
 
 
@@ -41,12 +40,12 @@ class Occupant(NamedTuple):
     gang: GangSummary | None = None
     implies: range = range(0)
     """The occupants that hold the rest of its gang."""
-    holds: tuple[Hold, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     """Its gang's vacancies, which go with it."""
 
     def blocker(self, tier: float, cost: float) -> Blocker:
         blocker = Blocker.of(self.pods, tier, cost, self.implies)
-        return blocker._replace(loads=[*blocker.loads, *loads_of(self.holds)]) if self.holds else blocker
+        return blocker._replace(loads=[*blocker.loads, *loads_of(self.reservations)]) if self.reservations else blocker
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +53,8 @@ class Snapshot:
     settings: Settings
     now: float
     view: View
-    """With every hold taken out."""
-    holds: list[Hold]
+    """With every reservation taken out."""
+    reservations: list[Reservation]
     pods: dict[str, Pod]
     gangs: dict[str, GangSummary]
     unqueued: dict[str, GangSummary]
@@ -75,8 +74,6 @@ class Snapshot:
     """UIDs of the pods that Berth is evicting or deleting."""
     not_suspendable: frozenset[str]
     """UIDs of the jobs that Berth has failed to suspend."""
-    run_times: Mapping[str, Sequence[RunTime]]
-    """By queue."""
     deciding: bool
     namespaces: frozenset[str]
     """All that a message may name."""
@@ -97,9 +94,9 @@ class Snapshot:
         return [pod for pod in self.overdue if (pod.deletion_due or 0) > self.now]
 
     @cached_property
-    def footing(self) -> Footing:
-        earmarks = [hold for hold in self.holds if hold.kind in CLAIMING]
-        return Footing(self.settings, self.usage, self.budgets, self.view, earmarks, self.now, self.capacity)
+    def quota_snapshot(self) -> QuotaSnapshot:
+        reservations = [reservation for reservation in self.reservations if reservation.kind in RANKING]
+        return QuotaSnapshot(self.settings, self.usage, self.budgets, self.view, reservations, self.now, self.capacity)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -117,31 +114,31 @@ class Snapshot:
         return found
 
     @cached_property
-    def _holders(self) -> set[str]:
-        return {hold.owner for hold in self.holds}
+    def _owners(self) -> set[str]:
+        return {reservation.owner for reservation in self.reservations}
 
-    def view_for(self, grant: Grant) -> View:
-        return self.view.releasing(hold for hold in self.holds if hold.yields_to(grant.claimant)).closing(
-            grant.closures
-        )
+    def view_for(self, option: QuotaOption) -> View:
+        return self.view.releasing(
+            reservation for reservation in self.reservations if reservation.yields_to(option.claimant)
+        ).excluding(option.exclusions)
 
-    def holds_against(self, claimant: Claimant) -> list[Hold]:
-        return [hold for hold in self.holds if not hold.yields_to(claimant)]
+    def reservations_against(self, claimant: Claimant) -> list[Reservation]:
+        return [reservation for reservation in self.reservations if not reservation.yields_to(claimant)]
 
     def class_of(self, gang: GangSummary) -> Hashable:
         """Equal for gangs that would get the same verdict."""
         if gang.demand is None or gang.blocked:
             return gang.id
-        return equivalence_class(
-            gang.id, gang.demand, gang.id in self._holders or self.view.repels(gang.demand.request)
-        )
+        return equivalence_class(gang.id, gang.demand, gang.id in self._owners or self.view.repels(gang.demand.request))
 
     @cached_property
     def jobs(self) -> dict[str, GangSummary]:
         """By id: the gangs that have members, and the lone pods that are pending."""
         every = self.gangs | self.unqueued
         return {
-            gang.id: gang for gang in every.values() if gang.roster.pending or gang.roster.live or gang.roster.stranded
+            gang.id: gang
+            for gang in every.values()
+            if gang.roster.pending or gang.roster.live or gang.roster.on_failed_node
         }
 
     @cached_property
@@ -152,7 +149,7 @@ class Snapshot:
 
     @cached_property
     def positions(self) -> Positions:
-        return Positions(self.waiting, self.footing, self.past_cards, self.capacity)
+        return Positions(self.waiting, self.quota_snapshot, self.past_cards, self.capacity)
 
     @cached_property
     def gpu_pods(self) -> list[Pod]:
@@ -167,7 +164,7 @@ class Snapshot:
     @cached_property
     def accelerated_pods(self) -> list[Pod]:
         """Those that count against a queue, with parts of GPUs and claimed ones."""
-        counted = (pod for pod in self.pods.values() if pod.occupies and not pod.stranded)
+        counted = (pod for pod in self.pods.values() if pod.occupies and not pod.on_failed_node)
         return [pod for pod in counted if pod.shape.accelerated or pod.size.gpu]
 
     @cached_property
@@ -182,7 +179,9 @@ class Snapshot:
     def gang_of(self) -> dict[str, GangSummary]:
         """By UID, for pending, live and stranded members."""
         rosters = ((gang, gang.roster) for gang in self.gangs.values())
-        return {uid: gang for gang, roster in rosters for uid in (*roster.live, *roster.pending, *roster.stranded)}
+        return {
+            uid: gang for gang, roster in rosters for uid in (*roster.live, *roster.pending, *roster.on_failed_node)
+        }
 
     def may_stop(self, pod: Pod) -> bool:
         return may_stop(pod, self.settings)
@@ -193,16 +192,16 @@ class Snapshot:
         *,
         among: Callable[[Pod], bool] = lambda pod: not pod.belongs_to_node,
         shrink: bool = False,
-        spare: str | None,
+        exclude: str | None,
     ) -> list[Occupant]:
         """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart.
 
         A member that is not `among` those to consider, or is in another queue, shields nobody.
         """
-        gang_of, spoken_for, vacancies = self.gang_of, self.spoken_for, dict[str, list[Hold]]()
-        for hold in self.holds:
-            if hold.kind in VACANCIES:
-                vacancies.setdefault(hold.owner, []).append(hold)
+        gang_of, spoken_for, vacancies = self.gang_of, self.spoken_for, dict[str, list[Reservation]]()
+        for reservation in self.reservations:
+            if reservation.kind in VACANCIES:
+                vacancies.setdefault(reservation.owner, []).append(reservation)
         found = [
             Occupant((pod,))
             for pod in self.pods.values()
@@ -215,7 +214,7 @@ class Snapshot:
         ]
         for gang in self.gangs.values():
             checkpoint()
-            if gang.id == spare or gang.state in (PublicState.RESERVED, PublicState.BINDING):
+            if gang.id == exclude or gang.state in (PublicState.RESERVED, PublicState.BINDING):
                 continue
             running = (pod for pod in gang.roster.live.values() if pod.uid not in spoken_for and among(pod))
             for pods in by_queue(running):

@@ -15,17 +15,17 @@ from scheduler.analysis.remedies import Remedies, Remedy
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.estimates import START_UNKNOWN
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
 from scheduler.model.text import listed, timestamp
 from scheduler.placement.diagnosis import diagnose
 from scheduler.placement.planner import NO_ROOM, fits_when_empty, plan
-from scheduler.placement.view import Closure, View
-from scheduler.queues.footing import Grant
+from scheduler.placement.view import NodeExclusion, View
+from scheduler.queues.quota_options import QuotaOption
 from topology.errors import InputError
 
-START_UNKNOWN = "its start time is unknown"
 _FOR_WANT_OF_ROOM = (Cause.FULL, Cause.FRAGMENTED, Cause.TERMINATING, Cause.HELD)
 Depth = Literal["none", "in place", "all"]
 
@@ -41,17 +41,20 @@ class Verdict:
 
 def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies: Depth = "all") -> Verdict:
     """Raises InputError for a level that the cluster does not have."""
-    choices = snapshot.footing.choices(owner, demand)
-    for grant in snapshot.footing.open(choices, demand) or choices[:1]:
-        if (placement := demand.plan(view := snapshot.view_for(grant))).nodes is not None:
+    choices = snapshot.quota_snapshot.choices(owner, demand)
+    options = snapshot.quota_snapshot.open(choices, demand)
+    for option in (snapshot.quota_snapshot.or_borrowing(options, demand) if owner else options) or choices[:1]:
+        if (placement := demand.plan(view := snapshot.view_for(option))).nodes is not None:
             break
-    if grant.excess and (demand.pinned or fits_when_empty(snapshot.view, demand.request)):
-        return Verdict(reason=Reason(Cause.OVER_QUOTA, grant.excess.text))
+    if option.excess and (demand.pinned or fits_when_empty(snapshot.view, demand.request)):
+        return Verdict(reason=Reason(Cause.OVER_QUOTA, option.excess.text))
     view = demand.within(view)
     if placement.nodes is not None:
         return Verdict(placement, view=view)
-    reason = diagnose(view, demand.request, demand.pinned, snapshot.holds_against(grant.claimant), snapshot.leaving)
-    reason = _if_only_closed(view, demand, choices, reason) if view.closures else reason
+    reason = diagnose(
+        view, demand.request, demand.pinned, snapshot.reservations_against(option.claimant), snapshot.leaving
+    )
+    reason = _if_only_closed(view, demand, choices, reason) if view.exclusions else reason
     if reason.cause is Cause.FULL and (users := _users_of_pool(snapshot, view, demand)):
         reason = Reason(reason.cause, f"{reason.text}; in use by {users}")
     if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
@@ -64,17 +67,17 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
     return Verdict(placement, reason, search.all() if remedies == "all" else search.in_place())
 
 
-def _if_only_closed(view: View, demand: Demand, choices: Sequence[Grant], reason: Reason) -> Reason:
+def _if_only_closed(view: View, demand: Demand, choices: Sequence[QuotaOption], reason: Reason) -> Reason:
     """Where there is room behind a booking or a limit on a model, that is the cause."""
 
-    def fits_with(closures: Iterable[Closure]) -> bool:
-        return plan(replace(view, closures=tuple(closures)), demand.request, demand.pinned).nodes is not None
+    def fits_with(exclusions: Iterable[NodeExclusion]) -> bool:
+        return plan(replace(view, exclusions=tuple(exclusions)), demand.request, demand.pinned).nodes is not None
 
-    for end in sorted({one.until for one in view.closures if one.until}):
-        if fits_with(one for one in view.closures if not one.until or one.until > end):
+    for end in sorted({one.until for one in view.exclusions if one.until}):
+        if fits_with(one for one in view.exclusions if not one.until or one.until > end):
             return Reason(Cause.HELD, f"{reason.text}; there is room for it once the booking ends at {timestamp(end)}")
-    excess = next(filter(None, (grant.excess for grant in choices)), None)
-    if excess and fits_with(one for one in view.closures if one.until):
+    excess = next(filter(None, (option.excess for option in choices)), None)
+    if excess and fits_with(one for one in view.exclusions if one.until):
         return Reason(Cause.OVER_QUOTA, f"{reason.text}; elsewhere it {excess.text}")
     return reason
 
@@ -97,7 +100,9 @@ def _in_the_way(view: View, demand: Demand, pods: Sequence[Pod]) -> str:
 
 def judge_gang(snapshot: Snapshot, gang: GangSummary, remedies: Depth) -> Verdict:
     if gang.plan:
-        view = snapshot.view.releasing(hold for hold in snapshot.holds if hold.owner == gang.id)
+        view = snapshot.view.releasing(
+            reservation for reservation in snapshot.reservations if reservation.owner == gang.id
+        )
         return Verdict(Placement({seat.rank: seat.node for seat in gang.plan}, exact=False), view=view)
     if gang.blocked or not gang.demand:
         return Verdict(reason=gang.blocked)
@@ -111,14 +116,14 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
     """The gang's reason in full, as its members show it."""
     if verdict.reason is None:
         return ""
-    parts = [gang.pending[0].stand_in if gang.pending else "", verdict.reason.text]
+    parts = [gang.pending[0].placeholder if gang.pending else "", verdict.reason.text]
     parts += [gang.roster.failures, gang.demand.remark if gang.demand else ""]
     if verdict.remedies:
         parts.append(", or ".join(one.summary for one in verdict.remedies if one.action in ("uncordon", "move")))
     if verdict.reason.cause is not Cause.BACKING_OFF:
         parts.append(gang.setback)
     if place:
-        parts += [f"number {place} in line", gang.preemption_note or START_UNKNOWN]
-    else:  # It exceeds the present cluster, which an order for nodes may mend.
-        parts.append(gang.preemption_note)
+        parts += [f"number {place} in line", gang.progress_note or START_UNKNOWN]
+    else:  # It exceeds the present cluster, which a scale-up may mend.
+        parts.append(gang.progress_note)
     return "; ".join(filter(None, [*parts, *gang.terms.notes]))

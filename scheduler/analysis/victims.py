@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import product
 from typing import NamedTuple
 
-from scheduler.analysis.allowance import Allowance, weight
+from scheduler.analysis.preemption_policy import PreemptionPolicy, weight
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.whole_jobs import as_whole_jobs, must_go_whole
 from scheduler.gangs.demand import Demand
@@ -16,11 +16,11 @@ from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Pod
 from scheduler.model.queues import Account
 from scheduler.placement.clearing import Blocker, clear_room
-from scheduler.placement.holds import Hold
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
+from scheduler.placement.reservations import Reservation
 from scheduler.placement.view import View
-from scheduler.queues.footing import Grant
+from scheduler.queues.quota_options import QuotaOption
 from scheduler.queues.quotas import Excess
 
 _GENTLE_ROUNDS, _ROUNDS = 5, 10
@@ -55,7 +55,7 @@ class _Borrower(NamedTuple):
 class Victim(NamedTuple):
     pods: Sequence[Pod]
     gang: GangSummary | None
-    holds: Sequence[Hold] = ()
+    reservations: Sequence[Reservation] = ()
 
     @property
     def name(self) -> str:
@@ -97,22 +97,22 @@ class NotYet(NamedTuple):
 
 
 def choose_victims(
-    snapshot: Snapshot, owner: str | None, demand: Demand, spared: Collection[str] = ()
+    snapshot: Snapshot, owner: str | None, demand: Demand, eviction_refused: Collection[str] = ()
 ) -> Victims | NotYet | None:
     """`spared` are the UIDs of pods whose eviction was refused. Force is the last resort."""
     soonest, whole = math.inf, set[str]()
-    grants = sorted(snapshot.footing.choices(owner, demand), key=lambda grant: -grant.claimant.guaranteed)
-    protected = snapshot.settings.queues and (snapshot.budgets or spared or snapshot.lingering)
+    options = sorted(snapshot.quota_snapshot.choices(owner, demand), key=lambda option: -option.claimant.guaranteed)
+    protected = snapshot.settings.queues and (snapshot.budgets or eviction_refused or snapshot.lingering)
     guaranteed = any(account.guaranteed for account in snapshot.settings.tree.path(demand.queue))
     own = [pod for pod in snapshot.pods.values() if pod.queue == demand.queue and pod.live] if guaranteed else []
     lower = [pod for pod in own if pod.priority < demand.priority and snapshot.may_stop(pod)]
     # Where neither right is enough alone, what it preempts in its own queue frees guarantee with which to reclaim.
-    for forcing, giving_up, grant in product(
-        [False, True] if protected else [False], [[], lower] if lower else [[]], grants
+    for forcing, giving_up, option in product(
+        [False, True] if protected else [False], [[], lower] if lower else [[]], options
     ):
-        allowance = allowance_on(snapshot, demand, grant, giving_up, forcing)
+        policy = policy_on(snapshot, demand, option, giving_up, forcing)
         while True:
-            search = _Search(snapshot, allowance, grant, demand, spared, whole)
+            search = _Search(snapshot, policy, option, demand, eviction_refused, whole)
             found = search.run()
             lone = (victim.pods[0] for victim in (found.victims if found else ()) if len(victim.pods) == 1)
             if whole >= (failing := must_go_whole(snapshot, lone)):
@@ -124,43 +124,51 @@ def choose_victims(
     return NotYet(soonest) if soonest < math.inf else None
 
 
-def allowance_on(
-    snapshot: Snapshot, demand: Demand, grant: Grant, giving_up: Iterable[Pod] = (), forcing: bool = False
-) -> Allowance:
-    as_it_is = snapshot.footing, snapshot.budgets, snapshot.leaving, demand, grant, snapshot.holds, snapshot.being_bound
-    return Allowance(*as_it_is, giving_up=giving_up, forcing=forcing)
+def policy_on(
+    snapshot: Snapshot, demand: Demand, option: QuotaOption, giving_up: Iterable[Pod] = (), forcing: bool = False
+) -> PreemptionPolicy:
+    as_it_is = (
+        snapshot.quota_snapshot,
+        snapshot.budgets,
+        snapshot.leaving,
+        demand,
+        option,
+        snapshot.reservations,
+        snapshot.being_bound,
+    )
+    return PreemptionPolicy(*as_it_is, giving_up=giving_up, forcing=forcing)
 
 
 class _Search:
     def __init__(
         self,
         snapshot: Snapshot,
-        allowance: Allowance,
-        grant: Grant,
+        policy: PreemptionPolicy,
+        option: QuotaOption,
         demand: Demand,
-        spared: Collection[str],
+        eviction_refused: Collection[str],
         whole: Collection[str],
     ) -> None:
-        self.snapshot, self.allowance, self.demand, self.spared = snapshot, allowance, demand, spared
+        self.snapshot, self.policy, self.demand, self.eviction_refused = snapshot, policy, demand, eviction_refused
         self.next_unprotected = math.inf
         self.lingering = [
-            pod
-            for pod in snapshot.lingering
-            if allowance.may_force(pod) and allowance.may_go(pod) and snapshot.may_stop(pod)
+            pod for pod in snapshot.lingering if policy.may_force(pod) and policy.may_go(pod) and snapshot.may_stop(pod)
         ]
-        self.view = demand.within(snapshot.view_for(grant)).without((*snapshot.leaving, *self.lingering))
-        occupants = snapshot.occupants(self.may_go, among=snapshot.may_stop, shrink=True, spare=grant.claimant.owner)
-        self.occupants = as_whole_jobs(snapshot, occupants, whole, allowance.forcing)
-        self.nobody_yet = allowance.tally()
+        self.view = demand.within(snapshot.view_for(option)).without((*snapshot.leaving, *self.lingering))
+        occupants = snapshot.occupants(self.may_go, among=snapshot.may_stop, shrink=True, exclude=option.claimant.owner)
+        self.occupants = as_whole_jobs(snapshot, occupants, whole, policy.forcing)
+        self.nobody_yet = policy.victim_set()
         self.blockers = [self.blocker(occupant) for occupant in self.occupants]
         if snapshot.settings.queues:
             self.put_borrowers_first()
 
     def may_go(self, pod: Pod) -> bool:
-        return self.allowance.may_go(pod) and (pod.uid not in self.spared or self.allowance.may_force(pod))
+        return self.policy.may_go(pod) and (pod.uid not in self.eviction_refused or self.policy.may_force(pod))
 
     def needs_force(self, pod: Pod) -> bool:
-        return self.allowance.may_force(pod) and (pod.uid in self.spared or bool(self.snapshot.budgets.protecting(pod)))
+        return self.policy.may_force(pod) and (
+            pod.uid in self.eviction_refused or bool(self.snapshot.budgets.protecting(pod))
+        )
 
     def pods_of(self, occupant: Occupant) -> Sequence[Pod]:
         if not occupant.implies:
@@ -169,11 +177,12 @@ class _Search:
 
     def blocker(self, occupant: Occupant) -> Blocker:
         pods, now = self.pods_of(occupant), self.snapshot.now
-        tier = -math.inf if any(pod.overstays(now) for pod in pods) else max(pod.priority for pod in pods)
+        on_sufferance = any(pod.overstays(now) or self.demand.lender in pod.lenders for pod in pods)
+        tier = -math.inf if on_sufferance else max(pod.priority for pod in pods)
         blocker = occupant.blocker(tier, work_lost(pods, now))
         if (self.snapshot.budgets or pods[0].queue != self.demand.queue) and self.nobody_yet.cost(pods) is None:
             return blocker._replace(loads=())
-        if (until := self.allowance.protected_until(pods)) > now:
+        if (until := self.policy.protected_until(pods)) > now:
             self.next_unprotected = min(self.next_unprotected, until)
             return blocker._replace(loads=())
         return blocker
@@ -185,13 +194,13 @@ class _Search:
         between queues, since each chooses its own. Work that is partly within its guarantee goes after all that is
         wholly borrowed, and then the gang's own queue. A budget is overridden last.
         """
-        quotas, blockers, own = self.allowance.running, self.blockers, self.demand.queue
+        quotas, blockers, own = self.policy.running, self.blockers, self.demand.queue
         branches: dict[str, list[_Borrower]] = {}
         for index, occupant in enumerate(self.occupants):
             if blockers[index].loads and (queue := occupant.pods[0].queue) != own:
                 accounts: Sequence[Account] = quotas.tree.apart(queue, own)
-                debt = self.allowance.debt_of(queue)
-                keys = debt.keys if debt else ["gpu"]
+                borrowed = self.policy.borrowed_by(queue)
+                keys = borrowed.keys if borrowed else ["gpu"]
                 inner = quotas.surplus(accounts[0], keys[0]) if len(accounts) > 1 else math.inf
                 order = -inner, blockers[index].tier, blockers[index].cost
                 branches.setdefault(accounts[-1].name, []).append(_Borrower(order, index, accounts, keys))
@@ -203,13 +212,13 @@ class _Search:
             left = quotas.surplus(top, key)
             for (inner, tier, _), index, accounts, keys in sorted(borrowers, key=lambda one: one.order):
                 pods = self.pods_of(self.occupants[index])
-                taken = self.allowance.amounts(pods, self.occupants[index].holds)
+                taken = self.policy.amounts(pods, self.occupants[index].reservations)
                 straddles = any(quotas.falls_below_guarantee(account, taken, keys) for account in accounts)
                 kind = _Kind.PARTLY_GUARANTEED if straddles else _Kind.BORROWED
                 places[index] = _Place(
                     any(map(self.needs_force, pods)), kind, -left if branches.keys() - {top.name} else 0, inner, tier
                 )
-                left -= amount_of(key, self.allowance.amounts(self.occupants[index].pods)) / top.weight
+                left -= amount_of(key, self.policy.amounts(self.occupants[index].pods)) / top.weight
         for index, occupant in enumerate(self.occupants):
             places[index] = max(places[at] for at in (index, *occupant.implies))
         tiers = {place: tier for tier, place in enumerate(sorted(set(places)))}
@@ -228,9 +237,14 @@ class _Search:
             chosen = self.under_limit(clearing.chosen) if clearing else None
             if clearing is None or chosen is None:
                 return None
-            tally, pods = self.allowance.tally(), {index: self.pods_of(self.occupants[index]) for index in chosen}
+            victim_set, pods = (
+                self.policy.victim_set(),
+                {index: self.pods_of(self.occupants[index]) for index in chosen},
+            )
             lightest_first = sorted(chosen, key=lambda index: sum(map(weight, pods[index])))
-            excess = [index for index in lightest_first if not tally.add(pods[index], self.occupants[index].holds)]
+            excess = [
+                index for index in lightest_first if not victim_set.add(pods[index], self.occupants[index].reservations)
+            ]
             if not excess:
                 nodes: dict[int, str] | None = clearing.nodes
                 if chosen != clearing.chosen:
@@ -238,7 +252,7 @@ class _Search:
                 return self.result(chosen, nodes) if nodes else None
             if attempt >= _GENTLE_ROUNDS:
                 others = (index for index in range(len(self.occupants)) if index not in pods)
-                excess += [index for index in others if tally.cost(self.pods_of(self.occupants[index])) is None]
+                excess += [index for index in others if victim_set.cost(self.pods_of(self.occupants[index])) is None]
             for index in excess:
                 self.blockers[index] = self.blockers[index]._replace(loads=())
         return None
@@ -246,7 +260,7 @@ class _Search:
     def result(self, chosen: Sequence[int], nodes: dict[int, str]) -> Victims:
         occupants, wanted = [self.occupants[index] for index in chosen], set(nodes.values())
         return Victims(
-            [Victim(self.pods_of(occupant), occupant.gang, occupant.holds) for occupant in occupants],
+            [Victim(self.pods_of(occupant), occupant.gang, occupant.reservations) for occupant in occupants],
             nodes,
             forced=[pod for pod in self.pods_in(chosen) if self.needs_force(pod)],
             lingering=[pod for pod in self.lingering if pod.node in wanted],
@@ -257,16 +271,16 @@ class _Search:
         return list({pod.uid: pod for index in indices for pod in self.pods_of(self.occupants[index])}.values())
 
     def without(self, indices: Collection[int]) -> View:
-        holds = (hold for index in indices for hold in self.occupants[index].holds)
-        return self.view.without(self.pods_in(indices)).releasing(holds)
+        reservations = (reservation for index in indices for reservation in self.occupants[index].reservations)
+        return self.view.without(self.pods_in(indices)).releasing(reservations)
 
     def excess(self, indices: Iterable[int]) -> Excess | None:
-        return self.allowance.excess(self.pods_in(indices))
+        return self.policy.excess(self.pods_in(indices))
 
     def relieves(self, index: int, excess: Excess) -> bool:
         pods = self.pods_of(self.occupants[index])
         below = self.snapshot.settings.tree.is_below(pods[0].queue, excess.account)
-        return below and bool(self.blockers[index].loads) and amount_of(excess.key, self.allowance.amounts(pods)) > 0
+        return below and bool(self.blockers[index].loads) and amount_of(excess.key, self.policy.amounts(pods)) > 0
 
     def under_limit(self, chosen: list[int]) -> list[int] | None:
         """Where a limit or its guarantee is in the way, work below it that the gang may preempt goes too."""

@@ -58,8 +58,8 @@ def as_whole_jobs(
             lead = max(offered, key=lambda occupant: (occupant.gang is not None, len(occupant.pods)))
             ordered = (lead, *(occupant for occupant in offered if occupant is not lead))
             rest = tuple(pod for occupant in ordered for pod in occupant.pods if pod.uid not in apart)
-            holds = tuple(hold for occupant in offered for hold in occupant.holds)
-            found.append(Occupant(rest, lead.gang, range(first, len(found)), holds))
+            reservations = tuple(reservation for occupant in offered for reservation in occupant.reservations)
+            found.append(Occupant(rest, lead.gang, range(first, len(found)), reservations))
     return found
 
 

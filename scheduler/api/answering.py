@@ -33,7 +33,7 @@ from topology.strict import describe
 log = logging.getLogger("berth")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Placement"]
-STANDBY = "this is a standby's answer, without the leader's earmarks, run times and latest use"
+STANDBY = "this is a standby's answer, without the leader's reservations and latest use"
 _REFUSALS: dict[str, type[Exception]] = {kind.__name__: kind for kind in (NotFound, Forbidden, InputError, Busy)}
 """Those that are the leader's answer. After any other failure, the standby answers for itself."""
 

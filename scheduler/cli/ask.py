@@ -297,17 +297,19 @@ def simulate(
         int | None, typer.Option(min=1, max=50_000, help="Generate a fleet of this many 8-GPU nodes.")
     ] = None,
     policy: Annotated[
-        list[str] | None, typer.Option(help="berth (default), a baseline's name, or all. Repeatable.")
+        list[str] | None, typer.Option(help="berth (default), greedy, easy, another baseline, or all. Repeatable.")
     ] = None,
     slowdown: Annotated[
         float, typer.Option(min=0, help="Share by which a gang outside the fewest leaves runs longer.")
     ] = 0,
     deadlines: Annotated[bool, typer.Option("--deadlines", help="Give each job its duration as a deadline.")] = False,
+    saves: Annotated[bool, typer.Option("--saves", help="Each job keeps its progress when it is stopped.")] = False,
     failure_days: Annotated[
         float | None, typer.Option(help="Let nodes fail at random, once in this many node-days.")
     ] = None,
     repair_hours: Annotated[float, typer.Option(help="How long a failed node stays down.")] = 4,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the results, as .png or .svg.")] = None,
+    jobs_out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each job.")] = None,
     add: Add = None,
     like: Like = None,
     as_json: Json = False,
@@ -320,4 +322,6 @@ def simulate(
 
     outages = None if failure_days is None else Outages(failure_days, repair_hours * 3600)
     bought = checked(WhatIf, add=add, like=like)
-    run_simulation(source, trace, nodes, bought, policy or ["berth"], slowdown, deadlines, outages, plot, as_json)
+    run_simulation(
+        source, trace, nodes, bought, policy or ["berth"], slowdown, deadlines, saves, outages, plot, jobs_out, as_json
+    )

@@ -8,7 +8,7 @@ import typer
 from scheduler.cli.options import Source
 from topology.errors import InputError
 
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 
 
 def job_names(incomplete: str) -> list[str]:
@@ -17,7 +17,7 @@ def job_names(incomplete: str) -> list[str]:
 
     try:
         files = [file] if (file := os.environ.get("BERTH_TOKEN_FILE")) else None
-        remote = remote_of(Source(token_files=files, timeout=_PATIENCE))
+        remote = remote_of(Source(token_files=files, timeout=_TIMEOUT))
         answer = remote and remote.ask("Queue", QueueQuery(namespace=incomplete.rpartition("/")[0]))
     except InputError:
         return []

@@ -11,7 +11,7 @@ from scheduler.kube import leftovers
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.kinds import NODES, PODS, REQUESTS, Kind
 from scheduler.kube.leftovers import DEFAULT_SCHEDULER, Reliant
-from scheduler.kube.suspension import SUSPENDABLE, flip, recorded
+from scheduler.kube.suspension import SUSPENDABLE, recorded, write
 from scheduler.model import formats, keys
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted
@@ -51,7 +51,7 @@ class Departure:
                 named = f"{kind.name} {release.job.full_name}"
                 if self.dry_run:
                     terminal.say(f"{named}: would be released")
-                elif refusal := await flip(self.api, release):
+                elif refusal := await write(self.api, release):
                     self._fail(f"{named}: {refusal.message}")
                 else:
                     terminal.say(f"{named}: released")

@@ -1,5 +1,6 @@
 """`berth simulate`."""
 
+import csv
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,11 +22,13 @@ from scheduler.placement.purchases import copies
 from scheduler.queries.models import WhatIf
 from scheduler.runtime.config import checked_settings
 from scheduler.sim.outages import Outages
-from scheduler.sim.replay import POLICIES, REQUEUE, Outcome, Recorded, Scenario, needs_cards, recorded, replay
+from scheduler.sim.outcome import Course, Outcome, Recorded
+from scheduler.sim.replay import BASELINES, POLICIES, REQUEUE, Scenario, needs_cards, recorded, replay_each
 from scheduler.sim.trace import read_trace
 from topology.errors import InputError
 
 _RECORDED = "what happened"
+_JOB_COLUMNS = ("submit", "start", "end", "gpus", "restarts", "leaves")
 
 
 def run_simulation(
@@ -36,8 +39,10 @@ def run_simulation(
     policies: Sequence[str],
     slowdown: float,
     deadlines: bool,
+    saves: bool,
     outages: Outages | None,
     plot: Path | None,
+    jobs_out: Path | None,
     as_json: bool,
 ) -> None:
     known = (*POLICIES, REQUEUE)
@@ -49,7 +54,12 @@ def run_simulation(
         raise InputError("--plot takes a .png, .svg or .pdf file in a folder that exists")
     if plot and not find_spec("matplotlib"):
         raise InputError("--plot needs matplotlib; install Berth with its extra, as in pip install '.[plot]'")
+    if jobs_out and len(policies) > 1:
+        raise InputError("--jobs-out takes the jobs of one policy; run it once for each")
+    if jobs_out and (jobs_out.is_dir() or not jobs_out.parent.is_dir() or jobs_out.resolve() == trace.resolve()):
+        raise InputError("--jobs-out takes a file in a folder that exists, other than the trace")
     (jobs, notes), settings = read_trace(trace), checked_settings(source.config)
+    jobs = [job._replace(saves=True) for job in jobs] if saves else jobs
     nodes = _nodes(source, size, settings)
     added = [node for _, node in copies(Fleet(nodes), bought.like, bought.add)] if bought.add else []
     scenario = Scenario([*nodes, *added], jobs, settings, slowdown, deadlines, outages)
@@ -60,10 +70,16 @@ def run_simulation(
         notes.append("some jobs ask for part of a GPU, so every node is replayed as if it ran HAMi's device plugin")
     if settings.queues and (unknown_queues := {job.queue for job in jobs} - {"", *settings.queues}):
         notes.append(f"the settings have no queue {listed(unknown_queues)}, so those jobs are in the default one")
+    if (settings.queues or settings.bookings) and (blind := [name for name in policies if name in BASELINES]):
+        notes.append(f"the baselines ({listed(blind)}) ignore the queues and bookings, which only Berth keeps to")
     with terminal.progress() as bars:
-        outcomes = [
-            replay(scenario, name, partial(bars.advance, bars.add_task(name, total=len(jobs)))) for name in policies
+        played = [
+            replay_each(scenario, name, partial(bars.advance, bars.add_task(name, total=len(jobs))))
+            for name in policies
         ]
+    outcomes = [outcome for outcome, _ in played]
+    if cut_short := max(outcome.cut_short for outcome in outcomes):
+        notes.append(f"{counted(cut_short, 'job')} reached a queue's time limit, and count in no delay")
     if not any(outcome.jobs for outcome in outcomes):
         raise InputError(f"no job of {trace} can run: each has no GPUs, or exceeds the cluster or its queue's limit")
     if as_json:
@@ -73,10 +89,27 @@ def run_simulation(
         show_outcomes(outcomes, happened)
         for note in notes:
             terminal.warn(note)
+    if jobs_out:
+        _write_jobs(played[0][1], jobs_out)
     if plot:
         from scheduler.sim.plot import draw
 
         draw({trace.name: outcomes}, plot)
+
+
+def _write_jobs(courses: Sequence[Course], file: Path) -> None:
+    def plain(number: float | None) -> str:
+        return "" if number is None else f"{number:.3f}".rstrip("0").removesuffix(".")
+
+    rows = (
+        map(plain, (one.job.submit, one.start, one.end, one.job.gpus * one.job.part, one.restarts, one.leaves))
+        for one in sorted(courses, key=lambda one: one.job.line)
+    )
+    try:
+        with file.open("w", newline="") as stream:
+            csv.writer(stream, lineterminator="\n").writerows([_JOB_COLUMNS, *rows])
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from error
 
 
 def _nodes(source: Source, size: int | None, settings: Settings) -> list[Node]:
@@ -101,6 +134,14 @@ def show_outcomes(outcomes: Sequence[Outcome], happened: Recorded | None = None)
 
     past = [(_RECORDED, happened)] if happened else []
     waited: list[tuple[str, Outcome | Recorded]] = [*past, *((name(outcome), outcome) for outcome in outcomes)]
+    terminal.table(
+        ["Policy", "Mean delay", "By GPU", "Longest", "Done twice", "Take-backs"],
+        [
+            (name(o), *map(roughly, (delay.mean, delay.by_gpu, delay.longest)), percent(o.done_twice), o.take_backs)
+            for o in outcomes
+            if (delay := o.delay_seconds)
+        ],
+    )
     terminal.table(
         ["Policy", "Jobs", "Not run", "Allocation", "Fewest leaves", "Stranded GPUs", "Preemptions"],
         [(label, one.jobs, None, percent(one.allocation), None, None, None) for label, one in past]
@@ -146,4 +187,4 @@ def show_outcomes(outcomes: Sequence[Outcome], happened: Recorded | None = None)
             ),
         )
     if any(outcome.reimplementation for outcome in outcomes):
-        terminal.say("* A re-implementation of the rule for choosing nodes, not that scheduler itself.", "faint")
+        terminal.say("* A re-implementation of its rule, not that scheduler itself.", "faint")

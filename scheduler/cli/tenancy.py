@@ -33,7 +33,8 @@ def open_queues(settings: Settings) -> Iterator[Finding]:
             users = "any namespace that no queue names"
         else:
             continue
-        if has := ["has a guarantee"] * any(queue.guaranteed.values()) + ["is urgent"] * tree.urgent(name):
+        rights = {"has a guarantee": any(queue.guaranteed.values()), "is urgent": tree.urgent(name)}
+        if has := [right for right, given in rights.items() if given]:
             fact = f"queue {name} {' and '.join(has)}, and is open to {users}"
             yield Finding("warning", "queues", fact, f"name its users in queues.{name}.namespaces")
 

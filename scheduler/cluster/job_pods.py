@@ -14,9 +14,9 @@ class JobPods:
             pods.pop(old.uid, None)
             if not pods:
                 del self._by_job[old.job.uid]
-        if new and new.job and not new.stand_in and (new.pending or new.occupies):
+        if new and new.job and not new.placeholder and (new.pending or new.occupies):
             self._by_job.setdefault(new.job.uid, {})[new.uid] = new
 
     def of(self, job_uid: str) -> Collection[Pod]:
-        """Those that are pending or take room, without stand-ins."""
+        """Those that are pending or take room, without placeholders."""
         return self._by_job.get(job_uid, {}).values()

@@ -113,7 +113,8 @@ class DeclaredNetwork:
         for hypernode in self._above(node, warnings):
             if level := self._settings.volcano_tiers.get(hypernode.tier):
                 declared[level] = Label(level, f"HyperNode of tier {hypernode.tier}", hypernode.name)
-                aliases += [(scoped(VOLCANO, hypernode.tier_name), level)] * bool(hypernode.tier_name)
+                if hypernode.tier_name:
+                    aliases.append((scoped(VOLCANO, hypernode.tier_name), level))
             else:
                 warnings.append(f"HyperNode tier {hypernode.tier} is ignored; add it to the setting volcano_tiers")
         # The settings win. A tree is never put together from two sources, whose tiers need not line up.

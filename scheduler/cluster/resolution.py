@@ -8,15 +8,18 @@ from scheduler.model.objects import Key, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.rules import NAMESPACE_NAME
 from scheduler.model.settings import Settings
+from scheduler.model.suspension import Job
 from scheduler.model.suspicion import Avoidance, family_of
-from scheduler.model.tenancy import queue_of
+from scheduler.model.tenancy import may_stop, queue_of
+from scheduler.model.time_limits import limit_in
 from scheduler.workloads.attachments import late_with_attachments, with_attachments
 from scheduler.workloads.controllers import Late, Lookup
 from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
+from topology.errors import InputError
 
 _PROGRESS = ("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating")
-_FILLED_IN = ("queue", "job", "job_deadline", "stepped_back_to", "avoided")
+_FILLED_IN = ("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided")
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
 _ANNOTATIONS_FULL = Terms(
@@ -45,11 +48,21 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
         avoidance = lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name)))
         pod = replace(pod, avoided=avoidance.nodes if isinstance(avoidance, Avoidance) else frozenset())
     job = job_of(pod, lookup, settings)
-    pod = replace(pod, queue=queue, job=job, stepped_back_to=declaration.stepped_back_to)
-    if pod.stand_in:  # Resuming the job starts its clock afresh.
+    try:
+        left = _time_left(limit_in(settings.tree, queue, declaration.terms.time_limit), job) if pod.pending else None
+    except InputError as error:
+        left, declaration = None, declaration._replace(terms=declaration.terms.over(Terms(error=str(error))))
+    left = left if left and may_stop(pod, settings) else None
+    pod = replace(pod, queue=queue, job=job, time_left=left, stepped_back_to=declaration.stepped_back_to)
+    if pod.placeholder:  # Resuming the job starts its clock afresh.
         limits = filter(None, (pod.time_limit, job.time_limit if job else None))
         return replace(pod, time_limit=min(limits, default=None)), declaration._replace(deadline=None)
     return replace(pod, job_deadline=declaration.deadline), declaration
+
+
+def _time_left(limit: float | None, job: Job | None) -> float | None:
+    earlier = job.record.time_left if job and job.record else None
+    return min(limit, earlier) if limit and earlier else limit or earlier
 
 
 class Resolver:

@@ -64,6 +64,8 @@ class Store:
         """By queue: the priorities of the pods that could be preempted."""
         self.promised_ends: dict[str, float] = {}
         """By UID, for the pods that backfilled on a deadline that their owner can change."""
+        self.borrowers = Buckets[str, str]()
+        """By lender: the UIDs of the running pods that borrow its reserved nodes."""
         self.terminating: set[str] = set()
         """Pods that are being deleted and still take room."""
         self.nominated: set[str] = set()
@@ -226,7 +228,7 @@ class Store:
         if self.objects.get(key) != cards:
             self._set_object(key, cards)
             (self._registering.add if node and node.chooses_cards else self._registering.discard)(name)
-            self._set_entry(REGISTERED.key(""), [True] * bool(self._registering))
+            self._set_entry(REGISTERED.key(""), [True] if self._registering else [])
             if not self._seen_cards:
                 self._seen_cards = True
                 self._outdated |= dict.fromkeys(uid for uid, pod in self.pods.items() if pod.node or pod.assignment)
@@ -288,7 +290,7 @@ class Store:
             self._assumed.pop(pod.uid, None)
         placed = self._as_assumed(pod) if pod.uid in self._assumed else pod
         if placed.occupies:
-            payer = _payer("" if pod.stranded else pod.queue, pod.namespace)
+            payer = _payer("" if pod.on_failed_node else pod.queue, pod.namespace)
             self._ledger.charge(pod.uid, placed.node, placed.charge, payer, Resident.of_pod(pod))
         elif (node := self._assigned_node(pod)) and hami.read_lock(self.locks.get(node, "")).pod == pod.full_name:
             # HAMi's own scheduler names the cards before it binds. Anyone can write those, but not the node's lock.
@@ -321,8 +323,8 @@ class Store:
         pod, was_outdated = change.new, uid in self._outdated
         assert pod is not None
         followed = pod.occupies and (bool(change.declaration.name) or pod.terminating)
-        if (stranded := self._failures.befallen(pod) if followed else "") != pod.stranded:
-            change = change._replace(new=(pod := replace(pod, stranded=stranded)))
+        if (on_failed_node := self._failures.befallen(pod) if followed else "") != pod.on_failed_node:
+            change = change._replace(new=(pod := replace(pod, on_failed_node=on_failed_node)))
         if pod.node:
             self._failures.follow(pod.node, uid, followed)
         self._outdated.pop(uid, None)
@@ -365,8 +367,12 @@ class Store:
         if new and new.live and new.binding and new.binding.until is not None:
             self.promised_ends[new.uid] = new.binding.until
         for pod, present in ((old, False), (new, True)):
-            if pod and (node := self._assigned_node(pod)):
+            if pod is None:
+                continue
+            if node := self._assigned_node(pod):
                 self._assigned.set(node, pod.uid, present)
+            for lender in pod.lenders:
+                self.borrowers.set(lender, pod.uid, present and pod.live)
         if new and new.terminating and new.occupies:
             self.terminating.add(new.uid)
         if new and new.nominated and new.pending:

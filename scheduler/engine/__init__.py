@@ -4,6 +4,6 @@
 """
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.verbs import LONGEST_LINGER, BindReply, Filtered
+from scheduler.engine.extender.verbs import LONGEST_LINGER, BindReply, Filtered
 
 __all__ = ["LONGEST_LINGER", "BindReply", "Engine", "Filtered"]

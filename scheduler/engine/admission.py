@@ -13,24 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler.engine.agenda import Agenda
-from scheduler.engine.entitlements import Entitlements
-from scheduler.engine.outbox import Outbox
-from scheduler.engine.searches import Searches
-from scheduler.engine.spares import Spares
-from scheduler.engine.starter import Starter
-from scheduler.engine.suspensions import Suspensions
-from scheduler.engine.workers import Workers
+from scheduler.engine.binding.attempts import Attempts
+from scheduler.engine.eviction.suspensions import Suspensions
+from scheduler.engine.loop.outbox import Outbox
+from scheduler.engine.loop.quota_check import QuotaCheck
+from scheduler.engine.loop.work_queue import WorkQueue
+from scheduler.engine.loop.workers import Workers
+from scheduler.engine.making_room.searches import Searches
+from scheduler.engine.recovery.spares import Spares
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Planned, Work
 from scheduler.model.cancellation import Cancellation, Cancelled
-from scheduler.placement.holds import Guarantee, Hold
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import Guarantee, Reservation
 from scheduler.placement.scoring import ShapeMix, score_nodes
 from scheduler.placement.view import View
-from scheduler.queues.footing import Grant
 from scheduler.queues.line import Line
+from scheduler.queues.quota_options import QuotaOption
 from scheduler.queues.shortfalls import ANY_ROOM, NOT_ROOM, Lack, Shortfall
 from topology.errors import InputError
 from topology.network import CLUSTER
@@ -38,33 +38,34 @@ from topology.network import CLUSTER
 LARGEST_ON_LOOP = 4_000_000
 """Pods times nodes. One call of a kernel cannot be interrupted, and at this size takes about 20 ms."""
 _SECONDS_ON_LOOP = 0.04
-_HEAD_START = {Lane.PLAN: 2.0, Lane.SEARCH: 0.5}
+_HEAD_START = 2.0
 """How long those behind wait for a gang's plan or first search, so as not to take its room or become its victims."""
 _BETWEEN_HEAD_STARTS = 2.0
 _REST_PER_SECOND_PLANNED = 4
 
 
-class _Option(NamedTuple):
+class _Candidate(NamedTuple):
     demand: Demand
     view: View
 
 
 class _Plan(NamedTuple):
-    option: _Option
+    candidate: _Candidate
     nodes: dict[int, str]
     waves: Sequence[Sequence[int]] = ()
 
 
 class _HeadStart(NamedTuple):
+    gang: Gang
     work: Work[Any]
     until: float
 
 
-def _first_plan(options: Sequence[_Option]) -> _Plan | None:
-    for option in options:
-        placement = option.demand.plan(option.view)
+def _first_plan(candidates: Sequence[_Candidate]) -> _Plan | None:
+    for candidate in candidates:
+        placement = candidate.demand.plan(candidate.view)
         if placement.nodes is not None:
-            return _Plan(option, placement.nodes, placement.waves)
+            return _Plan(candidate, placement.nodes, placement.waves)
     return None
 
 
@@ -73,13 +74,13 @@ class Admission:
     _ledger: Ledger
     _line: Line
     _mix: ShapeMix
-    _entitlements: Entitlements
-    _starter: Starter
+    _quota_check: QuotaCheck
+    _attempts: Attempts
     _suspensions: Suspensions
     _spares: Spares
     _searches: Searches
     _workers: Workers
-    _agenda: Agenda
+    _work_queue: WorkQueue
     _outbox: Outbox
     _from_threads: dict[Gang, _Plan] = field(default_factory=dict, init=False)
     _resting_until: dict[Gang, float] = field(default_factory=dict, init=False)
@@ -91,7 +92,7 @@ class Admission:
 
     @property
     def next_due(self) -> float:
-        return self._paused_until if self._line.due else math.inf
+        return self._paused_until if self._line.due or self._head_start else math.inf
 
     @property
     def _paused_until(self) -> float:
@@ -100,10 +101,10 @@ class Admission:
     @property
     def busy(self) -> bool:
         """A gang may yet take the room that is free now."""
-        return self._line.due or self._agenda.now() < self._paused_until
+        return self._line.due or self._head_start is not None
 
     def is_planning(self, gang: Gang) -> bool:
-        return self._line.is_untried(gang) or gang in self._workers.gangs_in(Lane.PLAN)
+        return self._line.is_untried(gang) or gang in self._workers.requesters_in(Lane.PLAN)
 
     def stop(self, gang: Gang) -> None:
         """The gang has left the line."""
@@ -113,116 +114,124 @@ class Admission:
         if self._workers.cancel(Lane.PLAN, gang):
             self._thread_freed()
 
-    def pause(self) -> None:
-        """Berth has stopped deciding."""
-        for gang in self._workers.gangs_in(Lane.PLAN):
-            self.stop(gang)
-            self._line.unpark(gang)
+    def leadership_changed(self) -> None:
+        for gang in self._workers.requesters_in(Lane.PLAN):
+            if isinstance(gang, Gang):
+                self.stop(gang)
+                self._line.unpark(gang)
 
     def run(self, until: float) -> None:
-        if self._agenda.now() < self.next_due:
+        if self._work_queue.now() < self.next_due:
             return
         if self._head_start and self._head_start.work in self._workers:  # It has run out, so the others get their turn.
-            self._no_head_start_before = self._agenda.now() + _BETWEEN_HEAD_STARTS
+            self._no_head_start_before = self._work_queue.now() + _BETWEEN_HEAD_STARTS
+        elif self._head_start and self._head_start.work.lane is Lane.SEARCH:  # Another kind of search may be due.
+            self._line.unpark(self._head_start.gang)
         self._head_start = None
         for gang in self._line.in_turn():
             try:
                 work = self._take_turn(gang)
             except Exception as error:
                 self._line.leave(gang)
-                self._agenda.fail(gang, error)
+                self._work_queue.fail(gang, error)
                 continue
-            if (work and self._grant_head_start(work)) or self._agenda.now() > until:
+            if (work and self._grant_head_start(gang, work)) or self._work_queue.now() > until:
                 break
         self._views = {}
 
-    def _grant_head_start(self, work: Work[Any]) -> bool:
-        now = self._agenda.now()
+    def _grant_head_start(self, gang: Gang, work: Work[Any]) -> bool:
+        now = self._work_queue.now()
         if now < self._no_head_start_before:
             return False
-        self._head_start = _HeadStart(work, now + _HEAD_START[work.lane])
+        self._head_start = _HeadStart(gang, work, now + _HEAD_START)
         return True
 
     def _take_turn(self, gang: Gang) -> Work[Any] | None:
         """Reserves for the gang or parks it. Returns any work that was begun for it."""
-        if self._agenda.now() < self._resting_until.get(gang, -math.inf) or gang in self._workers.gangs_in(Lane.PLAN):
+        if self._work_queue.now() < self._resting_until.get(gang, -math.inf) or gang in self._workers.requesters_in(
+            Lane.PLAN
+        ):
             self._line.park(gang, NOT_ROOM)  # The end of either brings it back.
             return None
         earlier = self._from_threads.pop(gang, None)
-        options, shortfall = self._options(gang)
-        plan = self._checked(earlier, options) if earlier else None
+        candidates, shortfall = self._candidates(gang)
+        plan = self._checked(earlier, candidates) if earlier else None
         if earlier and not plan:
-            options = [_starting_from(earlier, option) for option in options]
+            candidates = [_starting_from(earlier, candidate) for candidate in candidates]
         try:
-            if options and not plan:
-                plan = self._plan_on_loop(gang, options)
+            if candidates and not plan:
+                plan = self._plan_on_loop(gang, candidates)
         except Cancelled:
-            return self._plan_in_thread(gang, options)
+            return self._plan_in_thread(gang, candidates)
         except InputError:  # An unknown level, which the report names.
             plan = None
-        if plan and self._searches.defers(gang, plan.option.demand, plan.option.view, plan.nodes):
+        if plan and self._searches.defers(gang, plan.candidate.demand, plan.candidate.view, plan.nodes):
             self._line.park_for_room(gang)
             return self._searches.waits(gang)
         if plan:
             self._line.leave(gang)
-            if plan.option.demand.stands_in:
-                self._suspensions.resume(gang, plan.option.demand, plan.nodes)
+            if plan.candidate.demand.is_placeholder:
+                self._suspensions.resume(gang, plan.candidate.demand, plan.nodes)
             else:
-                self._starter.reserve(gang, plan.option.demand, plan.nodes, plan.waves)
+                self._attempts.reserve(gang, plan.candidate.demand, plan.nodes, plan.waves)
             self._spares.review(gang)
             return None
-        if options:
+        if candidates:
             self._line.park_for_room(gang, shortfall)
         else:
             self._line.park(gang, shortfall)
         return self._searches.did_not_fit(gang)
 
-    def _options(self, gang: Gang) -> tuple[list[_Option], Shortfall]:
+    def _candidates(self, gang: Gang) -> tuple[list[_Candidate], Shortfall]:
         """The demands that pass the quota and a count of free slots, and what the others lack."""
-        options, lacking = [], NOT_ROOM
+        candidates, lacking = [], NOT_ROOM
         for demand in gang.demands:
-            grants, objection, limited_by = self._entitlements.ways(gang, demand)
-            lacking = lacking.either(objection.shortfall if objection else Shortfall(None, limited_by))
-            if objection and objection.until < math.inf:
-                self._agenda.call_at(objection.until, gang, partial(self._line.unpark, gang))
-            for grant in grants:
-                yielding = self._ledger.holds.yielding(grant.claimant)
-                view = self._view(yielding).closing(grant.closures)
+            options, rejection, limited_by = self._quota_check.options_for(gang, demand)
+            lacking = lacking.either(rejection.shortfall if rejection else Shortfall(None, limited_by))
+            if rejection and rejection.until < math.inf:
+                self._work_queue.call_at(rejection.until, gang, partial(self._line.unpark, gang))
+            for option in options:
+                yielding = self._ledger.reservations.yielding(option.claimant)
+                view = self._view(yielding).excluding(option.exclusions)
                 shortfall = _count_slots(view, demand)
                 if shortfall is None:
-                    options.append(_Option(demand, view))
-                elif any(hold.owner == gang.id for hold in yielding):
-                    shortfall = ANY_ROOM  # What frees under its own holds is free to nobody else.
-                lacking = lacking.either(self._with_bars(shortfall or NOT_ROOM, grant))
-        return options, lacking
+                    candidates.append(_Candidate(demand, view))
+                elif any(reservation.owner == gang.id for reservation in yielding):
+                    shortfall = ANY_ROOM  # Room freed inside its own reservation is no gain, so it is tried on any.
+                lacking = lacking.either(self._with_bars(shortfall or NOT_ROOM, option))
+        return candidates, lacking
 
-    def _view(self, yielding: list[Hold]) -> View:
+    def _view(self, yielding: list[Reservation]) -> View:
         if (key := (self._ledger.version, *yielding)) not in self._views:
             self._views = {other: view for other, view in self._views.items() if other[0] == key[0]}
             self._views[key] = self._ledger.view().releasing(yielding)
         return self._views[key]
 
-    def _with_bars(self, shortfall: Shortfall, grant: Grant) -> Shortfall:
-        """Once it is within its guarantee, it may outrank a hold that it does not now."""
-        claimant = grant.claimant
-        barred = frozenset(hold.terms for hold in self._ledger.holds.open if not hold.yields_to(claimant))
+    def _with_bars(self, shortfall: Shortfall, option: QuotaOption) -> Shortfall:
+        """Once it is within its guarantee, it may outrank a reservation that it does not now."""
+        claimant = option.claimant
+        barred = frozenset(
+            reservation.terms for reservation in self._ledger.reservations.open if not reservation.yields_to(claimant)
+        )
         own = self._ledger.usage.tree.path(claimant.queue)[0]
         rising = barred and own.guaranteed and claimant.guaranteed is not Guarantee.OWN
         return Shortfall(
             shortfall.lack and shortfall.lack._replace(barred_from=barred), frozenset([own.name] if rising else [])
         )
 
-    def _plan_on_loop(self, gang: Gang, options: list[_Option]) -> _Plan | None:
+    def _plan_on_loop(self, gang: Gang, candidates: list[_Candidate]) -> _Plan | None:
         """Raises Cancelled for one that is too large or too slow."""
-        began, clock, first = self._agenda.now(), self._agenda.now, options[0]
+        began, clock, first = self._work_queue.now(), self._work_queue.now, candidates[0]
         if gang.solo:
             plan = next(
-                (_Plan(one, nodes) for one in options if (nodes := self._best_node(one.view, one.demand))), None
+                (_Plan(one, nodes) for one in candidates if (nodes := self._best_node(one.view, one.demand))), None
             )
         elif first.demand.request.pods * len(first.view.fleet) > LARGEST_ON_LOOP:
             raise Cancelled
         else:
-            plan = Cancellation(overdue=lambda: clock() > began + _SECONDS_ON_LOOP).run(partial(_first_plan, options))
+            plan = Cancellation(overdue=lambda: clock() > began + _SECONDS_ON_LOOP).run(
+                partial(_first_plan, candidates)
+            )
         self._outbox.add(Planned(clock() - began))
         return plan
 
@@ -239,24 +248,24 @@ class Admission:
         best = rows[score_nodes(view, role.shape, rows, self._mix).argmax()]
         return {role.ranks[0]: view.fleet.node(best).name}
 
-    def _plan_in_thread(self, gang: Gang, options: list[_Option]) -> Work[Any] | None:
+    def _plan_in_thread(self, gang: Gang, candidates: list[_Candidate]) -> Work[Any] | None:
         self._line.park(gang, NOT_ROOM)
         if self._workers.busy_for(Lane.PLAN, gang.namespace):
             self._awaiting_thread[gang] = None
             return None
-        copies = [option._replace(view=option.view.copy()) for option in options]
-        on_result = partial(self._planned, gang, gang.demands, self._agenda.now(), self._ledger.version)
+        copies = [candidate._replace(view=candidate.view.copy()) for candidate in candidates]
+        on_result = partial(self._planned, gang, gang.demands, self._work_queue.now(), self._ledger.version)
         return self._workers.start(Lane.PLAN, gang, partial(_first_plan, copies), on_result)
 
     def _planned(
         self, gang: Gang, demands: list[Demand], began: float, version: int, plan: _Plan | Exception | None
     ) -> None:
-        now = self._agenda.now()
+        now = self._work_queue.now()
         self._outbox.add(Planned(now - began))
         self._thread_freed()
         if isinstance(plan, Cancelled):
             gang.setbacks.back_off(f"planning it took over {self._workers.time_limit:g} s", now, first=60)
-            self._agenda.touch(gang)
+            self._work_queue.add(gang)
         elif isinstance(plan, Exception) and not isinstance(plan, InputError):
             raise plan
         elif gang not in self._line:
@@ -280,33 +289,33 @@ class Admission:
                 self._line.unpark(gang)
 
         self._resting_until[gang] = until
-        self._agenda.call_at(until, gang, end)
+        self._work_queue.call_at(until, gang, end)
 
     def _thread_freed(self) -> None:
         for gang in self._awaiting_thread:
             self._line.unpark(gang)
         self._awaiting_thread = {}
 
-    def _checked(self, plan: _Plan, options: list[_Option]) -> _Plan | None:
+    def _checked(self, plan: _Plan, candidates: list[_Candidate]) -> _Plan | None:
         """The plan from a thread, if the gang still asks for that and its nodes are as good as they were."""
-        was, request = plan.option.view.fleet, plan.option.demand.request
-        for option in options:
-            if option.demand.request == request and option.demand.pinned == plan.option.demand.pinned:
-                view, seats = option.demand.within(option.view), request.seats(plan.nodes)
+        was, request = plan.candidate.view.fleet, plan.candidate.demand.request
+        for candidate in candidates:
+            if candidate.demand.request == request and candidate.demand.pinned == plan.candidate.demand.pinned:
+                view, seats = candidate.demand.within(candidate.view), request.seats(plan.nodes)
                 sited = view.unseated(seats) is None and all(
                     self._ledger.nodes[name].site == was.node(was.rows[name]).site for name in set(plan.nodes.values())
                 )
                 if sited and (waves := view.waves(seats)) is not None:
-                    return _Plan(option, plan.nodes, waves)
+                    return _Plan(candidate, plan.nodes, waves)
         return None
 
 
-def _starting_from(stale: _Plan, option: _Option) -> _Option:
+def _starting_from(stale: _Plan, candidate: _Candidate) -> _Candidate:
     """Mending a plan is quicker than making one, so a large gang gets there even while the cluster keeps changing."""
-    moved = option.view.fleet.fabric is not stale.option.view.fleet.fabric
-    if moved or option.demand.request != stale.option.demand.request:
-        return option
-    return option._replace(demand=dataclasses.replace(option.demand, offered=stale.nodes))
+    moved = candidate.view.fleet.fabric is not stale.candidate.view.fleet.fabric
+    if moved or candidate.demand.request != stale.candidate.demand.request:
+        return candidate
+    return candidate._replace(demand=dataclasses.replace(candidate.demand, offered=stale.nodes))
 
 
 def _count_slots(view: View, demand: Demand) -> Shortfall | None:
@@ -324,5 +333,5 @@ def _count_slots(view: View, demand: Demand) -> Shortfall | None:
             return NOT_ROOM
         room = int(slots.sum() if level == CLUSTER else np.bincount(fabric.domain_of[level], slots).max(initial=0))
         if room < len(role.ranks):
-            return Shortfall(Lack(role.shape.requests, len(role.ranks) - room))
+            return Shortfall(Lack(role.shape.requests, len(role.ranks) - room, confined_to=role.shape.constraints))
     return None

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge_gang, sentence
-from scheduler.engine.agenda import Agenda
-from scheduler.engine.direct import Direct
-from scheduler.engine.entitlements import Entitlements
-from scheduler.engine.mandate import Mandate
-from scheduler.engine.outbox import Outbox
-from scheduler.engine.provisioning import Provisioning
+from scheduler.engine.autoscaling.provisioning import Provisioning
+from scheduler.engine.binding.direct import Direct
+from scheduler.engine.loop.outbox import Outbox
+from scheduler.engine.loop.ownership import Ownership
+from scheduler.engine.loop.quota_check import QuotaCheck
+from scheduler.engine.loop.work_queue import WorkQueue
+from scheduler.engine.loop.workers import Workers
 from scheduler.engine.snapshots import Snapshots
-from scheduler.engine.workers import Workers
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.life import DEGRADED
 from scheduler.gangs.states import PublicState
@@ -26,8 +26,8 @@ from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import counted
 from scheduler.placement.compromises import compromises, seats_of_running
-from scheduler.placement.holds import VACANCIES, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import VACANCIES, ReservationKind
 from scheduler.queues.line import Line
 
 _FIRST_REPORT_AFTER = 1.5
@@ -57,13 +57,13 @@ class Reporter:
     """None turns the reports off."""
     _ledger: Ledger
     _line: Line
-    _mandate: Mandate
+    _ownership: Ownership
     _direct: Direct
-    _entitlements: Entitlements
+    _quota_check: QuotaCheck
     _provisioning: Provisioning
     _snapshots: Snapshots
     _workers: Workers
-    _agenda: Agenda
+    _work_queue: WorkQueue
     _outbox: Outbox
     _due: dict[Gang, float] = field(default_factory=dict, init=False)
     _last: dict[Gang, tuple[float, Hashable]] = field(default_factory=dict, init=False)
@@ -79,16 +79,16 @@ class Reporter:
 
     @property
     def next_due(self) -> float:
-        if self._interval is None or self._workers.gangs_in(Lane.REPORT):
+        if self._interval is None or self._workers.requesters_in(Lane.REPORT):
             return math.inf
-        changed = self._swept[0] != self._ledger.version and (self._confined or any(True for _ in self._line))
+        changed = self._swept[0] != self._ledger.version and (self._confined or self._line)
         return max(-math.inf if changed else min(self._earliest, self._sweep_again_at), self._not_before)
 
     def touch(self, gang: Gang) -> None:
         """A change of state is reported promptly; changing numbers no more often than the interval."""
         if self._interval is None:
             return
-        due = self._agenda.now() + _FIRST_REPORT_AFTER
+        due = self._work_queue.now() + _FIRST_REPORT_AFTER
         if gang in self._last and self._last[gang][1] == self._headline(gang):
             due = max(due, self._last[gang][0] + self._interval)
         self._due[gang] = min(due, self._due.get(gang, math.inf))
@@ -102,8 +102,8 @@ class Reporter:
             gang.public_state,
             bool(gang.roster.pending),
             (blocked := (summary and summary.blocked) or gang.blocked) and blocked.cause,
-            bool(self._ledger.holds.of(gang.id, *VACANCIES)),
-            bool(summary and summary.preemption_note),
+            bool(self._ledger.reservations.of(gang.id, *VACANCIES)),
+            bool(summary and summary.progress_note),
             bool(summary and summary.spares_note),
             gang.setbacks.count,
         )
@@ -114,8 +114,8 @@ class Reporter:
         self._confined.discard(gang)
 
     def lone_pod_changed(self, pod: Pod) -> None:
-        """One that was told to wait, by this process or an earlier one, is not left saying so once it runs."""
-        if pod.live and pod.reported and pod.reported[0] != PLACED:
+        """One that was told to wait, by any process, is not left saying so once it runs. A borrower says what it is."""
+        if pod.live and (pod.reported[0] != PLACED if pod.reported else pod.lenders):
             self._still_waiting[pod.uid], self._earliest = pod, -math.inf
         else:
             self._still_waiting.pop(pod.uid, None)
@@ -124,21 +124,21 @@ class Reporter:
         self._sent.pop(uid, None)
         self._still_waiting.pop(uid, None)
 
-    def pause(self) -> None:
-        """Berth has stopped deciding, so what was asked for may never be written."""
+    def leadership_changed(self) -> None:
+        """What was asked for may never be written."""
         self._workers.cancel(Lane.REPORT)
         self._sent.clear()
         self._earliest = -math.inf
 
     def run(self) -> None:
-        now = self._agenda.now()
+        now = self._work_queue.now()
         if now < self.next_due:
             return
         self._not_before = now + _PAUSE
         self._sweep()
         for pod in self._still_waiting.values():
-            if self._mandate.covers_pod(pod) or pod.uid in self._sent:
-                self._send(pod.namespace, [pod], Message(PLACED, f"placed on {pod.node}"))
+            if self._ownership.covers_pod(pod) or pod.uid in self._sent:
+                self._send(pod.namespace, [pod], Message(PLACED, "; ".join([f"placed on {pod.node}", *_risks([pod])])))
         known, classes = _Batch([], {}), dict[Hashable, _Batch]()
         due = sorted((gang for gang, when in self._due.items() if when <= now), key=self._due.__getitem__)
         for gang in due[:_GANGS_AT_ONCE]:
@@ -153,7 +153,7 @@ class Reporter:
 
     def _sweep(self) -> None:
         """Any change can alter why a gang waits, and a change of the network whether one is split."""
-        now = self._agenda.now()
+        now = self._work_queue.now()
         if self._swept[0] != self._ledger.version or now >= self._sweep_again_at:
             fabric = self._ledger.fleet.fabric if self._confined else None
             for gang in [*self._line, *(self._confined if fabric is not self._swept[1] else ())]:
@@ -166,7 +166,7 @@ class Reporter:
     def _members_still_coming(self, gang: Gang) -> bool:
         if gang.arrivals is None or self._interval is None:
             return False
-        (first, latest), now = gang.arrivals, self._agenda.now()
+        (first, latest), now = gang.arrivals, self._work_queue.now()
         if coming := now < latest + _FIRST_REPORT_AFTER and now < first + self._interval:
             self._due[gang] = latest + _FIRST_REPORT_AFTER
         return coming
@@ -179,9 +179,9 @@ class Reporter:
             if gang.blocked:
                 known.gangs.append(gang)
                 known.known[gang.id] = gang.blocked
-        elif objection := self._entitlements.objection(gang, gang.minimal_demand):
+        elif rejection := self._quota_check.rejection(gang, gang.minimal_demand):
             known.gangs.append(gang)
-            known.known[gang.id] = objection.reason
+            known.known[gang.id] = rejection.reason
         elif (key := self._line.class_of(gang)) in classes or len(classes) < _VERDICTS_AT_ONCE:
             classes.setdefault(key, _Batch([], {})).gangs.append(gang)
         else:
@@ -194,7 +194,7 @@ class Reporter:
         self._workers.start(Lane.REPORT, batch.gangs[0], word, partial(self._worded, snapshot, batches))
 
     def _worded(self, snapshot: Snapshot, batches: deque[_Batch], messages: dict[str, Message] | Exception) -> None:
-        gangs, now = batches.popleft().gangs, self._agenda.now()
+        gangs, now = batches.popleft().gangs, self._work_queue.now()
         if isinstance(messages, Exception):
             messages = self._failed(gangs, messages)
         for gang in gangs:
@@ -219,7 +219,7 @@ class Reporter:
             self._outbox.add(Fault(gangs[0].full_name, error))
         for gang in gangs:
             if gang in self._last:
-                self._last[gang] = self._agenda.now() + _AFTER_FAILURE, self._last[gang][1]
+                self._last[gang] = self._work_queue.now() + _AFTER_FAILURE, self._last[gang][1]
                 self._due.pop(gang, None)
         return {gang.id: Message(Cause.GAVE_UP.condition, f"{gang.name} waits, and {why}") for gang in gangs}
 
@@ -228,14 +228,14 @@ class Reporter:
         pods: Iterable[Pod] = roster.live.values()
         if gang.public_state is PublicState.DEGRADED:
             text = f"gang {gang.name} has {len(roster.live):,} of {counted(terms.minimum or 0, 'member')}"
-            text += f"; {roster.failures}" if roster.stranded else ""
-            kept = self._ledger.holds.of(gang.id, HoldKind.REPLACEMENT)
+            text += f"; {roster.failures}" if roster.on_failed_node else ""
+            kept = self._ledger.reservations.of(gang.id, ReservationKind.REPLACEMENT)
             room = "there is no room for the rest yet" if gang.demands else "room is held for the rest"
             message = Message("MemberLost", f"{text}; {room}") if kept else Message(DEGRADED, text)
         elif split := roster.split(self._ledger.fleet):
             message = Message("Split", f"gang {gang.name} runs on, but {split}")
         else:
-            notes = [*terms.notes, *compromises(self._ledger.fleet, seats_of_running(pods))]
+            notes = [*terms.notes, *_risks(pods), *compromises(self._ledger.fleet, seats_of_running(pods))]
             notes += [summary.spares_note] if (summary := self._snapshots.summary(gang)) and summary.spares_note else []
             message = Message(PLACED, "; ".join([f"gang {gang.name} is placed", *notes]))
             pods = [pod for pod in pods if notes or pod.reported or pod.uid in self._sent]
@@ -252,8 +252,13 @@ class Reporter:
             if self._sent.get(pod.uid, (shown, unscheduled)) != (message, unscheduled):
                 self._sent[pod.uid] = message, unscheduled
                 self._outbox.add(Report(pod, *message, unscheduled))
-            if pod.stand_in:  # One Event on the job speaks for them all.
+            if pod.placeholder:  # One Event on the job speaks for them all.
                 return
+
+
+def _risks(pods: Iterable[Pod]) -> list[str]:
+    borrows = any(pod.lenders for pod in pods)
+    return ["it borrows reserved nodes, and is suspended if the job that they are for needs them"] if borrows else []
 
 
 def _word(snapshot: Snapshot, ids: list[str], known: dict[str, Reason]) -> dict[str, Message]:

@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.cluster.store import Store
-from scheduler.engine.agenda import Agenda
-from scheduler.engine.evictions import Evictions
-from scheduler.engine.mandate import Mandate
+from scheduler.engine.eviction.evictions import Evictions
+from scheduler.engine.loop.ownership import Ownership
+from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
-from scheduler.gangs.summary import GangSummary
-from scheduler.model.reasons import Reason
+from scheduler.gangs.summary import GangSummary, Progress
 from scheduler.model.request import Seat
-from scheduler.placement.holds import Hold, HoldKind
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import Reservation, ReservationKind
 from scheduler.queues.history import History
 
 _FRESH_SECONDS = 1.0
@@ -27,28 +26,28 @@ class Snapshots:
     _history: History
     _ledger: Ledger
     _cache: GangCache
-    _mandate: Mandate
+    _ownership: Ownership
     _evictions: Evictions
-    _agenda: Agenda
+    _work_queue: WorkQueue
     _gangs: dict[str, GangSummary] = field(default_factory=dict, init=False)
     _unqueued: dict[str, GangSummary] = field(default_factory=dict, init=False)
     _latest: tuple[int, Snapshot] | None = field(default=None, init=False)
 
     def cluster_version(self) -> int:
-        """Goes up with any change to pods, nodes, objects, holds or evictions."""
+        """Goes up with any change to pods, nodes, objects, reservations or evictions."""
         return self._ledger.version + self._store.version + self._evictions.version
 
-    def update(self, gang: Gang, preemption_note: str, spares_note: str, patient: Reason | None) -> None:
+    def update(self, gang: Gang, progress: Progress, spares_note: str) -> None:
         """A lone pod counts as a gang only while it stands in line."""
         unqueued, pending = gang.state is State.UNQUEUED, gang.roster.pending.values()
         binding = gang.solo and gang.attempt and gang.attempt.committed
         if binding or (unqueued and not any(pod.shape.accelerated for pod in pending)):
             return self.forget(gang)
         names = self._store.settings.served_names
-        served = self._mandate.covers(gang) or any(pod.scheduler in names for pod in pending)
+        served = self._ownership.covers(gang) or any(pod.scheduler in names for pod in pending)
         kept, other = (self._unqueued, self._gangs) if unqueued else (self._gangs, self._unqueued)
         other.pop(gang.id, None)
-        kept[gang.id], self._latest = GangSummary.of(gang, preemption_note, spares_note, served, patient), None
+        kept[gang.id], self._latest = GangSummary.of(gang, progress, spares_note, served), None
 
     def forget(self, gang: Gang) -> None:
         if self._gangs.pop(gang.id, None) or self._unqueued.pop(gang.id, None):
@@ -59,7 +58,7 @@ class Snapshots:
 
     def take(self) -> Snapshot:
         """Of each gang as it was last reconciled, with any later pod and node events."""
-        version, now = self.cluster_version(), self._agenda.now()
+        version, now = self.cluster_version(), self._work_queue.now()
         if self._latest is None or self._latest[0] != version or now >= self._latest[1].now + _FRESH_SECONDS:
             self._latest = version, self._copy(now)
         return self._latest[1]
@@ -69,8 +68,8 @@ class Snapshots:
         return Snapshot(
             store.settings,
             now,
-            ledger.view().copy().holding(promised),
-            [*ledger.holds, *promised],
+            ledger.view().copy().reserving(promised),
+            [*ledger.reservations, *promised],
             dict(store.pods),
             dict(self._gangs),
             dict(self._unqueued),
@@ -85,12 +84,11 @@ class Snapshots:
             self._store.being_bound(),
             self._evictions.spoken_for,
             self._evictions.not_suspendable,
-            self._history.run_times(),
-            self._mandate.deciding,
+            self._ownership.deciding,
             frozenset(store.namespaces),
         )
 
-    def _promised_by_others(self) -> list[Hold]:
+    def _promised_by_others(self) -> list[Reservation]:
         """Where Berth only looks on, what the acting scheduler has promised shows as nominations."""
         seats: dict[Gang, list[Seat]] = {}
         for pod in (self._store.pods[uid] for uid in sorted(self._store.nominated)):
@@ -98,13 +96,13 @@ class Snapshots:
                 Seat(0, pod.nominated, pod.shape, identity=pod.identity)
             )
         return [
-            Hold(
+            Reservation(
                 gang.full_name if gang.state is State.UNQUEUED else gang.id,
-                HoldKind.RESERVATION,
-                tuple(held),
+                ReservationKind.START,
+                tuple(reserved),
                 "",
                 math.inf,
             )
-            for gang, held in seats.items()
-            if not self._mandate.decides_for(gang)
+            for gang, reserved in seats.items()
+            if not self._ownership.decides_for(gang)
         ]

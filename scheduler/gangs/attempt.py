@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from scheduler.model.formats import BindingRecord, PlanRecord
 from scheduler.model.objects import Terms
 from scheduler.model.request import Seat
-from scheduler.placement.holds import Hold
+from scheduler.placement.reservations import Reservation
 
 
 @dataclass(eq=False)
@@ -23,9 +23,9 @@ class Attempt:
     """When kube-scheduler last got further with a member."""
     nudged: float
     nudges: int = 0
-    vacancies_taken: list[Hold] = field(default_factory=list)
+    vacancies_taken: list[Reservation] = field(default_factory=list)
     """Held again for the members that are not bound after all."""
-    room_cleared: list[Hold] = field(default_factory=list)
+    room_cleared: list[Reservation] = field(default_factory=list)
     """What others were stopped for, which is held again if Berth stands by meanwhile."""
     later_waves: list[list[str]] = field(default_factory=list)
     """Members that the rules between pods let in only after others, the last wave first."""
@@ -40,7 +40,7 @@ class Attempt:
     first_refused: dict[str, float] = field(default_factory=dict)
     bounced: dict[str, float] = field(default_factory=dict)
     """Members that kube-scheduler tried before it saw their nomination, with when to nudge them."""
-    unsent: list[tuple[Hold, list[str]]] = field(default_factory=list)
+    unsent: list[tuple[Reservation, list[str]]] = field(default_factory=list)
     """The reservation, in batches of members whose binds go out together."""
     committed: bool = False
     """The first binds have been sent, so the plan can no longer be dropped."""

@@ -14,11 +14,15 @@ from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
 from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
+from scheduler.model.suspension import Job
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
 from scheduler.placement.rules.census import Presence
-from scheduler.placement.view import Closure, View
+from scheduler.placement.view import NodeExclusion, View
+
+LONGEST_BORROWERS_GRACE = 300
+"""The gang that it borrows from has to wait this out."""
 
 
 class Traits(NamedTuple):
@@ -75,6 +79,7 @@ class Demand:
     queue: str
     priority: int
     created: float
+    """Its age in line, which a short time limit adds to."""
     starts_gang: bool = False
     essential: bool = True
     """The gang is below its minimum without it."""
@@ -90,24 +95,41 @@ class Demand:
     spares: int = 0
     patience: float | None = None
     """Its own, and not its queue's."""
+    never_borrows: bool = False
     preempts: bool = True
     remark: str = ""
     """Goes with any reason why it waits."""
 
     @classmethod
-    def of_pod(cls, pod: Pod) -> "Demand":
+    def of_pod(cls, pod: Pod, never_borrows: bool = True) -> "Demand":
         request = request_for_one(pod, pod.shape)
         return cls(
-            request, {0: pod}, pod.queue, pod.priority, pod.in_line_since, starts_gang=True, preempts=pod.preempts
+            request,
+            {0: pod},
+            pod.queue,
+            pod.priority,
+            pod.place_in_line,
+            starts_gang=True,
+            never_borrows=never_borrows,
+            preempts=pod.preempts,
         )
 
     @cached_property
-    def likeness(self) -> Hashable:
-        """Equal for gangs that ask for the same on the same footing. None if this one can have no like."""
+    def equivalence_key(self) -> Hashable:
+        """Equal for gangs that ask for the same on the same terms. None if this one can have no like."""
         if self.pinned or self.absent:
             return None
-        footing = self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience, self.comes_back
-        return self.bare_request, footing, self.repairing, self.room_cleared, self.unproven, self.avoided
+        terms = self.queue, self.priority, frozenset(self.deadlines), self.preempts, self.patience, self.comes_back
+        return (
+            self.bare_request,
+            terms,
+            self.repairing,
+            self.room_cleared,
+            self.may_borrow,
+            self.has_borrowed,
+            self.unproven,
+            self.avoided,
+        )
 
     @cached_property
     def bare_request(self) -> Request:
@@ -117,13 +139,12 @@ class Demand:
     @property
     def may_wait(self) -> bool:
         """For fewer leaves. Not a gang that runs, restarts or is resumed."""
-        return self.starts_gang and self.request.pods > 1 and not (self.pinned or self.offered or self.stands_in)
+        return self.starts_gang and self.request.pods > 1 and not (self.pinned or self.offered or self.is_placeholder)
 
-    def patience_in(self, settings: Settings) -> float | None:
-        """None where neither it nor its queue says."""
-        if not self.may_wait:
-            return 0
-        return settings.tree.patience(self.queue) if self.patience is None else self.patience
+    def patience_in(self, settings: Settings) -> float:
+        """Its queue's is the default, and the most."""
+        stated = (one for one in (self.patience, settings.tree.patience(self.queue)) if one is not None)
+        return min(stated, default=0) if self.may_wait and settings.max_earmarks and settings.spread_slowdown else 0
 
     @property
     def main_shape(self) -> Shape:
@@ -136,14 +157,14 @@ class Demand:
         return self.request.pods - len(self.pods)
 
     @property
-    def stands_in(self) -> bool:
+    def is_placeholder(self) -> bool:
         """It is a suspended job's, and has no real pods to bind."""
-        return any(pod.stand_in for pod in self.pods.values())
+        return any(pod.placeholder for pod in self.pods.values())
 
     @cached_property
     def unproven(self) -> bool:
         """It stands in on the word of a record that Berth cannot tell is its own."""
-        return any(pod.stand_in and pod.job and pod.job.in_line_since is None for pod in self.pods.values())
+        return any(pod.placeholder and pod.job and pod.job.in_line_since is None for pod in self.pods.values())
 
     @cached_property
     def avoided(self) -> frozenset[str]:
@@ -154,9 +175,36 @@ class Demand:
         return bool(self.pods) and all(pod.comes_back for pod in self.pods.values())
 
     @cached_property
+    def whole_job(self) -> Job | None:
+        """The one of which it is all the pods."""
+        job = next((pod.job for pod in self.pods.values()), None)
+        whole = job and self.starts_gang and not self.pinned and self.request.pods >= job.pods
+        return job if job and whole and all(pod.job and pod.job.uid == job.uid for pod in self.pods.values()) else None
+
+    @cached_property
+    def has_borrowed(self) -> bool:
+        return bool((job := self.whole_job) and job.record and job.record.has_borrowed)
+
+    @cached_property
+    def may_borrow(self) -> bool:
+        """Suspending its job soon stops it and nothing else, and it has not paid for borrowing before.
+
+        Pods that always restart are servers, notebooks and Ray's heads, whose state would be lost.
+        """
+        job = None if self.never_borrows or self.unproven else self.whole_job
+        if job is None or not job.suspendable or self.has_borrowed:
+            return False
+        return all(pod.grace <= LONGEST_BORROWERS_GRACE and not pod.restarts for pod in self.pods.values())
+
+    @cached_property
+    def lender(self) -> str:
+        """What those who borrow from it know it by. A job's UID outlasts a suspension."""
+        return self.whole_job.uid if self.whole_job else self.pods[min(self.pods)].uid if self.pods else ""
+
+    @cached_property
     def deadlines(self) -> dict[tuple[float | None, ...], Pod]:
         """One pod for each distinct limit on how long it runs."""
-        return {(pod.time_limit, pod.job_deadline, pod.grace): pod for pod in self.pods.values()}
+        return {(pod.time_limit, pod.job_deadline, pod.time_left, pod.grace): pod for pod in self.pods.values()}
 
     def ends_by(self, now: float) -> float | None:
         """The latest that its pods will have gone, were it to start now."""
@@ -164,7 +212,7 @@ class Demand:
         return max(known) if len(known) == len(self.deadlines) and not self.absent else None
 
     def within(self, view: View) -> View:
-        """From a view in which all the gang's holds are free, the one to plan this demand on."""
+        """From a view in which all the gang's reservations are free, the one to plan this demand on."""
         return view.taking(self.kept, Presence.KEPT)
 
     def plan(self, view: View) -> Placement:
@@ -186,7 +234,7 @@ class Demand:
         role, fabric = max(self.request.roles, key=lambda role: role.shape.gpus), view.fleet.fabric
         slots, domain_of = view.slots_without_rules(role.shape), fabric.domain_of[fabric.resolve(self.request.required)]
         tight = np.bincount(domain_of, slots) < len(role.ranks) + self.spares * slots.max(initial=0)
-        roomy = view.closing([Closure("without room for spares", tight[domain_of], only_accelerators=True)])
+        roomy = view.excluding([NodeExclusion("without room for spares", tight[domain_of], only_accelerators=True)])
         placement = plan(roomy, self.request, self.pinned)
         return None if placement.nodes is None else replace(placement, exact=False)
 

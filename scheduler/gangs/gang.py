@@ -10,6 +10,7 @@ from scheduler.gangs.setbacks import Setbacks
 from scheduler.gangs.states import NOT_STARTED, STOPPING, TRANSITIONS, PublicState, State, Status
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Reason
+from scheduler.model.text import listed
 from scheduler.workloads.declarations import Declaration
 
 _SHOWN_AS = {
@@ -31,7 +32,7 @@ class Gang:
     roster: Roster
     """The gang cache."""
     setbacks: Setbacks = field(default_factory=Setbacks)
-    """Its own methods."""
+    """Whichever part sees a start go wrong."""
     attempt: Attempt | None = None
     """The Starter."""
     arrivals: tuple[float, float] | None = None
@@ -43,11 +44,6 @@ class Gang:
     blocked: Reason | None = None
     """Why it has no demand."""
     waiting_since: float | None = None
-
-    @classmethod
-    def on_behalf_of(cls, name: str) -> "Gang":
-        """Work and evictions each have a gang as their owner. This one is in no cache, and has no members."""
-        return cls(f"/{name}", "", name, solo=True, roster=Roster())
 
     @property
     def full_name(self) -> str:
@@ -69,7 +65,7 @@ class Gang:
             return PublicState.HELD
         if self.state in STOPPING and not self.roster.live:
             return PublicState.FINISHED
-        if self.state is State.FINISHED and self.roster.stranded:
+        if self.state is State.FINISHED and self.roster.on_failed_node:
             return PublicState.DEGRADED
         return _SHOWN_AS.get(self.state) or PublicState(self.state)
 
@@ -77,6 +73,21 @@ class Gang:
     def minimal_demand(self) -> Demand:
         """The least that it waits for. Ask only a gang that is in line."""
         return self.demands[-1]
+
+    @property
+    def why_eviction_is_unsafe(self) -> str:
+        """Why it might not start even so. Empty if it would. Ask only a gang that is in line."""
+        request = self.minimal_demand.request
+        if self.setbacks.evicted_in_vain(request):
+            return f"it did not start after the last preemption ({self.setbacks.last[:300]}); fix that and resubmit it"
+        doubts = request.unchecked
+        if self.setbacks.refused:
+            doubts.append("kube-scheduler's refusals")
+        return f"Berth cannot be sure it would then start: {listed(doubts)}" if doubts else ""
+
+    def demand_of(self, lone: Pod) -> Demand:
+        """For a lone pod, which has no demands while it is left to kube-scheduler."""
+        return Demand.of_pod(lone, self.roster.terms.never_borrows)
 
     def still_asks(self, demand: Demand) -> bool:
         """For checking a result from a thread. It looks at the members too, which can be ahead of the demands."""

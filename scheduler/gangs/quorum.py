@@ -24,7 +24,7 @@ from topology.errors import InputError
 _TRIED_SINGLY = 8
 
 
-class Held(NamedTuple):
+class ReservedSeats(NamedTuple):
     """The seats that are held for a gang, by rank."""
 
     vacancies: Mapping[int, Seat] = {}
@@ -36,19 +36,19 @@ class Held(NamedTuple):
     """Jobs have just been suspended for it."""
 
 
-NOTHING_HELD = Held()
+NOTHING_RESERVED = ReservedSeats()
 
 
 def obstacle_in_terms(gang: Gang) -> Reason | None:
-    """A hold does not keep a running gang from replacing a member."""
+    """A reservation does not keep a running gang from replacing a member."""
     if gang.roster.terms.error:
         return Reason(Cause.INVALID, gang.roster.terms.error)
-    if gang.roster.terms.held and not (gang.roster.live or gang.roster.stranded):
+    if gang.roster.terms.held and not (gang.roster.live or gang.roster.on_failed_node):
         return Reason(Cause.ON_HOLD, f"it is held; `berth release {gang.full_name}` lets it start")
     return None
 
 
-def demands_of(gang: Gang, held: Held = NOTHING_HELD) -> list[Demand] | Reason:
+def demands_of(gang: Gang, reserved: ReservedSeats = NOTHING_RESERVED) -> list[Demand] | Reason:
     """The most first."""
     roster, terms = gang.roster, gang.roster.terms
     if obstacle := obstacle_in_terms(gang):
@@ -56,19 +56,19 @@ def demands_of(gang: Gang, held: Held = NOTHING_HELD) -> list[Demand] | Reason:
     if len(roster.pending) + len(roster.live) > MAX_GANG_SIZE:
         return Reason(Cause.INVALID, f"a gang may have at most {MAX_GANG_SIZE:,} members")
     if terms.minimum is None:
-        if missing := roster.declarations[next(iter(roster.pending or roster.live or roster.stranded))].missing:
+        if missing := roster.declarations[next(iter(roster.pending or roster.live or roster.on_failed_node))].missing:
             return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which gives the gang's size, was not found")
         return Reason(Cause.INVALID, f"the gang's size is unknown; set the annotation {keys.GANG_SIZE}")
     try:
-        return _Builder(gang, held, terms.minimum).build()
+        return _Builder(gang, reserved, terms.minimum).build()
     except InputError as error:
         return Reason(Cause.INVALID, str(error))
 
 
 class _Builder:
-    def __init__(self, gang: Gang, held: Held, minimum: int) -> None:
+    def __init__(self, gang: Gang, reserved: ReservedSeats, minimum: int) -> None:
         self.gang, self.roster, self.terms = gang, gang.roster, gang.roster.terms
-        self.held, self.vacancies, self.minimum = held, held.vacancies, minimum
+        self.reserved, self.vacancies, self.minimum = reserved, reserved.vacancies, minimum
         self.ranked: dict[int, Pod] = {}
         self.shapes: dict[int, Shape] = {}
         self.models: dict[int, Pod] = {}
@@ -175,7 +175,7 @@ class _Builder:
         if missing := self.missing(waiting, absent) | self.displaced():
             self.shapes |= missing
             demands.append(self.demand(waiting, missing, essential=not waiting))
-            if len(missing) > 1 and self.held.displaced and not waiting:
+            if len(missing) > 1 and self.reserved.displaced and not waiting:
                 demands.append(self.demand([], dict([missing.popitem()]), essential=True))
         if roster.shortfall or roster.succeeded:
             increments = [[rank] for rank in waiting]
@@ -194,8 +194,8 @@ class _Builder:
     @cached_property
     def lost(self) -> Extent:
         """What the gang was granted and has no longer."""
-        if self.held.restarting:
-            return Extent.of(seat.shape.requests for seat in self.held.for_start.values())
+        if self.reserved.restarting:
+            return Extent.of(seat.shape.requests for seat in self.reserved.for_start.values())
         return self.roster.granted.plus(Extent.of(pod.movable_shape.requests for pod in self.roster.live.values()), -1)
 
     def was_lost(self, asked: Extent) -> bool:
@@ -227,8 +227,12 @@ class _Builder:
 
     def displaced(self) -> dict[int, Shape]:
         """Members whose replacements have not come yet, and will need another node."""
-        shapes = {rank: self.vacancies[rank].shape for rank in sorted(self.held.displaced) if rank not in self.ranked}
-        like = {pod.shape: pod for pod in (*self.roster.stranded.values(), *self.ranked.values())} if shapes else {}
+        shapes = {
+            rank: self.vacancies[rank].shape for rank in sorted(self.reserved.displaced) if rank not in self.ranked
+        }
+        like = (
+            {pod.shape: pod for pod in (*self.roster.on_failed_node.values(), *self.ranked.values())} if shapes else {}
+        )
         self.models |= {rank: like[shape] for rank, shape in shapes.items() if shape in like}
         return shapes
 
@@ -242,17 +246,17 @@ class _Builder:
     ) -> Demand:
         traits = {rank: self.arrangement.traits(rank, self.shapes[rank]) for rank in chain(ranks, absent)}
         pods = {rank: self.ranked[rank] for rank in ranks}
-        speakers = list(pods.values() or self.roster.live.values() or self.roster.stranded.values())
+        speakers = list(pods.values() or self.roster.live.values() or self.roster.on_failed_node.values())
         kept = tuple(
             seat._replace(**self.arrangement.traits(rank, seat.shape)._asdict())
             for rank, seat in self.vacancies.items()
             if rank not in traits
         )
-        lowest, offers = min(speakers, key=lambda pod: pod.priority), self.held.for_start or self.vacancies
+        lowest, offers = min(speakers, key=lambda pod: pod.priority), self.reserved.for_start or self.vacancies
         highest = max(pod.priority for pod in speakers)
         disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
         pinned = (*self.running, *kept)
-        repairing = essential and (bool(pinned) or not starts_gang or self.held.restarting)
+        repairing = essential and (bool(pinned) or not starts_gang or self.reserved.restarting)
         return Demand(
             request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
@@ -265,9 +269,10 @@ class _Builder:
             kept=kept,
             offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
             repairing=repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values())),
-            room_cleared=essential and self.held.room_cleared,
+            room_cleared=essential and self.reserved.room_cleared,
             spares=self.terms.spares if starts_gang else 0,
             patience=self.terms.patience,
+            never_borrows=self.terms.never_borrows,
             preempts=all(pod.preempts for pod in speakers),
             remark=disagreement if highest > lowest.priority else "",
         )
@@ -276,7 +281,7 @@ class _Builder:
 def _age(pods: Sequence[Pod]) -> float:
     """When half of its workers were there, so that one pod left waiting cannot lend its age to a large gang."""
     workers = [pod for pod in pods if pod.shape.accelerated] or pods
-    return median_low(pod.in_line_since for pod in workers)
+    return median_low(pod.place_in_line for pod in workers)
 
 
 def _without_followers(pods: dict[int, Pod]) -> dict[int, Pod]:

@@ -37,7 +37,7 @@ class Roster:
         self.declarations: dict[str, Declaration] = {}
         self.pending: dict[str, Pod] = {}
         self.live: dict[str, Pod] = {}
-        self.stranded: dict[str, Pod] = {}
+        self.on_failed_node: dict[str, Pod] = {}
         """On nodes that have failed, and not yet being deleted."""
         self.lineages: dict[Owner, bool] = {}
         """The controllers that its members came from, and whether each supplies a whole gang."""
@@ -66,8 +66,8 @@ class Roster:
             self.version += 1
         self._forget(pod.uid)
         self.members[pod.uid], self.declarations[pod.uid] = pod, declaration
-        if pod.pending or pod.live or (pod.stranded and not pod.terminating):
-            (self.pending if pod.pending else self.live if pod.live else self.stranded)[pod.uid] = pod
+        if pod.pending or pod.live or (pod.on_failed_node and not pod.terminating):
+            (self.pending if pod.pending else self.live if pod.live else self.on_failed_node)[pod.uid] = pod
             self._stated[declaration.terms] += 1
             self._spent[declaration.spent] += 1
         if declaration.lineage:
@@ -99,7 +99,7 @@ class Roster:
         self._terms = None
         if extent := self._running.pop(uid, None):
             self._running_total = self._running_total.plus(extent, -1)
-        if self.pending.pop(uid, None) or self.live.pop(uid, None) or self.stranded.pop(uid, None):
+        if self.pending.pop(uid, None) or self.live.pop(uid, None) or self.on_failed_node.pop(uid, None):
             _count_down(self._stated, self.declarations[uid].terms)
             _count_down(self._spent, self.declarations[uid].spent)
 
@@ -108,7 +108,7 @@ class Roster:
         copied = copy.copy(self)
         copied.members, copied.declarations = dict(self.members), dict(self.declarations)
         copied.pending, copied.live, copied._terms = dict(self.pending), dict(self.live), self.terms
-        copied.succeeded, copied.stranded = set(self.succeeded), dict(self.stranded)
+        copied.succeeded, copied.on_failed_node = set(self.succeeded), dict(self.on_failed_node)
         return copied
 
     @property
@@ -145,14 +145,18 @@ class Roster:
     @property
     def shortfall(self) -> int:
         """How many members a gang that runs is short of. One whose nodes have all failed may yet run on."""
-        if not (self.live or self.stranded) or self.succeeded:
+        if not (self.live or self.on_failed_node) or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
 
     @property
     def failures(self) -> str:
         """Of the nodes under its members."""
-        return listed({f"node {pod.node} {pod.stranded}" for pod in self.stranded.values()}) if self.stranded else ""
+        return (
+            listed({f"node {pod.node} {pod.on_failed_node}" for pod in self.on_failed_node.values()})
+            if self.on_failed_node
+            else ""
+        )
 
     @property
     def confined(self) -> bool:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from scheduler.model.pod import Shape
 from scheduler.model.request import EVERY_NODE, Request
+from scheduler.model.retry import Backoff
 
-_LONGEST_BACK_OFF = 3600
-_REFUSAL_SECONDS = 120
-_MOST_EXCUSED = 8
+_BACK_OFF, _REFUSAL_LASTS = Backoff(5.0, 3600.0), Backoff(120.0, 3840.0)
+_MOST_FREE_RETRIES = 8
 
 
 class _Refusal(NamedTuple):
@@ -40,9 +40,9 @@ class Setbacks:
         self._evicted_for, self._failed_since_evicting = earlier._evicted_for, earlier._failed_since_evicting
         self.version += 1
 
-    def back_off(self, why: str, now: float, first: float = 5) -> float:
+    def back_off(self, why: str, now: float, first: float = _BACK_OFF.first) -> float:
         """Returns the pause, which doubles with each setback."""
-        pause = min(first * 2.0 ** min(self.count, 12), _LONGEST_BACK_OFF)
+        pause = _BACK_OFF._replace(first=first).pause(self.count)
         self.count, self.retry_at, self.last = self.count + 1, now + pause, why
         self.version += 1
         return pause
@@ -53,7 +53,7 @@ class Setbacks:
 
     def refuse(self, shape: Shape, limits: Mapping[str, int], why: str, now: float) -> None:
         """`limits` are the most such pods that each of the nodes will be asked to take."""
-        until = now + _REFUSAL_SECONDS * 2 ** min(self.count, 5)
+        until = now + _REFUSAL_LASTS.pause(self.count)
         self.refused.setdefault(shape, {}).update({node: _Refusal(most, until) for node, most in limits.items()})
         self.last = why
         self.version += 1
@@ -67,10 +67,10 @@ class Setbacks:
                 by_node[EVERY_NODE] = max(some)
         return limits
 
-    def excuse(self) -> bool:
+    def take_free_retry(self) -> bool:
         """Whether one more plan that the cluster has overtaken may be made again at no cost to the gang."""
         self._overtaken += 1
-        return self._overtaken <= _MOST_EXCUSED
+        return self._overtaken <= _MOST_FREE_RETRIES
 
     def expire_refusals(self, now: float) -> float:
         """Returns when the next one expires."""
@@ -99,7 +99,7 @@ class Setbacks:
         if self._evicted_for is not None and not self._failed_since_evicting:
             self._failed_since_evicting, self._unheard = True, unheard
 
-    def note_heard(self) -> None:
+    def kube_scheduler_responded(self) -> None:
         """kube-scheduler has accepted every member, so its silence is no longer a cause."""
         if self._unheard:
             self._evicted_for, self._failed_since_evicting, self._unheard = None, False, False

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from scheduler.gangs.demand import Demand, request_for
 from scheduler.gangs.gang import Gang
@@ -11,10 +12,20 @@ from scheduler.gangs.quorum import obstacle_in_terms
 from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base
 from scheduler.gangs.roster import Roster
 from scheduler.gangs.states import PublicState, State
+from scheduler.model.estimates import Estimate
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Reason
 from scheduler.model.request import Request, Seat
+
+
+class Progress(NamedTuple):
+    """What is being done for a gang that waits."""
+
+    note: str = ""
+    start: Estimate | None = None
+    patient: Reason | None = None
+    """Why it waits, though it could start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +40,20 @@ class GangSummary:
     """The least that it waits for."""
     blocked: Reason | None
     plan: Collection[Seat]
-    preemption_note: str
-    """What a move, preemption, an order or an earmark is doing for it."""
+    progress_note: str
+    """What a move, preemption, a scale-up or a backfill reservation is doing for it."""
+    planned_start: Estimate | None
+    """By its backfill reservation."""
     setback: str
     spares_note: str
     served: bool
     """Berth schedules it, and does not only look on."""
 
     @classmethod
-    def of(
-        cls, gang: Gang, preemption_note: str, spares_note: str, served: bool, patient: Reason | None
-    ) -> "GangSummary":
-        demand, blocked = gang.minimal_demand if gang.demands else None, gang.blocked or patient
+    def of(cls, gang: Gang, progress: Progress, spares_note: str, served: bool) -> "GangSummary":
+        demand, blocked = gang.minimal_demand if gang.demands else None, gang.blocked or progress.patient
         if gang.state is State.UNQUEUED and not (blocked := obstacle_in_terms(gang)):
-            demand = next((Demand.of_pod(pod) for pod in gang.roster.pending.values() if not pod.gates), None)
+            demand = next((gang.demand_of(pod) for pod in gang.roster.pending.values() if not pod.gates), None)
         return cls(
             gang.id,
             gang.namespace,
@@ -53,7 +64,8 @@ class GangSummary:
             demand,
             blocked,
             gang.attempt.seats.values() if gang.attempt else (),
-            preemption_note,
+            progress.note,
+            progress.start,
             gang.setbacks.last,
             spares_note,
             served,
@@ -72,10 +84,10 @@ class GangSummary:
         return tuple(self.roster.pending.values())
 
     @cached_property
-    def speaker(self) -> Pod:
+    def representative_pod(self) -> Pod:
         """The member whose queue and age stand for the gang's."""
         roster = self.roster
-        return next(iter((roster.live or roster.pending or roster.stranded).values()))
+        return next(iter((roster.live or roster.pending or roster.on_failed_node).values()))
 
     @cached_property
     def gpus(self) -> int:

@@ -37,7 +37,7 @@ from scheduler.model.settings import Settings
 log = logging.getLogger("berth")
 
 _ABSENT_SECONDS = 10
-_PATIENCE = 3
+_MOST_REBUFFS = 3
 _MOST_LAG = 10
 """The API server ends a watch on time, so one that ends this late is that far behind."""
 _QUICKLY_LISTED = 5000
@@ -120,7 +120,7 @@ class Follower:
         if self._essential:
             self._gate.behind.add(name)
             self._sink.status(name, f"listing {name} again" if error.status == 410 else str(error))
-        elif self._rebuffs > _PATIENCE or (error.status == 403 and not self._version):
+        elif self._rebuffs > _MOST_REBUFFS or (error.status == 403 and not self._version):
             # One CRD whose conversion webhook is down must not stop all scheduling.
             problem = "not allowed" if error.status == 403 else "unable"
             self._sink.warn(f"{problem} to watch {name}, so changes to them are not taken into account")

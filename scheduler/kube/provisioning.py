@@ -6,7 +6,7 @@ from urllib.parse import quote
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.common import namespace_of, seconds
 from scheduler.model import formats, keys, wire
-from scheduler.model.actions import CancelOrder, OrderNodes, Subject
+from scheduler.model.actions import CancelScaleUp, RequestScaleUp, Subject
 from scheduler.model.autoscaling import REQUEST_KIND, Condition
 from scheduler.model.objects import NodeRequest
 from scheduler.model.resources import CPU, PODS
@@ -34,7 +34,7 @@ def decode_request(kind: str, request: Request, _: Settings) -> NodeRequest:
     return NodeRequest(kind, namespace_of(meta), meta.name, seconds(meta.creation_timestamp) or 0, conditions, record)
 
 
-def documents(order: OrderNodes) -> tuple[dict[str, Any], dict[str, Any]]:
+def documents(order: RequestScaleUp) -> tuple[dict[str, Any], dict[str, Any]]:
     """One pod stands for all that the gang puts on a node. It fits on no present node, nor beside another."""
     name, pool, owner = order.subject.name, order.pool, order.owner
     meta: dict[str, Any] = {"name": name, "namespace": order.subject.namespace}
@@ -84,9 +84,9 @@ def _collection(subject: Subject, version: str = "") -> str:
     return f"/apis/{GROUP}/{version}/{scope}/{PLURAL}" if version else f"/api/v1/{scope}/podtemplates"
 
 
-async def send(api: Api, action: OrderNodes | CancelOrder) -> None:
+async def send(api: Api, action: RequestScaleUp | CancelScaleUp) -> None:
     subject = action.subject
-    if isinstance(action, CancelOrder):  # The template first, since only the request is watched for what is left.
+    if isinstance(action, CancelScaleUp):  # The template first, since only the request is watched for what is left.
         for version in ("", *VERSIONS):
             await _unless_absent(api, "DELETE", f"{_collection(subject, version)}/{quote(subject.name, safe='')}")
         return

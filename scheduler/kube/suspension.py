@@ -16,7 +16,7 @@ from scheduler.kube.errors import Withheld
 from scheduler.kube.kinds import WATCHED, Kind, suspension_record
 from scheduler.kube.watch import pages, served_path
 from scheduler.model import formats, keys
-from scheduler.model.actions import Flip, Refusal, Step
+from scheduler.model.actions import Refusal, SetSuspended, Step
 from scheduler.model.suspension import Job
 from scheduler.workloads.controllers import CONTROLLERS
 
@@ -26,11 +26,11 @@ _MANAGER, _KUEUE = "berth", "kueue"
 _TRIES = 5
 
 
-async def flip(api: Api, action: Flip) -> Refusal | None:
+async def write(api: Api, action: SetSuspended) -> Refusal | None:
     """A job that has gone counts as done."""
     for tries_left in reversed(range(_TRIES)):
         try:
-            return await _flip(api, action)
+            return await _set_suspended(api, action)
         except ApiError as error:
             # A conflict is the controller writing its status. After a lost reply, the next reading shows what happened.
             if not tries_left or isinstance(error, Withheld) or error.status not in (0, 404, 409):
@@ -38,7 +38,7 @@ async def flip(api: Api, action: Flip) -> Refusal | None:
     raise AssertionError("the last try returns")
 
 
-async def _flip(api: Api, action: Flip) -> Refusal | None:
+async def _set_suspended(api: Api, action: SetSuspended) -> Refusal | None:
     job, field = action.job, _PATHS[action.job.kind]
     path, current = await _read(api, SUSPENDABLE[job.kind], job)
     if current is None or (patch := patch_for(current, action, time.time())) is None:
@@ -78,7 +78,7 @@ async def _read(api: Api, kind: Kind, job: Job) -> tuple[str, dict[str, Any] | N
     return "", None
 
 
-def patch_for(current: Mapping[str, Any], action: Flip, now: float) -> dict[str, Any] | Refusal | None:
+def patch_for(current: Mapping[str, Any], action: SetSuspended, now: float) -> dict[str, Any] | Refusal | None:
     """The merge patch that takes the object a step on. None if there is nothing to do."""
     meta, field, signer = current["metadata"], _PATHS[action.job.kind], action.signer
     suspended, generation, setters = bool(_at(current, field)), meta.get("generation", 0), _setters(meta, field)
@@ -100,7 +100,7 @@ def patch_for(current: Mapping[str, Any], action: Flip, now: float) -> dict[str,
     record = suspension_record((meta.get("annotations") or {}).get(keys.SUSPENSION), meta["uid"])
     if record is None or not record.same_as(action.record):
         return None
-    if suspended and (record.resumed is not None or setters - {_MANAGER}):
+    if suspended and (record.ended or record.resumed is not None or setters - {_MANAGER}):
         return patch(None)
     if action.step is Step.RELEASE:
         return patch(None, suspend=False if suspended else None)
@@ -124,7 +124,7 @@ def _at(value: Any, path: tuple[str, ...]) -> Any:
     return value
 
 
-async def recorded(api: Api, kind: Kind, schedulers: Collection[str]) -> AsyncIterator[Flip]:
+async def recorded(api: Api, kind: Kind, schedulers: Collection[str]) -> AsyncIterator[SetSuspended]:
     """A release for each object of the kind that has the record of one of the schedulers; with none, of any."""
     if not (path := await served_path(api, kind)):
         return
@@ -132,4 +132,4 @@ async def recorded(api: Api, kind: Kind, schedulers: Collection[str]) -> AsyncIt
         for meta in (msgspec.json.decode(item)["metadata"] for item in items):
             record = suspension_record((meta.get("annotations") or {}).get(keys.SUSPENSION), meta["uid"])
             if record and (not schedulers or record.scheduler in schedulers):
-                yield Flip(Job(kind.name, meta["namespace"], meta["name"], meta["uid"]), Step.RELEASE, record)
+                yield SetSuspended(Job(kind.name, meta["namespace"], meta["name"], meta["uid"]), Step.RELEASE, record)

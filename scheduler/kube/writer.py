@@ -135,7 +135,7 @@ class Writer:
         if not self._clear_to_send(action):
             return
         await self._report_limit.acquire()
-        if isinstance(action, Report) and not action.pod.stand_in:
+        if isinstance(action, Report) and not action.pod.placeholder:
             await self._set_condition(action)
         # `kubectl describe` shows no condition's message, so the reason goes in an Event too.
         if self._clear_to_send(action):
@@ -264,7 +264,7 @@ def _reference(subject: Subject) -> dict[str, str]:
 def _subject(action: Report | Note | Announcement) -> Subject:
     if isinstance(action, Announcement):
         return action.subject
-    if (pod := action.pod).stand_in and (job := pod.job):
+    if (pod := action.pod).placeholder and (job := pod.job):
         return Subject(job.kind, job.namespace, job.name, job.uid, SUSPENDABLE[job.kind].api_version())
     return Subject("Pod", pod.namespace, pod.name, pod.uid)
 

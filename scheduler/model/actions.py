@@ -72,7 +72,7 @@ class Step(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Flip:
+class SetSuspended:
     """Sets a controller's suspend field and Berth's record together. Answered with Engine.write_finished."""
 
     job: Job
@@ -103,7 +103,7 @@ WITHHELD = Refusal("the write was not sent, as Berth had stopped deciding or no 
 
 @dataclass(frozen=True)
 class Report:
-    """Sets Berth's condition on the pod, and records an Event. For a stand-in, only an Event, on its job."""
+    """Sets Berth's condition on the pod, and records an Event. For a placeholder, only an Event, on its job."""
 
     pod: Pod
     reason: str
@@ -175,7 +175,7 @@ class Unlock:
 
 
 @dataclass(frozen=True)
-class OrderNodes:
+class RequestScaleUp:
     """Makes a ProvisioningRequest and its PodTemplate."""
 
     subject: Subject
@@ -186,7 +186,7 @@ class OrderNodes:
 
 
 @dataclass(frozen=True)
-class CancelOrder:
+class CancelScaleUp:
     """Deletes them."""
 
     subject: Subject
@@ -247,9 +247,9 @@ class Work(Generic[Result]):
             return error
 
 
-Signal = Annotate | LiftGate | OrderNodes | CancelOrder | Unlock | ReserveVolume | MarkScheduled
+Signal = Annotate | LiftGate | RequestScaleUp | CancelScaleUp | Unlock | ReserveVolume | MarkScheduled
 """For an autoscaler, a device plugin or a controller."""
 Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""
-Write = Bind | Remove | Flip
+Write = Bind | Remove | SetSuspended
 Action = Notice | Write | Answer | Decision | Planned | Fault | Work[Any]

@@ -76,7 +76,7 @@ class Autoscaling(Strict):
 
 
 class Condition(NamedTuple):
-    holds: bool
+    is_true: bool
     reason: str
     message: str
     since: float

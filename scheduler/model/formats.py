@@ -54,7 +54,11 @@ class BindingRecord(Signed, frozen=True):
     gang: Extent | None = None
     """All that its gang has been granted, and so may ask to have repaired."""
     until: int | None = None
-    """It backfilled an earmark on its word to have ended by then."""
+    """It backfilled reserved nodes on its word to have ended by then."""
+    lenders: tuple[str, ...] = ()
+    """It borrows nodes that are reserved for these gangs. Each is named by the UID of its job, or of a member."""
+    ends: int | None = None
+    """When its job's time limit is reached."""
 
 
 class SuspensionRecord(Signed, frozen=True):
@@ -82,6 +86,14 @@ class SuspensionRecord(Signed, frozen=True):
     """How often it has been resumed and suspended again without having run."""
     room_for: Annotated[str, msgspec.Meta(max_length=600)] = ""
     """The UID of a pod of the gang that it was stopped for. A name would tell one team of another's job."""
+    has_borrowed: bool = False
+    """It was stopped while it borrowed reserved nodes, so it borrows no more."""
+    time_left: _Time | None = None
+    """Of its time limit. With none left it has ended, and is not resumed."""
+
+    @property
+    def ended(self) -> bool:
+        return self.time_left == 0
 
     def subject(self, generation: int) -> str:
         """What it is signed for. Any change to the object's spec makes a new generation, and so voids it."""
@@ -106,6 +118,8 @@ class UsageRecord(_Versioned, frozen=True):
     """Queue, namespace and GPU model."""
     days: dict[_Day, list[tuple[_Count, _Count]]]
     """By UTC day from 1970: an index into `meters`, and its use."""
+    run_times: list[tuple[str, str, str, int, dict[_Count, _Count]]] = []
+    """Queue, namespace, the stem of the name and GPUs; and how many runs ended in each bucket of time."""
 
 
 class OrderRecord(Signed, frozen=True):

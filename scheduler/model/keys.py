@@ -23,6 +23,12 @@ MOVE = "berth.dev/move"
 """Annotation: when `berth defrag --apply` asked for this pod to be moved, in Unix seconds."""
 PATIENCE = "berth.dev/patience"
 """Annotation: how long the gang prefers waiting for the fewest leaves to starting spread out, as in `30m`."""
+TIME_LIMIT = "berth.dev/time-limit"
+"""Annotation, on a pod or its controller: how long the job may run in all, as in `4h`."""
+AFTER = "berth.dev/after"
+"""Annotation, on a pod or its controller: the jobs of its namespace that must succeed first, with commas."""
+BACKFILL = "berth.dev/backfill"
+"""Annotation, on a pod or its controller: `false` keeps it from borrowing reserved nodes."""
 HOLD = "berth.dev/hold"
 """Annotation, on a pod or its controller: `true` keeps the job from starting."""
 IN_LINE_SINCE = "berth.dev/in-line-since"
@@ -59,6 +65,9 @@ POD_KEYS = frozenset(
         MOVABLE,
         MOVE,
         PATIENCE,
+        TIME_LIMIT,
+        AFTER,
+        BACKFILL,
         HOLD,
         IN_LINE_SINCE,
         PLAN,

@@ -65,6 +65,11 @@ class Terms(Struct, frozen=True, cache_hash=True):
     """By its owner."""
     patience: float | None = None
     """In seconds. None leaves it to its queue."""
+    time_limit: float | None = None
+    """Likewise."""
+    after: tuple[str, ...] = ()
+    """The names of the jobs that must succeed first."""
+    never_borrows: bool = False
 
     @property
     def confines_subgroups(self) -> bool:
@@ -91,6 +96,9 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.spares or other.spares,
             self.held or other.held,
             self.patience if self.patience is not None else other.patience,
+            self.time_limit or other.time_limit,
+            self.after or other.after,
+            self.never_borrows or other.never_borrows,
         )
 
 

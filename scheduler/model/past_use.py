@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from scheduler.model import formats
+from scheduler.model.run_times import BUCKETS, JobKind, Runs, RunTimes
 from topology.errors import InputError
 
 MOST_BYTES = 900_000
 """A ConfigMap holds 1 MiB."""
+_MOST_BUCKETS_SAVED = 10_000
+"""Of run times, where each kind's name counts as ten. That is about a tenth of the room."""
 MERGED = "(merged)"
 """In place of a namespace, on days that had to be made smaller."""
 
@@ -31,11 +34,12 @@ class PastUse(NamedTuple):
     """By queue."""
     days: Mapping[int, Day]
     """By UTC day, counted from 1970."""
+    run_times: RunTimes = RunTimes()
 
 
 def encode(past: PastUse, most_bytes: int = MOST_BYTES) -> str:
     """To fit, the oldest days lose their namespaces first, and then go."""
-    days = sorted(past.days)
+    days, run_times = sorted(past.days), _commonest(past.run_times)
 
     def text(cuts: int) -> str:
         numbers: dict[Meter, int] = {}
@@ -46,11 +50,20 @@ def encode(past: PastUse, most_bytes: int = MOST_BYTES) -> str:
             for meters in [_merged(past.days[day]) if age < cuts else past.days[day]]
         }
         decayed = {queue: round(seconds) for queue, seconds in past.decayed.items()}
-        return formats.encode(formats.UsageRecord(formats.VERSION, past.at, decayed, list(numbers), rows))
+        return formats.encode(formats.UsageRecord(formats.VERSION, past.at, decayed, list(numbers), rows, run_times))
 
     if len((whole := text(0)).encode()) <= most_bytes:
         return whole
     return text(bisect_left(range(2 * len(days)), True, key=lambda cuts: len(text(cuts).encode()) <= most_bytes))
+
+
+def _commonest(run_times: RunTimes) -> list[tuple[str, str, str, int, dict[int, int]]]:
+    rows, room = [], _MOST_BUCKETS_SAVED
+    for kind, runs in sorted(run_times, key=lambda entry: -entry[1].total):
+        if (room := room - len(runs.counts) - 10) < 0:
+            break
+        rows.append((*kind, dict(runs.counts)))
+    return rows[::-1]
 
 
 def _merged(day: Day) -> Day:
@@ -67,4 +80,7 @@ def decode(text: str) -> PastUse:
         days = {day: {meters[number]: seconds for number, seconds in rows} for day, rows in record.days.items()}
     except IndexError:
         raise InputError("a day names a meter that is not listed") from None
-    return PastUse(record.at, record.decayed, days)
+    if any(not counts or max(counts) >= BUCKETS for *_, counts in record.run_times):
+        raise InputError("its run times have a bucket that does not exist")
+    run_times = RunTimes().having((JobKind(*row[:-1]), Runs(row[-1])) for row in record.run_times)
+    return PastUse(record.at, record.decayed, days, run_times)

@@ -15,6 +15,7 @@ from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, 
 from scheduler.model.rules import Identity, NodeMask, PodRules
 from scheduler.model.selectors import AnyOf, Term, Toleration
 from scheduler.model.suspension import Job
+from scheduler.model.time_limits import advance
 from scheduler.model.uses import Use
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
@@ -136,6 +137,8 @@ class Pod(Struct, frozen=True, gc=False):
     time_limit: float | None = None
     """activeDeadlineSeconds."""
     job_deadline: float | None = None
+    time_left: float | None = None
+    """Of the time limit that Berth enforces, while the pod is pending."""
     group: tuple[str, ...] = ()
     """Kubernetes' own reference: (PodGroup,) or (Workload, its group, replica key)."""
     device_claims: tuple[tuple[str, str], ...] = ()
@@ -177,12 +180,12 @@ class Pod(Struct, frozen=True, gc=False):
     """By an annotation that HAMi's plugin writes, and that anyone else can."""
     creating: bool = False
     """It is bound, none of its containers has started, and nothing of the pod's own is said to be the cause."""
-    stranded: str = ""
+    on_failed_node: str = ""
     """What has happened to its node, for a gang's member or a terminating pod. It then counts against no queue."""
     job: Job | None = None
     stepped_back_to: float = 0
     """Its owner has given up its place in line, for that of a pod created then."""
-    stand_in: str = ""
+    placeholder: str = ""
     """Set on a pod that does not exist, and keeps a suspended job's place in line. It says why that was suspended."""
 
     @property
@@ -194,9 +197,19 @@ class Pod(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def submitted(self) -> float:
+        """A job that was suspended keeps its age."""
+        return self.created if self.job is None or self.job.in_line_since is None else self.job.in_line_since
+
+    @property
     def in_line_since(self) -> float:
-        since = self.created if self.job is None or self.job.in_line_since is None else self.job.in_line_since
-        return max(since, self.stepped_back_to)
+        return max(self.submitted, self.stepped_back_to)
+
+    @property
+    def place_in_line(self) -> float:
+        """A short limit moves it forward, if its owner cannot raise that. A Job's own deadline can be raised."""
+        limits = (self.time_left, None if self.placeholder and self.job and self.job.time_limit else self.time_limit)
+        return max(self.submitted - max(map(advance, limits)), self.stepped_back_to)
 
     @property
     def identity(self) -> Identity:
@@ -220,7 +233,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def live(self) -> bool:
-        return self.occupies and not (self.terminating or self.stranded)
+        return self.occupies and not (self.terminating or self.on_failed_node)
 
     @property
     def pending(self) -> bool:
@@ -245,8 +258,12 @@ class Pod(Struct, frozen=True, gc=False):
         return min(own, self.binding.since) if self.binding else own
 
     def overstays(self, now: float) -> bool:
-        """It was let into earmarked room for a deadline that has passed."""
+        """It was let into reserved room for a deadline that has passed."""
         return self.binding is not None and self.binding.until is not None and now >= self.binding.until
+
+    @property
+    def lenders(self) -> tuple[str, ...]:
+        return self.binding.lenders if self.binding else ()
 
     @property
     def charge(self) -> Resources:
@@ -275,7 +292,8 @@ class Pod(Struct, frozen=True, gc=False):
     def ends_by(self, now: float) -> float | None:
         """The latest it can run to, were it to start now if it has not."""
         own = None if self.time_limit is None else (self.started or now) + self.time_limit
-        return min((end for end in (own, self.job_deadline) if end is not None), default=None)
+        limit = self.binding.ends if self.binding else None if self.time_left is None else now + self.time_left
+        return min((end for end in (own, self.job_deadline, limit) if end is not None), default=None)
 
     def gone_by(self, now: float) -> float | None:
         """With the grace period that follows."""

@@ -57,6 +57,7 @@ Quota = Annotated[
 Weight = Annotated[float, Field(gt=0), AfterValidator(lambda weight: min(max(weight, 1e-9), 1e9))]
 """A file may say `.inf`. Shares are divided by it, and must stay finite and distinct."""
 Duration = Annotated[float, Field(ge=0, le=_YEAR)]
+TimeLimit = Annotated[float, Field(ge=1, le=_YEAR)]
 
 
 class Queue(Strict):
@@ -74,7 +75,13 @@ class Queue(Strict):
     movable: bool | None = Field(
         None, description="Berth may restart its jobs elsewhere, unless they say not. Inherited."
     )
-    patience: Duration | None = Field(None, description="Its gangs wait this long for the fewest leaves. Inherited.")
+    patience: Duration | None = Field(
+        None, description="The longest that its gangs wait for the fewest leaves. Inherited."
+    )
+    default_time_limit: TimeLimit | None = Field(None, description="For its jobs that state none. Inherited.")
+    max_time_limit: TimeLimit | None = Field(
+        None, description="The longest that its jobs may state, and the default if there is no other. Inherited."
+    )
     namespaces: list[str] = Field(
         [], description="The namespaces that may use it, and then no queue that leaves them out. `*` admits all."
     )
@@ -84,6 +91,12 @@ class Queue(Strict):
         for name, amount in self.guaranteed.items():
             if amount > self.limit.get(name, amount):
                 raise ValueError(f"the guaranteed {name} is above the limit")
+        return self
+
+    @model_validator(mode="after")
+    def _default_within_maximum(self) -> Self:
+        if (self.default_time_limit or 0) > (self.max_time_limit or math.inf):
+            raise ValueError("default_time_limit is above max_time_limit")
         return self
 
 
@@ -154,9 +167,9 @@ class QueueTree:
             name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
             for name, lineage in lineages.items()
         }
-        self._min_runtimes, self._patiences, self._movables, self._urgents = (
+        self._min_runtimes, self._patiences, self._movables, self._urgents, self._defaults, self._maxima = (
             {name: _inherited(option, (queues[above] for above in lineage)) for name, lineage in lineages.items()}
-            for option in ("min_runtime", "patience", "movable", "urgent")
+            for option in ("min_runtime", "patience", "movable", "urgent", "default_time_limit", "max_time_limit")
         )
         self.unlent = {name: self._unlent(name) for name, queue in queues.items() if queue.lend}
         """By queue: the part of its guarantee that is kept for it even while idle."""
@@ -234,8 +247,9 @@ class QueueTree:
 
     @property
     def membership(self) -> object:
-        """Equal for trees that put every pod in the same queue."""
-        return [(name, queue.namespaces) for name, queue in self._queues.items()], self._open
+        """Equal for trees that put every pod in the same queue, with the same time limit."""
+        members = [(name, queue.namespaces) for name, queue in self._queues.items()]
+        return members, self._open, self._defaults, self._maxima
 
     def names(self, namespace: str) -> bool:
         return namespace in self._homes
@@ -274,6 +288,10 @@ class QueueTree:
 
     def patience(self, queue: str) -> float | None:
         return self._patiences.get(queue)
+
+    def time_limits(self, queue: str) -> tuple[float | None, float | None]:
+        """The default and the maximum."""
+        return self._defaults.get(queue), self._maxima.get(queue)
 
     def movable(self, queue: str) -> bool:
         return bool(self._movables.get(queue))

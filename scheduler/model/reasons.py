@@ -18,6 +18,8 @@ class Cause(StrEnum):
     BACKING_OFF = "backing-off"
     ON_HOLD = "on-hold"
     PATIENT = "patient"
+    DEPENDENCY = "dependency"
+    DEPENDENCY_FAILED = "dependency-failed"
 
     @property
     def condition(self) -> str:
@@ -28,3 +30,7 @@ class Cause(StrEnum):
 class Reason(NamedTuple):
     cause: Cause
     text: str
+
+
+IN_LINE_LATER = (Cause.ON_HOLD, Cause.BACKING_OFF, Cause.DEPENDENCY, Cause.DEPENDENCY_FAILED)
+"""Nothing is wrong with the gang itself."""

@@ -1,4 +1,4 @@
-"""How long to wait before a call to the API server is made again."""
+"""The one back-off: how long to wait before anything that has failed is tried again."""
 
 from typing import NamedTuple
 

@@ -12,7 +12,6 @@ from scheduler.model.security import Security
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
-_EARMARK_IDLE_WITH_MOVES = 0.005
 NOT_URGENT = -math.inf
 LIVE = ("queues", "bookings", "fair_share", "urgent_priority")
 """The settings that a running Berth takes up when its file changes."""
@@ -52,7 +51,6 @@ class Defragmentation(Strict):
     max_work_lost: float = Field(
         0.02, ge=0, le=1000, description="What each hour allows moves to cost, as a share of the cluster's GPU-hours."
     )
-    allowance_kept: Duration = Field(86400, description="How much of that can be saved up for waiting jobs, as a time.")
 
 
 class UsageOptions(Strict):
@@ -64,9 +62,9 @@ class UsageOptions(Strict):
 
 
 class Timing(Strict):
-    bind_wait: Seconds = Field(30, description="A reservation is let go when its members stall for this long.")
+    bind_wait: Seconds = Field(30, description="A plan is dropped when its members stall for this long.")
     take_over: Seconds = Field(0.05, description="A gang is taken over once kube-scheduler has stayed away this long.")
-    reservation: Seconds = Field(240, description="The longest a reservation lasts, volume provisioning included.")
+    reservation: Seconds = Field(240, description="The longest that a start takes, volume provisioning included.")
     bind_retry: Seconds = Field(20, description="A bind that the API server refuses is retried for this long.")
     node_lock: Seconds = Field(60, description="A bind waits this long for one holder of HAMi's lock on its node.")
     rollback: Seconds = Field(60, description="A gang cut off midway is rolled back unless whole after this long.")
@@ -80,8 +78,7 @@ class Timing(Strict):
         900, description="A pod whose containers have not started this long after a sibling's is stuck."
     )
     suspect: Seconds = Field(600, description="A suspect node is avoided for this long, and twice as long each time.")
-    earmark_after: Seconds = Field(600, description="A gang that has waited this long earmarks a domain.")
-    earmark_limit: Seconds = Field(86400, description="The longest an earmark lasts before it is let go for a time.")
+    earmark_after: Seconds = Field(600, description="A gang that has waited this long may have nodes reserved.")
     search: Seconds = Field(30, description="A plan, a search for victims or a query is stopped after this long.")
     report_interval: Seconds = Field(15, description="The least time between two reports on one gang.")
 
@@ -99,7 +96,7 @@ class Leader(Strict):
 
 
 class Settings(Strict):
-    version: Literal[1] = Field(1, description="Format version of the settings.")
+    version: Literal[2] = Field(2, description="Format version of the settings. Version 1 is read too.")
     scheduler_names: list[str] = Field(["berth"], description="The `schedulerName`s served through kube-scheduler.")
     direct_scheduler_names: list[str] = Field(
         ["berth-direct"], description="Those served with no kube-scheduler. A name in both lists counts in the first."
@@ -130,16 +127,9 @@ class Settings(Strict):
         pattern="^[^/]+/[^/]+$",
         description="The Secret with the key that signs Berth's records, as `namespace/name`. The chart sets this.",
     )
-    max_earmarks: int = Field(2, ge=0, description="How many starving gangs may hold an earmark at once.")
-    max_earmark_idle: float | None = Field(
-        None,
-        gt=0,
-        le=1,
-        description="The share of GPU time that earmarks may keep idle in an overload. 1 is no cap. "
-        f"Unset, it is {_EARMARK_IDLE_WITH_MOVES} in `move` mode, and otherwise 1.",
-    )
-    earmark_patience: float = Field(
-        0.02, ge=0, le=1, description="The patience of an earmarked gang that states none, as a share of its wait."
+    max_earmarks: int = Field(2, ge=0, description="For how many waiting gangs nodes are reserved at once.")
+    spread_slowdown: float = Field(
+        0.1, ge=0, le=100, description="How much longer a gang runs outside the fewest leaves, as a share."
     )
     max_absent_members: int = Field(
         1024, ge=0, description="Per namespace: how many pods that do not exist yet may have room held."
@@ -192,10 +182,6 @@ class Settings(Strict):
     def bookings_at(self, now: float) -> list[Booking]:
         """Those that have started and not ended."""
         return [booking for booking in self.bookings if booking.times[1] <= now < booking.times[2]]
-
-    @property
-    def earmark_idle_cap(self) -> float:
-        return self.max_earmark_idle or (_EARMARK_IDLE_WITH_MOVES if self.defragmentation.mode == "move" else 1)
 
     @cached_property
     def served_names(self) -> tuple[str, ...]:

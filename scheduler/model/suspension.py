@@ -13,6 +13,9 @@ class Switch(Struct, frozen=True):
 
     suspended: bool = False
     finished: bool = False
+    succeeded: bool = False
+    failed: bool = False
+    """A job can be finished a moment before it is either."""
     usable: bool = True
     """Its operator would stop the pods and bring them back."""
     ends_if_stopped: bool = False
@@ -28,6 +31,11 @@ class Switch(Struct, frozen=True):
     """The object's, where it has a record."""
     proven: bool = False
     """The record is Berth's own, and the spec has not changed since."""
+
+    @property
+    def awaits_resumption(self) -> bool:
+        """By Berth."""
+        return self.suspended and self.record is not None and not self.record.ended
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -47,6 +55,10 @@ class Job(Struct, frozen=True, gc=False):
     """The shortest, of it and of the controllers below it."""
     ends_if_stopped: bool = False
     finished: bool = False
+    pods: int = 0
+    """How many it runs at once."""
+    record: SuspensionRecord | None = None
+    """Of a suspension that is proven to be Berth's, until the job runs again."""
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What must go for a gang to fit. Preemption, earmarks and remedies all ask this, with different blockers and costs."""
+"""What must go for a gang to fit. Preemption, backfill and remedies all ask this, with different blockers and costs."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence

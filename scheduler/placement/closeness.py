@@ -9,7 +9,7 @@ from scheduler.model.request import Request, Role
 from scheduler.placement.clearing import Blocker, Clearing, clear_room
 from scheduler.placement.problem import Problem
 from scheduler.placement.purchases import LEAF
-from scheduler.placement.view import Closure, View
+from scheduler.placement.view import NodeExclusion, View
 from topology.network import CLUSTER
 
 
@@ -38,8 +38,10 @@ def clear_fewest_leaves(view: View, request: Request, blockers: Sequence[Blocker
     if count == 1 and len(request.roles) == 1 and fabric.nests(LEAF, required):
         return clear_room(Problem(view, replace(request, required=LEAF)), blockers)
     leaves = _cheapest_leaves(view, _workers(request), blockers, count, required)
-    others = Closure("outside the leaves chosen", ~np.isin(fabric.domain_of[LEAF], leaves), only_accelerators=True)
-    return clear_room(Problem(view.closing([others]), request), blockers) if leaves else None
+    others = NodeExclusion(
+        "outside the leaves chosen", ~np.isin(fabric.domain_of[LEAF], leaves), only_accelerators=True
+    )
+    return clear_room(Problem(view.excluding([others]), request), blockers) if leaves else None
 
 
 def _cheapest_leaves(view: View, role: Role, blockers: Sequence[Blocker], count: int, required: str) -> list[int]:

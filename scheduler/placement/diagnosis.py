@@ -13,11 +13,11 @@ from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import counted, domain_noun, listed
 from scheduler.placement.fleet import ARCHITECTURE, UNSELECTED
-from scheduler.placement.holds import Hold
 from scheduler.placement.jit import Flags
 from scheduler.placement.parts import Part, mates
 from scheduler.placement.planner import fits, fits_only_on_mixed_architectures, plan
 from scheduler.placement.problem import Problem
+from scheduler.placement.reservations import Reservation
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed, why_tied
 from scheduler.placement.view import View
@@ -26,9 +26,9 @@ from topology.schemes import NODE
 
 
 def diagnose(
-    view: View, request: Request, pinned: Sequence[Seat], holds: Sequence[Hold], leaving: Sequence[Pod]
+    view: View, request: Request, pinned: Sequence[Seat], reservations: Sequence[Reservation], leaving: Sequence[Pod]
 ) -> Reason:
-    """`holds` are those of others that are taken out of the view, and `leaving` the terminating pods."""
+    """`reservations` are those of others, taken out of the view, and `leaving` the terminating pods."""
     if dead_ends := {mask.text for role in request.roles for mask in role.shape.constraints.masks if not mask.nodes}:
         return Reason(Cause.EXCLUDED, listed(dead_ends))
     if beyond := _beyond_any_card(view, request):
@@ -38,10 +38,14 @@ def diagnose(
     problem = Problem(view, request, pinned)
     facts = _shortage(problem)
 
-    # A hold or a pod on another node can stand in the way too, through a rule. `facts` then names it.
-    if holds and (nodes := plan(view.releasing(holds), request, pinned).nodes):
+    # A reservation or a pod on another node can stand in the way too, through a rule. `facts` then names it.
+    if reservations and (nodes := plan(view.releasing(reservations), request, pinned).nodes):
         wanted = set(nodes.values())
-        holders = {f"{hold.owner.partition('#')[0]} ({hold.kind})" for hold in holds if hold.nodes & wanted}
+        holders = {
+            f"{reservation.owner.partition('#')[0]} ({reservation.kind})"
+            for reservation in reservations
+            if reservation.nodes & wanted
+        }
         return Reason(Cause.HELD, f"{facts}; the room it needs is held for {listed(holders)}" if holders else facts)
     if leaving and (nodes := plan(view.without(leaving), request, pinned).nodes):
         wanted = set(nodes.values())

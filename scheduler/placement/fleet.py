@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from scheduler.model.cancellation import checkpoint
 from scheduler.model.cards import shares_in
 from scheduler.model.node import Node
 from scheduler.model.pod import Constraints, Shape
-from scheduler.model.resources import NVIDIA_GPU
+from scheduler.model.resources import CPU, MEMORY, NVIDIA_GPU, Resources
 from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
 from scheduler.model.text import listed
 from scheduler.placement.cards import CardTable
@@ -39,6 +39,12 @@ def _fabric_of(nodes: Sequence[Node | None]) -> Fabric:
     return Fabric(Network(sites_of(nodes)))
 
 
+@lru_cache(maxsize=8192)
+def _of_devices(requests: Resources) -> Resources:
+    """CPU and memory rule out no node, and pods often differ in nothing else."""
+    return tuple(entry for entry in requests if entry[0] not in (CPU, MEMORY))
+
+
 class Fleet:
     """Immutable, so that threads can share it. A row without a node is None."""
 
@@ -48,6 +54,7 @@ class Fleet:
         self.fabric = fabric.with_labels([node.labels if node else {} for node in nodes])
         self._label_columns = Memo[tuple[dict[str | None, int], Ints]](256)
         self._eligible = Memo[Flags](2048)
+        self._selected = Memo[Flags](256)
         self._domains = Memo[Flags](512)
         self._larger_fabrics = Memo[Fabric](2)
         self._dislike = Memo[Ints](256)
@@ -218,11 +225,15 @@ class Fleet:
         return self._label_columns.get(key, read)
 
     def selected(self, constraints: Constraints) -> Flags:
-        """By the node selector and the required node affinity."""
-        selected = self.present.copy()
-        for choices in constraints.required:
-            selected &= self.matching_any(choices)
-        return selected
+        """By the node selector and the required node affinity. Shared: do not change the array."""
+
+        def select() -> Flags:
+            selected = self.present.copy()
+            for choices in constraints.required:
+                selected &= self.matching_any(choices)
+            return selected
+
+        return self._selected.get(constraints.required, select)
 
     def tolerated(self, constraints: Constraints) -> Flags:
         """As a spread's nodeTaintsPolicy sees it, to which a cordon counts only once it has become a taint."""
@@ -260,7 +271,7 @@ class Fleet:
     def eligible(self, shape: Shape) -> Flags:
         """Shared: do not change the array."""
         return self._eligible.get(
-            (shape.requests, shape.constraints),
+            (_of_devices(shape.requests), shape.constraints),
             lambda: self.present & ~np.any(list(self.exclusions(shape).values()), axis=0),
         )
 

@@ -14,8 +14,8 @@ from scheduler.model.node import Node
 from scheduler.model.queues import EVERYONE, QueueTree
 from scheduler.model.resources import CPU, MEMORY, WHOLE_DEVICES, Resources, is_slice
 from scheduler.placement.fleet import Fleet, sites_of
-from scheduler.placement.holds import VACANCIES, Claimant, Hold, HoldBook, HoldKind
 from scheduler.placement.jit import Ints
+from scheduler.placement.reservations import VACANCIES, Claimant, Reservation, ReservationBook, ReservationKind
 from scheduler.placement.rules.census import Census, Resident
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.usage import Payer, Usage
@@ -50,14 +50,14 @@ class Ledger:
         self.nodes: dict[str, Node] = {}
         self.usage = Usage(tree or QueueTree({}))
         self.version = 0
-        self.holds = HoldBook()
+        self.reservations = ReservationBook()
         self.gains = Gains()
         self._changed_nodes: set[str] = set()
         self._columns = dict(FIRST_COLUMNS)
         self._rows: dict[str, int] = {}
-        self._spare_rows: list[int] = []
+        self._unused_rows: list[int] = []
         self._by_row: list[Node | None] = []
-        self._bookings: Counter[str] = Counter()
+        self._row_users: Counter[str] = Counter()
         self._allocatable = self._zeros()
         self._unused = self._zeros()
         self._free = self._zeros()
@@ -81,16 +81,16 @@ class Ledger:
             np.pad(array, ((0, columns), (0, rows))) for array in (self._allocatable, self._unused, self._free)
         )
         self._free_masks = np.pad(self._free_masks, (0, rows), constant_values=-1)
-        self._spare_rows += reversed(range(len(self._by_row), len(self._by_row) + rows))
+        self._unused_rows += reversed(range(len(self._by_row), len(self._by_row) + rows))
         self._by_row += [None] * rows
         if rows:
             self._fleet = self._fabric = self._network = None
 
     def _row(self, name: str) -> int:
         if name not in self._rows:
-            if not self._spare_rows:
+            if not self._unused_rows:
                 self._grow(0, 4 + len(self._by_row) // 8)
-            self._rows[name] = self._spare_rows.pop()
+            self._rows[name] = self._unused_rows.pop()
         return self._rows[name]
 
     def _column(self, resource: str) -> int:
@@ -114,10 +114,10 @@ class Ledger:
                 self._unused[column, row] += times * amount
             if size:
                 self._allocatable[column, row] += times * amount
-        self._bookings[node] += times if size else -times
-        if not self._bookings[node]:
-            del self._bookings[node]
-            self._spare_rows.append(self._rows.pop(node))
+        self._row_users[node] += times if size else -times
+        if not self._row_users[node]:
+            del self._row_users[node]
+            self._unused_rows.append(self._rows.pop(node))
         self.version += 1
         return row
 
@@ -210,47 +210,47 @@ class Ledger:
         self.version += 1
         self.gains.pods = True
 
-    def hold(self, hold: Hold) -> None:
-        self.holds.add(hold)
-        for (node, requests), seats in Counter(hold.loads).items():
+    def reserve(self, reservation: Reservation) -> None:
+        self.reservations.add(reservation)
+        for (node, requests), seats in Counter(reservation.loads).items():
             self._book(node, requests, -seats)
-        self.usage.count(Payer(hold.queue, owner=hold.owner), Counter(hold.quota_loads), 1)
+        self.usage.count(Payer(reservation.queue, owner=reservation.owner), Counter(reservation.quota_loads), 1)
 
-    def release(self, hold: Hold, *, filled: bool = False) -> None:
+    def release(self, reservation: Reservation, *, filled: bool = False) -> None:
         """`filled` says that its owner has taken the room, so that nobody else gains."""
-        self.holds.discard(hold)
-        rows = [self._book(node, requests, seats) for (node, requests), seats in Counter(hold.loads).items()]
-        self.usage.count(Payer(hold.queue, owner=hold.owner), Counter(hold.quota_loads), -1)
+        self.reservations.discard(reservation)
+        rows = [self._book(node, requests, seats) for (node, requests), seats in Counter(reservation.loads).items()]
+        self.usage.count(Payer(reservation.queue, owner=reservation.owner), Counter(reservation.quota_loads), -1)
         if not filled:
             self.gains.rows.update(rows)
-            self._usage_fell(hold.queue)
+            self._usage_fell(reservation.queue)
 
-    def release_all(self, owner: str, *kinds: HoldKind) -> None:
-        for hold in self.holds.of(owner, *kinds):
-            self.release(hold)
+    def release_all(self, owner: str, *kinds: ReservationKind) -> None:
+        for reservation in self.reservations.of(owner, *kinds):
+            self.release(reservation)
 
-    def release_vacancies(self, owner: str, ranks: Collection[int]) -> list[Hold]:
-        """Lets go of the seats kept for these ranks, and returns them as holds that could be made again."""
+    def release_vacancies(self, owner: str, ranks: Collection[int]) -> list[Reservation]:
+        """Lets go of the seats kept for these ranks, and returns them as reservations to make again."""
         released = []
-        for hold in self.holds.of(owner, *VACANCIES):
-            going = tuple(seat for seat in hold.seats if seat.rank in ranks)
+        for reservation in self.reservations.of(owner, *VACANCIES):
+            going = tuple(seat for seat in reservation.seats if seat.rank in ranks)
             if going:
-                self.release(hold)
-                released.append(dataclasses.replace(hold, seats=going))
-                if staying := tuple(seat for seat in hold.seats if seat.rank not in ranks):
-                    self.hold(dataclasses.replace(hold, seats=staying))
+                self.release(reservation)
+                released.append(dataclasses.replace(reservation, seats=going))
+                if staying := tuple(seat for seat in reservation.seats if seat.rank not in ranks):
+                    self.reserve(dataclasses.replace(reservation, seats=staying))
         return released
 
-    def extend(self, hold: Hold, expires: float) -> None:
-        self.holds.discard(hold)
-        self.holds.add(dataclasses.replace(hold, expires=expires))
+    def extend(self, reservation: Reservation, expires: float) -> None:
+        self.reservations.discard(reservation)
+        self.reservations.add(dataclasses.replace(reservation, expires=expires))
         self._occupancy = None
 
-    def expire_holds(self, now: float) -> list[Hold]:
+    def expire_reservations(self, now: float) -> list[Reservation]:
         expired = []
-        while (hold := self.holds.next_to_expire) and hold.expires <= now:
-            self.release(hold)
-            expired.append(hold)
+        while (reservation := self.reservations.next_to_expire) and reservation.expires <= now:
+            self.release(reservation)
+            expired.append(reservation)
         return expired
 
     @property
@@ -275,9 +275,9 @@ class Ledger:
         """
         if self._occupancy is None or self._occupancy[0] != self.version:
             running = Occupancy(self._census.roll, self._namespaces)
-            self._occupancy = self.version, running.holding(self.holds, self.fleet.rows)
+            self._occupancy = self.version, running.reserving(self.reservations, self.fleet.rows)
         view = View(self.fleet, self._columns, self._allocatable, self._free, self._free_masks, self._occupancy[1])
-        return view.releasing(self.holds.yielding(claimant)) if claimant else view
+        return view.releasing(self.reservations.yielding(claimant)) if claimant else view
 
     def unused(self) -> View:
         """As if nothing were held."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from scheduler.model.request import Placement, Request, Seat
 from scheduler.placement.capped import place_part
 from scheduler.placement.hardware import solve_on_like_hardware
+from scheduler.placement.heterogeneous import GaveUp, Rows, place_heterogeneous
 from scheduler.placement.jit import Ints
 from scheduler.placement.problem import Problem
-from scheduler.placement.unlike import GaveUp, Rows, place_unlike
 from scheduler.placement.view import View
 
 NO_ROOM = Placement(None)
@@ -44,7 +44,7 @@ def _closest(problem: Problem, free: Ints, polish: bool = True) -> Placement:
         if placed and (found := _admitted(problem, free, dict(zip(part.ranks, placed.rows, strict=True)), placed.best)):
             return found
     try:
-        rows = place_unlike(problem, free, polish)
+        rows = place_heterogeneous(problem, free, polish)
     except GaveUp:
         return Placement(None, exact=False)
     return (rows and _admitted(problem, free, rows, exact=False)) or NO_ROOM

@@ -17,8 +17,8 @@ from scheduler.placement.cards import CardRoom
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.parts import Part, mates
+from scheduler.placement.rules.admission_waves import Seated, admission_waves
 from scheduler.placement.rules.members import MemberRules, told_apart
-from scheduler.placement.rules.order import Seated, admission_waves
 from scheduler.placement.rules.tallies import Attraction, Repulsion
 from scheduler.placement.view import View
 from topology.network import CLUSTER

@@ -27,7 +27,7 @@ class Usage:
     def __init__(self, tree: QueueTree) -> None:
         self.tree = tree
         self.by_account: dict[str, Amounts] = {}
-        self.held: dict[str, Amounts] = {}
+        self.reserved: dict[str, Amounts] = {}
         """By owner."""
         self.running: dict[Meter, int] = {}
         """Parts of cards."""
@@ -75,7 +75,7 @@ class Usage:
         for account in self.tree.path(payer.queue):
             _change(self.by_account, account.name, amounts, times)
         if payer.owner:
-            _change(self.held, payer.owner, amounts, times)
+            _change(self.reserved, payer.owner, amounts, times)
         for model in filter(is_model, amounts) if payer.namespace and payer.queue else ():
             self.changed_meters.add(meter := Meter(payer.queue, payer.namespace, model))
             if parts := self.running.pop(meter, 0) + times * amounts[model]:
@@ -84,7 +84,7 @@ class Usage:
     def copy(self) -> "Usage":
         """For reading only."""
         copied = copy.copy(self)
-        copied.by_account, copied.held = dict(self.by_account), dict(self.held)
+        copied.by_account, copied.reserved = dict(self.by_account), dict(self.reserved)
         copied.running, copied._cards = dict(self.running), dict(self._cards)
         return copied
 

@@ -14,9 +14,9 @@ from scheduler.model.request import Request, Seat
 from scheduler.model.resources import CPU, MEMORY, PODS, Resources
 from scheduler.placement.cards import CardRoom
 from scheduler.placement.fleet import Fleet
-from scheduler.placement.holds import Hold, loads_of
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY, count_slots
+from scheduler.placement.reservations import Reservation, loads_of
 from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
@@ -31,7 +31,7 @@ Load = tuple[str, Resources]
 """A node's name, and resources on it."""
 
 
-class Closure(NamedTuple):
+class NodeExclusion(NamedTuple):
     """Nodes that are closed to this claimant, whatever its pods ask."""
 
     why: str
@@ -50,21 +50,21 @@ class View:
     free_masks: Ints
     """Per node, the GPUs that the agent reports free, as bits; -1 without a report."""
     occupancy: Occupancy = field(default_factory=Occupancy)
-    closures: tuple[Closure, ...] = ()
+    exclusions: tuple[NodeExclusion, ...] = ()
 
     def closed_to(self, shape: Shape) -> dict[str, Flags]:
-        return {one.why: one.nodes for one in self.closures if shape.accelerated or not one.only_accelerators}
+        return {one.why: one.nodes for one in self.exclusions if shape.accelerated or not one.only_accelerators}
 
     def eligible(self, shape: Shape) -> Flags:
         """Do not change the array."""
         eligible = self.fleet.eligible(shape)
-        for closure in self.closures:
-            if shape.accelerated or not closure.only_accelerators:
-                eligible = eligible & ~closure.nodes
+        for exclusion in self.exclusions:
+            if shape.accelerated or not exclusion.only_accelerators:
+                eligible = eligible & ~exclusion.nodes
         return eligible
 
-    def closing(self, closures: Sequence[Closure]) -> "View":
-        return replace(self, closures=(*self.closures, *closures)) if closures else self
+    def excluding(self, exclusions: Sequence[NodeExclusion]) -> "View":
+        return replace(self, exclusions=(*self.exclusions, *exclusions)) if exclusions else self
 
     def booked(self, resource: str) -> Ints:
         """Its row of `free`. On a node whose cards are shared, that is not yet the room for GPUs."""
@@ -166,7 +166,7 @@ class View:
 
     def copy(self) -> "View":
         arrays = self.allocatable.copy(), self.free.copy(), self.free_masks.copy()
-        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy(), self.closures)
+        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy(), self.exclusions)
 
     def emptied(self) -> "View":
         return replace(self, free=self.allocatable, occupancy=replace(self.occupancy, out_of_the_way=True))
@@ -183,9 +183,18 @@ class View:
         free = view.free.copy()
         for requests, rows in rows_by_load.items():
             for name, amount in requests:
-                if name in view.columns:
+                if name in view.columns and len(rows) == 1:
+                    free[view.columns[name], rows[0]] += sign * amount
+                elif name in view.columns:
                     np.add.at(free[view.columns[name]], rows, sign * amount)
-        return replace(view, free=free)
+        return view._having(free, view.occupancy)
+
+    def _having(self, free: Ints, occupancy: Occupancy) -> "View":
+        """Each decision makes several, and `replace` takes three times as long."""
+        return View(self.fleet, self.columns, self.allocatable, free, self.free_masks, occupancy, self.exclusions)
+
+    def _among(self, occupancy: Occupancy) -> "View":
+        return self._having(self.free, occupancy)
 
     def _with_shares(self, loads: Iterable[Resources]) -> "View":
         """No node has any of a share, so it has no row until it is taken."""
@@ -202,7 +211,7 @@ class View:
         if not going:
             return self
         occupancy = self.occupancy.changed(((rows[pod.node], Resident.of_pod(pod)) for pod in going), -1)
-        return replace(self.plus((pod.node, pod.footprint) for pod in going), occupancy=occupancy)
+        return self.plus((pod.node, pod.footprint) for pod in going)._among(occupancy)
 
     def taking(self, seats: Iterable[Seat], presence: Presence = Presence.RUNNING) -> "View":
         rows = self.fleet.rows
@@ -211,20 +220,20 @@ class View:
             return self
         placed = ((rows[seat.node], Resident.of_shape(seat.labelled_shape, presence)) for seat in coming)
         taken = self.plus(((seat.node, seat.shape.requests) for seat in coming), -1)
-        return replace(taken, occupancy=self.occupancy.changed(placed, 1))
+        return taken._among(self.occupancy.changed(placed, 1))
 
-    def releasing(self, holds: Iterable[Hold]) -> "View":
-        """With the room of these holds given back."""
-        going = set(holds)
+    def releasing(self, reservations: Iterable[Reservation]) -> "View":
+        """With the room of these reservations given back."""
+        going = set(reservations)
         if not going:
             return self
-        staying = (hold for hold in self.occupancy.held.holds if hold not in going)
-        return replace(self.plus(loads_of(going)), occupancy=self.occupancy.holding(staying, self.fleet.rows))
+        staying = (reservation for reservation in self.occupancy.reserved.reservations if reservation not in going)
+        return self.plus(loads_of(going))._among(self.occupancy.reserving(staying, self.fleet.rows))
 
-    def holding(self, holds: Sequence[Hold]) -> "View":
-        """With the room of these holds taken too."""
-        occupancy = self.occupancy.holding((*self.occupancy.held.holds, *holds), self.fleet.rows)
-        return replace(self.plus(loads_of(holds), -1), occupancy=occupancy)
+    def reserving(self, reservations: Sequence[Reservation]) -> "View":
+        """With the room of these reservations taken too."""
+        occupancy = self.occupancy.reserving((*self.occupancy.reserved.reservations, *reservations), self.fleet.rows)
+        return self.plus(loads_of(reservations), -1)._among(occupancy)
 
     def with_changed(self, changed: Iterable[Node]) -> "View":
         """With nodes replaced by others of the same name, site and size."""
@@ -239,7 +248,7 @@ class View:
         `racks` is as in `Fabric.with_copies`. Without it the network is built anew, from the nodes' own sites.
         """
         fabric = self.fleet.fabric_with(added) if racks is None else self.fleet.fabric.with_copies(rows, racks)
-        closed = [one.nodes[list(rows)] for one in self.closures]
+        closed = [one.nodes[list(rows)] for one in self.exclusions]
         return self._extended(added, fabric, self.columns, self.allocatable[:, rows], closed)
 
     def with_new(self, added: Sequence[Node]) -> "View":
@@ -250,7 +259,7 @@ class View:
         sizes = np.zeros((len(columns), len(added)), np.int64)
         for at, node in enumerate(added):
             sizes[[columns[name] for name, _ in node.allocatable], at] = [amount for _, amount in node.allocatable]
-        closed = [np.zeros(len(added), np.bool_)] * len(self.closures)
+        closed = [np.zeros(len(added), np.bool_)] * len(self.exclusions)
         return self._extended(added, self.fleet.fabric_with(added), columns, sizes, closed)
 
     def _extended(
@@ -267,7 +276,8 @@ class View:
             np.append(self.free_masks, np.full(len(added), -1)),
             self.occupancy,
             tuple(
-                one._replace(nodes=np.append(one.nodes, more)) for one, more in zip(self.closures, closed, strict=True)
+                one._replace(nodes=np.append(one.nodes, more))
+                for one, more in zip(self.exclusions, closed, strict=True)
             ),
         )
 

@@ -36,7 +36,7 @@ def quota(facts: Facts, query: QuotaQuery) -> QuotaAnswer:
         used = {pod.queue for pod in snapshot.pods.values() if pod.namespace == query.namespace}
         used.add(tree.home_of(query.namespace))
         shown &= {account.name for queue in used for account in tree.path(queue)}
-    queues = (gang.speaker.queue for gang in snapshot.jobs.values() if gang.pending and not gang.plan)
+    queues = (gang.representative_pod.queue for gang in snapshot.jobs.values() if gang.pending and not gang.plan)
     waiting = Counter(account.name for queue in queues for account in tree.path(queue))
     rows, due = (row for row in _below(snapshot, "", 0, 1, waiting) if row.name in shown), owed(snapshot)
     return QuotaAnswer(

@@ -14,8 +14,8 @@ from scheduler.model.resources import CPU, DRA_MIG, DRA_PREFIX, MEMORY, NVIDIA_G
 from scheduler.model.suspicion import Suspicion
 from scheduler.model.text import timestamp
 from scheduler.placement.exact import span_order
-from scheduler.placement.holds import loads_of
 from scheduler.placement.jit import Flags
+from scheduler.placement.reservations import loads_of
 from scheduler.placement.view import View
 from scheduler.queries.explain import best_spans
 from scheduler.queries.facts import Facts
@@ -111,7 +111,7 @@ def _suspect_nodes(snapshot: Snapshot) -> list[SuspectNode]:
 
 def _devices(snapshot: Snapshot, usable: Flags, booked: Flags) -> list[Devices]:
     view = snapshot.view
-    unheld = view.plus(loads_of(snapshot.holds))
+    unheld = view.plus(loads_of(snapshot.reservations))
     rows: dict[tuple[Kind, str, str], list[int]] = {}
     for row, node in enumerate(view.fleet.nodes):
         for resource, kind in accelerators(node).items() if node else ():

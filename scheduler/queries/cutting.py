@@ -238,7 +238,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
         "namespace": Cut.namespace,
         "reason": Cut.text,
         "blocked_by": Cut.jobs,
-        **_public("name", "state", "queue", "since", "cause"),
+        **_public("name", "state", "queue", "since", "cause", "nodes"),
     },
     models.QueueAnswer: {"jobs": Cut.queued_jobs},
     Loan: {"jobs": Cut.jobs, **_public("queue", "resource", "why")},

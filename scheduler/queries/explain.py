@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from scheduler.analysis.forecast import UNFORESEEN, forecast
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.analysis.verdicts import START_UNKNOWN, Verdict, judge, judge_gang, sentence
+from scheduler.analysis.verdicts import Verdict, judge, judge_gang, sentence
 from scheduler.cluster.resolution import resolve
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.estimates import START_UNKNOWN
 from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
@@ -52,6 +53,8 @@ def without_pods(workload: Workload) -> tuple[PublicState, str]:
     why = "has no pods; its own events say why"
     if switch and switch.finished:
         state, why = PublicState.FINISHED, "has finished"
+    elif switch and switch.suspended and switch.record and switch.record.ended:
+        state, why = PublicState.FINISHED, f"was suspended for good, as {switch.record.why}"
     elif switch and switch.suspended:
         state, why = PublicState.HELD, "is suspended" + ("" if switch.record else ", and not by Berth")
     return state, f"{workload.kind} {workload.name} {why}"
@@ -119,6 +122,7 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
         reason, coming = standing(snapshot, gang), []
     notes = [*gang.terms.notes, *compromises(snapshot.view.fleet, [*seats_of_running(gang.live.values()), *coming])]
     start = forecast(snapshot).get(gang.id, UNFORESEEN) if place else UNFORESEEN
+    start = start.for_one_that_does_not_fit() if verdict.reason else start
     if start.latest_start_seconds is not None:
         reason = reason.replace(f"; {START_UNKNOWN}", "")
     return Explanation(
@@ -136,8 +140,8 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
 def others_word(pod: Pod, planned: bool = False) -> str:
     if planned:
         return "it has a plan, and its members are on their way to their nodes"
-    if pod.stand_in:
-        return f"{pod.stand_in}; there is room for it, and Berth has not resumed it yet"
+    if pod.placeholder:
+        return f"{pod.placeholder}; there is room for it, and Berth has not resumed it yet"
     if pod.gates:
         return f"there is room for it, but it waits behind the gate {', '.join(pod.gates)}"
     return f"there is room for it; its scheduler ({pod.scheduler}) " + (

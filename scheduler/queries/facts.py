@@ -61,9 +61,12 @@ class Facts:
         if snapshot.deciding or self.made_up:
             return []
         others = (gang for gang in snapshot.jobs.values() if gang.id != self.subject)
-        unseen = ["earmarks and other held room"] * any(gang.served and _may_hold_room(gang) for gang in others)
-        unseen += ["queues"] * (not snapshot.settings.queues and (of_queues or bool(unseen)))
-        unseen += ["past use and run times"] * of_queues
+        reserves = any(gang.served and _may_have_reservation(gang) for gang in others)
+        unseen = ["reservations"] if reserves else []
+        if not snapshot.settings.queues and (of_queues or reserves):
+            unseen.append("queues")
+        if of_queues:
+            unseen.append("past use and run times")
         return [f"what only the leading Berth knows (ask it with --server): {', '.join(unseen)}"] if unseen else []
 
     def having_bought(self, query: WhatIf) -> "Facts":
@@ -95,5 +98,5 @@ class Facts:
         }
 
 
-def _may_hold_room(gang: GangSummary) -> bool:
+def _may_have_reservation(gang: GangSummary) -> bool:
     return bool(gang.demand or gang.terms.spares or gang.state is PublicState.DEGRADED)

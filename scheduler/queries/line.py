@@ -1,16 +1,16 @@
 """The queue: who waits, in what order and why, and who runs."""
 
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 from scheduler.analysis.forecast import UNFORESEEN, Start, forecast
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.analysis.verdicts import START_UNKNOWN, Verdict, judge_gang, sentence
-from scheduler.gangs.states import PublicState
+from scheduler.analysis.verdicts import Verdict, judge_gang, sentence
 from scheduler.gangs.summary import GangSummary
-from scheduler.model.pod import Pod
-from scheduler.model.text import timestamp
+from scheduler.model.estimates import START_UNKNOWN
 from scheduler.queries.explain import others_word, standing
 from scheduler.queries.facts import Facts
+from scheduler.queries.listed_jobs import Listed, each_job, with_arrays_joined
 from scheduler.queries.models import GangAnswer, GangsAnswer, NoQuery, QueueAnswer, QueuedJob, QueueQuery
 
 _MOST_JUDGED = 50
@@ -81,60 +81,32 @@ def list_jobs(facts: Facts, query: QueueQuery) -> QueueAnswer:
 
 class _Listing:
     def __init__(self, facts: Facts, query: QueueQuery) -> None:
-        self.snapshot, self.query, self.verdicts = facts.snapshot, query, _Verdicts(facts)
+        self.facts, self.snapshot, self.query, self.verdicts = facts, facts.snapshot, query, _Verdicts(facts)
         self.queues = self.snapshot.settings.tree.within(query.queue) if query.queue else None
 
-    def wants(self, namespace: str, queue: str, state: str) -> bool:
+    def wants(self, job: Listed) -> bool:
         query = self.query
-        in_queue = self.queues is None or queue in self.queues
-        return in_queue and query.namespace in ("", namespace) and query.state in ("", state)
+        in_queue = self.queues is None or job.first.queue in self.queues
+        return in_queue and query.namespace in ("", job.first.namespace) and query.state in ("", job.state)
 
     def jobs(self) -> Iterator[QueuedJob]:
-        snapshot, ahead = self.snapshot, list[str]()
-        starts = forecast(snapshot)
-        for gang in _in_order(snapshot):
-            if self.wants(gang.namespace, gang.speaker.queue, gang.state):
-                yield self.row(gang, starts.get(gang.id, UNFORESEEN), ahead)
-            ahead = [gang.full_name]
-        yield from (row for _, row in lone_pods_that_run(snapshot) if self.wants(row.namespace, row.queue, row.state))
+        snapshot, starts = self.snapshot, forecast(self.snapshot)
+        wanted = filter(self.wants, each_job(snapshot, _in_order(snapshot)))
+        # Other teams' tasks are counted one by one, as positions are.
+        for job in with_arrays_joined(wanted, self.facts.sight.sees):
+            waits = self.waiting(job.gang, starts.get(job.gang.id, UNFORESEEN)) if job.gang else {}
+            yield job.row(snapshot.now, **waits)
 
-    def row(self, gang: GangSummary, start: Start, ahead: list[str]) -> QueuedJob:
-        snapshot, verdict, pod = self.snapshot, self.verdicts.of(gang), gang.speaker
-        position = snapshot.positions.of.get(gang.id)
+    def waiting(self, gang: GangSummary, start: Start) -> dict[str, Any]:
+        snapshot, verdict = self.snapshot, self.verdicts.of(gang)
         reason = _reason(snapshot, gang, verdict, None)
-        if gang.preemption_note:
-            reason += f"; {gang.preemption_note}".removesuffix(f"; {START_UNKNOWN}")
-        has_room = verdict is not None and verdict.reason is None
-        return QueuedJob(
-            position=position,
-            namespace=gang.namespace,
-            name=gang.name,
-            state=gang.state,
-            queue=pod.queue,
-            priority=gang.demand.priority if gang.demand else pod.priority,
-            gpus=gang.gpus,
-            pods=len(gang.roster.live) + len(gang.pending),
-            since=timestamp(pod.started or pod.in_line_since),
-            cause=verdict.reason.cause if verdict and verdict.reason else "",
-            reason=reason,
-            blocked_by=start.blocked_by or (ahead if position and position > 1 and not has_room else []),
-            earliest_start_seconds=start.earliest_start_seconds,
-            latest_start_seconds=start.latest_start_seconds,
-        )
-
-
-def lone_pods_that_run(snapshot: Snapshot) -> Iterator[tuple[Pod, QueuedJob]]:
-    pods = (pod for pod in snapshot.pods.values() if (pod.shape.accelerated or pod.claimed) and pod.live)
-    for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
-        if pod.uid not in snapshot.gang_of:
-            row = QueuedJob(
-                namespace=pod.namespace,
-                name=pod.name,
-                state=PublicState.RUNNING,
-                queue=pod.queue,
-                priority=pod.priority,
-                gpus=pod.size.gpu,
-                pods=1,
-                since=timestamp(pod.started or pod.created),
-            )
-            yield pod, row
+        if gang.progress_note:
+            reason += f"; {gang.progress_note}".removesuffix(f"; {START_UNKNOWN}")
+        cause = verdict.reason.cause if verdict and verdict.reason else ""
+        return {
+            "position": snapshot.positions.of.get(gang.id),
+            "priority": gang.demand.priority if gang.demand else gang.representative_pod.priority,
+            "cause": cause,
+            "reason": reason,
+            **(start.for_one_that_does_not_fit() if cause else start)._asdict(),
+        }

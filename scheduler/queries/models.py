@@ -384,9 +384,13 @@ class QueuedJob(Part):
     since: str = Field(description="When it started, or else the age by which it stands in line.")
     cause: str = ""
     reason: Message = ""
-    blocked_by: list[str] = Field([], description="The jobs whose end it likely waits for, or else the one ahead.")
+    blocked_by: list[str] = Field([], description="The jobs whose end it likely waits for.")
     earliest_start_seconds: int | None = Field(None, description="An estimate, from now. None if unknown.")
     latest_start_seconds: int | None = None
+    running_pods: int = 0
+    age_seconds: int = Field(0, description="Since it was submitted.")
+    elapsed_seconds: int | None = Field(None, description="Since its present run began. None while nothing runs.")
+    nodes: list[str] = []
 
 
 class QueueAnswer(Answer):

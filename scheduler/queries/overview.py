@@ -8,7 +8,7 @@ from scheduler.model.amounts import Cards
 from scheduler.model.cards import MEASURES, column
 from scheduler.model.node import Node
 from scheduler.model.resources import WHOLE_DEVICES, Resources, size_of
-from scheduler.placement.holds import loads_of
+from scheduler.placement.reservations import loads_of
 from scheduler.placement.view import View
 from scheduler.queries.capacity import accelerators, trouble
 from scheduler.queries.facts import Facts
@@ -28,11 +28,11 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
         gang = snapshot.gang_of.get(pod.uid)
         user = (gang or pod).full_name, gang is not None, False
         uses.setdefault(pod.node, {}).setdefault(user, []).append(pod.movable_shape.requests)
-    for hold in snapshot.holds:
-        for seat in hold.seats:
-            user = hold.owner.partition("#")[0], True, True
+    for reservation in snapshot.reservations:
+        for seat in reservation.seats:
+            user = reservation.owner.partition("#")[0], True, True
             uses.setdefault(seat.node, {}).setdefault(user, []).append(seat.shape.requests)
-    unheld = view.plus(loads_of(snapshot.holds)) if fleet.card_table else view
+    unheld = view.plus(loads_of(snapshot.reservations)) if fleet.card_table else view
     total, free = view.whole_gpus(view.allocatable).tolist(), view.whole_gpus(view.free).tolist()
     tiers = {level: fabric.labelled(level) for level in fabric.levels if level not in (NODE, NVLINK)}
 

@@ -4,23 +4,23 @@ Nothing can be planned without the other teams' pods. But the leader has written
 on it, so these are its words.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from scheduler.analysis.verdicts import START_UNKNOWN
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.estimates import START_UNKNOWN
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause
 from scheduler.model.tenancy import stated_queue
-from scheduler.model.text import timestamp
 from scheduler.queries import models
 from scheduler.queries.explain import state_of, subject_of, without_pods
 from scheduler.queries.facts import Facts, Provenance
-from scheduler.queries.line import lone_pods_that_run
+from scheduler.queries.listed_jobs import Listed, each_job, with_arrays_joined
 from scheduler.queries.parts import OtherJobs
 
 CAUSES = {cause.condition: cause for cause in Cause}
@@ -51,56 +51,48 @@ class Reported:
     def _report(self, job: GangSummary) -> _Report:
         """A member that came late, or is behind a gate, may have none yet."""
         pods = job.pending or tuple(job.roster.live.values())
-        said = (self.events.get(pod.job.uid) if pod.stand_in and pod.job else pod.reported for pod in pods)
+        said = (self.events.get(pod.job.uid) if pod.placeholder and pod.job else pod.reported for pod in pods)
         reason, text = next(filter(None, said), ("", ""))
         if not text and job.pending:
             pod = job.pending[0]
-            return _Report(reason=pod.stand_in or pod.refusal or f"its scheduler ({pod.scheduler}) has not said why")
+            return _Report(reason=pod.placeholder or pod.refusal or f"its scheduler ({pod.scheduler}) has not said why")
         if not job.pending and (reason in CAUSES or text == f"gang {job.name} is placed"):
             return _Report()
         position = _POSITION.search(text)
         text = _POSITION.sub("", text).replace(f"; {START_UNKNOWN}", "").removeprefix(f"gang {job.name}: ")
         return _Report(CAUSES.get(reason, ""), text, int(position[1]) if position else None)
 
-    def _rows(self) -> list[models.QueuedJob]:
+    def _jobs(self, query: models.QuotaQuery) -> list[Listed]:
+        def order(job: GangSummary) -> tuple[float, bool, str]:
+            return self._report(job).position or math.inf, not job.pending, job.full_name
+
         snapshot = self.facts.snapshot
-        rows = [
-            models.QueuedJob(
-                namespace=job.namespace,
-                name=job.name,
-                state=job.state,
-                queue=stated_queue(job.speaker),
-                priority=job.speaker.priority,
-                gpus=job.gpus,
-                pods=len(job.roster.live) + len(job.pending),
-                since=timestamp(job.speaker.started or job.speaker.in_line_since),
-                **self._report(job)._asdict(),
-            )
-            for job in sorted(snapshot.jobs.values(), key=lambda job: (not job.pending, job.full_name))
+        return [
+            job
+            for job in each_job(snapshot, sorted(snapshot.jobs.values(), key=order))
+            if query.namespace in ("", job.first.namespace) and query.queue in ("", stated_queue(job.first))
         ]
-        rows.sort(key=lambda row: (row.position is None, row.position or 0))
-        return rows + [row.model_copy(update={"queue": stated_queue(pod)}) for pod, row in lone_pods_that_run(snapshot)]
+
+    def _row(self, job: Listed) -> models.QueuedJob:
+        report = self._report(job.gang) if job.gang else _Report()
+        return job.row(self.facts.snapshot.now, queue=stated_queue(job.first), **report._asdict())
 
     def queue(self, query: models.QueueQuery) -> models.QueueAnswer:
-        rows = [row for row in self._wanted(query) if query.state in ("", row.state)]
-        in_line = [row.position for row in self._rows() if row.position]
+        wanted = (job for job in self._jobs(query) if query.state in ("", job.state))
+        rows = list(map(self._row, with_arrays_joined(wanted, lambda namespace: True)))
+        in_line = filter(None, (self._report(job).position for job in self.facts.snapshot.jobs.values()))
         ahead = min(in_line, default=1) - 1
         others = [OtherJobs(state=PublicState.WAITING, jobs=ahead, ahead=ahead)] if ahead else []
         return models.QueueAnswer(
             jobs=rows[: query.limit], others=others, **self._provenance("estimated starts and other teams' jobs")
         )
 
-    def _wanted(self, query: models.QuotaQuery) -> list[models.QueuedJob]:
-        return [
-            row for row in self._rows() if query.namespace in ("", row.namespace) and query.queue in ("", row.queue)
-        ]
-
     def quota(self, query: models.QuotaQuery) -> models.QuotaAnswer:
         snapshot, used, waiting = self.facts.snapshot, Counter[str](), Counter[str]()
         for pod in snapshot.pods.values():
             if pod.occupies and query.namespace in ("", pod.namespace):
                 used[stated_queue(pod)] += pod.size.gpu
-        rows = self._wanted(query)
+        rows = list(map(self._row, self._jobs(query)))
         waiting.update(row.queue for row in rows if row.state not in (PublicState.RUNNING, PublicState.DEGRADED))
         queues = [
             models.QueueQuota(
@@ -152,7 +144,7 @@ class Reported:
 
     def unknown_fit(self, known: str) -> models.PlacementAnswer:
         """With what Berth has told the caller's first waiting job, which says how full the cluster is."""
-        first = next((row for row in self._rows() if row.cause), None)
+        first = next((row for row in map(self._row, self._jobs(models.QuotaQuery())) if row.cause), None)
         told = f"; {first.namespace}/{first.name} is told: {first.reason}" if first else ""
         return models.PlacementAnswer(
             **_placement(models.UNKNOWN_FIT, known + told, {}), **self._provenance("other teams' pods")

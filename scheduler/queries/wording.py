@@ -297,15 +297,20 @@ def _first_of(names: Sequence[str]) -> str | None:
 @blocks.register
 def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
     yield Table(
-        ["#", "Job", "State", "Queue", "Priority", "GPUs", "Starts", "Waits for", "Why"],
+        ["#", "Job", "State", "Queue", "Priority", "GPUs", "Age", "Elapsed", "Nodes", "Starts", "Waits for", "Why"],
         [
             (
                 job.position,
                 f"{job.namespace}/{job.name}",
-                job.state,
+                f"{job.state} ({job.running_pods:,} of {job.pods:,} run)"
+                if 0 < job.running_pods < job.pods
+                else job.state,
                 job.queue or None,
                 job.priority,
                 job.gpus,
+                roughly(job.age_seconds),
+                None if job.elapsed_seconds is None else roughly(job.elapsed_seconds),
+                _first_of(job.nodes),
                 _starts(job) if job.position else None,
                 _first_of(job.blocked_by),
                 job.reason,

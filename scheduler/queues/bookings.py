@@ -13,7 +13,7 @@ from scheduler.model.tenancy import is_infrastructure
 from scheduler.model.text import counted, timestamp
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Flags
-from scheduler.placement.view import Closure
+from scheduler.placement.view import NodeExclusion
 from topology.errors import InputError
 
 
@@ -37,7 +37,7 @@ def is_foreign(settings: Settings, booking: Booking, queue: str) -> bool:
     return not any(settings.tree.is_below(queue, own) for own in booking.queues)
 
 
-def closures(settings: Settings, fleet: Fleet, demand: Demand, now: float) -> Iterator[tuple[float, Closure]]:
+def exclusions(settings: Settings, fleet: Fleet, demand: Demand, now: float) -> Iterator[tuple[float, NodeExclusion]]:
     """Each with its booking's start. In the lead time, a gang that runs may still replace a member."""
     for booking in settings.bookings:
         lead, start, until = booking.times
@@ -48,7 +48,7 @@ def closures(settings: Settings, fleet: Fleet, demand: Demand, now: float) -> It
         if not (exempt or (now < start and in_time)):
             when = f"from {timestamp(start)} until" if now < start else "until"
             text = f"booked by {booking.name} {when} {timestamp(until)}"
-            yield start, Closure(text, booked_nodes(fleet, booking), until=until)
+            yield start, NodeExclusion(text, booked_nodes(fleet, booking), until=until)
 
 
 def enforced_from(settings: Settings, booking: Booking) -> float:

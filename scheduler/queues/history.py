@@ -5,24 +5,17 @@ Use is counted in seconds of whole cards.
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from scheduler.gangs.gang import Gang
 from scheduler.model.amounts import CARD
 from scheduler.model.past_use import Meter, PastUse
 from scheduler.model.pod import Pod
+from scheduler.model.run_times import JobKind, RunTimes
 from scheduler.model.settings import Settings
 from scheduler.placement.usage import Usage
 
 DAY = 86400
 _REFRESH_SECONDS = 60.0
-_RUN_TIMES_KEPT = 1000
-"""For each queue."""
-
-
-class RunTime(NamedTuple):
-    seconds: float
-    pods: int
 
 
 class History:
@@ -36,7 +29,7 @@ class History:
         self._days: dict[int, dict[Meter, float]] = {}
         self._published: dict[int, Mapping[Meter, float]] = {}
         self._refreshed = now
-        self._run_times: dict[str, tuple[RunTime, ...]] = {}
+        self._run_times = RunTimes()
         self.by_account: Mapping[str, float] = {}
         """Decayed use, as the cards that would come to as much if they were used for ever. Replaced at each refresh."""
 
@@ -52,11 +45,8 @@ class History:
     def pod_stopped(self, pod: Pod, gang: Gang | None, now: float) -> None:
         """By itself or by its owner's doing. A gang's run counts once, as its last member stops."""
         if pod.shape.accelerated and not (gang and len(gang.roster.live) > 1):
-            run = RunTime(max(now - (pod.started or pod.created), 0), (gang and gang.roster.terms.minimum) or 1)
-            self._run_times[pod.queue] = (*self._run_times.get(pod.queue, ())[1 - _RUN_TIMES_KEPT :], run)
-
-    def run_times(self) -> Mapping[str, tuple[RunTime, ...]]:
-        return dict(self._run_times)
+            kind = JobKind.of(pod, gang.name, gang.roster.terms.minimum or 1) if gang else JobKind.of(pod, "", 1)
+            self._run_times = self._run_times.plus(kind, now - (pod.started or pod.created))
 
     def follow(self, now: float, refresh_after: float = _REFRESH_SECONDS) -> None:
         changed, self._usage.changed_meters = self._usage.changed_meters, set()
@@ -101,12 +91,13 @@ class History:
 
     def as_counted(self) -> PastUse:
         """Up to the last refresh at least. It is safe to hand to a thread."""
-        return PastUse(self._refreshed, self._decayed, self._published)
+        return PastUse(self._refreshed, self._decayed, self._published, self._run_times)
 
     def restore(self, saved: PastUse, now: float) -> None:
         """In place of all that was counted here."""
         self.follow(now)
         self._rates = {meter: (cards, now) for meter, (cards, _) in self._rates.items()}
         self._refreshed, self._decayed, self._recent = min(saved.at, now), dict(saved.decayed), {}
+        self._run_times = saved.run_times
         self._days, self._published = {day: dict(meters) for day, meters in saved.days.items()}, {}
         self.refresh(now)

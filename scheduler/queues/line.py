@@ -1,19 +1,19 @@
 """The waiting line.
 
-Gangs that ask for the same on the same footing form an equivalence class, of which only the oldest is tried. A class
+Gangs that ask for the same on the same terms form an equivalence class, of which only the oldest is tried. A class
 that could not start is parked with its shortfall, and costs next to nothing until that may be covered.
 """
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.placement.ledger import Ledger
-from scheduler.queues.order import Shares, Standing, Turns, Waiter, equivalence_class, standing
 from scheduler.queues.parking import Group, Parking
+from scheduler.queues.queue_order import Shares, Standing, Turns, Waiter, equivalence_class, standing
 from scheduler.queues.shortfalls import ANY_ROOM, FreedRoom, Shortfall
 
 
@@ -33,6 +33,11 @@ class Line:
         self._apart: set[Gang] = set()
         self._freed_rows: set[int] = set()
         """Since every class was last tried."""
+        self.priorities = Counter[tuple[str, int]]()
+        """Of those in line, with their queues."""
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def __iter__(self) -> Iterator[Gang]:
         return iter(self._entries)
@@ -47,15 +52,12 @@ class Line:
         return any(queue != first for queue in queues)
 
     def heads(self) -> list[Gang]:
-        """The oldest of each class, with the queues in the order of their shares now."""
-        shares, tree = self._shares(), self._ledger.usage.tree
-        from_the_top = cache(lambda queue: [shares.of(account) for account in reversed(tree.path(queue))])
-
-        def rank(head: _Entry) -> tuple[bool, float, list[float], Standing]:
-            place = head.standing
-            return place.not_owed, shares.urgency(place), from_the_top(head.demands[0].queue), place
-
-        return [head.gang for head in sorted((entries[0] for entries in self._classes.values()), key=rank)]
+        """The first of each class, in the one order."""
+        queues: dict[str, list[Waiter]] = {}
+        for key, entries in self._classes.items():
+            head = entries[0]
+            queues.setdefault(head.standing.queue, []).append(Waiter(head.standing, key, head.demands[-1]))
+        return [self._classes[waiter.key][0].gang for waiter in Turns.in_order(queues, self._shares())]
 
     def class_of(self, gang: Gang) -> Hashable:
         return self._entries[gang].key
@@ -74,11 +76,12 @@ class Line:
 
     def enter(self, gang: Gang) -> None:
         demand, old = gang.minimal_demand, self._entries.get(gang)
-        key = equivalence_class(gang.id, demand, gang in self._apart or bool(self._ledger.holds.of(gang.id)))
+        key = equivalence_class(gang.id, demand, gang in self._apart or bool(self._ledger.reservations.of(gang.id)))
         if old and old.demands is gang.demands and old.key == key:
             return
         self._leave_class(gang)
         entry = self._entries[gang] = _Entry(standing(gang.id, demand), key, gang, gang.demands)
+        self.priorities[demand.queue, demand.priority] += 1
         insort(self._classes.setdefault(key, []), entry)
         if self._classes[key][0] is entry:
             self._put(key)
@@ -91,6 +94,9 @@ class Line:
         entry = self._entries.pop(gang, None)
         if entry is None:
             return
+        self.priorities[level := (entry.standing.queue, -entry.standing.negated_priority)] -= 1
+        if not self.priorities[level]:
+            del self.priorities[level]
         entries = self._classes[entry.key]
         place = bisect_left(entries, entry.standing, key=lambda other: other.standing)
         del entries[place]

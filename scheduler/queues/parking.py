@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from scheduler.cluster.effects import Buckets
 from scheduler.model.queues import Account
 from scheduler.model.resources import Resources, device_of
-from scheduler.queues.order import Turns, Waiter
+from scheduler.queues.queue_order import Turns, Waiter
 from scheduler.queues.shortfalls import FreedRoom, Lack, Shortfall
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scheduler.model.amounts import NOTHING, Amounts, amount_of, is_about_gpus, is_model, plus, shown
 from scheduler.model.queues import DEFAULT_QUEUE, EVERYONE, Account, QueueTree
 from scheduler.model.text import listed
-from scheduler.placement.holds import Guarantee, Hold
+from scheduler.placement.reservations import Guarantee, Reservation
 
 
 class Excess(NamedTuple):
@@ -35,24 +35,26 @@ class Quotas:
         usage = ChainMap(changed, self._usage)  # type: ignore[arg-type]
         return Quotas(self.tree, usage, self._capacity) if changed else self
 
-    def over_limit(self, queue: str, asked: Amounts, earmarks: Sequence[Hold] = ()) -> Excess | None:
-        """`earmarks` are those of others whose quota is kept from it."""
+    def over_limit(self, queue: str, asked: Amounts, reservations: Sequence[Reservation] = ()) -> Excess | None:
+        """`reservations` are those of others whose quota is kept from it."""
         for name, _, limits, _ in self.tree.path(queue):
             for key, limit in limits.items():
                 if not (wants := amount_of(key, asked)):
                     continue
                 has = amount_of(key, self.used(name))
                 ahead = [
-                    hold for hold in earmarks if amount_of(key, hold.claim) and self.tree.is_below(hold.queue, name)
+                    reservation
+                    for reservation in reservations
+                    if amount_of(key, reservation.claim) and self.tree.is_below(reservation.queue, name)
                 ]
-                kept = sum(amount_of(key, hold.claim) for hold in ahead)
+                kept = sum(amount_of(key, reservation.claim) for reservation in ahead)
                 if has + wants + kept > limit:
                     standing = f"queue {name} uses {shown(key, has)} of its limit of {shown(key, limit)}"
                     text = f"needs {shown(key, wants)}; {standing}"
                     if wants > limit:
                         text += ", which this exceeds by itself"
                     elif has + wants <= limit:
-                        text += f", and {shown(key, kept)} are earmarked for {ahead[0].owner.partition('#')[0]}"
+                        text += f", and {shown(key, kept)} are reserved for {ahead[0].owner.partition('#')[0]}"
                     return Excess(name, key, text)
         return self._beyond_what_is_lent(queue, asked) if self.tree.unlent and self._capacity else None
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.model.cards import share_named
+from scheduler.model.pod import Constraints
 from scheduler.model.resources import Resources
-from scheduler.placement.holds import loads_of
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import loads_of
 
 
 class Lack(NamedTuple):
@@ -18,7 +19,9 @@ class Lack(NamedTuple):
     requests: Resources
     pods: int = 1
     barred_from: frozenset[Hashable] = frozenset()
-    """The terms of the earmarks and spares that it may not use."""
+    """The terms of the reservations that it may not use."""
+    confined_to: Constraints | None = None
+    """Room on nodes that these do not select is no use to it."""
 
 
 class Shortfall(NamedTuple):
@@ -35,7 +38,9 @@ class Shortfall(NamedTuple):
         if self.lack and other.lack:
             others = dict(other.lack.requests)
             common = tuple((name, min(amount, others[name])) for name, amount in self.lack.requests if name in others)
-            lack = Lack(common, min(self.lack.pods, other.lack.pods), self.lack.barred_from & other.lack.barred_from)
+            barred = self.lack.barred_from & other.lack.barred_from
+            confined = self.lack.confined_to if self.lack.confined_to == other.lack.confined_to else None
+            lack = Lack(common, min(self.lack.pods, other.lack.pods), barred, confined)
         return Shortfall(lack, self.watches | other.watches)
 
 
@@ -47,20 +52,38 @@ class FreedRoom:
     """What is now free on the nodes where something came free, summed so that each question takes constant time."""
 
     def __init__(self, ledger: Ledger, rows: Collection[int]) -> None:
-        self._sums: dict[bool, dict[str, tuple[float, int]]] = {}
-        self._any, at, view, self._earmarks = bool(rows), list(rows), ledger.view(), ledger.holds.open
-        for earmarked, seen in ((False, view), (True, view.plus(loads_of(self._earmarks)))):
-            free = np.maximum(seen.free[:, at], 0)
+        self._rows, self._view, self._reservations = (
+            np.fromiter(rows, np.int64),
+            ledger.view(),
+            ledger.reservations.open,
+        )
+        self._sums: dict[tuple[bool, Constraints | None], dict[str, tuple[float, int]] | None] = {}
+
+    def _summed(self, with_reserved: bool, confined_to: Constraints | None) -> dict[str, tuple[float, int]] | None:
+        """By resource: in all, and the most on one node. None if there are no such nodes."""
+        if (key := (with_reserved, confined_to if confined_to and confined_to.required else None)) not in self._sums:
+            view = self._view.plus(loads_of(self._reservations)) if with_reserved else self._view
+            rows = self._rows[view.fleet.selected(key[1])[self._rows]] if key[1] else self._rows
+            free = np.maximum(view.free[:, rows], 0)
             totals, largest = free.sum(axis=1, dtype=np.float64).tolist(), free.max(axis=1, initial=0).tolist()
-            self._sums[earmarked] = {name: (totals[column], largest[column]) for name, column in view.columns.items()}
+            sums = {name: (totals[column], largest[column]) for name, column in view.columns.items()}
+            self._sums[key] = sums if len(rows) else None
+        return self._sums[key]
 
     def gained(self, lack: Lack) -> int:
-        return self.most_pods(lack.requests, lack.barred_from)
+        return self.most_pods(lack.requests, lack.barred_from, lack.confined_to)
 
-    def most_pods(self, requests: Resources, barred_from: frozenset[Hashable] = frozenset()) -> int:
+    def most_pods(
+        self,
+        requests: Resources,
+        barred_from: frozenset[Hashable] = frozenset(),
+        confined_to: Constraints | None = None,
+    ) -> int:
         """Never fewer than really fit there. A resource that the ledger does not count sets no bound."""
-        earmarked = any(hold.terms not in barred_from for hold in self._earmarks)
-        most, sums = MANY if self._any else 0, self._sums[earmarked]
+        with_reserved = any(reservation.terms not in barred_from for reservation in self._reservations)
+        if (sums := self._summed(with_reserved, confined_to)) is None:
+            return 0
+        most = MANY
         for name, amount in requests:
             if name in sums and not share_named(name):
                 total, largest = sums[name]

@@ -1,17 +1,23 @@
 """Loads the settings from a YAML file and BERTH_* variables. The variables win."""
 
 import difflib
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from scheduler.kube.files import read_text, text_documents
 from scheduler.model.settings import Settings
+from scheduler.runtime.migration import RETIRED, migrated
 from topology.errors import InputError
 from topology.strict import describe
+
+log = logging.getLogger("berth")
+
+_RETIRED_VARIABLES = {f"BERTH_{name.upper()}": name for name in RETIRED if "." not in name}
 
 
 class _WithVariables(BaseSettings, Settings):
@@ -27,6 +33,15 @@ class _WithVariables(BaseSettings, Settings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, init_settings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_the_present_format(cls, values: dict[str, Any]) -> dict[str, Any]:
+        current, dropped = migrated(values)
+        dropped += [variable for variable in _RETIRED_VARIABLES if variable in os.environ]
+        if dropped:
+            log.warning(f"dropped from the settings, since one backfill plan has replaced them: {', '.join(dropped)}")
+        return current
 
 
 def load_settings(file: Path | None) -> Settings:
@@ -71,7 +86,7 @@ def _refuse_misspelt_variables() -> None:
     valid = [f"BERTH_{name.upper()}" for name in Settings.model_fields]
     for variable in os.environ:
         name = variable.upper().partition("__")[0]
-        if name.startswith("BERTH_") and name not in valid:
+        if name.startswith("BERTH_") and name not in valid and name not in _RETIRED_VARIABLES:
             starts = [known for known in valid if name.startswith(known + "_")]
             if near := starts or difflib.get_close_matches(name, valid, 1, 0.88):
                 raise InputError(f"unknown setting {variable}; did you mean {near[0]}{'__...' if starts else ''}?")

@@ -17,10 +17,10 @@ from scheduler.kube.lease import Election, Leadership
 from scheduler.kube.permitted import list_permitted
 from scheduler.kube.record_key import record_key
 from scheduler.kube.reviews import Reviews
-from scheduler.kube.suspension import flip
+from scheduler.kube.suspension import write
 from scheduler.kube.watch import list_everything
 from scheduler.kube.writer import Writer
-from scheduler.model.actions import Bind, Flip, Notice, Refusal, Remove
+from scheduler.model.actions import Bind, Notice, Refusal, Remove, SetSuspended
 from scheduler.model.signing import Signer
 from scheduler.runtime.callers import Caller, Callers
 from scheduler.runtime.peers import Peers
@@ -151,8 +151,8 @@ class Live:
     async def remove(self, action: Remove) -> Refusal | None:
         return await self._writer.remove(action)
 
-    async def flip(self, action: Flip) -> Refusal | None:
-        refusal, job = await flip(self._gated, action), action.job
+    async def write(self, action: SetSuspended) -> Refusal | None:
+        refusal, job = await write(self._gated, action), action.job
         if refusal and refusal.denied and action.step.suspends:
             self._service.warn(
                 f"{job.kind} {job.full_name} cannot be suspended, so its pods are evicted, which may fail it: "

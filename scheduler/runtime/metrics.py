@@ -100,6 +100,8 @@ class Metrics:
         )
         self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
+        self._take_backs = counter("take_backs", "Jobs suspended for the gang whose reserved nodes they had borrowed.")
+        self._time_outs = counter("time_limits_reached", "Jobs and lone pods ended at their time limit.")
         self._moves = counter("moves", "Gangs and lone pods moved.")
         self._move_losses = counter("move_lost_gpu_seconds", "Work lost to moves.")
         self._ordered = counter("nodes_ordered", "Nodes asked of an autoscaler.", "pool")
@@ -124,6 +126,10 @@ class Metrics:
                 self._started.inc()
             case "preempted":
                 self._preemptions.inc(details["jobs"])
+            case "took back":
+                self._take_backs.inc(details["jobs"])
+            case "time limit reached":
+                self._time_outs.inc()
             case "moved":
                 self._moves.inc(details["jobs"])
                 self._move_losses.inc(3600 * details["gpu_hours"])
@@ -145,7 +151,7 @@ class Metrics:
         for state in PublicState:
             self._gangs.labels(state).set(states[state])
         switches = (found.switch for found in snapshot.objects.values() if isinstance(found, Workload))
-        self._suspended.set(sum(bool(switch and switch.suspended and switch.record) for switch in switches))
+        self._suspended.set(sum(bool(switch and switch.awaits_resumption) for switch in switches))
         for closed in (True, False):
             self._suspects.labels(str(closed).lower()).set(sum(one.closed == closed for one in found.suspect_nodes))
         whole = [devices for devices in found.devices if devices.kind == "whole"]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from scheduler.kube.dump import Dump, Raw
-from scheduler.model.actions import Bind, Flip, Notice, Refusal, Removal, Remove
+from scheduler.model.actions import Bind, Notice, Refusal, Removal, Remove, SetSuspended
 from scheduler.runtime.callers import Caller
 from scheduler.runtime.service import Service
 
@@ -43,7 +43,7 @@ class Offline:
             asyncio.get_running_loop().call_soon(self._service.remove, action.pod.key)
         return None
 
-    async def flip(self, action: Flip) -> Refusal | None:
+    async def write(self, action: SetSuspended) -> Refusal | None:
         return Refusal("no controller stands behind a dump", denied=True)
 
     async def objects(self, caller: Caller) -> Iterable[Raw]:

@@ -19,12 +19,12 @@ from scheduler.model.actions import (
     Bind,
     Decision,
     Fault,
-    Flip,
     Lane,
     Notice,
     Planned,
     Refusal,
     Remove,
+    SetSuspended,
     Work,
     Write,
 )
@@ -84,7 +84,7 @@ class Backend(Protocol):
     def nominating(self, uids: Iterable[str]) -> bool: ...
     async def bind(self, action: Bind) -> Refusal | None: ...
     async def remove(self, action: Remove) -> Refusal | None: ...
-    async def flip(self, action: Flip) -> Refusal | None: ...
+    async def write(self, action: SetSuspended) -> Refusal | None: ...
     async def objects(self, caller: Caller) -> Iterable[Raw]: ...
 
 
@@ -158,12 +158,12 @@ class Service:
     def apply(self, value: ClusterObject) -> None:
         self.engine.apply(value)
         self._heard_at = time.monotonic()
-        self.poke()
+        self.schedule_pass()
 
     def remove(self, key: Key) -> None:
         self.engine.remove(key)
         self._heard_at = time.monotonic()
-        self.poke()
+        self.schedule_pass()
 
     def keys(self, kind: str) -> list[Key]:
         return self.engine.keys(kind)
@@ -194,7 +194,7 @@ class Service:
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
         self.engine.reconfigure(settings)
-        self.poke()
+        self.schedule_pass()
 
     def status(self, source: str, problem: str) -> None:
         if problem and self.problems.get(source) != problem:
@@ -215,9 +215,9 @@ class Service:
         if deciding != self.engine.deciding:
             log.info("deciding" if deciding else "standing by")
             self.engine.set_deciding(deciding)
-        self.poke()
+        self.schedule_pass()
 
-    def poke(self, delay: float = _COALESCE_SECONDS) -> None:
+    def schedule_pass(self, delay: float = _COALESCE_SECONDS) -> None:
         """Events are coalesced, and passes leave a third of the loop's time to the verbs and the watches."""
         when = max(time.monotonic() + delay, self._rest_until)
         if when < self._pump_at and self._loaded:
@@ -230,7 +230,7 @@ class Service:
         began = time.monotonic()
         self._pump, self._pump_at = None, math.inf
         if began < min(self._heard_at + _LULL_SECONDS, self._passed_at + _MOST_BETWEEN_PASSES):
-            return self.poke(_LULL_SECONDS / 2)
+            return self.schedule_pass(_LULL_SECONDS / 2)
         self._passed_at = began
         try:
             self._carry_out(self.engine.advance())
@@ -239,12 +239,12 @@ class Service:
             log.exception("a pass failed")
             self._rest_until = time.monotonic() + 1
         if (due := self.engine.next_due) < math.inf:
-            self.poke(max(due - time.time(), _COALESCE_SECONDS))
+            self.schedule_pass(max(due - time.time(), _COALESCE_SECONDS))
 
     def flush(self) -> None:
         """After a call into the engine from outside a pass."""
         self._carry_out(self.engine.take_actions())
-        self.poke()
+        self.schedule_pass()
 
     def _carry_out(self, actions: list[Action]) -> None:
         for action in actions:
@@ -259,8 +259,8 @@ class Service:
                 case Planned():
                     self.metrics.plan_seconds.observe(action.seconds)
                 case Fault():
-                    log.error("a gang was set aside", exc_info=action.error, extra={"fields": {"gang": action.gang}})
-                case Bind() | Remove() | Flip():
+                    log.error("internal error", exc_info=action.error, extra={"fields": {"gang": action.gang}})
+                case Bind() | Remove() | SetSuspended():
                     self._writes.put(action)
                 case Work():
                     running = asyncio.get_running_loop().run_in_executor(self._threads[action.lane], action.run)
@@ -275,7 +275,7 @@ class Service:
     async def _send(self, action: Write) -> Refusal | None:
         if isinstance(action, Bind):
             return await self.backend.bind(action)
-        return await (self.backend.remove(action) if isinstance(action, Remove) else self.backend.flip(action))
+        return await (self.backend.remove(action) if isinstance(action, Remove) else self.backend.write(action))
 
     async def _write(self, action: Write) -> None:
         refusal: Refusal | None = WITHHELD
@@ -295,7 +295,7 @@ class Service:
         try:
             self.engine.write_finished(action, refusal)
         except Exception:
-            log.exception("the result of a write was set aside")
+            log.exception("internal error in the result of a write")
         self.flush()
 
     def _work_finished(self, work: Work[Any], running: asyncio.Future[Any]) -> None:

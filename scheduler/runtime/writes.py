@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
-from scheduler.model.actions import Bind, Flip, Write
+from scheduler.model.actions import Bind, SetSuspended, Write
 
 _AT_ONCE = 64
 """etcd commits together the writes that come together. More than this gained nothing."""
@@ -23,7 +23,7 @@ class Writes:
         self._stops = asyncio.Semaphore(_STOPS_AT_ONCE)
 
     def put(self, action: Write) -> None:
-        subject = action.job if isinstance(action, Flip) else action.pod
+        subject = action.job if isinstance(action, SetSuspended) else action.pod
         self._waiting.setdefault(subject.namespace, deque()).append(action)
         if len(self._senders) < _AT_ONCE:
             self._senders.add(asyncio.create_task(self._send_all()))

@@ -64,6 +64,15 @@ def _descend(network: Network, slots: Ints, depth: int, domain: int, pods: int) 
     return [node for node, count in sorted(shares.items()) for _ in range(count)]
 
 
+def fewest_leaves(network: Network, free: Ints, slots: Ints, pods: int) -> list[int]:
+    """The tightest leaf that holds them, or else the roomiest leaves. A lone pod takes the fullest node there is."""
+    leaf_of, room = network.tiers[1], network.room(slots, 1)
+    if pods == 1:
+        return [int(np.lexsort((room[leaf_of], free, slots == 0))[0])]
+    shares = _fill(np.flatnonzero(room).tolist(), room, pods)
+    return [node for leaf, given in shares.items() for node in _descend(network, slots, 1, leaf, given)]
+
+
 def kueue(network: Network, free: Ints, slots: Ints, pods: int) -> list[int]:
     """Topology-aware scheduling with the narrowest level preferred."""
     for depth in range(len(network.tiers)):
@@ -117,6 +126,7 @@ def kai(network: Network, free: Ints, slots: Ints, pods: int) -> list[int]:
 
 
 RULES: dict[str, Rule] = {
+    "greedy": fewest_leaves,
     "least-allocated": least_allocated,
     "best-fit": best_fit,
     "kueue": kueue,

@@ -5,15 +5,18 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from scheduler.sim.replay import MULTI_NODE, Outcome
+from scheduler.sim.outcome import Outcome
+
+
+def _hours(measure: str) -> Callable[[Outcome], float]:
+    return lambda outcome: getattr(outcome.delay_seconds, measure, 0) / 3600
+
 
 _PANELS: dict[str, Callable[[Outcome], float]] = {
-    "Gangs in the fewest leaves (%)": lambda outcome: 100 * (outcome.fewest_domains or 0),
+    "Mean delay (hours)": _hours("mean"),
+    "Delay by GPU (hours)": _hours("by_gpu"),
+    "Longest delay (hours)": _hours("longest"),
     "GPU allocation (%)": lambda outcome: 100 * outcome.allocation,
-    "Multi-node wait, p99 (hours)": lambda outcome: (
-        waits.p99 / 3600 if (waits := outcome.wait_seconds.get(MULTI_NODE)) else 0
-    ),
-    "Stranded GPUs (mean)": lambda outcome: outcome.stranded_gpus,
 }
 
 

@@ -2,15 +2,14 @@
 
 import heapq
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
 import numpy as np
 from msgspec.structs import replace
-from pydantic import BaseModel, Field
 
 from scheduler.model.cards import MOST_CARDS, Card, size_of_cards
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_SPARES
@@ -19,59 +18,22 @@ from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.resources import NVIDIA_GPU, resources
 from scheduler.model.settings import Settings
 from scheduler.placement.fleet import Fleet
+from scheduler.sim.baseline_policies import Baseline, Easy
 from scheduler.sim.baselines import RULES
+from scheduler.sim.engine_policy import Berth
 from scheduler.sim.outages import TOLERATION, Outages
-from scheduler.sim.policies import Baseline, Berth, Policy, Run, in_fewest_leaves, network_of
+from scheduler.sim.outcome import MULTI_NODE, Course, Delay, Losses, Outcome, Recorded, percentiles
+from scheduler.sim.policies import Policy, Run, Stop, in_fewest_leaves, network_of
 from scheduler.sim.trace import Job
 from topology.errors import InputError
 from topology.network import CLUSTER
 
-POLICIES = ("berth", *RULES)
+BASELINES = ("easy", *RULES)
+POLICIES = ("berth", *BASELINES)
 REQUEUE = "berth-requeue"
 """Berth's engine with no recovery: a job that loses a node goes back in line, with its age."""
-MULTI_NODE = "multi-node"
 RESTART_SECONDS = 120
-"""For which a job that was moved holds its new GPUs before it works. It then starts over, having no checkpoints."""
-
-
-class Waits(BaseModel):
-    jobs: int
-    p50: float
-    p90: float
-    p99: float
-
-
-class Losses(BaseModel):
-    interruptions: int
-    seconds: float = Field(description="In all, from a node's failure until the job ran whole again.")
-
-
-class Outcome(BaseModel):
-    policy: str
-    reimplementation: bool
-    jobs: int
-    not_run: int = Field(description="Jobs without GPUs, or that the cluster or their queue can never hold.")
-    allocation: float = Field(description="Share of GPU time in use, from the first submission to the last.")
-    stranded_gpus: float = Field(description="Mean free GPUs on partly used nodes, over the same time.")
-    fewest_domains: float | None = Field(
-        description="Share of multi-node jobs in as few leaves as an empty cluster allows."
-    )
-    preemptions: int
-    wait_seconds: dict[str, Waits]
-    goodput: float = Field(description="Share of GPU time in jobs that run whole, over the same time as allocation.")
-    gpu_hours: dict[str, float] = Field(description="By queue, with those below it, over the same time.")
-    node_failures: int
-    lost_to_failures: dict[str, Losses]
-    moves: int
-    lost_to_moves: float = Field(description="Share of the GPU time in use that went on restarts and on work redone.")
-
-
-class Recorded(BaseModel):
-    """What the trace says happened to the jobs that were replayed."""
-
-    jobs: int
-    allocation: float = Field(description="As in an outcome, and of the same number of GPUs.")
-    wait_seconds: dict[str, Waits]
+"""For which a job that was moved, or that saved as it stopped, holds its new GPUs before it works."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +57,12 @@ def replay(scenario: Scenario, policy: str, progress: Callable[[], object] = lam
     return _Replay(scenario, policy, progress).run()
 
 
+def replay_each(scenario: Scenario, policy: str, progress: Callable[[], object]) -> tuple[Outcome, list[Course]]:
+    """With what became of each job."""
+    played = _Replay(scenario, policy, progress)
+    return played.run(), played.courses
+
+
 def recorded(scenario: Scenario) -> Recorded | None:
     """None for a trace without start times."""
     sizing, waits, seconds = _Replay(scenario, next(iter(RULES)), lambda: None), dict[str, list[float]](), 0.0
@@ -107,7 +75,7 @@ def recorded(scenario: Scenario) -> Recorded | None:
         waits.setdefault(_size_class(run), []).append(max(start - run.job.submit, 0))
         seconds += run.gpus * max(min(start + run.job.duration, last) - max(start, first), 0)
     allocation = seconds / max(last - first, 1e-9) / sizing.size.sum()
-    return Recorded(jobs=len(runs), allocation=allocation, wait_seconds=_percentiles(waits))
+    return Recorded(jobs=len(runs), allocation=allocation, wait_seconds=percentiles(waits))
 
 
 @dataclass
@@ -135,12 +103,7 @@ class _Replay:
         self.size = np.array([node.whole_devices[1] for node in nodes], np.int64)
         self.used = np.zeros(len(self.size))
         self.network = network_of(fleet)
-        time_limit = 1 + scenario.slowdown if scenario.deadlines else None
-        self.policy: Policy = (
-            Baseline(fleet, RULES[policy], scenario.patience)
-            if policy in RULES
-            else Berth(nodes, device, scenario.settings, time_limit, recovers=policy != REQUEUE)
-        )
+        self.policy, self.courses = _policy(policy, scenario, fleet, device), list(map(Course, scenario.jobs))
         self.waits: dict[str, list[float]] = {}
         self.compact: list[bool] = []
         self.losses: dict[str, list[float]] = {}
@@ -151,9 +114,9 @@ class _Replay:
         self.serial = count()
         self.useful_gpus = defaultdict[str, float](float)
         """By the queue that the trace gives."""
-        self.finished = self.preemptions = self.moves = self.failures = 0
-        self.lost_to_moves = 0.0
-        """In GPU-seconds."""
+        self.finished = self.failures = 0
+        self.stops, self.lost = Counter[Stop](), defaultdict[Stop, float](float)
+        """The second is in GPU-seconds."""
 
     def runs(self) -> deque[Run]:
         """A job is split evenly over as many pods as it had nodes, or else over as few of the commonest as hold it."""
@@ -179,7 +142,7 @@ class _Replay:
         if outages:
             for when, row in outages.draw(len(self.size), first, max(job.submit + job.duration for job in jobs)):
                 self.at(when, partial(self.fail, row, outages.downtime))
-        allocated, useful, stranded, expected = 0.0, 0.0, 0.0, len(arrivals)
+        allocated, spent, useful, stranded, expected = 0.0, 0.0, 0.0, 0.0, len(arrivals)
         hours: dict[str, float] = {}
         while (
             (arrivals or events) and self.finished < expected and not (self.scenario.stop_at_last and self.now >= last)
@@ -187,7 +150,8 @@ class _Replay:
             then = min(arrivals[0].job.submit if arrivals else math.inf, events[0][0] if events else math.inf)
             then = min(then, max(self.policy.next_due, self.now + 1e-3))
             measured = max(min(then, last) - self.now, 0)
-            allocated += measured * self.used.sum()
+            in_use = float(self.used.sum())
+            allocated, spent = allocated + measured * in_use, spent + (then - self.now) * in_use
             useful += measured * sum(self.useful_gpus.values())
             for queue, gpus in self.useful_gpus.items():
                 hours[queue] = hours.get(queue, 0) + measured * gpus / 3600
@@ -201,18 +165,22 @@ class _Replay:
         window = max(min(last, self.now) - first, 1e-9)
         return Outcome(
             policy=self.name,
-            reimplementation=self.name in RULES,
+            reimplementation=self.name in BASELINES,
+            delay_seconds=Delay.of(self.courses),
             jobs=self.finished,
             not_run=len(self.scenario.jobs) - self.finished,
             allocation=allocated / window / self.size.sum(),
             stranded_gpus=stranded / window,
             fewest_domains=float(np.mean(self.compact)) if self.compact else None,
-            preemptions=self.preemptions,
-            wait_seconds=_percentiles(self.waits),
+            preemptions=self.stops[Stop.PREEMPTED],
+            wait_seconds=percentiles(self.waits),
             goodput=useful / window / self.size.sum(),
             gpu_hours=self.up_the_tree(hours),
-            moves=self.moves,
-            lost_to_moves=self.lost_to_moves / max(allocated, 1e-9),
+            moves=self.stops[Stop.MOVED],
+            lost_to_moves=self.lost[Stop.MOVED] / max(allocated, 1e-9),
+            take_backs=self.stops[Stop.TAKEN_BACK],
+            done_twice=sum(self.lost.values()) / max(spent, 1e-9),
+            cut_short=self.stops[Stop.TIME_LIMIT],
             node_failures=self.failures,
             lost_to_failures={
                 size: Losses(interruptions=len(lost), seconds=sum(lost)) for size, lost in sorted(self.losses.items())
@@ -232,22 +200,30 @@ class _Replay:
             for run in changes.started:
                 self.start(run)
             self.scenario.observer(self.policy, self.now, changes.started)
-            for run in changes.preempted:
-                self.requeue(run)
-                life, restart = self.lives[run], RESTART_SECONDS * (run in changes.moved)
-                if restart:
-                    self.lost_to_moves += run.gpus * (run.job.duration + restart - life.work_left)
-                life.work_left = run.job.duration + restart  # It starts over.
-            self.moves += len(changes.moved)
-            self.preemptions += len(changes.preempted) - len(changes.moved)
-            if not changes.preempted:
+            for run, why in changes.stopped.items():
+                self.stop(run, why)
+            if not changes.stopped:
                 return
+
+    def stop(self, run: Run, why: Stop) -> None:
+        self.stops[why] += 1
+        if why is Stop.TIME_LIMIT:
+            self.courses[run.number].cut_short = True
+            return self.finish(run)
+        self.vacate(run)
+        life, job = self.lives[run], run.job
+        left = min(life.work_left, job.duration) if job.saves else job.duration
+        left += RESTART_SECONDS if job.saves or why is Stop.MOVED else 0
+        self.lost[why] += run.gpus * (left - life.work_left) * life.pace
+        life.work_left = left
 
     def book(self, run: Run) -> None:
         life = self.lives[run]
-        np.subtract.at(self.used, life.booked, run.gpus / run.pods)
-        life.booked = list(run.rows.values())
-        np.add.at(self.used, life.booked, run.gpus / run.pods)
+        each, left, life.booked = run.gpus / run.pods, life.booked, list(run.rows.values())
+        for row in left:
+            self.used[row] -= each
+        for row in life.booked:
+            self.used[row] += each
 
     def start(self, run: Run) -> None:
         compact = run.pods == 1 or in_fewest_leaves(self.network, self.size, run, run.rows.values())
@@ -257,7 +233,10 @@ class _Replay:
             if run.pods > 1:
                 self.compact.append(compact)
         self.book(run)
-        life = self.lives[run]
+        life, course = self.lives[run], self.courses[run.number]
+        course.restarts += course.start is not None
+        course.start = self.now if course.start is None else course.start
+        course.leaves = len(set(self.network.tiers[1][life.booked].tolist()))
         if not self.down.isdisjoint(life.booked):
             return  # Another of its nodes has failed meanwhile.
         if life.interrupted is not None:
@@ -285,11 +264,15 @@ class _Replay:
 
     def end(self, run: Run, due: float) -> None:
         if run in self.lives and self.lives[run].ends == due:
-            self.policy.finish(run)
-            self.vacate(run)
-            del self.lives[run]
-            self.finished += 1
-            self.progress()
+            self.finish(run)
+
+    def finish(self, run: Run) -> None:
+        self.policy.finish(run)
+        self.vacate(run)
+        del self.lives[run]
+        self.courses[run.number].end = self.now
+        self.finished += 1
+        self.progress()
 
     def fail(self, row: int, downtime: float) -> None:
         self.failures += 1
@@ -316,6 +299,16 @@ class _Replay:
         self.policy.set_ready(row, True)
 
 
+def _policy(name: str, scenario: Scenario, fleet: Fleet, device: str) -> Policy:
+    if name == "easy":
+        return Easy(fleet, scenario.slowdown)
+    if name in RULES:
+        return Baseline(fleet, RULES[name], (lambda queue: 0) if name == "greedy" else scenario.patience)
+    time_limit = 1 + scenario.slowdown if scenario.deadlines else None
+    nodes = [node for node in fleet.nodes if node]
+    return Berth(nodes, device, scenario.settings, time_limit, recovers=name != REQUEUE)
+
+
 def needs_cards(nodes: Sequence[Node], jobs: Sequence[Job]) -> bool:
     return any(job.part < 1 for job in jobs) and not any(node.chooses_cards for node in nodes)
 
@@ -327,13 +320,6 @@ def _with_cards(node: Node) -> Node:
     cards = (Card(100_000),) * count
     size = resources(dict(node.allocatable) | size_of_cards(cards))
     return replace(node, allocatable=size, cards=cards, card_ids=tuple(map(str, range(count))))
-
-
-def _percentiles(waits: Mapping[str, list[float]]) -> dict[str, Waits]:
-    return {
-        size: Waits(jobs=len(own), **dict(zip(("p50", "p90", "p99"), np.percentile(own, (50, 90, 99)), strict=True)))
-        for size, own in sorted(waits.items())
-    }
 
 
 def _size_class(run: Run) -> str:

@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from scheduler.kube.common import seconds
 from scheduler.kube.cursors import unpasted
 from scheduler.kube.files import to_text
@@ -28,6 +30,7 @@ _COLUMNS = {
     "queue": "queue",
     "required": "requiredtopology requiredlevel",
     "spares": "spares",
+    "saves": "saves savesonstop",
 }
 _EXTRA_COLUMNS = {
     "id": "jobid jobidraw",
@@ -64,6 +67,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([ \u202f'_]\d{3})+([.,]\d+)?")
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]|#{3,}")
 _SPREADSHEET_DAYS = range(40_000, 55_000)
 _LARGEST = 2**35
+_FLAG = TypeAdapter(bool)
 
 
 class Job(NamedTuple):
@@ -83,6 +87,10 @@ class Job(NamedTuple):
     """Whatever its queue says."""
     part: float = 1
     """Of its one GPU."""
+    saves: bool = False
+    """It keeps its progress when it is stopped."""
+    line: int = 0
+    """Of the trace."""
 
 
 class Trace(NamedTuple):
@@ -168,7 +176,7 @@ def _read(text: str) -> Trace:
             elif from_slurm and not (job.gpus and job.duration):
                 left_out["never ran" if job.gpus else "used no GPUs"] += 1
             else:
-                jobs.append(job)
+                jobs.append(job._replace(line=header_line + reader.line_num))
         except InputError as error:
             raise InputError(f"line {header_line + reader.line_num}: {error}") from error
     notes += [f"left out {counted(count, 'job')} that {why}" for why, count in left_out.items()]
@@ -214,6 +222,7 @@ def _job(cells: Mapping[str, str]) -> Job | None:
         _whole("spares", cells.get("spares") or "0", 0),
         start,
         part=asked if 0 < asked < 1 else 1,
+        saves=_flag("saves", cells.get("saves", "")),
     )
 
 
@@ -249,6 +258,13 @@ def _number(column: str, text: str, least: float = 0) -> float:
     if not _NUMBER.fullmatch(plain) or not least <= float(plain) <= _LARGEST:
         raise InputError(f"{column} is {text[:40]!r}, not a number from {least:,} to {_LARGEST:,}")
     return float(plain)
+
+
+def _flag(column: str, text: str) -> bool:
+    try:
+        return bool(text) and _FLAG.validate_python(text)
+    except ValidationError:
+        raise InputError(f"{column} is {text[:40]!r}; write true or false") from None
 
 
 def _whole(column: str, text: str, least: int) -> int:

@@ -68,7 +68,15 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:
             raise InputError(f"{keys.GANG_SIZE} is set, but the label {keys.GANG} is not")
         unused = (f"{keys.SPARES} is not honoured for a pod in no gang",) if stated.spares else ()
-        lone = Terms(queue=stated.queue, notes=stated.notes + unused, error=stated.error, held=stated.held)
+        lone = Terms(
+            queue=stated.queue,
+            notes=stated.notes + unused,
+            error=stated.error,
+            held=stated.held,
+            time_limit=stated.time_limit,
+            after=stated.after,
+            never_borrows=stated.never_borrows,
+        )
         return Declaration(terms=lone, missing=place.missing, deadline=deadline, stepped_back_to=since)
 
     own_size = place.terms.minimum or 0

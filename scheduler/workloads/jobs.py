@@ -1,4 +1,4 @@
-"""Finds the controller to suspend for a pod, and makes the stand-ins that keep a suspended job's place in line."""
+"""Finds the controller to suspend for a pod, and makes the placeholders that keep a suspended job's place in line."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +20,7 @@ _DEEPEST = 4
 
 def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
     """Only the top-most owner will do: an operator puts its children's suspend fields back as it wants them."""
-    owner, top, switches = pod.owner, None, list[Switch]()
+    owner, top, switches, pods = pod.owner, None, list[Switch](), 0
     for _ in range(_DEEPEST):
         controller = CONTROLLERS.get(owner.kind) if owner else None
         if not (owner and controller and controller.watched):
@@ -28,7 +28,7 @@ def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
         top = workload_of(pod, lookup, owner.kind, owner.name, owner.uid) if controller.suspension else None
         if top is None or top.switch is None:
             return None
-        owner = top.owner
+        owner, pods = top.owner, max(pods, top.pods)
         switches.append(top.switch)
     if top is None:
         return None
@@ -47,6 +47,8 @@ def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
         time_limit=min((one.time_limit for one in switches if one.time_limit), default=None),
         ends_if_stopped=switches[0].ends_if_stopped,
         finished=switch.finished,
+        pods=pods,
+        record=switch.record if switch.proven else None,
     )
 
 
@@ -60,7 +62,7 @@ def _inherited_age(pod: Pod, switch: Switch, settings: Settings) -> float | None
     """Any pod can name the job as its owner, so only those that come when its turn does have its age."""
     if not ((record := switch.record) and switch.proven):
         return None
-    if not (pod.stand_in or (record.resumed and pod.created <= record.resumed + settings.timing.resumption)):
+    if not (pod.placeholder or (record.resumed and pod.created <= record.resumed + settings.timing.resumption)):
         return None
     return switch.created if record.in_line_since is None else record.in_line_since
 
@@ -103,7 +105,7 @@ def without_claims(record: SuspensionRecord, maker: Workload, lookup: Lookup, se
     return replace(record, at=seen_at, priority=min([record.priority, *priorities]))
 
 
-def stand_ins(job: Workload, maker: Workload, record: SuspensionRecord) -> Iterator[Pod]:
+def placeholders(job: Workload, maker: Workload, record: SuspensionRecord) -> Iterator[Pod]:
     """The pods that resuming would bring: the templates as they are now, with what admission added last time."""
     suspension = CONTROLLERS[maker.kind].suspension
     assert suspension
@@ -127,5 +129,5 @@ def stand_ins(job: Workload, maker: Workload, record: SuspensionRecord) -> Itera
             created=record.at,
             record=None,
             nominated="",
-            stand_in=text,
+            placeholder=text,
         )

@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.model import keys
 from scheduler.model.objects import ClusterObject, Named, Workload
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
+from scheduler.model.time_limits import LONGEST_ADVANCE
 from scheduler.workloads.controllers import position
 from scheduler.workloads.declarations import declare
-from scheduler.workloads.jobs import job_of, maker_of, pods_called, stand_ins
+from scheduler.workloads.jobs import job_of, maker_of, placeholders, pods_called
 from topology.errors import InputError, NotFound
 
 _STEP = 1e-5
@@ -26,10 +29,23 @@ class _Member(NamedTuple):
     pod: Pod
     job: str
     held: bool
-    since: float
     queue: str
     """As it is written, since the settings that give a namespace its queue are not known here."""
     workload: Workload | None
+
+    def place_beside(self, other: "_Member") -> float:
+        """The earliest that it may be. Its queue may give it a shorter time limit than the other states."""
+        unknown = other.pod.time_left and not self.pod.time_left
+        return (
+            max(self.pod.submitted - LONGEST_ADVANCE, self.pod.stepped_back_to) if unknown else self.pod.place_in_line
+        )
+
+
+def _believed(value: Named) -> Named:
+    """Only Berth can tell its own records. A forged one can do no more here than make its job step back."""
+    if isinstance(value, Workload) and value.switch and value.switch.record:
+        return replace(value, switch=replace(value.switch, proven=True))
+    return value
 
 
 class Namespace:
@@ -37,24 +53,28 @@ class Namespace:
 
     def __init__(self, name: str, values: Sequence[ClusterObject], settings: Settings) -> None:
         self._name, self._settings = name, settings
-        self._objects = {value.key: value for value in values if isinstance(value, Named)}
+        self._objects = {value.key: _believed(value) for value in values if isinstance(value, Named)}
         pods = [value for value in values if isinstance(value, Pod) and not (value.finished or value.terminating)]
-        self._members = {pod.uid: self._member(pod) for pod in (*pods, *self._stand_ins())}
+        self._members = {pod.uid: self._member(pod) for pod in (*pods, *self._placeholders())}
 
-    def _stand_ins(self) -> Iterator[Pod]:
+    def _placeholders(self) -> Iterator[Pod]:
         for job in self._objects.values():
-            suspended = isinstance(job, Workload) and job.switch and job.switch.suspended and job.switch.record
-            if isinstance(job, Workload) and suspended and (maker := maker_of(job, self._objects.get)):
-                yield from stand_ins(job, maker, suspended)
+            record = isinstance(job, Workload) and job.switch and job.switch.suspended and job.switch.record
+            if (
+                isinstance(job, Workload)
+                and record
+                and not record.ended
+                and (maker := maker_of(job, self._objects.get))
+            ):
+                yield from placeholders(job, maker, replace(record, queue=""))
 
     def _member(self, pod: Pod) -> _Member:
         lookup = self._objects.get
         declared, job = declare(pod, lookup, self._settings), job_of(pod, lookup, self._settings)
-        since = max((job and job.in_line_since) or pod.created, declared.stepped_back_to)
+        limits = filter(None, (declared.terms.time_limit, job.record.time_left if job and job.record else None))
+        pod = replace(pod, job=job, time_left=min(limits, default=None), stepped_back_to=declared.stepped_back_to)
         queue = pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE) or declared.terms.queue
-        return _Member(
-            pod, declared.name or pod.name, declared.terms.held, since, queue, position(pod, lookup).workload
-        )
+        return _Member(pod, declared.name or pod.name, declared.terms.held, queue, position(pod, lookup).workload)
 
     def _find(self, name: str) -> list[_Member]:
         """As `berth explain` does: a gang, a pod, or a controller."""
@@ -76,7 +96,7 @@ class Namespace:
         others = (one.workload for uid, one in self._members.items() if uid not in chosen)
         shared = {workload.key for workload in others if workload}
         targets = (
-            one.workload if one.workload and (one.pod.stand_in or one.workload.key not in shared) else one.pod
+            one.workload if one.workload and (one.pod.placeholder or one.workload.key not in shared) else one.pod
             for one in members
         )
         return list({target.key: target for target in targets}.values())
@@ -92,7 +112,7 @@ class Namespace:
         members = self._find(name)
         workloads = [one.workload for one in members if one.workload] if members else self._controllers_called(name)
         parents = (self._objects.get((one.owner.kind, self._name, one.owner.name)) for one in workloads if one.owner)
-        carriers: list[Pod | Workload] = [member.pod for member in members if not member.pod.stand_in]
+        carriers: list[Pod | Workload] = [member.pod for member in members if not member.pod.placeholder]
         carriers += [*workloads, *(parent for parent in parents if isinstance(parent, Workload))]
         held = {one.key: one for one in carriers if keys.HOLD in one.annotations}
         return [Edit(name, target, {keys.HOLD: None}) for target in held.values()]
@@ -109,22 +129,20 @@ class Namespace:
         own = [member for member in self._find(name) if member.pod.pending]
         if not own:
             raise InputError(f"{self._name}/{name} is not waiting") if self._find(name) else self._missing(name)
-        since, priority = max(member.since for member in own), min(member.pod.priority for member in own)
+        since, priority = max(member.pod.place_in_line for member in own), min(member.pod.priority for member in own)
         apart = {member.job for member in self._members.values() if member.pod.node or member.held}
         apart.update(member.job for member in own)
         others: dict[str, list[_Member]] = {}
-        for member in sorted(self._members.values(), key=lambda member: (member.since, member.job)):
-            if (
-                member.job not in apart
-                and member.queue == own[0].queue
-                and member.pod.scheduler == own[0].pod.scheduler
-            ):
+        schedulers = {own[0].pod.scheduler, *self._settings.served_names}
+        for member in sorted(self._members.values(), key=lambda member: (member.place_beside(own[0]), member.job)):
+            if member.job not in apart and member.queue == own[0].queue and member.pod.scheduler in schedulers:
                 others.setdefault(member.job, []).append(member)
         ranks = {job: min(member.pod.priority for member in members) for job, members in others.items()}
         equals = [members for job, members in others.items() if ranks[job] == priority]
         edits: list[Edit] = []
         for members in equals:  # Those that stepped back before move on too, or they would pass these.
-            if members[0].since < since + _STEP * 1.5 and (edits or members[0].since <= since):
+            place = members[0].place_beside(own[0])
+            if place < since + _STEP * 1.5 and (edits or place <= since):
                 since += _STEP
                 noted = {keys.IN_LINE_SINCE: f"{since:.6f}"}
                 edits += [Edit(members[0].job, target, noted) for target in self._targets(members)]

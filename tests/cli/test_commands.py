@@ -100,7 +100,7 @@ BAD_SETTINGS = {
     "queues: {red: {limt: 8}}": "queues.red: unknown field 'limt'; the valid ones are parent, guaranteed, limit",
     "queues: {red: {limit: 8, guaranteed: 9}}": "above the limit",
     "topology: {levels: {rack: x}}": "unknown level 'rack'",
-    "version: 2": "version: Input should be 1",
+    "version: 3": "version: Input should be 2",
     "queues:\n  red: {limit: 8}\n  red: {weight: 2}": "the key 'red' appears twice",
     '{"queues": {"red": {"limit": 8}, "red": {"weight": 2}}}': "the key 'red' appears twice",
     "- a list": "one YAML mapping",
@@ -152,7 +152,7 @@ def test_simulate_reports_as_a_table_json_and_a_plot(berth, tmp_path):
     arguments = ["simulate", EXAMPLES / "trace.csv", "--nodes", "8", "--policy", "all"]
     assert "re-implementation" in berth(*arguments, "--plot", "plot.png")[1]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert [outcome["jobs"] for outcome in json.loads(berth(*arguments, "--json")[1])["outcomes"]] == [8] * 6
+    assert [outcome["jobs"] for outcome in json.loads(berth(*arguments, "--json")[1])["outcomes"]] == [8] * 8
 
 
 def test_a_full_cluster_whose_dump_is_cut_off_is_not_said_to_have_room(berth, tmp_path):

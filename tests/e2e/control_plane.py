@@ -186,14 +186,14 @@ class ControlPlane(ExitStack):
 
     def define(self, document):
         """Installs the definition of a kind that the API server lacks: its project's own if at hand, or a stand-in."""
-        stand_in = _definition(*document["apiVersion"].split("/"), document["kind"])
-        name = stand_in["metadata"]["name"]
-        path, definition = collection(document), f"{collection(stand_in)}/{name}"
+        placeholder = _definition(*document["apiVersion"].split("/"), document["kind"])
+        name = placeholder["metadata"]["name"]
+        path, definition = collection(document), f"{collection(placeholder)}/{name}"
         if name in self._ever_defined and definition not in self.created:
             # An earlier test's is being deleted, and the server goes on serving it for a moment after.
             eventually(lambda: all(self.api.get(one).status_code == 404 for one in (definition, path)), f"{name} goes")
         if self.api.get(path).status_code == 404:
-            self.create(_real_definitions().get(name, stand_in))
+            self.create(_real_definitions().get(name, placeholder))
             self._ever_defined.add(name)
             eventually(lambda: self.api.get(path).is_success, f"{path} is served")
 

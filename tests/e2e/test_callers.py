@@ -140,7 +140,9 @@ class TestBesideKubeSchedulerWithTls:
     def replicas(plane, tmp_path_factory):
         with two_replicas(plane, tmp_path_factory.mktemp("tls"), tls={"secretName": "berth-tls"}) as both:
             first = "/v1/explain/secret-team/secret-first"
-            eventually(lambda: "earmark" in both[0].http.get(first).json()["reason"], "the first has an earmark")
+            eventually(
+                lambda: "reserved for it" in both[0].http.get(first).json()["reason"], "the first has nodes reserved"
+            )
             plane.create(merged(job("waits", 2), {"metadata": RED}))
             eventually(lambda: both[0].http.get("/v1/explain/red/waits").json().get("place_in_line") == 2)
             yield both

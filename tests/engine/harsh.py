@@ -10,27 +10,28 @@ from typing import NamedTuple
 from scheduler.model.actions import Decision, Removal, Step
 from scheduler.model.selectors import NOT_READY
 from scheduler.model.settings import Timing
-from scheduler.placement.holds import VACANCIES
+from scheduler.placement.reservations import VACANCIES
 from tests.world import World
 
 NODES = ("a1", "a2", "a3", "b1", "b2")
 GPU, GPUS_EACH = "nvidia.com/gpu", 8
 QUEUES = {"red": {"limit": 24, "guaranteed": 8}, "blue": {"guaranteed": 16}}
-TIMING = Timing(earmark_limit=2000)
+TIMING = Timing()
 COOLDOWN = 1500
 OVERDUE = 60
 """How long past its grace period a terminating pod may be counted on to go."""
 TOLERATION = 300
-LONGEST_HOLD = {
-    "reservation": TIMING.reservation,
+LONGEST_RESERVATION = {
+    "start": TIMING.reservation,
     "replacement": TIMING.replacement + TOLERATION,
     "restart": TIMING.replacement + TOLERATION,
     "resumption": TIMING.resumption + 30 + OVERDUE + 60,
     "spare": math.inf,  # It ends with its gang, which `settle` checks.
     "late member": TIMING.late_members,
-    "earmark": TIMING.earmark_limit,
-    "order": math.inf,  # Each order has its own end, and the next may take over its nodes.
-    "preemption": 30 + OVERDUE + 2 * 60,
+    "backfill": math.inf,  # It ends when its gang starts, which the machine of promises checks.
+    "destination": TIMING.resumption + 30 + OVERDUE + 2 * 60,
+    "scale-up": math.inf,  # Each order has its own end, and the next may take over its nodes.
+    "clearing": 30 + OVERDUE + 2 * 60,
 }
 
 
@@ -80,8 +81,8 @@ class Harsh(World):
         self.moved_at = {name: move for name, move in self.moved_at.items() if self.pods(name)}
         self.written_off |= set(self.away_since)  # A new leader holds their seats only where there is room.
         self.held_since, self.evicted_for, self.failed_after_evicting = {}, set(), set()
-        starter = self.engine._starter
-        reserve, bind_alone = starter.reserve, starter.bind_alone
+        attempts = self.engine._parts.attempts
+        reserve, bind_alone = attempts.reserve, attempts.bind_alone
 
         def checked_reserve(gang, demand, nodes, waves):
             self._note(self._check_claim, gang, {rank: nodes[rank] for rank in demand.pods})
@@ -92,7 +93,7 @@ class Harsh(World):
                 self._note(self._check_claim, gang, {0: node})
             bind_alone(gang, pod, node)
 
-        starter.reserve, starter.bind_alone, self.violations = checked_reserve, checked_bind_alone, []
+        attempts.reserve, attempts.bind_alone, self.violations = checked_reserve, checked_bind_alone, []
 
     def _note(self, check, *arguments):
         """The engine would take a failed check for a fault of its own, and carry on."""
@@ -124,18 +125,30 @@ class Harsh(World):
         deleted = ("Job", "default", job.name) not in self.store
         return job.controlled and (deleted or self.controller.is_suspended(job.name))
 
-    def _may_use(self, job, hold):
+    def _may_use(self, job, reservation):
         """Generous: it leaves out age and the guarantee's size, which tests of their own cover."""
-        owner = self.jobs[job_name(hold.owner)]
-        if hold.kind == "earmark":
-            repairs = job.controlled or any(pod.live for pod in self.members(job))
-            rivals = job.queue != owner.queue and job.gpus == owner.gpus
-            return repairs or rivals or job.queue in QUEUES or job.priority >= owner.priority
-        if hold.kind == "spare":
+        owner = self.jobs[job_name(reservation.owner)]
+        if reservation.kind == "backfill":
+            return self._may_pass(job, owner, reservation)
+        if reservation.kind == "spare":
             return (job.queue, job.priority) != (owner.queue, owner.priority)
         outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES
-        reclaims = hold.kind == "preemption" and job.queue != owner.queue
-        return (reclaims or hold.kind in ("restart", "resumption", "order")) and outranks
+        reclaims = reservation.kind == "clearing" and job.queue != owner.queue
+        return (reclaims or reservation.kind in ("restart", "resumption", "destination", "scale-up")) and outranks
+
+    def _may_pass(self, job, owner, reservation):
+        """No job here has a time limit, so none backfills by one."""
+        repairs = any(pod.live for pod in self.members(job)) or job.name in self.lost_a_node
+        borrows = job.controlled and bool(reservation.lender)
+        earlier = any(
+            job_name(own.owner) == job.name and own.holder and own.holder.reserved_at <= reservation.holder.reserved_at
+            for own in self.ledger.reservations
+        )
+        if job.queue == owner.queue:
+            return repairs or borrows or earlier or job.priority > owner.priority or job.queue in QUEUES
+        rivals = (job.size, job.gpus) == (owner.size, owner.gpus)
+        guaranteed = self.usage(job.queue) < QUEUES.get(job.queue, {}).get("guaranteed", 0)
+        return repairs or borrows or earlier or rivals or guaranteed
 
     def is_sound(self, node):
         """It is there and ready, has all its GPUs, and is not suspect."""
@@ -152,9 +165,9 @@ class Harsh(World):
         for node, pods in Counter(nodes.values()).items():
             held = sum(
                 seat.shape.gpus
-                for hold in self.ledger.holds
-                for seat in hold.seats
-                if seat.node == node and hold.owner != gang.id and not self._may_use(job, hold)
+                for reservation in self.ledger.reservations
+                for seat in reservation.seats
+                if seat.node == node and reservation.owner != gang.id and not self._may_use(job, reservation)
             )
             assert gang.roster.live or not gang.roster.terms.held, f"{job.name} is planned though it is held"
             assert self.used(node)[GPU] + pods * job.gpus <= self.gpus_of(node), (
@@ -170,7 +183,7 @@ class Harsh(World):
             assert may_go_around or self.at_bind.get(pod.key) == action.node, "bound around kube-scheduler"
             assert action.node.startswith(job.volume_leaf), "bound out of its volume's reach"
             assert job.flaw not in ("invalid", "crashes")
-            run = self.engine._cache.of[pod.uid]
+            run = self.engine._parts.cache.of[pod.uid]
             if action.record and not run.roster.started:
                 assert len(run.attempt.arrived) >= job.size, "bound before the gang was whole"
             if job.required and self.watching:
@@ -182,14 +195,14 @@ class Harsh(World):
             self.patch(pod.name, settle=False, status={"phase": "Pending"})
             self.patch(pod.name, settle=False, status={"phase": "Failed", "reason": "UnexpectedAdmissionError"})
 
-    def _flip(self, action):
+    def _set_suspended(self, action):
         assert self.active, "suspended or resumed by a replica that does not lead"
         if action.step is Step.SUSPEND and self.watching:
-            eviction = self.engine._evictions._sent[action]
+            eviction = self.engine._parts.evictions._sent[action]
             if eviction.how is Removal.EVICTION:
                 self._check_eviction(eviction, self.jobs[action.job.name])
         self._renew(self.jobs[action.job.name])
-        super()._flip(action)
+        super()._set_suspended(action)
 
     def patch(self, name, settle=True, **parts):
         self._disturb(name)
@@ -214,14 +227,14 @@ class Harsh(World):
         victim = self.jobs[job_name(action.pod.name)]
         has_job = ("Job", "default", victim.name) in self.store
         # A replacement can come through filter before a stalled watch shows the loss, and then looks like surplus.
-        run = self.engine._cache.of.get(action.pod.uid)
+        run = self.engine._parts.cache.of.get(action.pod.uid)
         seems_surplus = not self.watching and run and len(run.roster.live) > victim.size
         stoppable = has_job and action.how is not Removal.DRY_EVICTION and not seems_surplus
-        assert not stoppable or victim.name in self.engine._evictions.not_suspendable, (
+        assert not stoppable or victim.name in self.engine._parts.evictions.not_suspendable, (
             "fails a job that it could suspend"
         )
         if action.how is Removal.EVICTION and self.watching:
-            self._check_eviction(self.engine._evictions._sent[action], victim)
+            self._check_eviction(self.engine._parts.evictions._sent[action], victim)
         super()._remove(action)
 
     def _staying_on(self, node, eviction):
@@ -233,11 +246,17 @@ class Harsh(World):
         last, at = self.moved_at.get(victim.name, (eviction, self.now))
         assert last is eviction or self.now >= at + COOLDOWN, "moves a job again too soon"
         self.moved_at[victim.name] = eviction, at if last is eviction else self.now
-        kept = [hold for hold in self.ledger.holds if hold.kind == "resumption" and job_name(hold.owner) == victim.name]
+        kept = [
+            reservation
+            for reservation in self.ledger.reservations
+            if reservation.kind == "destination" and job_name(reservation.owner) == victim.name
+        ]
         if not eviction.removed:
             assert kept, "moves a job with nowhere to go"
             seats = [
-                seat for hold in kept + self.ledger.holds.of(eviction.owner.id, "preemption") for seat in hold.seats
+                seat
+                for reservation in kept + self.ledger.reservations.of(eviction.owner.id, "clearing")
+                for seat in reservation.seats
             ]
             for node in {seat.node for seat in seats}:
                 coming = sum(seat.shape.gpus for seat in seats if seat.node == node)
@@ -256,17 +275,23 @@ class Harsh(World):
         assert not newcomer.volume_leaf or self.has_volume(newcomer), "evicts for a gang that has no volume"
         short = any(pod.pending or (pod.node and not self.is_sound(pod.node)) for pod in self.members(newcomer))
         assert short, "evicts for a gang that has gone"
-        if victim.queue == newcomer.queue:
+        if eviction.reason == "TakenBack":
+            assert any(pod.lenders for pod in self.members(victim)), "takes back from a job that borrowed nothing"
+        elif victim.queue == newcomer.queue:
             assert victim.priority < newcomer.priority, "evicts its equal or its better"
         elif not eviction.removed:
             owed = QUEUES.get(victim.queue, {}).get("guaranteed", 0)
-            vacancies = (hold for hold in self.ledger.holds.of_kind(*VACANCIES) if hold.queue == victim.queue)
-            kept = sum(seat.shape.gpus for hold in vacancies for seat in hold.seats)
+            vacancies = (
+                reservation
+                for reservation in self.ledger.reservations.of_kind(*VACANCIES)
+                if reservation.queue == victim.queue
+            )
+            kept = sum(seat.shape.gpus for reservation in vacancies for seat in reservation.seats)
             assert self.usage(victim.queue) + kept > owed, "evicts from a queue within its guarantee"
             working = self.usage(newcomer.queue, lambda pod: pod.occupies and self.is_sound(pod.node))
             assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
-        (hold,) = self.ledger.holds.of(eviction.owner.id, "preemption")
-        for node, seats in Counter(seat.node for seat in hold.seats).items():
+        (reservation,) = self.ledger.reservations.of(eviction.owner.id, "clearing")
+        for node, seats in Counter(seat.node for seat in reservation.seats).items():
             fits = ("Node", node) in self.store and self._staying_on(
                 node, eviction
             ) + seats * newcomer.gpus <= GPUS_EACH
@@ -300,7 +325,7 @@ class Harsh(World):
             long_gone = self.now >= self.away_since[pod.uid] + TIMING.replacement + TOLERATION
             replaced = sum(one.occupies or one.pending for one in self.members(job)) > job.size
             stopping = self.expected_to_go(pod) or any(
-                self.engine._evictions.speaks_for(one.uid) for one in self.members(job)
+                self.engine._parts.evictions.speaks_for(one.uid) for one in self.members(job)
             )
             if pod.terminating or long_gone or replaced or stopping or not (self.active and self.watching):
                 self.written_off.add(pod.uid)
@@ -309,11 +334,11 @@ class Harsh(World):
         return self.usage(queue, lambda pod: pod.occupies and pod.uid not in self.written_off) <= QUEUES[queue]["limit"]
 
     def _check_spares(self):
-        for hold in self.ledger.holds.of_kind("spare") if self.watching and self.active else ():
-            job = self.jobs[job_name(hold.owner)]
-            run = self.engine._cache.gangs.get(hold.owner)
+        for reservation in self.ledger.reservations.of_kind("spare") if self.watching and self.active else ():
+            job = self.jobs[job_name(reservation.owner)]
+            run = self.engine._parts.cache.gangs.get(reservation.owner)
             needed = run and (run.attempt or any(pod.live for pod in self.members(job)))
-            assert job.spares and needed, f"the spare of {hold.owner} outlasts its gang"
+            assert job.spares and needed, f"the spare of {reservation.owner} outlasts its gang"
 
     def settle(self):
         self._note_failures()
@@ -322,14 +347,14 @@ class Harsh(World):
         self._check_spares()
         # Where victims stick, a gang may wait for others' to go instead, which is a new wait on other nodes.
         held = {
-            (hold.owner, hold.kind, seat.node if hold.kind == "preemption" else seat.rank)
-            for hold in self.ledger.holds
-            for seat in hold.seats
+            (reservation.owner, reservation.kind, seat.node if reservation.kind == "clearing" else seat.rank)
+            for reservation in self.ledger.reservations
+            for seat in reservation.seats
         }
         # While the watch is stalled Berth rightly evicts the same victims again, as it has not seen them go.
         self.held_since = {key: self.held_since.get(key, self.now) if self.watching else self.now for key in held}
         for (owner, kind, _), since in self.held_since.items():
-            assert self.now - since <= LONGEST_HOLD[kind] + 1, f"the {kind} of {owner} lasts for ever"
+            assert self.now - since <= LONGEST_RESERVATION[kind] + 1, f"the {kind} of {owner} lasts for ever"
             assert self.jobs[job_name(owner)].flaw not in ("invalid", "crashes"), f"{owner} is broken, and holds room"
 
     def could_start(self, job):

@@ -16,10 +16,11 @@ from hypothesis.stateful import (
     rule,
 )
 
-from scheduler.engine import Engine, admission, starter
+from scheduler.engine import Engine, admission
+from scheduler.engine.binding import attempts
 from scheduler.gangs.demand import Demand
 from scheduler.model import keys
-from scheduler.model.actions import PLACED, Bind, Flip, Removal, Remove, Work
+from scheduler.model.actions import PLACED, Bind, Removal, Remove, SetSuspended, Work
 from tests import job_controller
 from tests.builders import decode, gang, node, nodes, pod, thing
 from tests.engine.harsh import GPU, NODES, QUEUES, TIMING, Harsh, Job, job_name
@@ -89,7 +90,7 @@ def rebuilt(world):
     engine = Engine(world.settings.model_copy(update={"max_suspect_share": 0}), lambda: world.now)
     for model in (*world.listings, *world.models.values()):
         engine.apply(model)
-    for learned in world.engine._store.objects.values():
+    for learned in world.engine._parts.store.objects.values():
         if learned.kind in ("Suspicion", "Avoidance"):
             engine.apply(learned)
     engine.advance()
@@ -97,20 +98,20 @@ def rebuilt(world):
 
 
 def books(engine):
-    store, ledger = engine._store, engine._ledger
+    store, ledger = engine._parts.store, engine._parts.ledger
     view = ledger.unused()
     usage = Counter({(name, key): n for name, amounts in ledger.usage.by_account.items() for key, n in amounts.items()})
-    for hold in ledger.holds:
-        for account in ledger.usage.tree.path(hold.queue):
-            usage.subtract({(account.name, key): n for key, n in ledger.usage.amounts(hold.quota_loads).items()})
+    for reservation in ledger.reservations:
+        for account in ledger.usage.tree.path(reservation.queue):
+            usage.subtract({(account.name, key): n for key, n in ledger.usage.amounts(reservation.quota_loads).items()})
     room = {
         (name, resource): int(view.free[column, row])
         for name, row in view.fleet.rows.items()
         for resource, column in view.columns.items()
         if view.free[column, row]
     }
-    pods = {uid: pod for uid, pod in store.pods.items() if not pod.stand_in}
-    gangs = {uid: gang.name for uid, gang in engine._cache.of.items() if uid in pods and not pods[uid].finished}
+    pods = {uid: pod for uid, pod in store.pods.items() if not pod.placeholder}
+    gangs = {uid: gang.name for uid, gang in engine._parts.cache.of.items() if uid in pods and not pods[uid].finished}
     return pods, store.objects, ledger.nodes, room, {queue: n for queue, n in usage.items() if n}, gangs
 
 
@@ -221,7 +222,7 @@ class Cluster(RuleBasedStateMachine):
         for model in self.world.models.values():
             self.world.engine.apply(model)
         for stale in self.gone[-2:]:
-            if self.world.engine._sightings.was_deleted(stale.uid):
+            if self.world.engine._parts.offered_pods.was_deleted(stale.uid):
                 self.world.engine.filter(stale, list(NODES))
         self.world.settle()
 
@@ -234,7 +235,7 @@ class Cluster(RuleBasedStateMachine):
     def relist(self):
         self.world.relist()
 
-    @rule(kinds=st.sampled_from([(Work,), (Work,), (Remove,), (Work, Remove), (Bind,), (Flip,), ()]))
+    @rule(kinds=st.sampled_from([(Work,), (Work,), (Remove,), (Work, Remove), (Bind,), (SetSuspended,), ()]))
     def delay(self, kinds):
         self.world.delays = lambda action: isinstance(action, kinds)
 
@@ -298,12 +299,12 @@ class Cluster(RuleBasedStateMachine):
         if running and len(running) < job.size and not (job.controlled or any(pod.finished for pod in members)):
             left_out = [pod for pod in members if pod.pending and not pod.uid.startswith("again")]
             lost_one = any(pod.terminating or pod.uid.startswith("again") for pod in members) or len(members) < job.size
-            stranded = any(self.world.engine._store.pods[pod.uid].stranded for pod in running)
-            assert lost_one or stranded or not left_out, f"{job.name} is neither finished nor rolled back"
+            on_failed_node = any(self.world.engine._parts.store.pods[pod.uid].on_failed_node for pod in running)
+            assert lost_one or on_failed_node or not left_out, f"{job.name} is neither finished nor rolled back"
 
     def _check_not_left_waiting(self, job, first):
         world = self.world
-        run = world.engine._cache.of[first.uid]
+        run = world.engine._parts.cache.of[first.uid]
         if (
             run.roster.terms.held
             or not world.could_start(job)
@@ -311,7 +312,11 @@ class Cluster(RuleBasedStateMachine):
             or run.setbacks.refused
         ):
             return
-        others = {hold.owner.partition("#")[0] for hold in world.ledger.holds if hold.owner != run.id}
+        others = {
+            reservation.owner.partition("#")[0]
+            for reservation in world.ledger.reservations
+            if reservation.owner != run.id
+        }
         reason = world.explain(first.name)
         excused = (reason.cause == "over-quota" and others) or (reason.cause == "patient" and job.patience)
         assert excused or any(owner in reason.reason for owner in others), f"{job.name} fits: {reason.reason}"
@@ -319,7 +324,7 @@ class Cluster(RuleBasedStateMachine):
     @invariant()
     def the_store_equals_a_fresh_rebuild(self):
         world = self.world
-        if world.watching and not world.engine._binder._in_flight:
+        if world.watching and not world.engine._parts.binder._in_flight:
             for kept, fresh in zip(books(world.engine), books(rebuilt(world)), strict=True):
                 assert kept == fresh, {
                     key: (kept.get(key), fresh.get(key)) for key in kept | fresh if kept.get(key) != fresh.get(key)
@@ -346,13 +351,13 @@ class Cluster(RuleBasedStateMachine):
             waits = member.reported and member.reported[0] not in (PLACED, "Degraded", "MemberLost", "Split")
             assert not member.marked_unscheduled, f"{member.name} is bound, and marked as not scheduled"
             assert not (member.live and waits), f"{member.name} runs, and still says {member.reported}"
-            in_gang = member.pending and not world.engine._cache.of[member.uid].solo
+            in_gang = member.pending and not world.engine._parts.cache.of[member.uid].solo
             assert not (in_gang and member.nominated), f"{member.name} is left nominated"
         self._check_none_left_suspended()
         world.delete(*(job.name for job in world.jobs.values() if job.controlled))
         world.delete(*(pod.name for pod in world.pods()))
         engine = world.engine
-        assert (world.holds(), engine._cache.gangs, engine.snapshot().spoken_for) == ([], {}, set())
+        assert (world.reservations(), engine._parts.cache.gangs, engine.snapshot().spoken_for) == ([], {}, set())
         assert (world.ledger.usage.by_account, world.ledger.usage.running) == ({}, {})
 
     def _check_none_left_suspended(self):
@@ -370,16 +375,16 @@ class Cluster(RuleBasedStateMachine):
         raise AssertionError(f"{suspended} are left suspended")
 
     def _check_still(self):
-        """An earmark that comes or goes, a gang whose back-off or refusals end, or a new order, is a change."""
+        """A backfill reservation that comes or goes, a back-off or refusal that ends, or a new order, is a change."""
         world = self.world
 
-        runs = list(world.engine._cache.gangs.values())
+        runs = list(world.engine._parts.cache.gangs.values())
 
         def state():
             return (
-                world.holds(),
-                sorted(hold.owner for hold in world.ledger.holds),
-                sum(decision.what == "earmarked" for decision in world.decisions),
+                world.reservations(),
+                sorted(reservation.owner for reservation in world.ledger.reservations),
+                sum(decision.what == "reserved ahead" for decision in world.decisions),
                 [run.setbacks.version for run in runs],
                 world.engine.snapshot().positions.of,
             )
@@ -404,4 +409,4 @@ def crashing(function):
 def plant_faults(monkeypatch):
     monkeypatch.setattr(admission, "_count_slots", crashing(admission._count_slots))
     monkeypatch.setattr(Demand, "within", crashing(Demand.within))
-    monkeypatch.setattr(starter, "BINDS_AT_ONCE", 2)
+    monkeypatch.setattr(attempts, "BINDS_AT_ONCE", 2)

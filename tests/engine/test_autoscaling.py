@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from scheduler.model import keys
-from scheduler.model.actions import Annotate, CancelOrder, OrderNodes, Signal
+from scheduler.model.actions import Annotate, CancelScaleUp, RequestScaleUp, Signal
 from scheduler.model.autoscaling import CONSUMES, KEEPING, REQUEST_KIND
 from scheduler.model.indexes import LISTED
 from scheduler.model.settings import Settings
@@ -58,14 +58,14 @@ def test_only_the_missing_nodes_are_ordered_and_each_is_held_as_it_comes():
     assert (sorted(world.where("g")), marked(world), counts(world)) == (["a1", "c1", "c2"], ["c1", "c2"], [2])
     world.delete("thief", "g-0", "g-1", "g-2")
     world.wait(2)
-    assert (requests(world), marked(world), world.holds()) == ([], [], [])
+    assert (requests(world), marked(world), world.reservations()) == ([], [], [])
 
 
 def test_scattered_nodes_do_not_satisfy_the_request():
     scattered = pooled("a1 b1")
     world = cloud(scattered, gang("g", 2, required="leaf"))
     (request,) = requests(world)
-    assert (nodes_to_add(request, request["template"], scattered), world.holds()) == (2, [])
+    assert (nodes_to_add(request, request["template"], scattered), world.reservations()) == (2, [])
     world.add(pooled("c1 c2"))
     assert world.where("g") == ["c1", "c2"]
 
@@ -157,7 +157,7 @@ def test_an_order_that_comes_to_nothing_is_dropped_and_made_again_after_a_rest(r
         world.wait(lasts - 10)
         assert counts(world) == [2]
     world.wait(20)
-    assert (requests(world), world.holds(), marked(world)) == ([], [], [])
+    assert (requests(world), world.reservations(), marked(world)) == ([], [], [])
     assert why in world.explain("g").reason
     world.wait(60)
     assert counts(world) == [2]
@@ -215,7 +215,7 @@ def test_a_new_leader_takes_up_the_order_and_the_nodes_that_came():
     before = requests(world)
     world.restart()
     world.wait(100)
-    assert (requests(world), world.holds(), world.where("thief")) == (before, [("c1", "order")], [])
+    assert (requests(world), world.reservations(), world.where("thief")) == (before, [("c1", "scale-up")], [])
 
 
 def test_a_request_whose_gang_went_while_berth_was_down_is_deleted():
@@ -228,7 +228,7 @@ def test_a_request_whose_gang_went_while_berth_was_down_is_deleted():
     assert requests(world) == []
 
 
-@pytest.mark.parametrize("lost", [OrderNodes, CancelOrder, Annotate])
+@pytest.mark.parametrize("lost", [RequestScaleUp, CancelScaleUp, Annotate])
 def test_a_write_that_is_lost_is_made_again(lost):
     world = cloud()
     world.loses = lambda signal: isinstance(signal, lost)

@@ -30,7 +30,7 @@ def test_a_third_of_the_nodes_blinking_evicts_nobody():
     world.wait(25)
     set_ready(world, failed, "True")
     world.wait(300)
-    assert (world.removed, world.where("high"), world.holds()) == ([], failed, [])
+    assert (world.removed, world.where("high"), world.reservations()) == ([], failed, [])
 
 
 @pytest.mark.parametrize("returns", [True, False])
@@ -58,7 +58,7 @@ def test_a_gangs_quota_is_kept_while_its_nodes_are_away(kind, failing):
     set_ready(world, failed := world.where("g")[:failing], "Unknown")
     world.wait(200)
     set_ready(world, failed, "True")
-    assert (world.where("g"), world.where("sibling"), world.holds()) == (["a1", "a2", "a3"], [], [])
+    assert (world.where("g"), world.where("sibling"), world.reservations()) == (["a1", "a2", "a3"], [], [])
 
 
 @pytest.mark.parametrize("failed", [["a1"], ["a1", "a2"], ["a3"], ["a1", "a2", "a3"]], ids=" ".join)
@@ -68,7 +68,7 @@ def test_its_spare_and_the_spares_quota_are_kept_too(failed):
     set_ready(world, failed, "Unknown")
     world.wait(200)
     set_ready(world, failed, "True")
-    assert (world.holds(), world.where("sibling"), world.where("other")) == ([("a3", "spare")], [], [])
+    assert (world.reservations(), world.where("sibling"), world.where("other")) == ([("a3", "spare")], [], [])
 
 
 @pytest.mark.parametrize(("size", "spares"), [(1, 1), (2, 2), (2, 0)])
@@ -98,9 +98,9 @@ def test_room_for_a_restart_shrinks_with_what_the_controller_wants(wanted):
     world.controller.run(job("g", 2, retries=9))
     world.controller.paused = True
     world.finish(*(member.name for member in world.pods("g")), phase="Failed")
-    assert len(world.holds()) == 2
+    assert len(world.reservations()) == 2
     world.patch("g", spec={"parallelism": wanted})
-    assert len(world.holds()) == wanted
+    assert len(world.reservations()) == wanted
 
 
 def test_none_is_kept_for_a_controller_that_was_scaled_to_nothing_first():
@@ -109,7 +109,7 @@ def test_none_is_kept_for_a_controller_that_was_scaled_to_nothing_first():
     world.finish("g-1", phase="Failed")
     world.patch("g", spec={"replicas": 0})
     world.delete("g-0")
-    assert world.holds() == []
+    assert world.reservations() == []
 
 
 @pytest.mark.parametrize(("names", "goes_to"), [("a1 a2 b1", "b1"), ("a1 a2", "a2")])

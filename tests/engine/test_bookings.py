@@ -7,6 +7,7 @@ from scheduler.queries.capacity import capacity
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.models import CapacityQuery
 from tests.builders import budget, decode, gang, nodes, pod
+from tests.engine.test_contention import BORROWERS_EXIT
 from tests.job_controller import job
 from tests.world import START, World
 
@@ -87,7 +88,7 @@ def test_nobody_is_preempted_for_work_that_the_booking_keeps_out():
 def test_a_start_estimate_knows_of_a_booking_that_comes_first():
     world = booked(4, pod("blocker", on="a1", activeDeadlineSeconds=3 * HOUR), gang("g", 2), lead=2 * HOUR)
     world.wait(700)
-    assert f"it should start by {timestamp(START + 12 * HOUR)}" in world.said("g-0")
+    assert f"it should start by {timestamp(START + 12 * HOUR + BORROWERS_EXIT)}" in world.said("g-0")
 
 
 def test_a_booking_is_made_and_cancelled_while_berth_runs():

@@ -78,7 +78,7 @@ class SharedCluster(RuleBasedStateMachine):
 
     @invariant()
     def the_store_equals_a_fresh_rebuild(self):
-        if self.world.watching and not self.world.engine._binder._in_flight:
+        if self.world.watching and not self.world.engine._parts.binder._in_flight:
             assert books(self.world.engine) == books(rebuilt(self.world))
 
     def teardown(self):
@@ -93,7 +93,7 @@ class SharedCluster(RuleBasedStateMachine):
         world.wait(30)
         assert ([world.lock(name) for name in CARDS], world.overcommitted()) == ([None] * len(CARDS), [])
         world.delete(*(one.name for one in world.pods()))
-        assert (world.holds(), world.ledger.usage.by_account) == ([], {})
+        assert (world.reservations(), world.ledger.usage.by_account) == ([], {})
 
 
 def test_the_invariants_hold():

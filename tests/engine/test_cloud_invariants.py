@@ -4,10 +4,10 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from scheduler.engine.corrections import Corrections
-from scheduler.engine.marks import Marks
-from scheduler.engine.pools import Pools
-from scheduler.model.actions import OrderNodes
+from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations
+from scheduler.engine.autoscaling.pools import Pools
+from scheduler.engine.binding.scheduled_condition import ScheduledConditionFixer
+from scheduler.model.actions import RequestScaleUp
 from scheduler.model.autoscaling import KEEPING, REQUEST_KIND
 from scheduler.model.text import timestamp
 from tests.autoscaler import POOL, pooled, status
@@ -48,7 +48,7 @@ class Elastic(Harsh):
         return KEEPING.items() <= self.store["Node", node]["metadata"].get("annotations", {}).items()
 
     def _signal(self, action):
-        if isinstance(action, OrderNodes) and self.watching:
+        if isinstance(action, RequestScaleUp) and self.watching:
             self._check_order(self.jobs[job_name(action.record.gang)], action.record.nodes)
         super()._signal(action)
 
@@ -119,7 +119,7 @@ class Cloud(Cluster):
         gangs = [request.record.gang for request in world.requests()]
         assert len(gangs) == len(set(gangs)), "a gang has two requests"
         running = {pod.node for pod in world.pods() if pod.live and world.jobs[job_name(pod.name)].size > 1}
-        for node in running.union(node for node, _ in world.holds()).intersection(world.pool()):
+        for node in running.union(node for node, _ in world.reservations()).intersection(world.pool()):
             assert world.is_protected(node), f"{node} is in use, and may be scaled down"
 
     def teardown(self):
@@ -140,14 +140,14 @@ def test_the_invariants_hold():
 
 GROWN = [("start_grown", Job("", 3, 8, 0, "default", "", "", ""), "cccc")]
 FAULTS = {
-    "nodes are not marked": ({(Marks, "_changes"): lambda *_: {}}, GROWN, "may be scaled down"),
+    "nodes are not marked": ({(AutoscalerAnnotations, "_changes"): lambda *_: {}}, GROWN, "may be scaled down"),
     "requests are not deleted": (
         {(Pools, "cancel"): lambda *_: None, (Pools, "request_changed"): lambda *_: None},
         GROWN,
         "outlives",
     ),
     "a late refusal is left standing": (
-        {(Corrections, "pod_changed"): lambda *_: None},
+        {(ScheduledConditionFixer, "pod_changed"): lambda *_: None},
         [*GROWN, ("a_refusal_lands_after_the_bind", 0)],
         "marked as not scheduled",
     ),

@@ -1,10 +1,12 @@
 import pytest
 
+from scheduler.model import keys
 from scheduler.model.actions import Remove, Work
 from scheduler.model.text import timestamp
 from tests.builders import budget, decode, gang, node, nodes, pod, template, thing
 from tests.world import START, World
 
+BORROWERS_EXIT = 360
 HIGH = {"priority": 10}
 
 
@@ -28,7 +30,7 @@ def test_a_starving_gang_starts_when_the_last_blocker_ends_and_short_work_backfi
             world.add(pod("short", activeDeadlineSeconds=240))
             assert len(world.where("short")) == 1
             assert (
-                f"number 1 in line; 4 nodes earmarked for it; it should start by {timestamp(START + 4230)}"
+                f"4 nodes reserved for it; it should start by {timestamp(START + 4230 + BORROWERS_EXIT)}"
                 in world.said("g-0")
             )
         if minute == 20:
@@ -40,36 +42,38 @@ def test_a_jobs_deadline_counts_for_backfill():
     world = World(nodes("a1 a2"), pod("old", on="a1", activeDeadlineSeconds=5000), gang("g", 2))
     world.wait(601)
     for name, limit in (("long", 9000), ("short", 900)):
-        job = thing("batch/v1", "Job", name, {"activeDeadlineSeconds": limit, "template": template()})
+        spec = {"activeDeadlineSeconds": limit, "template": template()}
+        job = thing("batch/v1", "Job", name, spec, annotations={keys.BACKFILL: "false"})
         world.add(job | {"status": {"startTime": timestamp(world.now)}}, pod(name + "-0", owner=f"Job/{name}"))
     assert (world.where("long"), world.where("short")) == ([], ["a2"])
 
 
-def test_the_domain_that_frees_soonest_is_earmarked():
+def test_the_domain_that_frees_soonest_is_reserved():
     ends = {"a1": 9000, "a2": 800, "b1": 3000, "b2": 4000}
     world = World(
         nodes("a1 a2 b1 b2"), [pod(name + "p", on=name, activeDeadlineSeconds=end) for name, end in ends.items()]
     )
     world.add(gang("g", 2, required="leaf"))
     world.wait(601)
-    assert world.holds() == [("b1", "earmark"), ("b2", "earmark")]
+    assert world.reservations() == [("b1", "backfill"), ("b2", "backfill")]
 
 
-def test_nothing_is_earmarked_behind_work_that_never_ends():
+def test_nothing_is_reserved_behind_work_that_never_ends():
     world = World(nodes("a1 a2"), pod("server", on="a1", restartPolicy="Always"), gang("g", 2))
     world.wait(7200)
-    assert world.holds() == []
+    assert world.reservations() == []
     assert "its start time is unknown" in world.said("g-0")
 
 
-def test_an_earmark_expires_and_yields_to_higher_priority():
-    world = World(nodes("a1 a2"), pod("long", on="a1"), gang("g", 2), timing={"earmark_limit": 1000}, preemption="off")
+def test_a_reservation_yields_to_higher_priority_and_does_not_expire():
+    world = World(nodes("a1 a2"), pod("long", on="a1"), gang("g", 2), preemption="off")
     world.wait(601)
     world.add(pod("equal"), pod("urgent", 1, **HIGH))
     assert (world.where("equal"), world.where("urgent")) == ([], ["a2"])
     world.finish("urgent")
-    world.wait(1000)
-    assert world.where("equal") == ["a2"]
+    world.wait(3 * 86400)
+    world.finish("long")
+    assert (world.where("equal"), world.where("g")) == ([], ["a1", "a2"])
 
 
 def test_a_victim_gang_goes_whole():
@@ -152,13 +156,13 @@ def test_nobody_is_evicted(newcomer, settings):
     world = World(nodes("a1 a2"), gang("low", 2), **settings)
     world.add(gang("high", **newcomer))
     world.wait(60)
-    assert (world.removed, world.holds()) == ([], [])
+    assert (world.removed, world.reservations()) == ([], [])
 
 
 def test_report_mode_names_the_victims():
     world = World(node("a1"), pod("low", on="a1"), gang("high", 1, **HIGH), preemption="report")
     assert "preemption would evict default/low" in world.said("high-0")
-    assert (world.removed, world.holds()) == ([], [])
+    assert (world.removed, world.reservations()) == ([], [])
 
 
 def test_budgets_are_counted_over_the_whole_set():
@@ -270,11 +274,11 @@ def test_a_gang_does_not_get_ahead_of_a_higher_priority_pod_that_came_with_it():
     assert (world.where("high"), world.removed) == (["a1"], [])
 
 
-def test_any_node_that_frees_in_the_earmarked_domain_stays_free():
+def test_any_node_that_frees_in_the_reserved_domain_stays_free():
     world = World(nodes("a1 a2 a3 b1"), [pod(f"on-{name}", on=name) for name in ("a1", "a2", "a3", "b1")])
     world.add(gang("g", 2, required="leaf"))
     world.wait(1)
     world.add(pod("later"), pod("last"))
     world.wait(601)
     world.finish("on-a3", "on-b1")
-    assert (("a3", "earmark") in world.holds(), world.where("la")) == (True, ["b1"])
+    assert (("a3", "backfill") in world.reservations(), world.where("la")) == (True, ["b1"])

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.model import keys
-from scheduler.model.actions import Flip, Refusal, Step
+from scheduler.model.actions import Refusal, SetSuspended, Step
 from tests.builders import gang, merged, nodes, pod
 from tests.engine.tenancy import Tenancy
 from tests.job_controller import job
@@ -48,7 +48,7 @@ def test_a_job_that_starts_soon_is_not_suspended():
     world = behind_a_blocker(timed(seconds=3600))
     world.wait(30)
     world.finish("blocker")
-    assert (len(world.where("timed")), [one for one in world.writes if isinstance(one, Flip)]) == (2, [])
+    assert (len(world.where("timed")), [one for one in world.writes if isinstance(one, SetSuspended)]) == (2, [])
 
 
 def test_a_preempted_job_is_not_failed_by_its_resumption():
@@ -78,25 +78,27 @@ def test_it_preempts_once_it_can_though_it_was_suspended_before():
 def test_one_that_is_too_large_for_now_outlives_its_deadline_and_is_seldom_resumed():
     world = behind_a_blocker(timed(pods=3))
     world.wait(4000)
-    assert sum(isinstance(one, Flip) and one.step is Step.RESUME for one in world.writes) <= 6
+    assert sum(isinstance(one, SetSuspended) and one.step is Step.RESUME for one in world.writes) <= 6
     world.add(nodes("b1 b2"))
     assert runs_its_whole_time(world)
 
 
 def test_one_that_cannot_be_suspended_waits_with_its_pods():
     world = Tenancy(nodes("a1 a2"), pod("blocker"))
-    world.flip_refusal = lambda flip: Refusal("forbidden", denied=True)
+    world.suspension_refusal = lambda write: Refusal("forbidden", denied=True)
     world.controller.run(timed(seconds=300))
     world.wait(100)
     world.finish("blocker")
-    assert (world.seconds_until("timed", 2), sum(isinstance(one, Flip) for one in world.writes)) == (0, 1)
+    assert (world.seconds_until("timed", 2), sum(isinstance(one, SetSuspended) for one in world.writes)) == (0, 1)
 
 
 @pytest.mark.parametrize(("seconds", "backfills"), [(3000, True), (5000, False)])
 def test_a_suspended_job_backfills_by_its_whole_time_from_now(seconds, backfills):
     world = Tenancy(nodes("a1 a2"), pod("long", activeDeadlineSeconds=7200), pod("short"), gang("starving", 2))
     world.wait(1)
-    world.controller.run(timed(pods=1, seconds=seconds))
+    world.controller.run(
+        merged(timed(pods=1, seconds=seconds), {"metadata": {"annotations": {keys.BACKFILL: "false"}}})
+    )
     world.wait(3600)
     world.finish("short")
     world.wait(5)

@@ -101,7 +101,7 @@ def test_nothing_is_bound_or_evicted_on_a_guess(options, cause):
     world.add(pod("p", priority=9, **DIRECT, **options), gang("g", 2, 0, **DIRECT, **options))
     for name in ("p", "g-0"):
         assert f"needs a kube-scheduler, for {cause}; use schedulerName: berth" in world.said(name)
-    assert (world.where("p"), world.where("g"), world.removed, world.holds()) == ([], [], [], [])
+    assert (world.where("p"), world.where("g"), world.removed, world.reservations()) == ([], [], [], [])
 
 
 def test_rules_between_pods_hold_among_pods_that_come_together():
@@ -208,7 +208,7 @@ def test_what_another_scheduler_binds_meanwhile_is_seen_before_the_binds(intrude
     provision(world, "data-0")
     provision(world, "data-1")
     world.wait(10)
-    assert (world.where("g"), world.holds()) == ([], [])
+    assert (world.where("g"), world.reservations()) == ([], [])
 
 
 def busy(*documents, **settings):
@@ -281,7 +281,7 @@ def test_a_declaration_is_read_once_on_the_way_to_the_bind(monkeypatch):
     world.add(gang("g", 2, **DIRECT))
     for bind in world.delayed:  # The reply comes before the watch shows it.
         world.engine.write_finished(bind, None)
-    assert ([one.node for one in world.engine._store.pods.values()], declare.call_count) == (["a1", "a2"], 2)
+    assert ([one.node for one in world.engine._parts.store.pods.values()], declare.call_count) == (["a1", "a2"], 2)
 
 
 def test_names():

@@ -5,6 +5,7 @@ import pytest
 from scheduler.model import keys
 from scheduler.model.text import timestamp
 from tests.builders import budget, gang, node, nodes, pod, template, thing
+from tests.engine.test_contention import BORROWERS_EXIT
 from tests.job_controller import job
 from tests.world import START, World
 
@@ -41,7 +42,7 @@ def replace_member(world, rank=1, size=2, **options):
 def test_a_failed_node_degrades_its_gang_at_once_and_room_is_held_in_its_domain(what, fail):
     world = in_leaf_a()
     fail(world, "a2")
-    assert (world.explain("g").state, world.holds()) == ("degraded", [("a3", "replacement")])
+    assert (world.explain("g").state, world.reservations()) == ("degraded", [("a3", "replacement")])
     assert ("g-1", f"gang g is degraded: node a2 {what}") in world.events
     assert world.said("g-0") == f"gang g has 1 of 2 members; node a2 {what}; room is held for the rest"
     world.add(gang("other", 2))
@@ -56,7 +57,7 @@ def test_a_node_that_comes_back_ends_it_and_nobody_was_evicted_for_a_blink():
     world.wait(5)
     ready(world, "a2", "True")
     world.wait(60)
-    assert (world.explain("g").state, world.holds(), world.removed) == ("running", [], [])
+    assert (world.explain("g").state, world.reservations(), world.removed) == ("running", [], [])
 
 
 def test_small_members_are_stranded_only_once_the_node_has_too_few_gpus_for_its_pods():
@@ -86,14 +87,14 @@ def test_with_no_room_the_first_node_to_free_in_its_domain_is_kept():
     ready(world, "a2", "Unknown")
     assert "there is no room for the rest yet" in world.said("g-0")
     world.finish("busy")
-    assert (world.holds(), world.where("waiting")) == ([("a3", "replacement")], [])
+    assert (world.reservations(), world.where("waiting")) == ([("a3", "replacement")], [])
 
 
 def test_two_dead_nodes_and_room_for_one():
     world = in_leaf_a(names="a1 a2 a3 a4", size=3)
     ready(world, "a2", "Unknown")
     ready(world, "a3", "Unknown")
-    assert ("a4", "replacement") in world.holds()
+    assert ("a4", "replacement") in world.reservations()
 
 
 def test_a_member_stuck_on_a_dead_node_does_not_count_against_its_replacement():
@@ -110,7 +111,7 @@ def test_a_new_leader_sees_the_dead_node_too():
     world = in_leaf_a()
     ready(world, "a2", "Unknown")
     world.restart()
-    assert (world.explain("g").state, world.holds()) == ("degraded", [("a3", "replacement")])
+    assert (world.explain("g").state, world.reservations()) == ("degraded", [("a3", "replacement")])
 
 
 def restarting():
@@ -129,7 +130,7 @@ def test_a_job_that_restarts_all_its_pods_keeps_its_nodes():
     assert "held for default/train (restart)" in world.said("waiting-0")
     world.controller.paused = False
     world.wait(1)
-    assert (world.where("train"), world.where("waiting"), world.holds()) == (["a1", "a2"], [], [])
+    assert (world.where("train"), world.where("waiting"), world.reservations()) == (["a1", "a2"], [], [])
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_a_hold_for_late_members_is_preempted_with_its_owner():
     stateful_set = thing("apps/v1", "StatefulSet", "db", {"replicas": 2, "template": pods})
     first = pod("db-0", owner="StatefulSet/db", labels={keys.GANG: "db", "apps.kubernetes.io/pod-index": "0"}, **LOW)
     world = World(nodes("a1 a2"), stateful_set, first)
-    assert world.holds() == [("a2", "late member")]
+    assert world.reservations() == [("a2", "late member")]
     world.add(gang("urgent", 2, **HIGH))
     world.delete(*world.removed)
     assert (world.removed, world.where("urgent")) == (["db-0"], ["a1", "a2"])
@@ -189,7 +190,7 @@ def test_a_start_estimate_allows_for_the_grace_period():
     blocker = pod("blocker", on="a1", activeDeadlineSeconds=3600, terminationGracePeriodSeconds=600)
     world = World(nodes("a1 a2"), blocker, gang("g", 2))
     world.wait(700)
-    assert f"it should start by {timestamp(START + 4200)}" in world.said("g-0")
+    assert f"it should start by {timestamp(START + 4200 + BORROWERS_EXIT)}" in world.said("g-0")
 
 
 def spares(count):
@@ -198,7 +199,7 @@ def spares(count):
 
 def test_a_gang_with_spares_goes_where_there_is_room_for_them_and_keeps_them_from_its_equals():
     world = World(nodes("a1 a2 b1 b2 b3"), gang("g", 2, required="leaf", **spares(1)), gang("other", 3))
-    assert (world.where("g"), world.holds(), world.where("other")) == (["b1", "b2"], [("b3", "spare")], [])
+    assert (world.where("g"), world.reservations(), world.where("other")) == (["b1", "b2"], [("b3", "spare")], [])
     assert "held for default/g (spare)" in world.said("other-0")
     world.finish("g-0")
     assert len(world.where("other")) == 3
@@ -209,7 +210,7 @@ def test_spares_that_are_lacking_delay_nothing_and_are_taken_when_they_free():
     world.wait(20)
     assert world.said("g-0") == "gang g is placed; it has 0 of 2 spares, for want of room or quota in its domain"
     world.finish("busy")
-    assert (world.holds(), world.where("waiting")) == ([("a3", "spare")], [])
+    assert (world.reservations(), world.where("waiting")) == ([("a3", "spare")], [])
 
 
 def test_a_spare_is_lent_taken_back_when_a_node_dies_and_refilled():
@@ -222,7 +223,7 @@ def test_a_spare_is_lent_taken_back_when_a_node_dies_and_refilled():
     world.delete(*world.removed)
     assert (world.removed, world.where("g")) == (["low"], ["a1", "a3"])
     ready(world, "a2", "True")
-    assert world.holds() == [("a2", "spare")]
+    assert world.reservations() == [("a2", "spare")]
 
 
 def test_a_spare_is_not_lent_to_what_a_budget_protects_and_is_given_up_to_higher_priority():
@@ -230,13 +231,13 @@ def test_a_spare_is_not_lent_to_what_a_budget_protects_and_is_given_up_to_higher
     world.add(pod("db", labels={"app": "db"}, **LOW))
     assert world.where("db") == []
     world.add(pod("urgent", **HIGH))
-    assert (world.where("urgent"), world.removed, world.holds()) == (["a3"], [], [])
+    assert (world.where("urgent"), world.removed, world.reservations()) == (["a3"], [], [])
 
 
 def test_only_idle_spares_count_against_the_queue():
     red = {"labels": {keys.QUEUE: "red"}}
     world = in_leaf_a(names="a1 a2 a3 a4", queues={"red": {"guaranteed": 24, "limit": 24}}, **red, **spares(2))
-    assert (world.holds(), world.facts().snapshot.quotas.used("red")["gpu"]) == ([("a3", "spare")], 24)
+    assert (world.reservations(), world.facts().snapshot.quotas.used("red")["gpu"]) == ([("a3", "spare")], 24)
     world.add(gang("borrower", 2))
     assert (world.where("borrower"), world.facts().snapshot.quotas.used("red")["gpu"]) == (["a3", "a4"], 16)
 
@@ -244,7 +245,7 @@ def test_only_idle_spares_count_against_the_queue():
 def test_a_spare_whose_node_dies_is_replaced():
     world = in_leaf_a(names="a1 a2 a3 a4", **spares(1))
     ready(world, "a3", "False")
-    assert world.holds() == [("a4", "spare")]
+    assert world.reservations() == [("a4", "spare")]
 
 
 @pytest.mark.parametrize("count", ["-1", "two", "33"])

@@ -87,17 +87,17 @@ def test_only_an_urgent_queue_may_use_the_urgent_priority():
 
 
 def starving(**settings):
-    """An honest gang has earmarked both nodes, and waits for one."""
+    """An honest gang has reserved both nodes, and waits for one."""
     world = Tenancy(
         nodes("a1 a2"), pod("blocker", on="a1", activeDeadlineSeconds=7200, **HONEST), queues=teams(), **settings
     )
     world.add(gang("tiny", 2, 0, **ROGUE), gang("starving", 2, **HONEST))
     world.wait(610)
-    assert world.holds() == [("a1", "earmark"), ("a2", "earmark")]
+    assert world.reservations() == [("a1", "backfill"), ("a2", "backfill")]
     return world
 
 
-def test_a_priority_does_not_pass_another_queues_earmark():
+def test_a_priority_does_not_pass_another_queues_reservation():
     world = starving()
     world.add(pod("rogue", priority=1000, **ROGUE))
     assert world.where("rogue") == []
@@ -127,7 +127,7 @@ def test_raising_a_running_gangs_size_is_no_shortfall_to_repair_or_to_hold_room_
     world = Tenancy(nodes("a1 a2 a3"), gang("g", 1, **ROGUE), queues=teams())
     world.annotate("g-0", {keys.GANG_SIZE: "3"})
     world.restart()
-    assert world.holds() == []
+    assert world.reservations() == []
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -149,7 +149,7 @@ def test_a_pod_that_was_sent_to_a_full_node_leaves_no_seat_and_accuses_nobody():
         nodes("a1 a2 a3"), pod("full", on="a2", **HONEST), member(0, "a1", "Running"), member(1, "a2", "Pending")
     )
     reject(world, "g-1", "OutOfnvidia.com/gpu")
-    assert (world.holds(), suspects(world)) == ([], {})
+    assert (world.reservations(), suspects(world)) == ([], {})
 
 
 def test_hamis_word_for_a_failure_closes_no_node():
@@ -167,7 +167,7 @@ def test_among_teams_a_pod_that_never_starts_keeps_only_its_own_job_away():
 
 def test_a_gang_keeps_no_more_spares_than_it_has_nodes():
     world = Tenancy(nodes("a1 a2 a3 a4"), gang("g", 1, notes={keys.SPARES: "32"}, **ROGUE))
-    assert len(world.holds()) == 1
+    assert len(world.reservations()) == 1
     assert "it has 1 of 32 spares, as it runs on no more nodes" in world.said("g-0")
 
 
@@ -220,7 +220,7 @@ def test_a_forged_suspension_is_resumed_in_its_ordinary_turn(record):
     world.wait(5)
     world.add(pod("after", **HONEST))
     for ending, starting in (("running", "before"), ("before", "forged")):
-        assert (world.controller.is_suspended("forged"), world.holds()) == (True, [])
+        assert (world.controller.is_suspended("forged"), world.reservations()) == (True, [])
         world.finish(ending)
         world.wait(1)
         assert [one.name.partition("-")[0] for one in world.pods() if one.live] == [starting]
@@ -229,7 +229,7 @@ def test_a_forged_suspension_is_resumed_in_its_ordinary_turn(record):
 def test_no_room_is_made_on_the_word_of_a_forged_suspension():
     world = Tenancy(nodes("a1 a2"), pod("running", **HONEST), suspended_with(FORGED, 2))
     world.wait(700)
-    assert (world.holds(), world.store["Job", "rogue", "forged"]["spec"]["suspend"]) == ([], False)
+    assert (world.reservations(), world.store["Job", "rogue", "forged"]["spec"]["suspend"]) == ([], False)
 
 
 def test_room_is_hardly_held_for_a_forged_job_whose_pods_never_come():

@@ -61,4 +61,4 @@ def test_a_failed_phase_counts_against_the_node():
         world.patch(f"g{at}-0", metadata={"annotations": {hami.PHASE: "failed"}})
         world.set_lock("a1", None)
         world.wait(1)
-    assert [one.name for one in world.engine._store.objects.values() if one.kind == "Suspicion"] == ["a1"]
+    assert [one.name for one in world.engine._parts.store.objects.values() if one.kind == "Suspicion"] == ["a1"]

@@ -4,10 +4,11 @@ import math
 
 import pytest
 
-from scheduler.engine import evictions, preemption
+from scheduler.engine.eviction import evictions
+from scheduler.engine.making_room import commit
 from scheduler.gangs.setbacks import Setbacks
 from scheduler.model.actions import Work
-from scheduler.placement.holds import Hold, HoldBook
+from scheduler.placement.reservations import Reservation, ReservationBook
 from tests.engine.harsh import Job
 from tests.engine.machine import Cluster, plant_faults
 from tests.engine.soaking import assert_notices, run_machine
@@ -28,20 +29,24 @@ def submit(size, priority=0, flaw=""):
 
 FAULTS = {
     "the result of a search is acted on unchecked": (
-        {(preemption.Preemption, name): lambda *_, **__: True for name in ("_stands", "_justified")},
+        {(commit.Commits, name): lambda *_, **__: True for name in ("stands", "_is_justified")},
         [submit(4), ("delay", (Work,)), submit(5, 1000), ("node_comes_or_goes", "a1"), ("resume", 0, True)],
         "evicts for a gang that would still not fit",
     ),
-    "a hold that is not an earmark is given away": (
+    "a hold that is not a backfill reservation is given away": (
         {
-            (HoldBook, "yielding"): lambda book, claimant: [hold for hold in book if hold.yields_to(claimant)],
-            (Hold, "yields_to"): lambda hold, claimant: claimant.owner == hold.owner or hold.kind != "reservation",
+            (ReservationBook, "yielding"): lambda book, claimant: [
+                reservation for reservation in book if reservation.yields_to(claimant)
+            ],
+            (Reservation, "yields_to"): lambda reservation, claimant: (
+                claimant.owner == reservation.owner or reservation.kind != "start"
+            ),
         },
         [submit(5), ("delete", 0, False, False), submit(1), ("wait", 5)],
         "takes room held",
     ),
     "a terminating pod is taken to end soon": (
-        {(module, "overdue_at"): lambda pod: math.inf for module in (evictions, preemption)},
+        {(module, "overdue_at"): lambda pod: math.inf for module in (evictions, commit)},
         [submit(4, flaw="undying"), submit(2, 1000), ("wait", 700)],
         "lasts for ever",
     ),

@@ -4,29 +4,34 @@ import pytest
 
 from scheduler.analysis import verdicts
 from scheduler.cluster import resolution
-from scheduler.engine import admission, preemption, reconciler
-from scheduler.engine.marks import Marks
+from scheduler.engine import admission, reconciler
+from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations
+from scheduler.engine.making_room import preemption
 from scheduler.model.request import Seat
-from scheduler.placement.holds import Claimant, Hold, HoldKind
+from scheduler.placement.reservations import Claimant, Reservation, ReservationKind
 from tests.builders import decode, gang, nodes, pod
 from tests.world import START, World
 
 
-def test_an_earmark_of_negative_priority_frees_no_full_node():
+def test_a_reservation_of_negative_priority_frees_no_full_node():
     world = World(nodes("a1 a2"), gang("busy", 2), gang("meek", 2, priority=-10))
     world.wait(601)
-    assert world.holds() == [("a1", "earmark"), ("a2", "earmark")]
+    assert world.reservations() == [("a1", "backfill"), ("a2", "backfill")]
     assert not world.place(1).fits
     world.add(gang("urgent", 2, priority=1000))
     assert sorted(world.removed) == ["busy-0", "busy-1"]
 
 
-def test_an_earmark_that_yields_gives_away_no_other_hold_of_its_owner():
+def test_a_reservation_that_yields_gives_away_no_other_hold_of_its_owner():
     world, shape = World(nodes("a1 a2"), gang("owner", 3, count=1)), decode(pod("any")).shape
     (owner,) = world.facts().snapshot.gangs
-    world.ledger.hold(Hold(owner, HoldKind.REPLACEMENT, (Seat(1, "a1", shape),), "default", START + 99))
-    earmark = Hold(owner, HoldKind.EARMARK, (Seat(2, "a2", shape),), "default", START + 99, Claimant(owner, -1, START))
-    world.ledger.hold(earmark)
+    world.ledger.reserve(
+        Reservation(owner, ReservationKind.REPLACEMENT, (Seat(1, "a1", shape),), "default", START + 99)
+    )
+    backfill = Reservation(
+        owner, ReservationKind.BACKFILL, (Seat(2, "a2", shape),), "default", START + 99, Claimant(owner, -1, START)
+    )
+    world.ledger.reserve(backfill)
     assert (world.place(1).assignments[0].node, world.place(2).fits) == ("a2", False)
 
 
@@ -60,7 +65,7 @@ def test_a_fault_in_one_gang_sets_only_it_aside(monkeypatch, module, name, subje
 
 
 def test_a_fault_in_one_part_keeps_a_pod_from_no_other(monkeypatch):
-    monkeypatch.setattr(Marks, "pod_changed", lambda *_: 1 / 0)
+    monkeypatch.setattr(AutoscalerAnnotations, "pod_changed", lambda *_: 1 / 0)
     world = World(nodes("a1 a2"))
     world.expects_faults = True
     world.add(gang("train", 2))
@@ -70,9 +75,9 @@ def test_a_fault_in_one_part_keeps_a_pod_from_no_other(monkeypatch):
 def test_a_second_fault_is_logged_while_the_gang_backs_off_for_the_first():
     world = World(nodes("a1"), gang("large", 2))
     world.expects_faults = True
-    (large,) = world.engine._cache.gangs.values()
+    (large,) = world.engine._parts.cache.gangs.values()
     for error in (KeyError("first"), KeyError("first"), KeyError("second")):
-        world.engine._agenda.fail(large, error)
+        world.engine._parts.work_queue.fail(large, error)
         world.settle()
     assert [fault.error.args for fault in world.faults] == [("first",), ("second",)]
 

@@ -33,22 +33,22 @@ def test_staged_groups_start_complete(midway):
     midway(world)
     world.add(pod("intruder"), [lws_pod(group, 1) for group in running])
     assert [name[0] for name in world.where("worker")] == [name[0] for name in world.where("leader")]
-    assert (world.where("intruder"), world.holds()) == ([], [])
+    assert (world.where("intruder"), world.reservations()) == ([], [])
 
 
 def test_room_for_workers_that_never_come_expires_and_is_not_taken_again_at_once():
     world = World(nodes("a1 a2 a3"), lws_pod(0, 0, size=3))
-    assert world.holds() == [("a2", "late member"), ("a3", "late member")]
+    assert world.reservations() == [("a2", "late member"), ("a3", "late member")]
     world.wait(601)
     world.add(lws_pod(1, 0))
-    assert (world.holds(), world.said("leader-0-0")) == ([], "gang serve-0 has 1 of 3 members")
+    assert (world.reservations(), world.said("leader-0-0")) == ([], "gang serve-0 has 1 of 3 members")
     assert "went unused" in world.said("leader-1-0")
 
 
 def test_one_namespace_cannot_hold_room_for_any_number_of_absent_pods():
     world = World(nodes("a1 a2 a3 a4"), lws_pod(0, 0, size=4), max_absent_members=2)
     assert "a namespace may have 2" in world.said("leader-0-0")
-    assert world.holds() == []
+    assert world.reservations() == []
 
 
 def test_a_member_with_affinity_to_the_leader_is_bound_after_it():
@@ -123,7 +123,7 @@ def test_a_lost_member_gets_its_slot_back(midway):
     world.add(pod("unrelated"))
     world.wait(100)
     world.add(gang("g", 2)[1])
-    assert (world.where("g"), world.where("unrelated"), world.holds()) == (["a1", "a2"], [], [])
+    assert (world.where("g"), world.where("unrelated"), world.reservations()) == (["a1", "a2"], [], [])
 
 
 def test_past_the_deadline_the_slot_is_released_and_the_gang_is_degraded(midway):
@@ -170,7 +170,12 @@ def test_finishing_does_not_look_like_failing(midway):
     midway(world)
     world.add(gang("next", 2))
     world.wait(1000)
-    assert (world.where("next"), world.where("g"), world.holds(), world.removed) == (["a1", "a2"], ["a3"], [], [])
+    assert (world.where("next"), world.where("g"), world.reservations(), world.removed) == (
+        ["a1", "a2"],
+        ["a3"],
+        [],
+        [],
+    )
 
 
 def test_a_job_with_more_completions_than_parallelism_runs_to_its_end(midway):

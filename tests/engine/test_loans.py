@@ -212,7 +212,7 @@ def test_a_booked_queue_waits_no_longer_than_the_grace():
 def test_a_borrower_cannot_hold_room_by_waiting_for_a_pod_of_its_own():
     world = lending(pod("slow", **ENDLESS, **ROGUE), names="a1 a2")
     world.add(gang("high", 2, priority=9, **ROGUE))
-    assert world.holds() == [("a1", "preemption"), ("a2", "preemption")]
+    assert world.reservations() == [("a1", "clearing"), ("a2", "clearing")]
     assert reclaim(world) == 0
 
 
@@ -227,7 +227,7 @@ def test_room_is_not_waited_for_on_top_of_a_pod_that_only_names_a_suspended_job(
 def test_a_loan_that_is_kept_as_a_lost_members_seat_is_recalled_too():
     world = lending(gang("loan", 2, **ROGUE), names="a1 a2", borrower={"guaranteed": 8})
     world.delete("loan-1")
-    assert (world.holds(), reclaim(world) <= SOON) == ([("a2", "replacement")], True)
+    assert (world.reservations(), reclaim(world) <= SOON) == ([("a2", "replacement")], True)
 
 
 def test_quota_and_a_metric_say_what_a_queue_is_owed_and_who_holds_it():

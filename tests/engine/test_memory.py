@@ -17,7 +17,7 @@ def world():
 
 
 def churn(world, numbers):
-    """In each round a gang waits, is earmarked, and starts."""
+    """In each round a gang waits, is reserved, and starts."""
     for number in numbers:
         world.add(gang(f"r{number}", 2, labels={keys.QUEUE: "red"}), pod(f"p{number}", 1))
         world.add(gang(f"b{number}", 3, labels={keys.QUEUE: "blue"}))

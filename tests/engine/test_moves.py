@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.model import keys
-from scheduler.model.actions import Flip, Removal, Step, Work
+from scheduler.model.actions import Removal, SetSuspended, Step, Work
 from scheduler.queries.defrag import defrag
 from scheduler.queries.models import DefragQuery
 from tests.builders import budget, gang, node, nodes, pod
@@ -40,14 +40,14 @@ def exits(world, seconds=5):
 
 
 def suspensions(world):
-    return [write.job.name for write in world.writes if isinstance(write, Flip) and write.step is Step.SUSPEND]
+    return [write.job.name for write in world.writes if isinstance(write, SetSuspended) and write.step is Step.SUSPEND]
 
 
 def test_a_job_is_moved_for_one_that_waits_with_both_rooms_held_and_no_failure():
     world = fragmented()
     world.add(pod("big"))
     world.wait(3)
-    assert world.holds() == [("a1", "preemption"), ("a2", "resumption")]
+    assert world.reservations() == [("a1", "clearing"), ("a2", "destination")]
     world.add(pod("thief", 4))
     exits(world)
     assert (world.where("big"), world.where("small"), world.where("thief")) == (["a1"], ["a2"], [])
@@ -101,7 +101,7 @@ def test_a_disruption_budget_is_honoured(how):
         world.remove_error = lambda _, removal: "budget" * (removal is Removal.DRY_EVICTION)
     world.add(pod("big"))
     world.wait(20)
-    assert (suspensions(world), world.holds()) == ([], [])
+    assert (suspensions(world), world.reservations()) == ([], [])
 
 
 def test_a_plan_that_has_gone_stale_is_dropped():
@@ -114,7 +114,7 @@ def test_a_plan_that_has_gone_stale_is_dropped():
     world.delays = lambda _: False
     world.resume()
     world.wait(20)
-    assert (suspensions(world), world.holds()) == ([], [])
+    assert (suspensions(world), world.reservations()) == ([], [])
 
 
 ENDINGS = {
@@ -127,13 +127,13 @@ ENDINGS = {
 @pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
 def test_no_destination_is_kept_for_a_job_that_ends_before_it_is_moved(end):
     world = fragmented()
-    world.delays = lambda action: isinstance(action, Flip)
+    world.delays = lambda action: isinstance(action, SetSuspended)
     world.add(pod("big"))
     world.wait(3)
-    assert ("a2", "resumption") in world.holds()
+    assert ("a2", "destination") in world.reservations()
     end(world)
     exits(world)
-    assert (world.where("big"), world.holds()) == (["a1"], [])
+    assert (world.where("big"), world.reservations()) == (["a1"], [])
 
 
 def test_a_job_that_was_moved_rests():
@@ -259,10 +259,10 @@ def test_a_question_that_has_no_plan_says_why():
         defrag(World(defragmentation={"mode": False}).facts(), DefragQuery())
 
 
-@pytest.mark.parametrize(("kept", "moved"), [(86400, ["small"]), (3600, [])])
-def test_an_allowance_that_was_not_spent_is_saved_for_a_job_that_waits(kept, moved):
-    world = World(nodes("a1 a2"), pod("fixed", 4, on="a2"), defragmentation={"mode": "move", "allowance_kept": kept})
-    world.wait(40_000)
+@pytest.mark.parametrize(("saved_for", "moved"), [(40_000, ["small"]), (0, [])])
+def test_an_allowance_that_was_not_spent_is_saved_for_a_job_that_waits(saved_for, moved):
+    world = World(nodes("a1 a2"), pod("fixed", 4, on="a2"), defragmentation={"mode": "move"})
+    world.wait(saved_for)
     on(world, "a1", job("small", 1, 2, notes=MOVABLE))
     world.wait(3600)
     world.add(pod("big"))
@@ -292,3 +292,47 @@ def test_lone_work_leaves_a_whole_leaf_whole(gpus):
     )
     world.add(pod("service", gpus, restartPolicy="Always"))
     assert world.where("service") in (["b3"], ["c1"], ["c2"])
+
+
+def test_a_gap_in_the_watch_does_not_stop_the_moves_of_young_jobs():
+    world = fragmented()
+    world.relist()
+    world.add(pod("big"))
+    exits(world)
+    assert suspensions(world) == ["small"]
+
+
+def test_the_budget_follows_a_cluster_whose_nodes_come_later():
+    world = World(defragmentation={"mode": "move"})
+    world.wait(60)
+    world.add(nodes("a1 a2"), pod("fixed", 4, on="a2"))
+    on(world, "a1", job("small", 1, 2, notes=MOVABLE))
+    world.add(pod("big"))
+    exits(world)
+    assert suspensions(world) == ["small"]
+
+
+def test_a_move_that_was_consented_to_is_not_charged_to_the_budget():
+    world = fragmented(defragmentation={"mode": "move", "cooldown": 60})
+    world.wait(100 * 3600)
+    world.annotate(world.pods("small")[0].name, {keys.MOVE: f"{world.now:.0f}"})
+    world.add(pod("big"))
+    exits(world, 10)
+    world.add(nodes("a3 a4"), pod("fixed-too", 5, on="a4"))
+    on(world, "a3", job("young", 1, 3, notes=MOVABLE))
+    world.add(pod("bigger"))
+    exits(world, 40)
+    assert suspensions(world) == ["small", "young"]
+
+
+def test_nobody_is_moved_for_a_gang_whose_rules_were_broken_during_the_search():
+    world = fragmented()
+    world.delays = lambda action: isinstance(action, Work)
+    term = {"labelSelector": {"matchLabels": {"app": "noisy"}}, "topologyKey": "kubernetes.io/hostname"}
+    world.add(pod("big", affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}))
+    world.wait(3)
+    assert world.delayed
+    world.add(pod("noisy", 0, on="a1", labels={"app": "noisy"}))
+    world.delays = lambda action: False
+    world.resume()
+    assert suspensions(world) == []

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scheduler.kube.common import seconds
 from scheduler.model import keys
 from scheduler.queries.line import list_jobs
 from scheduler.queries.models import QueueQuery
 from scheduler.workloads.steering import Namespace
 from tests.builders import gang, node, nodes, pod
+from tests.job_controller import job
 from tests.world import World
 from topology.errors import InputError, NotFound
 
@@ -24,8 +26,8 @@ def line(world):
 
 
 def submit(world, *jobs):
-    for job in jobs:
-        world.add(job)
+    for one in jobs:
+        world.add(one)
         world.wait(1)
 
 
@@ -85,18 +87,18 @@ def test_filters_keep_the_positions():
 
 def test_a_start_is_unknown_until_deadlines_or_run_times_tell():
     assert listed(World(full(), gang("g", 2)))["g"].latest_start_seconds is None
-    job = listed(World(full(activeDeadlineSeconds=3600), gang("g", 2)))["g"]
-    assert 0 < job.earliest_start_seconds < 3600 <= job.latest_start_seconds < 3700
-    assert sorted(job.blocked_by) == ["default/busy-a1", "default/busy-a2"]
+    row = listed(World(full(activeDeadlineSeconds=3600), gang("g", 2)))["g"]
+    assert 0 < row.earliest_start_seconds < 3600 <= row.latest_start_seconds < 3700
+    assert sorted(row.blocked_by) == ["default/busy-a1", "default/busy-a2"]
 
     world = World(node("a1"))
     for index in range(40):
         world.add(pod(f"past-{index}"))
         world.wait(1000 + index)
         world.finish(f"past-{index}")
-    submit(world, pod("running"), pod("next"), pod("then"))
+    submit(world, pod("past-40"), pod("past-41"), pod("past-42"))
     jobs = listed(world)
-    for name, wait, blocker in (("next", 1020, "running"), ("then", 2040, "next")):
+    for name, wait, blocker in (("past-41", 1020, "past-40"), ("past-42", 2040, "past-41")):
         assert wait / 4 < jobs[name].earliest_start_seconds < wait < jobs[name].latest_start_seconds < wait * 4
         assert jobs[name].blocked_by == [f"default/{blocker}"]
 
@@ -118,13 +120,13 @@ def test_a_held_job_keeps_its_age_and_no_room():
     world.wait(400)
     steer(world, "hold", "old")
     assert (line(world), listed(world)["old"].state, world.explain("old").cause) == (["new"], "held", "on-hold")
-    assert "default/old" not in {hold.owner for hold in world.ledger.holds}
+    assert "default/old" not in {reservation.owner for reservation in world.ledger.reservations}
     steer(world, "release", "old")
     assert line(world) == ["old", "new"]
     for name in ("old", "new"):
         steer(world, "hold", name)
     world.delete("busy-a1", "busy-a2")
-    assert (world.where(""), world.holds()) == ([], [])
+    assert (world.where(""), world.reservations()) == ([], [])
     steer(world, "release", "new")
     assert world.where("new") == ["a1", "a2"]
 
@@ -155,3 +157,65 @@ def test_only_what_waits_can_be_steered():
             steer(world, verb, "g")
     with pytest.raises(NotFound):
         steer(world, "release", "absent")
+
+
+def test_top_passes_a_preempted_job_a_direct_one_and_a_short_one():
+    world = World(node("a1"), queues={"lab": {"namespaces": ["default"]}})
+    world.controller.run(job("preempted", 1))
+    world.wait(60)
+    short = pod("short", notes={keys.TIME_LIMIT: "5m"})
+    submit(world, pod("direct", schedulerName="berth-direct"), short, pod("mine"), pod("high", priority=9))
+    world.wait(60)
+    world.delete(*(pod.name for pod in world.pods() if pod.terminating))
+    assert line(world) == ["short", "preempted", "direct", "mine"]
+    steer(world, "top", "mine")
+    assert line(world) == ["mine", "short", "preempted", "direct"]
+
+
+def test_an_array_is_one_row_with_its_age_elapsed_time_and_nodes():
+    world = World(nodes("a1 a2"))
+    tasks = job("sweep", 5)
+    del tasks["spec"]["template"]["metadata"]["labels"][keys.GANG]
+    world.controller.run(tasks)
+    world.wait(100)
+    world.add(gang("g", 2))
+    (sweep, waiting) = listed(world).values()
+    assert (sweep.name, sweep.position, sweep.pods, sweep.running_pods, sweep.gpus) == ("sweep", 1, 5, 2, 40)
+    assert (sweep.age_seconds, sweep.elapsed_seconds, sweep.nodes) == (100, 100, ["a1", "a2"])
+    assert (waiting.position, waiting.elapsed_seconds, waiting.nodes) == (4, None, [])
+    assert [(row.name, row.pods) for row in listed(world, state="running").values()] == [("sweep", 2)]
+
+
+def test_short_tasks_say_nothing_of_another_job_that_has_run_for_long():
+    world = World(nodes("a1 a2"), pod("week", on="a1"))
+    for index in range(30):
+        world.add(pod(f"task-{index}"))
+        world.wait(20)
+        world.finish(f"task-{index}")
+    submit(world, gang("g", 2), gang("behind", 2))
+    assert [(job.latest_start_seconds, job.blocked_by) for job in listed(world, limit=1).values()] == [
+        (None, ["default/week"])
+    ]
+
+
+def test_a_job_that_waits_for_other_than_gpus_is_not_told_now_or_of_a_false_blocker():
+    world = World(nodes("a1 a2"), [pod(f"cpu-{on}", 0, on=on, requests={"cpu": "190"}) for on in ("a1", "a2")])
+    submit(world, pod("first", requests={"cpu": "50"}), pod("second", requests={"cpu": "60"}))
+    assert [(job.latest_start_seconds, job.blocked_by) for job in listed(world).values()] == [(None, [])] * 2
+
+
+def test_the_pod_the_queue_and_the_explanation_give_one_promised_start():
+    world = World(full(activeDeadlineSeconds=3600), gang("g", 2))
+    world.wait(700)
+    promised = seconds(re.search(r"it should start by (\S+Z)", world.said("g-0"))[1])
+    assert listed(world)["g"].latest_start_seconds == world.explain("g").latest_start_seconds == promised - world.now
+
+
+def test_searches_go_in_the_order_that_is_shown():
+    queues = {"owed": {"guaranteed": 32}, "borrower": {}}
+    busy = [pod(f"busy-{on}", on=on, labels={keys.QUEUE: "owed"}) for on in ("a1", "a2")]
+    world = World(nodes("a1 a2"), busy, queues=queues, max_earmarks=1)
+    world.add(gang("small-share", 1, labels={keys.QUEUE: "borrower"}), gang("owed", 2, labels={keys.QUEUE: "owed"}))
+    world.wait(700)
+    assert line(world) == ["owed", "small-share"]
+    assert [one.gang for one in world.decisions if one.what == "reserved ahead"] == ["default/owed"]

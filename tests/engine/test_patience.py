@@ -25,7 +25,7 @@ def test_it_says_what_it_waits_for_and_starts_in_one_leaf():
     assert "could start on 2 leaves, and waits for 1 leaf until" in world.said("g-0")
     assert world.explain("g").cause == "patient"
     world.finish("in-a")
-    assert (world.where("g"), world.holds()) == (["a1", "a2"], [])
+    assert (world.where("g"), world.reservations()) == (["a1", "a2"], [])
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_it_starts_spread_out_when_its_time_is_up(options):
     world.wait(1790)
     assert world.where("g") == []
     world.wait(10)
-    assert (world.where("g"), world.holds()) == (["a2", "b2"], [])
+    assert (world.where("g"), world.reservations()) == (["a2", "b2"], [])
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_it_does_not_wait(options):
     assert split(**options).where("g") == ["a2", "b2"]
 
 
-def test_its_leaf_is_earmarked_and_short_work_backfills():
+def test_its_leaf_is_reserved_and_short_work_backfills():
     world = split(activeDeadlineSeconds=900)
     world.add(pod("takes-b"), pod("long"), pod("short", activeDeadlineSeconds=60))
     assert sorted((pod.name, pod.node) for pod in world.pods() if pod.node in ("a2", "b2"))[0] == ("short", "a2")
@@ -72,46 +72,37 @@ def test_a_patience_that_is_no_duration_is_refused(text):
     assert "must be a duration with its unit" in split({keys.PATIENCE: text}).said("g-0")
 
 
-def test_its_earmark_runs_out_and_rests_like_any_other():
-    world = split(settings={"timing": {"earmark_limit": 700}})
-    assert world.holds() != []
-    world.wait(700)
-    assert (world.holds(), world.where("g")) == ([], [])
-    world.wait(1200)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"notes": {}},
+        {"settings": {"max_earmarks": 0}},
+        {"settings": {"spread_slowdown": 0}},
+        {"notes": PATIENT | {keys.TIME_LIMIT: "1h"}, "activeDeadlineSeconds": 900},
+    ],
+    ids=["unstated", "nothing may be reserved", "spreading costs nothing", "the wait is longer than what it saves"],
+)
+def test_it_does_not_wait_where_that_does_not_pay(options):
+    assert split(**options).where("g") == ["a2", "b2"]
+
+
+def test_it_waits_where_its_run_is_long_enough_to_gain():
+    assert split(PATIENT | {keys.TIME_LIMIT: "10h"}, activeDeadlineSeconds=900).where("g") == []
+
+
+def test_its_queue_caps_its_patience():
+    world = split({keys.PATIENCE: "8000h"}, {"queues": {"default": {"patience": 1800}}})
+    world.wait(1800)
     assert world.where("g") == ["a2", "b2"]
 
 
-def starving(**options):
-    """It has waited ten hours, and has a1 of its earmarked leaf, when b1 comes free."""
-    world = World(nodes("a1 a2 b1 b2"), [pod(f"in-{name}", on=name) for name in ("a2", "b1", "b2")], **options)
-    world.add(gang("g", 2))
-    world.wait(36_000)
-    world.finish("in-b1")
-    return world
-
-
-def test_an_earmarked_gang_keeps_to_its_leaf_for_a_small_share_of_its_wait():
-    world = starving()
-    world.wait(700)
-    assert world.where("g") == []
-    world.finish("in-a2")
-    assert world.where("g") == ["a1", "a2"]
-    world = starving()
-    world.wait(730)
-    assert world.where("g") == ["a1", "b1"]
-
-
-@pytest.mark.parametrize("options", [{"earmark_patience": 0}, {"queues": {"default": {"patience": 0}}}], ids=str)
-def test_that_can_be_switched_off(options):
-    assert starving(**options).where("g") == ["a1", "b1"]
-
-
-def test_the_end_of_its_patience_does_not_cost_a_starving_gang_the_nodes_it_has_gathered():
-    world = starving()
-    world.add(pod("first"), pod("second"))
-    assert (world.where("first"), world.where("second")) == (["b1"], [])
-    world.wait(3600)
-    assert (world.where("second"), ("a1", "earmark") in world.holds()) == ([], True)
+def test_no_more_patient_gangs_have_nodes_reserved_than_max_earmarks():
+    leaves = "abcdef"
+    world = World(nodes(" ".join(f"{leaf}1 {leaf}2" for leaf in leaves)), max_earmarks=1)
+    world.add([pod(f"in-{leaf}", on=f"{leaf}1") for leaf in leaves])
+    world.add([gang(f"g{number}", 2, notes={keys.PATIENCE: "8000h"}) for number in range(3)])
+    world.wait(5)
+    assert (len({one.owner for one in world.ledger.reservations}), len(world.where("g"))) == (1, 4)
 
 
 def test_the_room_that_it_passes_up_goes_to_a_move_before_those_behind_it():

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from scheduler.analysis.allowance import Allowance
-from scheduler.engine.deadlines import Deadlines
-from scheduler.engine.recalls import Recalls
+from scheduler.analysis.preemption_policy import PreemptionPolicy
+from scheduler.engine.eviction.deadlines import Deadlines
+from scheduler.engine.eviction.recalls import Recalls
 from scheduler.model import keys
 from scheduler.model.actions import Removal, Step
 from scheduler.model.queues import QueueTree
 from scheduler.model.text import timestamp
-from scheduler.placement.holds import Hold
+from scheduler.placement.reservations import Reservation
 from scheduler.queues import bookings
 from tests.builders import budget, nodes
 from tests.engine.soaking import assert_notices, run_machine
@@ -53,27 +53,27 @@ class Governed(Tenancy):
 
     def _boot(self):
         super()._boot()
-        starter = self.engine._starter
-        reserve = starter.reserve
+        attempts = self.engine._parts.attempts
+        reserve = attempts.reserve
 
         def checked_reserve(gang, demand, chosen, waves):
             self.late_backfills += self._overruns(gang, demand, set(chosen.values()))
             reserve(gang, demand, chosen, waves)
 
-        starter.reserve, self.late_backfills = checked_reserve, []
+        attempts.reserve, self.late_backfills = checked_reserve, []
 
     def _overruns(self, gang, demand, chosen):
-        """The earmarks whose room it takes though it neither outranks their owners nor ends in time."""
+        """The reservations whose room it takes, though it does not outrank their owners, borrow, or end in time."""
         first = next(iter(demand.pods.values()), None)
         limit = first and self.store[first.job.key]["spec"].get("activeDeadlineSeconds")
         return [
-            hold.owner
-            for hold in self.ledger.holds.of_kind("earmark")
-            if first and hold.owner != gang.id and hold.nodes & chosen and not demand.repairing
-            if hold.queue == demand.queue
-            and (demand.priority, -demand.created) < (hold.holder.priority, -hold.holder.created)
+            reservation.owner
+            for reservation in self.ledger.reservations.of_kind("backfill")
+            if first and reservation.owner != gang.id and reservation.nodes & chosen and not demand.repairing
+            if reservation.queue == demand.queue and demand.priority <= reservation.holder.priority
+            if not (self.ledger.reservations.of(gang.id) or (demand.may_borrow and "kept" not in first.labels))
             if not any(QUEUES[queue].get("guaranteed") for queue in lineage(demand.queue))
-            if not (limit and self.now + limit <= hold.needed_at + 60)
+            if not (limit and self.now + limit <= reservation.needed_at + 60)
         ]
 
     def gpus(self, queue, counted=lambda pod: pod.occupies):
@@ -89,20 +89,24 @@ class Governed(Tenancy):
         super()._bind(action)
         assert all(self.gpus(one) <= QUEUES[one].get("limit", 99) for one in lineage(queue)), "passes a limit"
 
-    def _flip(self, action):
+    def _set_suspended(self, action):
         if action.step is Step.SUSPEND:
             self._check_stop(action, [pod for pod in self.pods(action.job.name) if pod.live])
-        super()._flip(action)
+        super()._set_suspended(action)
 
     def _remove(self, action):
         assert action.how is Removal.DRY_EVICTION or action.pod.terminating, "evicts a job that it could suspend"
         super()._remove(action)
 
     def _check_stop(self, action, pods):
-        eviction = self.engine._evictions._sent[action]
+        eviction = self.engine._parts.evictions._sent[action]
         if not pods:
             return
         queue, protected = queue_of(pods[0]), "kept" in pods[0].labels
+        if eviction.reason == "TakenBack":
+            assert all(pod.lenders for pod in pods), "takes back from a job that borrowed nothing"
+            assert not protected and queue != "llm", "lends to a job that is protected"
+            return
         if eviction.reason == "Booked":
             assert queue != "llm" and self.is_booked("b1"), "stops work for a booking that does not bar it"
             assert not protected or self.now >= self.booked_from + GRACE, "overrides a budget too soon"
@@ -189,7 +193,7 @@ class Policies(RuleBasedStateMachine):
 
     @invariant()
     def only_what_ends_in_time_backfills(self):
-        assert not self.world.late_backfills, "backfills past an earmark's start"
+        assert not self.world.late_backfills, "backfills past a backfill reservation's start"
 
     def teardown(self):
         """As the others end, each gets its turn, but for those that a limit never lets start."""
@@ -222,7 +226,7 @@ FAULTS = {
         "fails a job",
     ),
     "a minimum run time is not kept": (
-        {(Allowance, "protected_until"): lambda *_: 0},
+        {(PreemptionPolicy, "protected_until"): lambda *_: 0},
         [submit("llm", 4), submit("serving", 2, URGENT), ("wait", 10)],
         "cuts a minimum run time short",
     ),
@@ -237,14 +241,18 @@ FAULTS = {
         "passes a limit",
     ),
     "a booking closes nothing": (
-        {(bookings, "closures"): lambda *_: ()},
+        {(bookings, "exclusions"): lambda *_: ()},
         [("book", 0), submit("course", 4)],
         "starts in another's booking",
     ),
     "anything backfills": (
-        {(Hold, "yields_to"): lambda hold, claimant: claimant.owner == hold.owner or hold.kind == "earmark"},
-        [submit("course", 4), submit("course", 2), ("wait", 700), submit("course", 1)],
-        "backfills past an earmark's start",
+        {
+            (Reservation, "yields_to"): lambda reservation, claimant: (
+                claimant.owner == reservation.owner or reservation.kind == "backfill"
+            )
+        },
+        [submit("course", 4), submit("course", 2), ("wait", 700), submit("course", 1, protected=True)],
+        "backfills past a backfill reservation's start",
     ),
 }
 """What each puts back, the steps of the machine that show it, and the complaint."""

@@ -212,20 +212,20 @@ def test_a_node_that_is_seen_after_its_pods_is_counted_under_its_model():
     assert world.where("next") == []
 
 
-def test_quota_is_earmarked_for_a_gang_inside_a_limit_and_short_work_backfills():
+def test_quota_is_reserved_for_a_gang_inside_a_limit_and_short_work_backfills():
     world = World(fleet(4), pod("old", **of("red", activeDeadlineSeconds=3600)), queues={"red": {"limit": 16}})
     world.add(gang("g", 2, **of("red")))
     world.wait(700)
-    assert f"quota is earmarked for it; it should start by {timestamp(START + 3630)}" in world.said("g-0")
+    assert f"quota is reserved for it; it should start by {timestamp(START + 3630)}" in world.said("g-0")
     world.add(pod("younger", **of("red")), pod("short", **of("red", activeDeadlineSeconds=60)))
     assert (world.where("younger"), len(world.where("short"))) == ([], 1)
     world.finish("short")
-    assert "16 GPUs are earmarked for default/g" in world.said("younger")
+    assert "16 GPUs are reserved for default/g" in world.said("younger")
     world.finish("old")
     assert (len(world.where("g")), world.where("younger")) == (2, [])
 
 
-def test_no_quota_is_earmarked_for_a_gang_that_could_never_have_it():
+def test_no_quota_is_reserved_for_a_gang_that_could_never_have_it():
     endless = pod("service", **of("red", restartPolicy="Always"))
     world = World(fleet(4), endless, queues={"red": {"limit": 16}})
     world.add(gang("g", 2, **of("red")), gang("huge", 3, **of("red")))

@@ -66,7 +66,7 @@ class Organisation(World):
             assert all(self.gpus(queue, model) <= most for model, most in options["limit"].items()), "above a limit"
 
     def _remove(self, action):
-        pod, eviction = action.pod, self.engine._evictions._sent[action]
+        pod, eviction = action.pod, self.engine._parts.evictions._sent[action]
         super()._remove(action)
         if action.how is not Removal.EVICTION or eviction.reason == "Booked":
             return

@@ -2,7 +2,8 @@
 
 import pytest
 
-from scheduler.engine import admission, starter
+from scheduler.engine import admission
+from scheduler.engine.binding import attempts
 from scheduler.model.actions import Bind, Lane, Removal, Remove, Work
 from tests.builders import budget, decode, gang, node, nodes, pod
 from tests.world import World
@@ -86,7 +87,7 @@ def test_a_refused_eviction_is_retried_and_the_room_stays_the_preemptors():
     world.delete("low-0")
     world.add(gang("low", 2)[0])
     world.wait(10)
-    assert (world.removed, world.holds()) == (["low-0"], [("a1", "preemption"), ("a2", "preemption")])
+    assert (world.removed, world.reservations()) == (["low-0"], [("a1", "clearing"), ("a2", "clearing")])
     world.remove_error = lambda name, how: ""
     world.wait(5)
     world.delete("low-1")
@@ -116,19 +117,19 @@ def test_room_is_not_held_for_ever_for_evictions_that_are_never_answered():
     world = World(node("a1"), pod("low", on="a1"))
     world.delays = removing(Removal.DRY_EVICTION)
     world.add(gang("high", 1, **HIGH))
-    assert world.holds() == [("a1", "preemption")]
+    assert world.reservations() == [("a1", "clearing")]
     world.wait(100)
-    assert world.holds() == []
+    assert world.reservations() == []
 
 
 def test_a_relist_loses_no_hold_and_causes_no_further_eviction():
     world = World(nodes("a1 a2 a3"), [pod(f"low-{index}", on=f"a{index}") for index in (1, 2, 3)])
     world.add(gang("first", 1, **HIGH), gang("second", 1, **HIGH))
     world.wait(3)
-    held, removed = world.holds(), list(world.removed)
+    held, removed = world.reservations(), list(world.removed)
     world.relist()
     world.wait(10)
-    assert (len(removed), world.removed, world.holds()) == (2, removed, held)
+    assert (len(removed), world.removed, world.reservations()) == (2, removed, held)
     world.delete(*removed)
     assert len(world.where("first") + world.where("second")) == 2
 
@@ -145,7 +146,7 @@ def test_a_bind_that_queued_for_long_is_still_retried():
 
 
 def test_a_gang_of_several_batches_keeps_its_room_between_them(monkeypatch):
-    monkeypatch.setattr(starter, "BINDS_AT_ONCE", 2)
+    monkeypatch.setattr(attempts, "BINDS_AT_ONCE", 2)
     world, members = World(nodes("a1 a2 a3")), [decode(member) for member in gang("g", 3)]
     for member in members:
         world.engine.apply(member)
@@ -153,7 +154,7 @@ def test_a_gang_of_several_batches_keeps_its_room_between_them(monkeypatch):
     for member, name in zip(members, passed, strict=True):
         world.engine.bind(member.uid, "default", member.name, name)
     sent = [action.node for action in world.engine.take_actions() if isinstance(action, Bind)]
-    assert (sent, world.holds(), world.place(1).fits) == (["a1", "a2"], [("a3", "reservation")], False)
+    assert (sent, world.reservations(), world.place(1).fits) == (["a1", "a2"], [("a3", "start")], False)
     assert [action.node for action in world.engine.advance() if isinstance(action, Bind)] == ["a3"]
 
 
@@ -232,7 +233,7 @@ def test_a_lone_pod_keeps_its_reserved_room_beside_a_later_preemption():
     world.forbids = lambda pod, node: True
     world.finish("first")
     world.add(gang("new", 1, 2, **HIGH))
-    assert world.holds() == [("a1", "preemption"), ("a1", "reservation")]
+    assert world.reservations() == [("a1", "clearing"), ("a1", "start")]
     world.forbids = lambda pod, node: False
     world.wait(10)
     assert world.where("lone") == ["a1"]

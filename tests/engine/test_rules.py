@@ -155,7 +155,7 @@ def test_a_lone_pod_keeps_out_of_a_domain_that_is_held_for_one_that_bars_it():
     world = World(zoned("a1 a2 b1"))
     world.forbids = lambda pod, node: pod == "g-1"
     world.add(gang("g", 2, 4, **apart(DB, ZONE)))
-    ((held, _), _) = world.holds()
+    ((held, _), _) = world.reservations()
     world.add(pod("db", 0, labels=DB))
     assert world.where("db")[0][0] != held[0]
 
@@ -212,7 +212,7 @@ def test_a_gang_that_is_barred_whatever_is_freed_evicts_nobody_and_holds_nothing
     barring = pod("db", 0, on="a1", priority=99, restartPolicy="Always", **apart(G, ZONE))
     world = World(zoned("a1 a2"), barring, low_work("a1 a2"), gang("g", 2, priority=9))
     world.wait(3 * world.settings.timing.earmark_after)
-    assert (world.removed, world.holds()) == ([], [])
+    assert (world.removed, world.reservations()) == ([], [])
     assert f"2 nodes in the same {ZONE} as default/db, whose anti-affinity bars it" in world.said("g-0")
 
 
@@ -237,13 +237,13 @@ def test_a_foreign_bind_on_a_planned_node_does_not_stop_preemption(seen):
     assert world.removed == ["low-a3"]
 
 
-def test_an_earmark_follows_the_rules_and_leaves_the_reason_whole():
+def test_a_reservation_follows_the_rules_and_leaves_the_reason_whole():
     running = [pod(f"run-{name}", on=name, restartPolicy="Never") for name in ("a1", "a2", "b1")]
     world = World(zoned("a1 a2 b1"), running, gang("g", 2, 2, **apart(G, ZONE)))
     world.wait(2 * world.settings.timing.earmark_after)
-    assert [(name[0], kind) for name, kind in world.holds()] == [("a", "earmark"), ("b", "earmark")]
+    assert [(name[0], kind) for name, kind in world.reservations()] == [("a", "backfill"), ("b", "backfill")]
     assert "needs room for 2 pods" in world.said("g-0")
-    assert "2 nodes earmarked for it" in world.said("g-0")
+    assert "2 nodes reserved for it" in world.said("g-0")
 
 
 def test_a_remedy_moves_the_pod_in_the_way_to_where_its_own_rule_allows():

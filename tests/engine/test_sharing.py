@@ -235,8 +235,8 @@ def test_quota_counts_a_share_as_its_part_of_a_card():
 def test_a_member_on_a_card_that_fails_is_stranded_and_its_neighbours_are_not():
     world = World(shared_node("a1", 2), gang("g", 2, 1, requests=part(50_000)))
     world.add(shared_node("a1", 2, sick=[0]))
-    stranded = [one.name for one in world.engine._store.pods.values() if one.stranded]
-    assert [world.cards(name) for name in stranded] == [("a1", [0])]
+    on_failed_node = [one.name for one in world.engine._parts.store.pods.values() if one.on_failed_node]
+    assert [world.cards(name) for name in on_failed_node] == [("a1", [0])]
 
 
 def test_fractions_go_to_a_card_in_use_and_leave_the_best_sets_whole():

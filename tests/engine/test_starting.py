@@ -2,7 +2,7 @@ from itertools import combinations
 
 import pytest
 
-from scheduler.engine import verbs
+from scheduler.engine.extender import verbs
 from scheduler.model.actions import Bind
 from tests.builders import decode, gang, node, nodes, pod, segments
 from tests.world import World
@@ -14,7 +14,7 @@ def test_interleaved_gangs_do_not_deadlock(turns_of_x):
     for turn in range(6):
         world.add((x if turn in turns_of_x else y).pop())
     first, second = ("y", "x") if 5 in turns_of_x else ("x", "y")
-    assert (len(world.where(first)), world.where(second), world.holds()) == (3, [], [])
+    assert (len(world.where(first)), world.where(second), world.reservations()) == (3, [], [])
     world.finish(*(f"{first}-{rank}" for rank in range(3)))
     assert len(world.where(second)) == 3
 
@@ -23,7 +23,7 @@ def test_a_gang_too_large_for_the_cluster_holds_nothing_however_long_it_waits():
     world = World(nodes("a1 a2 a3"), gang("big", 4))
     world.wait(7200)
     world.add(pod("small", 1))
-    assert (world.where("small"), world.holds()) == (["a1"], [])
+    assert (world.where("small"), world.reservations()) == (["a1"], [])
     assert "exceeds even the empty cluster: needs 4 nodes; the cluster has 3" in world.said("big-0")
 
 
@@ -69,7 +69,7 @@ def test_with_every_node_refused_nothing_is_bound_and_the_reason_is_relayed():
     world.forbids = lambda pod, node: pod == "g-1"
     world.add(gang("g", 2))
     world.wait(31)
-    assert (world.where("g"), world.holds()) == ([], [])
+    assert (world.where("g"), world.reservations()) == ([], [])
     assert "9 node(s) did not match" in world.said("g-0")
     world.forbids = lambda pod, node: False
     world.wait(300)
@@ -82,7 +82,7 @@ def test_a_refusal_that_is_about_the_pod_is_not_held_against_its_node():
     world.forbids = lambda pod, node: pod == "g-1"
     world.add(gang("g", 2))
     world.wait(31)
-    assert (world.where("g"), world.holds()) == ([], [])
+    assert (world.where("g"), world.reservations()) == ([], [])
     assert "unbound immediate" in world.said("g-0")
     world.forbids = lambda pod, node: False
     world.wait(5)
@@ -118,7 +118,7 @@ def test_repeated_calls_make_one_hold_and_one_binding():
     members = [decode(member) for member in gang("g", 2)]
     passed = [engine.filter(member, ["a1", "a2"]).passed for member in members * 3]
     assert passed[1:] == [["a2"], ["a1"], ["a2"], ["a1"], ["a2"]]
-    assert len(world.holds()) == 2
+    assert len(world.reservations()) == 2
     calls = [(member.uid, "default", member.name, name) for member, name in zip(members, ("a1", "a2"), strict=True)]
     assert [engine.bind(*call) for call in calls * 2] == [verbs.WAITS] * 4
     binds = [action for action in engine.advance() if isinstance(action, Bind)]
@@ -203,7 +203,7 @@ BAD = {
 def test_a_bad_declaration_is_reported_and_the_gang_waits(notes, message):
     world = World(nodes("a1 a2 a3"), gang("g", 2)[0], gang("g", 2, notes=notes)[1])
     assert message in world.said("g-0")
-    assert (world.where("g"), world.holds()) == ([], [])
+    assert (world.where("g"), world.reservations()) == ([], [])
 
 
 def test_a_size_without_the_gang_label_does_not_start_alone():

@@ -140,8 +140,8 @@ def test_a_lone_pod_that_filter_refuses_its_reserved_node_does_not_keep_it():
     world = World(nodes("a1"), pod("busy", on="a1"), pod("next"))
     world.forbids = lambda *_: True
     world.finish("busy")
-    assert world.holds() == [("a1", "reservation")]
+    assert world.reservations() == [("a1", "start")]
     world.patch("a1", spec={"unschedulable": True})
     assert not world.engine.filter(*world.pods("next"), ["a1"]).passed
     world.wait(10)
-    assert world.holds() == []
+    assert world.reservations() == []

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.model import keys
-from scheduler.model.actions import Flip, Refusal, Step
+from scheduler.model.actions import Refusal, SetSuspended, Step
 from tests.builders import budget, gang, merged, nodes, pod
 from tests.job_controller import job
 from tests.workloads.operators import (
@@ -55,7 +55,7 @@ def test_a_preempted_job_waits_without_pods_and_runs_again_with_no_failure():
     assert any(name == "train" and "number 1 in line" in text for name, text in world.events)
     world.finish("urgent-0", "urgent-1")
     assert (world.where("train"), world.controller.failures["train"]) == (["a1", "a2"], 0)
-    assert (record_on(world, "train"), world.holds()) == (None, [])
+    assert (record_on(world, "train"), world.reservations()) == (None, [])
 
 
 def test_it_keeps_its_age_ahead_of_work_that_came_while_it_ran():
@@ -85,19 +85,19 @@ def test_room_is_not_held_for_ever_for_pods_that_never_come():
     world.finish("urgent-0", "urgent-1")
     world.add(pod("other"))
     world.wait(world.settings.timing.resumption + 5)
-    assert (world.where("other"), world.holds()) == (["a1"], [])
+    assert (world.where("other"), world.reservations()) == (["a1"], [])
 
 
 @pytest.mark.parametrize("step", [Step.SUSPEND, Step.RESUME, Step.RELEASE])
 @pytest.mark.parametrize("made", [False, True], ids=["before", "after"])
 def test_a_new_leader_finishes_what_the_last_began(step, made):
     world = running(job("train", 2))
-    world.delays = lambda action: isinstance(action, Flip) and action.step is step
+    world.delays = lambda action: isinstance(action, SetSuspended) and action.step is step
 
     def crash_if_there():
         if world.delayed:
             if made:
-                world._flip(world.delayed[0])
+                world._set_suspended(world.delayed[0])
             world.delays = lambda _: False
             world.restart()
 
@@ -108,7 +108,7 @@ def test_a_new_leader_finishes_what_the_last_began(step, made):
     world.finish("urgent-0", "urgent-1")
     crash_if_there()
     world.wait(5)
-    assert not world.delays(Flip(None, step, None)), "the step was never reached"
+    assert not world.delays(SetSuspended(None, step, None)), "the step was never reached"
     assert (world.where("train"), world.controller.failures["train"], record_on(world, "train")) == (
         ["a1", "a2"],
         0,
@@ -121,7 +121,7 @@ def test_a_job_that_someone_else_suspended_is_never_resumed():
     world.patch("train", spec={"suspend": True})
     exits(world)
     world.wait(3600)
-    assert (world.controller.is_suspended("train"), world.holds()) == (True, [])
+    assert (world.controller.is_suspended("train"), world.reservations()) == (True, [])
 
 
 def test_a_record_copied_to_another_job_gives_berth_no_say_over_it():
@@ -130,7 +130,7 @@ def test_a_record_copied_to_another_job_gives_berth_no_say_over_it():
     world.controller.run(merged(job("copy", 1), copied))
     world.delete("train", "urgent-0", "urgent-1")
     world.wait(600)
-    assert (world.controller.is_suspended("copy"), world.holds()) == (True, [])
+    assert (world.controller.is_suspended("copy"), world.reservations()) == (True, [])
 
 
 def test_resumed_by_hand_its_pods_wait_like_any_others_and_a_later_suspension_is_the_users():
@@ -159,7 +159,7 @@ def test_kueues_jobs_and_the_setting_leave_eviction_as_the_way():
 
 def test_without_the_right_to_suspend_it_evicts():
     world = running(job("train", 2))
-    world.flip_refusal = lambda _: Refusal("forbidden", denied=True)
+    world.suspension_refusal = lambda _: Refusal("forbidden", denied=True)
     world.add(gang("urgent", 2, **URGENT))
     world.wait(5)
     exits(world)
@@ -289,4 +289,4 @@ def test_each_operator_is_suspended_by_its_own_field_and_resumed_with_its_room_h
     world.delete(*members)
     assert (world.where("urgent"), world.explain("j").minimum) == (["a1", "a2"], len(members))
     world.finish("urgent-0", "urgent-1")
-    assert (suspended(), set(world.holds())) == (False, {("a1", "resumption"), ("a2", "resumption")})
+    assert (suspended(), set(world.reservations())) == (False, {("a1", "resumption"), ("a2", "resumption")})

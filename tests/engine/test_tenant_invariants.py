@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from scheduler.analysis import snapshot
-from scheduler.engine.outbox import Outbox
-from scheduler.engine.recalls import Recalls
+from scheduler.engine.eviction.recalls import Recalls
+from scheduler.engine.loop.outbox import Outbox
 from scheduler.gangs.quorum import _Builder
 from scheduler.model import formats, hami, keys
-from scheduler.model.actions import Flip, Removal, Step
+from scheduler.model.actions import Removal, SetSuspended, Step
 from scheduler.model.queues import SYSTEM_CRITICAL, QueueTree
 from scheduler.model.settings import Settings
 from scheduler.model.signing import Signer
@@ -74,24 +74,24 @@ class Watched(Tenancy):
     def _check_loss(self, action, namespace):
         assert namespace != "other", "stops another scheduler's work"
         assert namespace != "honest", "stops work that is within its guarantee"
-        eviction = self.engine._evictions._sent[action]
+        eviction = self.engine._parts.evictions._sent[action]
         if namespace == "neighbour" and eviction.owner.namespace == "rogue" and not eviction.removed:
             staying = [one for one in self.pods() if one.live and one.uid not in eviction.remaining]
             used = sum(one.size.gpu for one in staying if one.namespace == "rogue" and not self._is_stopping(one))
             assert used + eviction.owner.minimal_demand.request.size.gpu <= ROGUES_OWN, "stops a neighbour for a forger"
 
     def _is_stopping(self, one):
-        return self.engine._evictions.speaks_for(one.uid)
+        return self.engine._parts.evictions.speaks_for(one.uid)
 
     def _remove(self, action):
         if action.how is not Removal.DRY_EVICTION and action.pod.live:
             self._check_loss(action, action.pod.namespace)
         super()._remove(action)
 
-    def _flip(self, action):
+    def _set_suspended(self, action):
         if action.step is Step.SUSPEND:
             self._check_loss(action, action.job.namespace)
-        super()._flip(action)
+        super()._set_suspended(action)
 
     def _bind(self, action):
         asked = action.pod.size.gpu
@@ -116,7 +116,7 @@ class Tenants(RuleBasedStateMachine):
         return pods[choice % len(pods) :][:1] if pods else []
 
     def free_nodes(self):
-        held = {node for node, _ in self.world.holds()}
+        held = {node for node, _ in self.world.reservations()}
         return [node for node in NODES if node not in held and not self.world.used(node)["nvidia.com/gpu"]]
 
     @rule(size=SIZES, kind=st.sampled_from(["pods", "job", "job with a deadline"]))
@@ -241,7 +241,9 @@ class Tenants(RuleBasedStateMachine):
 
     @invariant()
     def nothing_is_written_on_another_schedulers_work(self):
-        subjects = (one.job if isinstance(one, Flip) else getattr(one, "pod", None) for one in self.world.writes)
+        subjects = (
+            one.job if isinstance(one, SetSuspended) else getattr(one, "pod", None) for one in self.world.writes
+        )
         assert not any(one and one.namespace == "other" for one in subjects), "writes on another scheduler's work"
 
     @invariant()
@@ -250,7 +252,7 @@ class Tenants(RuleBasedStateMachine):
 
     @invariant()
     def only_what_a_gang_has_had_is_repaired(self):
-        for run in self.world.engine._cache.gangs.values():
+        for run in self.world.engine._parts.cache.gangs.values():
             for demand in (one for one in run.demands if one.repairing):
                 assert run.roster.granted.gpu or not demand.request.size.gpu or not run.roster.live, (
                     "passes as a repair"

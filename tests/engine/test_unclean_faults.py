@@ -2,9 +2,11 @@
 
 import pytest
 
-from scheduler.engine import bookings, spares, suspects, suspensions
-from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Bind, Flip, Lane, Refusal, Removal, Remove, Step, Work
+from scheduler.engine.eviction import suspensions
+from scheduler.engine.loop.work_queue import Chore
+from scheduler.engine.making_room import bookings
+from scheduler.engine.recovery import spares, suspect_nodes
+from scheduler.model.actions import Bind, Lane, Refusal, Removal, Remove, SetSuspended, Step, Work
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.retry import LONGEST_WRITE
 from tests.builders import decode, gang, merged, nodes, pod
@@ -24,11 +26,11 @@ def answer(world, refusal):
 
 def is_dry(action):
     return (isinstance(action, Remove) and action.how is Removal.DRY_EVICTION) or (
-        isinstance(action, Flip) and action.step is Step.DRY_SUSPEND
+        isinstance(action, SetSuspended) and action.step is Step.DRY_SUSPEND
     )
 
 
-@pytest.mark.parametrize("kind", [Remove, Flip])
+@pytest.mark.parametrize("kind", [Remove, SetSuspended])
 @pytest.mark.parametrize(("refusal", "goes"), [(THROTTLED, True), (Refusal("a budget"), False)])
 def test_a_passing_error_on_a_dry_write_is_retried_when_the_server_says(kind, refusal, goes):
     world = running(job("low", 1), names="a1")
@@ -38,7 +40,7 @@ def test_a_passing_error_on_a_dry_write_is_retried_when_the_server_says(kind, re
     answer(world, refusal)
 
     def suspended():
-        return any(isinstance(write, Flip) and write.step is Step.SUSPEND for write in world.writes)
+        return any(isinstance(write, SetSuspended) and write.step is Step.SUSPEND for write in world.writes)
 
     world.wait(2.9)
     assert not suspended()
@@ -149,8 +151,8 @@ def planted(*_):
 STEPS = {
     "spares": (spares.Spares, "refill"),
     "a changed node": (spares.Spares, "node_changed"),
-    "suspect nodes": (suspects.Suspects, "settle"),
-    "bookings": (bookings.Bookings, "clear"),
+    "suspect nodes": (suspect_nodes.Suspects, "settle"),
+    "bookings": (bookings.Bookings, "evict_intruders"),
     "a suspended job": (suspensions.Suspensions, "_review"),
 }
 
@@ -160,6 +162,8 @@ def test_a_fault_that_repeats_in_one_step_is_logged_and_stops_no_other(monkeypat
     world = running(job("low", 1), names="a1")
     world.expects_faults = True
     monkeypatch.setattr(part, name, planted)
+    if part is suspect_nodes.Suspects:
+        monkeypatch.setattr(part, "outdated", True)
     world.add(gang("high", 1, priority=10))
     world.add(nodes("a2 a3 a4"), gang("good", 1))
     world.wait(3600)
@@ -168,14 +172,14 @@ def test_a_fault_that_repeats_in_one_step_is_logged_and_stops_no_other(monkeypat
 
 
 def test_faults_in_work_and_timers_that_belong_to_no_gang_are_all_logged():
-    world, owner = World(nodes("a1")), Gang.on_behalf_of("upkeep")
+    world, owner = World(nodes("a1")), Chore("upkeep")
     world.expects_faults = True
-    world.engine._workers.start(Lane.SEARCH, owner, lambda: None, planted)
+    world.engine._parts.workers.start(Lane.SEARCH, owner, lambda: None, planted)
     world.settle()
     for _ in range(2):
-        world.engine._agenda.call_at(world.now, owner, planted)
+        world.engine._parts.work_queue.call_at(world.now, owner, planted)
     world.settle()
-    assert [len(getattr(fault.error, "exceptions", [fault.error])) for fault in world.faults] == [1, 2]
+    assert [fault.gang for fault in world.faults] == ["upkeep"] * 3
 
 
 def test_a_deadline_does_not_run_while_work_waits_for_a_thread():
@@ -188,7 +192,7 @@ def test_a_deadline_does_not_run_while_work_waits_for_a_thread():
         return "done"
 
     for seconds in (1, 100):
-        world.engine._workers.start(Lane.PLAN, Gang.on_behalf_of("x"), lambda s=seconds: compute(s), results.append)
+        world.engine._parts.workers.start(Lane.PLAN, Chore("x"), lambda s=seconds: compute(s), results.append)
     world.wait(100)
     world.resume()
     assert [type(result).__name__ for result in results] == ["str", "Cancelled"]
@@ -204,7 +208,7 @@ def test_a_resumed_job_is_not_counted_as_leaving_while_the_watch_of_jobs_lags():
     assert world.where("resumed") == ["a1"]
     world.add(gang("large", 2, priority=5))
     world.wait(10)
-    assert (world.removed, world.holds()) == ([], [])
+    assert (world.removed, world.reservations()) == ([], [])
 
 
 def test_room_that_was_cleared_for_a_gang_stays_its_own_across_a_gap_in_the_watch(monkeypatch):
@@ -216,7 +220,7 @@ def test_room_that_was_cleared_for_a_gang_stays_its_own_across_a_gap_in_the_watc
     with monkeypatch.context() as stalled:
         stalled.setattr(world, "_schedule", lambda: False)
         world.delete("low-0", "low-1")
-        assert world.holds() == [("a1", "reservation"), ("a2", "reservation")]
+        assert world.reservations() == [("a1", "start"), ("a2", "start")]
         world.relist()
     world.wait(10)
     assert (sorted(world.where("newcomer")), world.where("meek")) == (["a1", "a2"], [])
@@ -256,8 +260,8 @@ def test_room_stays_held_when_a_victim_finishes_as_it_is_suspended():
     world.controller.sync = lambda: False
     world.add(gang("newcomer", 2, priority=5))
     world.wait(3)
-    held = world.holds()
+    held = world.reservations()
     world.patch("low", status={"conditions": [{"type": "Complete", "status": "True"}]})
     assert not world.store["Job", "default", "low"]["spec"]["suspend"]
-    assert world.holds() == held == [("a1", "preemption"), ("a2", "preemption")]
+    assert world.reservations() == held == [("a1", "clearing"), ("a2", "clearing")]
     assert [decision.what for decision in world.decisions].count("preempted") == 1

@@ -103,4 +103,4 @@ def test_replicas_that_are_read_in_a_row_each_follow_their_owner():
         node("a1"), replicas, pod("odd", 0, on="a1", owner="ReplicaSet/web", labels={QUEUE: "blue"}), queues=queues
     )
     world.add(thing("apps/v1", "ReplicaSet", "web", {"template": template(0)}, labels={"kai.scheduler/queue": "red"}))
-    assert [one.queue for one in world.engine._store.pods.values()] == ["red", "red", "red", "blue"]
+    assert [one.queue for one in world.engine._parts.store.pods.values()] == ["red", "red", "red", "blue"]

@@ -10,7 +10,7 @@ from scheduler.model.node import Node
 from scheduler.model.pod import Shape
 from scheduler.model.request import Request, Role, Seat
 from scheduler.model.resources import resources
-from scheduler.placement import unlike
+from scheduler.placement import heterogeneous
 from scheduler.placement.jit import KERNELS
 from scheduler.placement.kernels.cover import price_vertices
 from scheduler.placement.kernels.score import rank_scores
@@ -168,7 +168,7 @@ def test_packing_the_largest_role_first_gives_no_false_no():
 
 
 def test_a_search_that_hits_its_bound_says_so(monkeypatch):
-    monkeypatch.setattr(unlike, "SEARCH_STEPS", 1)
+    monkeypatch.setattr(heterogeneous, "SEARCH_STEPS", 1)
     answer = still(nodes("a1 a2", gpus=7)).place(roles=AWKWARD)
     assert (answer.fits, answer.exact, answer.cause) == (False, False, "gave-up")
 

@@ -169,7 +169,7 @@ def test_a_running_gang_is_shown_beside_the_best_now_possible():
 
 def test_a_query_reserves_nothing():
     world = World(node("a1"))
-    assert (world.place(1).fits, world.place(1).fits, world.holds()) == (True, True, [])
+    assert (world.place(1).fits, world.place(1).fits, world.reservations()) == (True, True, [])
 
 
 def test_capacity_counts_slots_fragments_and_stranded_gpus():

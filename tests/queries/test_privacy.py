@@ -5,7 +5,7 @@ from scheduler.model.privacy import concealed
 HIDDEN = {"blue", "green"}.__contains__
 ONE = "another team's workload"
 CASES = {
-    "one name": ("held for blue/x (earmark)", f"held for {ONE} (earmark)"),
+    "one name": ("held for blue/x (backfill)", f"held for {ONE} (backfill)"),
     "a list": ("in use by blue/x, green/y and 1,200 more", "in use by 1,202 workloads of other teams"),
     "own names stay": ("in use by blue/x, red/a, green/y and 2 more, so", "in use by red/a and 4 more, so"),
     "the end of a sentence": ("Moving it lets blue/x.y start, or blue/z.", f"Moving it lets {ONE} start, or {ONE}."),

@@ -19,10 +19,12 @@ from scheduler.model.formats import PlanRecord
 from scheduler.queries.explain import explain
 from scheduler.queries.models import ExplainQuery
 from scheduler.runtime.config import load_settings
+from scheduler.runtime.migration import RETIRED
 from tests.builders import decode, node, pod
 from tests.tools import BERTH, run
 from tests.topology.matrices import PAIRS
 from tests.world import chosen
+from topology.errors import InputError
 from topology.smi import parse_matrix
 
 STORED = Path(__file__).with_name("format-1")
@@ -138,7 +140,8 @@ def test_a_settings_file_with_every_section_keeps_each_value():
     written = dict(_leaves(yaml.safe_load(file.read_text())))
     read = dict(_leaves(load_settings(file).model_dump(mode="json", by_alias=True)))
     converted = {".".join(path): read.get(path) for path, value in written.items() if read.get(path) != value}
-    assert converted == {
+    assert converted == dict.fromkeys(RETIRED) | {
+        "version": 2,
         "autoscaling.pools.cloud.allocatable.cpu": "192",
         "autoscaling.pools.cloud.allocatable.nvidia.com/gpu": "8",
         "autoscaling.pools.cloud.parameters.maxRunDurationSeconds": "3600",
@@ -151,3 +154,16 @@ def test_a_settings_file_with_every_section_keeps_each_value():
         "topology.matrices.0.file": str(STORED / "pairs.txt"),
     }
     assert read["queues", "default", "limit", "gpu"] == read["queues", "serving", "guaranteed", "gpu"] == 8
+
+
+def test_retired_settings_are_dropped_by_name(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("BERTH_EARMARK_PATIENCE", "0.5")
+    file = tmp_path / "settings.yaml"
+    file.write_text("max_earmark_idle: 0.01\nmax_earmarks: 3\ntiming: {earmark_limit: 60, earmark_after: 5}")
+    settings = load_settings(file)
+    assert (settings.max_earmarks, settings.timing.earmark_after) == (3, 5)
+    said = " ".join(str(vars(record)) for record in caplog.records)
+    assert [name in said for name in RETIRED] == [True, False, True, False]
+    file.write_text("version: 2\nmax_earmark_idle: 0.01")
+    with pytest.raises(InputError, match="unknown field 'max_earmark_idle'"):
+        load_settings(file)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from scheduler.model import keys
-from scheduler.model.actions import CancelOrder, OrderNodes
+from scheduler.model.actions import CancelScaleUp, RequestScaleUp
 from scheduler.model.text import timestamp
 from tests.autoscaler import POOL, pooled
 from tests.builders import gang, merged, nodes, pod
@@ -41,8 +41,8 @@ def test_an_order_is_neither_made_again_nor_cancelled_and_its_nodes_are_held():
     world.revive()
     world.wait(60)
     world.add(pooled("c1"), pod("thief"))
-    assert (world.holds(), world.where("thief")) == ([("c1", "order")], [])
-    assert not any(isinstance(write, OrderNodes | CancelOrder) for write in world.writes)
+    assert (world.reservations(), world.where("thief")) == ([("c1", "scale-up")], [])
+    assert not any(isinstance(write, RequestScaleUp | CancelScaleUp) for write in world.writes)
 
 
 def test_a_running_gang_keeps_a_lost_members_seat_and_repairs_it_first():
@@ -53,6 +53,6 @@ def test_a_running_gang_keeps_a_lost_members_seat_and_repairs_it_first():
     ]
     world = upgraded(nodes("a1 a2"), members, pod("waiting"))
     world.delete("g-1")
-    assert (world.holds(), world.where("waiting")) == ([("a2", "replacement")], [])
+    assert (world.reservations(), world.where("waiting")) == ([("a2", "replacement")], [])
     world.add(gang("g", 2)[1])
     assert world.where("g") == ["a1", "a2"]

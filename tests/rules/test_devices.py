@@ -53,7 +53,7 @@ def test_a_pod_is_evicted_for_its_channel():
 def test_a_gang_whose_device_claim_is_unusable_holds_nothing(objects, reason):
     world = World(node("a1", 0), gpu_slice("a1", 8), nvidia_classes(), objects, gang("g", 1, 0, **by_name("c")))
     assert reason in world.said("g-0")
-    assert (world.holds(), world.where("g")) == ([], [])
+    assert (world.reservations(), world.where("g")) == ([], [])
 
 
 def test_a_gpu_that_is_published_whole_and_in_halves_is_not_free_once_a_half_is_taken():

@@ -48,14 +48,14 @@ def test_a_gang_whose_claim_is_unusable_evicts_nobody_and_holds_nothing(reason, 
     world = World(nodes("a1 a2 a3"), gang("old", 2, on=["a1", "a2"], **LOW), objects)
     world.add(gang("urgent", 2, volumes=[mount("data")], priority=1000))
     world.wait(900)
-    assert (world.removed, world.holds(), world.where("urgent")) == ([], [], [])
+    assert (world.removed, world.reservations(), world.where("urgent")) == ([], [], [])
     assert reason in world.said("urgent-0")
     assert reason in world.explain("urgent").reason
 
 
 def test_broken_gangs_keep_no_sound_one_waiting_and_start_once_mended():
     world = World(nodes("a1 a2 a3 a4"), [gang(f"broken{index}", 4, volumes=[mount("data")]) for index in range(3)])
-    assert world.holds() == []
+    assert world.reservations() == []
     world.add(gang("sound", 2))
     assert world.where("sound") == ["a1", "a2"]
     world.finish("sound-0", "sound-1")
@@ -107,7 +107,7 @@ def test_a_finished_gang_stays_finished_when_an_object_that_it_was_read_from_goe
     assert world.where("g") == ["a1", "a2"]
     world.finish("g-0", "g-1")
     world.delete("g", "data")
-    assert (world.place(2).fits, world.holds()) == (True, [])
+    assert (world.place(2).fits, world.reservations()) == (True, [])
 
 
 def test_the_reason_says_where_the_volume_is():

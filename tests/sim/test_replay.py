@@ -113,7 +113,10 @@ EXPORTS = {
 @pytest.mark.parametrize("text", EXPORTS.values(), ids=EXPORTS)
 def test_a_trace_as_people_export_it(tmp_path, text):
     (tmp_path / "trace.csv.gz").write_bytes(gzip.compress(text.encode()))
-    assert read_trace(tmp_path / "trace.csv.gz").jobs == [Job(0, 90.5, 8), Job(3600, 5400, 1)]
+    assert [job._replace(line=0) for job in read_trace(tmp_path / "trace.csv.gz").jobs] == [
+        Job(0, 90.5, 8),
+        Job(3600, 5400, 1),
+    ]
 
 
 BAD_ROWS = {

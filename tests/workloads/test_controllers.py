@@ -126,9 +126,9 @@ def test_room_is_held_for_a_launcher_that_waits_for_its_workers():
     waits = {"launcherCreationPolicy": "WaitForWorkersReady"}
     job = kubeflow_job("MPIJob", "mpiReplicaSpecs", waits, Launcher=replicas(1, 0), Worker=replicas(1))
     world = World(node("a1"), job, kubeflow("MPIJob", "worker", 0))
-    assert (world.where("worker"), world.holds()) == (["a1"], [("a1", "late member")])
+    assert (world.where("worker"), world.reservations()) == (["a1"], [("a1", "late member")])
     world.add(kubeflow("MPIJob", "launcher", 0, 0))
-    assert (world.where("launcher"), world.holds()) == (["a1"], [])
+    assert (world.where("launcher"), world.reservations()) == (["a1"], [])
 
 
 def test_an_mpi_job_that_states_no_count_has_no_workers():
@@ -249,7 +249,7 @@ AFTER_INIT = job_set(
 @pytest.mark.parametrize("declared", [{}, IN_VOLCANO], ids=["by itself", "in a group that counts both"])
 def test_a_train_jobs_initializer_runs_before_the_trainers_as_a_gang_of_its_own(declared):
     world = World(nodes("a1 a2"), AFTER_INIT, group(VOLCANO, minMember=3), in_job_set("init", 0, 0, **declared))
-    assert (world.where("init"), world.holds()) == (["a1"], [])
+    assert (world.where("init"), world.reservations()) == (["a1"], [])
     world.finish("init-0-0")
     world.add(in_job_set("node", 0, 0, **declared))
     assert world.where("node") == []
@@ -264,7 +264,7 @@ def test_each_replicated_job_may_have_a_group_of_its_own():
     jobs = job_set(replicated("lead", 1, 1), replicated("w", 1, 2, dependsOn=[{"name": "lead", "status": "Ready"}]))
     groups = group(VOLCANO, "lead", minMember=1), group(VOLCANO, "w", minMember=2)
     world = World(nodes("a1 b1 b2"), jobs, *groups, member("lead", 0))
-    assert (world.where("lead"), world.holds()) == (["a1"], [])
+    assert (world.where("lead"), world.reservations()) == (["a1"], [])
     world.add(member("w", 0))
     assert world.where("w") == []
     world.add(member("w", 1))
@@ -290,7 +290,7 @@ def test_a_leader_does_not_start_alone_because_its_group_says_one():
     world = World(nodes("a1 a2"), waits, group(VOLCANO, minMember=1), in_leader_worker_set(0, 3, **IN_VOLCANO))
     assert world.where("j") == []
     world.add(node("a3"))
-    assert (len(world.where("j")), len(world.holds())) == (1, 2)
+    assert (len(world.where("j")), len(world.reservations())) == (1, 2)
 
 
 STATED = {
@@ -318,4 +318,4 @@ def test_a_deployment_rolls_one_pod_at_a_time(annotations, declared):
         assert len(world.where("new")) == step + 1
         world.add(scaled("old", 1 - step))
         world.delete(f"old-{step}")
-    assert (world.holds(), len(world.facts().snapshot.gangs)) == ([], 1)
+    assert (world.reservations(), len(world.facts().snapshot.gangs)) == ([], 1)

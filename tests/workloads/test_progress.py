@@ -53,7 +53,7 @@ def test_each_wave_of_a_job_starts_whole(indexed, restart):
             world.restart()
         seen.append(running(world))
     assert seen == [["t-1"], ["t-2", "t-3"], ["t-3"], ["t-4", "t-5"]]
-    assert world.holds() == []
+    assert world.reservations() == []
 
 
 @INDEXED
@@ -143,7 +143,7 @@ def test_a_gang_follows_its_controller_up_and_down_and_holds_nothing_after(sized
     assert len(running(world)) == 3
     world.add(sized(2))
     world.delete(last["metadata"]["name"])
-    assert (world.explain("j").state, world.holds(), world.removed) == ("running", [], [])
+    assert (world.explain("j").state, world.reservations(), world.removed) == ("running", [], [])
 
 
 @pytest.mark.parametrize(("sized", "member"), SCALED.values(), ids=SCALED)
@@ -151,7 +151,7 @@ def test_a_suspended_gang_holds_nothing_and_resumes_whole(sized, member):
     world = World(nodes("a1 a2"), sized(2), member(0), member(1))
     world.patch("j", spec={"suspend": True, "runPolicy": {"suspend": True}})
     world.delete(*running(world))
-    assert world.holds() == []
+    assert world.reservations() == []
     world.add(sized(2), member(0))
     assert running(world) == []
     world.add(member(1))
@@ -194,7 +194,7 @@ def test_a_resumed_job_set_starts_whole_with_what_each_of_its_jobs_has_left(rest
     world.add(first)
     assert world.said("w-1-1") == "gang j: 3 of 4 members present"
     world.add(last)
-    assert (len(running(world)), world.explain("w-1-1").state, world.holds()) == (4, "running", [])
+    assert (len(running(world)), world.explain("w-1-1").state, world.reservations()) == (4, "running", [])
 
 
 def test_the_short_last_wave_of_a_job_in_a_job_set_starts():

@@ -174,7 +174,7 @@ def test_room_for_a_pod_set_that_comes_late_is_held_in_one_domain():
     world = World(nodes("a1 b1 c1"), jobs, in_job_set("lead", 0, 0))
     assert world.where("lead") == []
     world.add(node("c2"))
-    assert [name for name, _ in world.holds()] == ["c1", "c2"]
+    assert [name for name, _ in world.reservations()] == ["c1", "c2"]
     world.add([in_job_set("w", 0, index, notes=IN_A_LEAF) for index in range(2)])
     assert sorted(world.where("w")) == ["c1", "c2"]
 

@@ -95,7 +95,7 @@ def test_a_subgroup_that_is_lost_whole_gets_its_room_back():
     before = leaves(world, "wx")
     world.delete("0-wx", "1-wx")
     world.add(pod("other"), subgroup("w", "z", 2))
-    assert (leaves(world, "wz"), world.where("other"), world.holds()) == (before, [], [])
+    assert (leaves(world, "wz"), world.where("other"), world.reservations()) == (before, [], [])
 
 
 def test_preemption_takes_a_whole_subgroup_that_its_policy_can_spare():

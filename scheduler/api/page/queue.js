@@ -23,6 +23,7 @@ const row = (job) => [
   html`<span class="state ${job.state}">${job.state}</span>`,
   job.queue,
   count(job.gpus),
+  roughly(job.age_seconds),
   starts(job),
   job.reason ? html`${job.reason}${job.blocked_by.length > 0 && html`<div class="soft">
     Waits for ${job.blocked_by.map((name, at) => [at ? ", " : "", ownLink(name)])}
@@ -38,6 +39,7 @@ function Job({ name, job }) {
       <p><span class="state ${found.state}">${found.state}</span>
         ${" "}${counted(found.members, "pod")}${found.place_in_line && `, number ${count(found.place_in_line)} in line`}
         ${job && `; priority ${job.priority}, since ${moment(job.since)}`}</p>
+      ${job?.running_pods > 0 && html`<p>${count(job.running_pods)} of ${counted(job.pods, "pod")} running for ${roughly(job.elapsed_seconds)}, on ${counted(job.nodes.length, "node")}.</p>`}
       ${job?.position && html`<p>Estimated start: <b>${starts(job)}</b></p>`}
       ${found.reason && html`<p>${found.reason}</p>`}
       ${found.assignments.length > 0 && html`<p>Spans ${spans(found)}. <a href=${link({ view: "map", q: name })}>Show on the map</a></p>`}
@@ -69,7 +71,7 @@ export function Queue() {
       ${!reply.answer ? html`<${Pending} reply=${reply} />` : html`
         <p role="status">${counted(jobs.length, "job")}; ${count(waiting.length)} in line, for ${counted(sum(waiting, "gpus"), "GPU")}.</p>
         <${Others} answer=${reply.answer} />
-        <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", "Starts", "Why"]} items=${jobs} row=${row} />
+        <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", "Age", "Starts", "Why"]} items=${jobs} row=${row} />
         <${Caveats} answer=${reply.answer} />`}
     </section>
     ${opened && html`<${Job} name=${opened} job=${all.find((job) => nameOf(job) === opened)} />`}

@@ -707,7 +707,7 @@ class GangsAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueuedJob(_message.Message):
-    __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds")
+    __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "running_pods", "age_seconds", "elapsed_seconds", "nodes")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -722,6 +722,10 @@ class QueuedJob(_message.Message):
     BLOCKED_BY_FIELD_NUMBER: _ClassVar[int]
     EARLIEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LATEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_PODS_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
     position: int
     namespace: str
     name: str
@@ -736,7 +740,11 @@ class QueuedJob(_message.Message):
     blocked_by: _containers.RepeatedScalarFieldContainer[str]
     earliest_start_seconds: int
     latest_start_seconds: int
-    def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
+    running_pods: int
+    age_seconds: int
+    elapsed_seconds: int
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., running_pods: _Optional[int] = ..., age_seconds: _Optional[int] = ..., elapsed_seconds: _Optional[int] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class QueueAnswer(_message.Message):
     __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "others")

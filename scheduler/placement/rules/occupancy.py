@@ -8,37 +8,37 @@ from functools import cached_property
 import numpy as np
 
 from scheduler.model.rules import Identity, NamespaceLabels, PodTerm
-from scheduler.placement.holds import Hold
 from scheduler.placement.jit import Flags, Ints
+from scheduler.placement.reservations import Reservation
 from scheduler.placement.rules.census import Presence, Resident, Roll
 
 
 @dataclass(frozen=True)
-class Held:
-    """Read only once a rule needs it, and then kept for as long as the holds stay the same."""
+class Reserved:
+    """Read only once a rule needs it, and then kept for as long as the reservations stay the same."""
 
-    holds: tuple[Hold, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     rows: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def roll(self) -> Roll:
         return Roll.of(
-            (self.rows[seat.node], Resident.of_shape(seat.labelled_shape, Presence.PLANNED, hold.owner))
-            for hold in self.holds
-            for seat in hold.seats
+            (self.rows[seat.node], Resident.of_shape(seat.labelled_shape, Presence.PLANNED, reservation.owner))
+            for reservation in self.reservations
+            for seat in reservation.seats
             if seat.node in self.rows
         )
 
     @cached_property
-    def repelling(self) -> "Held":
-        return Held(tuple(hold for hold in self.holds if hold.repels), self.rows)
+    def repelling(self) -> "Reserved":
+        return Reserved(tuple(reservation for reservation in self.reservations if reservation.repels), self.rows)
 
 
 @dataclass(frozen=True)
 class Occupancy:
     roll: Roll = field(default_factory=lambda: Roll.of(()))
     namespaces: NamespaceLabels = field(default_factory=dict)
-    held: Held = field(default_factory=Held)
+    reserved: Reserved = field(default_factory=Reserved)
     changes: tuple[tuple[int, Resident, int], ...] = ()
     """A row, a pod, and 1 if it is added or -1 if it is taken away."""
     out_of_the_way: bool = False
@@ -50,19 +50,22 @@ class Occupancy:
     def changed(self, placed: Iterable[tuple[int, Resident]], sign: int) -> "Occupancy":
         return replace(self, changes=(*self.changes, *((row, resident, sign) for row, resident in placed)))
 
-    def holding(self, holds: Iterable[Hold], rows: Mapping[str, int]) -> "Occupancy":
-        return replace(self, held=Held(tuple(holds), rows))
+    def reserving(self, reservations: Iterable[Reservation], rows: Mapping[str, int]) -> "Occupancy":
+        return Occupancy(
+            self.roll, self.namespaces, Reserved(tuple(reservations), rows), self.changes, self.out_of_the_way
+        )
 
     @cached_property
     def repelling(self) -> "Occupancy":
         """Enough of it for pods that have no rules of their own, which only others' anti-affinity concerns."""
         changes = tuple(change for change in self.changes if change[1].repels)
-        return replace(self, held=self.held.repelling, changes=changes)
+        return replace(self, reserved=self.reserved.repelling, changes=changes)
 
     @cached_property
     def repels(self) -> bool:
         """Some pod has an anti-affinity, or lately had."""
-        return bool(self.repelling.held.holds or self.repelling.changes) or self.roll.repels
+        changed = any(resident.repels for _, resident, _ in self.changes)
+        return changed or any(reservation.repels for reservation in self.reserved.reservations) or self.roll.repels
 
     def bars(self, pod: Identity) -> bool:
         """Some pod's anti-affinity selects this one."""
@@ -70,7 +73,7 @@ class Occupancy:
 
     @cached_property
     def rolls(self) -> tuple[Roll, Roll, Roll]:
-        return self.roll, self.held.roll, Roll.of((row, resident) for row, resident, _ in self.changes)
+        return self.roll, self.reserved.roll, Roll.of((row, resident) for row, resident, _ in self.changes)
 
     @cached_property
     def _signs(self) -> Ints:
@@ -78,8 +81,8 @@ class Occupancy:
 
     def count(self, entries: Sequence[Ints], nodes: int) -> Ints:
         """Per node, how many of these are there. `entries` has one array for each of the rolls."""
-        running, held, changed = (roll.rows[found] for roll, found in zip(self.rolls, entries, strict=True))
-        counts = np.bincount(np.append(running, held), minlength=nodes)
+        running, reserved, changed = (roll.rows[found] for roll, found in zip(self.rolls, entries, strict=True))
+        counts = np.bincount(np.append(running, reserved), minlength=nodes)
         np.add.at(counts, changed, self._signs[entries[-1]])
         return counts
 

@@ -7,9 +7,9 @@ import numpy as np
 from scheduler.model.pod import Shape
 from scheduler.model.request import Request, Role, Seat
 from scheduler.placement.fleet import Fleet
+from scheduler.placement.rules.admission_waves import Seated, admission_waves
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
-from scheduler.placement.rules.order import Seated, admission_waves
 from scheduler.placement.rules.tallies import Repulsion
 
 

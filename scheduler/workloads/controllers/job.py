@@ -148,9 +148,8 @@ def _spare_failures(job: Job) -> float:
 
 def _switch(job: Job) -> Switch:
     draining = job.spec.completions is None and job.status.succeeded > 0
-    return Switch(
-        bool(job.spec.suspend),
-        job.status.finished,
+    return job.status.switch(
+        job.spec.suspend,
         usable=not draining,
         ends_if_stopped=draining,
         spare_failures=_spare_failures(job),

@@ -9,7 +9,6 @@ from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.segments import SegmentRun
-from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate, spent_of
 from scheduler.workloads.controllers.suspension import Status, Suspension
@@ -184,5 +183,5 @@ JOB_SET = Controller(
     annotations=(_JOBSET, _EXCLUSIVE, _BY_NODE_SELECTOR),
     locate=_locate,
     make_pod=_make_pod,
-    suspension=Suspension(lambda job_set: Switch(bool(job_set.spec.suspend), job_set.status.finished), _pods_left),
+    suspension=Suspension(lambda job_set: job_set.status.switch(job_set.spec.suspend), _pods_left),
 )

@@ -96,7 +96,7 @@ def make_pod(role: WorkloadRole, index: int) -> Pod:
 def suspension(make_pod: Callable[[WorkloadRole, int], Pod]) -> Suspension:
     def read(job: Job) -> Switch:
         policy = job.spec.run_policy
-        return Switch(bool(policy.suspend), job.status.finished, time_limit=policy.active_deadline_seconds)
+        return job.status.switch(policy.suspend, time_limit=policy.active_deadline_seconds)
 
     return Suspension(read, partial(every_pod, make_pod), ("spec", "runPolicy", "suspend"))
 

@@ -91,8 +91,8 @@ def _locate(pod: Pod, lookup: Lookup) -> Position | None:
     name, node_type = pod.labels[_CLUSTER], pod.labels.get(_NODE_TYPE)
     if node_type not in ("head", "worker"):
         return None
-    # A suspended RayJob has no RayCluster, so its stand-ins go by the RayJob itself.
-    kind = "RayJob" if pod.stand_in and pod.owner and pod.owner.kind == "RayJob" else "RayCluster"
+    # A suspended RayJob has no RayCluster, so its placeholders go by the RayJob itself.
+    kind = "RayJob" if pod.placeholder and pod.owner and pod.owner.kind == "RayJob" else "RayCluster"
     workload = workload_of(pod, lookup, kind, name, pod.owner.uid if pod.owner else "")
     role_name = "head" if node_type == "head" else pod.labels.get(_GROUP, "")
     role, index = role_of(workload, role_name), index_of(pod, _REPLICA_INDEX)

@@ -55,8 +55,10 @@ def _switch(job: RayJob) -> Switch:
     """KubeRay fails a suspended RayJob that keeps or borrows its cluster, and ignores the field while it is Waiting."""
     spec, status = job.spec, job.status.job_deployment_status
     usable = spec.shutdown_after_job_finishes and not spec.cluster_selector and status != "Waiting"
-    finished = status in ("Complete", "Failed", "ValidationFailed")
-    return Switch(bool(spec.suspend), finished, usable, time_limit=spec.active_deadline_seconds)
+    succeeded, failed = status == "Complete", status in ("Failed", "ValidationFailed")
+    return Switch(
+        bool(spec.suspend), succeeded or failed, succeeded, failed, usable, time_limit=spec.active_deadline_seconds
+    )
 
 
 RAY_JOB = Controller(

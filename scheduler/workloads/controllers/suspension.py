@@ -1,6 +1,6 @@
 """What the file of a controller that can be suspended provides for that."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from scheduler.model import wire
@@ -8,7 +8,9 @@ from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.suspension import Switch
 
-_ENDS = frozenset({"Complete", "Completed", "Succeeded", "SuccessCriteriaMet", "Failed", "FailureTarget"})
+_SUCCESSES = frozenset({"Complete", "Completed", "Succeeded"})
+_ENDS = _SUCCESSES | {"SuccessCriteriaMet", "Failed", "FailureTarget"}
+_FAILURES = frozenset({"Failed", "FailureTarget"})
 
 
 class Suspension(NamedTuple):
@@ -28,9 +30,12 @@ class Outcome(wire.Wire, frozen=True):
 class Status(wire.Wire, frozen=True):
     conditions: tuple[Outcome, ...] | None = None
 
-    @property
-    def finished(self) -> bool:
-        return any(outcome.type in _ENDS and outcome.status == "True" for outcome in self.conditions or ())
+    def _is_any(self, types: Container[str]) -> bool:
+        return any(outcome.type in types and outcome.status == "True" for outcome in self.conditions or ())
+
+    def switch(self, suspended: bool | None, **rest: Any) -> Switch:
+        outcome = self._is_any(_ENDS), self._is_any(_SUCCESSES), self._is_any(_FAILURES)
+        return Switch(bool(suspended), *outcome, **rest)
 
 
 def every_pod(make_pod: Callable[[WorkloadRole, int], Pod], workload: Workload) -> Iterator[Pod]:

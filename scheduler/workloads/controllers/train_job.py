@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload
-from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.controllers.job import JobSpec, JobTemplate
 from scheduler.workloads.controllers.job_set import JobSet, JobSetSpec, ReplicatedJob, read_job_set
@@ -164,5 +163,5 @@ TRAIN_JOB = Controller(
     TrainJob,
     lambda source, job: source.with_roles((), details=Unfilled(source, job.spec)),
     creates=_job_set,
-    suspension=Suspension(lambda job: Switch(bool(job.spec.suspend), job.status.finished), through="JobSet"),
+    suspension=Suspension(lambda job: job.status.switch(job.spec.suspend), through="JobSet"),
 )

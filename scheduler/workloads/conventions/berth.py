@@ -15,8 +15,9 @@ from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
 
 _PREFIX = "berth.dev/"
-_ON_OWNER = (keys.HOLD, keys.IN_LINE_SINCE)
-_LONGEST_PATIENCE = 366 * 86400
+_ON_OWNER = (keys.HOLD, keys.IN_LINE_SINCE, keys.TIME_LIMIT, keys.AFTER, keys.BACKFILL)
+_LONGEST = 366 * 86400
+_MOST_PREDECESSORS = 100
 
 
 def _read(meta: Metadata) -> Reference:
@@ -29,14 +30,14 @@ def _read(meta: Metadata) -> Reference:
     if pod.annotations.get(keys.GANG_SIZE) == "":
         whole_number(keys.GANG_SIZE, "")  # Raises: an empty size is a template's mistake, not an absent one.
     rank = stated.pop(keys.RANK, "")
-    shared = _read_shared(frozenset(stated.items()), *(meta.owner.get(key, "") for key in _ON_OWNER))
+    shared = _read_shared(frozenset(stated.items()), tuple(meta.owner.get(key, "") for key in _ON_OWNER))
     return shared._replace(rank=parse_index(keys.RANK, rank)) if rank else shared
 
 
 @lru_cache(maxsize=256)
-def _read_shared(items: frozenset[tuple[str, str]], owner_held: str, owner_since: str) -> Reference:
+def _read_shared(items: frozenset[tuple[str, str]], on_owner: tuple[str, ...]) -> Reference:
     """All but the rank, which a gang's members have in common."""
-    stated = defaultdict(str, items)
+    stated, owner = defaultdict(str, items), dict(zip(_ON_OWNER, on_owner, strict=True))
     if unknown := sorted(stated.keys() - keys.POD_KEYS):
         valid = ", ".join(sorted(keys.POD_KEYS - {keys.PLAN, keys.NUDGE}))
         raise InputError(f"unknown key {listed(unknown)}; the valid ones are {valid}")
@@ -46,11 +47,16 @@ def _read_shared(items: frozenset[tuple[str, str]], owner_held: str, owner_since
         segment_size=parse_count(keys.SEGMENT_SIZE, stated[keys.SEGMENT_SIZE]),
         segment_level=stated[keys.SEGMENT_TOPOLOGY],
         spares=whole_number(keys.SPARES, stated[keys.SPARES] or "0", 0, MAX_SPARES),
-        held=_is_true(keys.HOLD, stated[keys.HOLD]) or _is_true(keys.HOLD, owner_held),
-        patience=_patience(stated[keys.PATIENCE]),
+        held=_is_true(keys.HOLD, stated[keys.HOLD]) or _is_true(keys.HOLD, owner[keys.HOLD]),
+        patience=_duration(keys.PATIENCE, stated[keys.PATIENCE]),
+        time_limit=_duration(keys.TIME_LIMIT, stated[keys.TIME_LIMIT] or owner[keys.TIME_LIMIT]),
+        after=predecessors(stated[keys.AFTER] or owner[keys.AFTER]),
+        never_borrows=not _is_true(keys.BACKFILL, stated[keys.BACKFILL] or owner[keys.BACKFILL] or "true"),
     )
+    if terms.time_limit == 0:
+        raise InputError(f"{keys.TIME_LIMIT} is 0; give the time that the job needs, or leave it out")
     _is_true(keys.MOVABLE, stated[keys.MOVABLE])
-    since = max(_seconds(stated[keys.IN_LINE_SINCE]), _seconds(owner_since))
+    since = max(_seconds(stated[keys.IN_LINE_SINCE]), _seconds(owner[keys.IN_LINE_SINCE]))
     return Reference(stated[keys.GANG], terms, stepped_back_to=since)
 
 
@@ -60,12 +66,21 @@ def _is_true(key: str, text: str) -> bool:
     return text.strip().lower() == "true"
 
 
-def _patience(text: str) -> float | None:
+def _duration(key: str, text: str) -> float | None:
     if not (written := "".join(text.lower().split())):
         return None
     if not re.fullmatch(r"0|([0-9]{1,6}(\.[0-9]{1,6})?[dhms]){1,4}", written):
-        raise InputError(f"{keys.PATIENCE} is {text[:40]!r}; it must be a duration with its unit, such as 30m or 1h30m")
-    return min(durationpy.from_str(written).total_seconds(), _LONGEST_PATIENCE)
+        raise InputError(f"{key} is {text[:40]!r}; it must be a duration with its unit, such as 30m or 1h30m")
+    return min(durationpy.from_str(written).total_seconds(), _LONGEST)
+
+
+def predecessors(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+    if len(names) > _MOST_PREDECESSORS:
+        raise InputError(f"{keys.AFTER} names {len(names):,} jobs, and may name {_MOST_PREDECESSORS}")
+    if wrong := [name for name in names if not re.fullmatch(r"[A-Za-z0-9._-]{1,253}", name)]:
+        raise InputError(f"{keys.AFTER} has {wrong[0][:40]!r}; give the names of jobs in its namespace, with commas")
+    return names
 
 
 def _seconds(text: str) -> float:

@@ -1,0 +1,1 @@
+"""Scale-ups for gangs, and what autoscalers are told."""

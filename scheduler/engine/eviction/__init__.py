@@ -1,0 +1,1 @@
+"""SuspensionRecords jobs without failing them, and bringing them back."""

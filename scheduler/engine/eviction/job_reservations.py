@@ -1,0 +1,123 @@
+"""Room reserved for a job while it has no pods, as it restarts or is resumed. Its next pods take it over."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from scheduler.cluster.store import Store
+from scheduler.engine.loop.ownership import Ownership
+from scheduler.gangs.gang import Gang
+from scheduler.model.limits import MAX_GANG_SIZE
+from scheduler.model.objects import Key, Workload
+from scheduler.model.pod import Pod
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import AWAITING_PODS, RESUMING, Reservation, ReservationKind
+from scheduler.workloads.jobs import maker_of
+
+
+def controller_of(gang: Gang, pod: Pod) -> Key:
+    """The object that outlives a restart of the pod. Empty if there is none."""
+    declaration = gang.roster.declarations.get(pod.uid)
+    if pod.job or (declaration and declaration.workload):
+        return pod.job.key if pod.job else gang.roster.declarations[pod.uid].workload
+    return (pod.owner.kind, pod.namespace, pod.owner.name) if pod.owner else ()
+
+
+@dataclass(eq=False)
+class JobReservations:
+    _store: Store
+    _ledger: Ledger
+    _ownership: Ownership
+    _reserved: dict[Key, dict[str, Reservation]] = field(default_factory=dict, init=False)
+    """By controller, and by the name of the gang that each is for."""
+
+    def expects_pods(self, controller: Key) -> bool:
+        found = self._store.objects.get(controller)
+        return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
+
+    def _pods_wanted(self, controller: Key) -> int:
+        if not self.expects_pods(controller):
+            return 0
+        found = self._store.objects.get(controller)
+        maker = maker_of(found, self._store.objects.get) if isinstance(found, Workload) else None
+        return maker.pods if maker and maker.roles else MAX_GANG_SIZE
+
+    def _has_been_ended(self, controller: Key) -> bool:
+        """By itself or by its owner, and so not by Berth."""
+        found = self._store.objects.get(controller)
+        switch = found.switch if isinstance(found, Workload) else None
+        return found is None or bool(
+            switch and (switch.finished or (switch.suspended and not switch.awaits_resumption))
+        )
+
+    def keep(self, controller: Key, gang_name: str, reservation: Reservation) -> Reservation:
+        self._release(controller, [gang_name])
+        reservation = self._reserved.setdefault(controller, {})[gang_name] = replace(
+            reservation, owner=f"{controller[1]}/{controller[2]}#{controller[0]}"
+        )
+        self._ledger.reserve(reservation)
+        return reservation
+
+    def destination(self, controller: Key) -> Reservation | None:
+        """Of a job that is being moved, or that waits suspended for its victims to go."""
+        reservations = self._reserved.get(controller, {}).values()
+        return next(
+            (reservation for reservation in reservations if reservation.kind is ReservationKind.DESTINATION), None
+        )
+
+    def release(self, controller: Key, *kinds: ReservationKind) -> bool:
+        """True if its pods had not come for some of it."""
+        names = [name for name, reservation in self._reserved.get(controller, {}).items() if reservation.kind in kinds]
+        self._release(controller, names)
+        return bool(names)
+
+    def object_changed(self, key: Key) -> None:
+        """Room is kept only for as many pods as the controller still wants."""
+        for name, reservation in list(self._reserved.get(key, {}).items()):
+            if reservation.kind is ReservationKind.DESTINATION and self._has_been_ended(key):
+                self._release(key, [name])
+            elif reservation.kind is ReservationKind.RESTART and len(reservation.seats) > (
+                wanted := self._pods_wanted(key)
+            ):
+                self._release(key, [name])
+                if wanted:
+                    self.keep(
+                        key,
+                        name,
+                        replace(reservation, seats=tuple(sorted(reservation.seats, key=attrgetter("rank"))[:wanted])),
+                    )
+
+    def reservation_expired(self, expired: Reservation) -> None:
+        if expired.kind in (ReservationKind.RESTART, ReservationKind.DESTINATION):
+            self.drop(expired)
+
+    def drop(self, unwanted: Reservation) -> None:
+        for controller, reservations in list(self._reserved.items()):
+            self._release(controller, [name for name, reservation in reservations.items() if reservation is unwanted])
+
+    def _release(self, controller: Key, names: Iterable[str], *, filled: bool = False) -> None:
+        reservations = self._reserved.get(controller, {})
+        for reservation in filter(None, [reservations.pop(name, None) for name in names]):
+            if reservation in self._ledger.reservations:
+                self._ledger.release(reservation, filled=filled)
+        if not reservations:
+            self._reserved.pop(controller, None)
+
+    def hand_over(self, gang: Gang) -> None:
+        roster = gang.roster
+        first = next(iter((roster.pending or roster.live).values()), None) if self._reserved else None
+        if first is None or first.placeholder or gang.attempt or gang.over:
+            return None
+        reservations = self._reserved.get(controller := controller_of(gang, first), {})
+        if roster.live:  # It runs on after all, as when its nodes have come back.
+            restarting = gang.name in reservations and reservations[gang.name].kind is ReservationKind.RESTART
+            return self._release(controller, [gang.name] if restarting else [])
+        # Lone pods, and the RayCluster of a RayJob, are resumed under new names.
+        resumed = (name for name, reservation in reservations.items() if reservation.kind in RESUMING)
+        name = gang.name if gang.name in reservations else next(resumed, None)
+        if name is not None and not self._ledger.reservations.of(gang.id, *AWAITING_PODS):
+            reservation = reservations[name]
+            taken = reservation in self._ledger.reservations and self._ownership.covers(gang)
+            self._release(controller, [name], filled=taken)
+            if taken:
+                self._ledger.reserve(replace(reservation, owner=gang.id))

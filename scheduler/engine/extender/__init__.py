@@ -1,0 +1,1 @@
+"""What kube-scheduler asks, and the pods that it offers."""

@@ -1,0 +1,1 @@
+"""Gangs that lose members, and nodes that fail them."""

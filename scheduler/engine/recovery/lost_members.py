@@ -1,0 +1,201 @@
+"""A gang after it starts: room kept for lost members or a restart, and rollback of one that was cut off midway."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from scheduler.cluster.failures import LOST_A_GPU
+from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.job_reservations import JobReservations, controller_of
+from scheduler.engine.eviction.suspension_records import SuspensionRecords
+from scheduler.engine.loop.outbox import Outbox
+from scheduler.engine.loop.ownership import Ownership
+from scheduler.engine.loop.quota_check import QuotaCheck
+from scheduler.engine.loop.work_queue import WorkQueue
+from scheduler.engine.recovery.outages import Outages
+from scheduler.gangs.cache import GangCache
+from scheduler.gangs.demand import Demand
+from scheduler.gangs.gang import Gang
+from scheduler.gangs.quorum import NOTHING_RESERVED, ReservedSeats
+from scheduler.gangs.states import STOPPING, State, Status
+from scheduler.model.actions import Note, Removal
+from scheduler.model.objects import Key
+from scheduler.model.pod import Pod
+from scheduler.model.request import Seat
+from scheduler.model.settings import Timing
+from scheduler.model.text import counted
+from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import AWAITING_PODS, VACANCIES, Reservation, ReservationKind
+
+TOLERATION = 300.0
+"""Kubernetes deletes the pods of a failed node after this long, unless they say otherwise. Then they are replaced."""
+
+
+class _Loss(NamedTuple):
+    pod: Pod
+    controller: Key
+    news: bool
+    """Otherwise it is a stranded member, which has come a step nearer to being replaced."""
+
+
+@dataclass(eq=False)
+class Recovery:
+    _timing: Timing
+    _ledger: Ledger
+    _cache: GangCache
+    _quota_check: QuotaCheck
+    _evictions: Evictions
+    _records: SuspensionRecords
+    _job_reservations: JobReservations
+    _outages: Outages
+    _ownership: Ownership
+    _work_queue: WorkQueue
+    _outbox: Outbox
+    _lost: dict[Gang, list[_Loss]] = field(default_factory=dict, init=False)
+    _failed: set[Gang] = field(default_factory=set, init=False)
+    """Gangs that are short of a member which failed, and was not merely deleted."""
+
+    def member_changed(self, gang: Gang, old: Pod, new: Pod | None) -> None:
+        stopped = old.live and not (new and new.live)
+        going = old.on_failed_node and (new is None or new.finished or new.terminating > old.terminating)
+        seated = (stopped or going) and old.record and self._ownership.has_had_its_seat(old)
+        if seated and not self._evictions.is_removing(old.uid):
+            pod = new or replace(old, terminating=True)
+            self._lost.setdefault(gang, []).append(_Loss(pod, controller_of(gang, old), news=stopped))
+
+    def node_changed(self, node: str) -> None:
+        self._outages.node_changed(node)
+        reservations = self._ledger.reservations.of_kind(ReservationKind.REPLACEMENT)
+        self._work_queue.add(
+            *(self._cache.gangs[reservation.owner] for reservation in reservations if node in reservation.nodes)
+        )
+
+    def forget(self, gang: Gang) -> None:
+        self._lost.pop(gang, None)
+        self._failed.discard(gang)
+
+    def reserved_for(self, gang: Gang) -> ReservedSeats:
+        reservations = self._ledger.reservations
+        if not reservations.of(gang.id):
+            return NOTHING_RESERVED
+        for_start, restarting = (
+            reservations.vacancies(gang.id, AWAITING_PODS),
+            bool(reservations.of(gang.id, ReservationKind.RESTART)),
+        )
+        return ReservedSeats(reservations.vacancies(gang.id), self._displaced(gang), for_start, restarting)
+
+    def _displaced(self, gang: Gang) -> frozenset[int]:
+        seats = self._ledger.reservations.vacancies(gang.id, [ReservationKind.REPLACEMENT])
+        if not (seats and gang.roster.shortfall) or _fails_with_its_members(gang):
+            return frozenset()
+        empty = self._ledger.unused().emptied()
+        short = {pod.node for pod in gang.roster.on_failed_node.values() if pod.on_failed_node == LOST_A_GPU}
+        slots = {shape: empty.slots_without_rules(shape) for shape in {seat.shape for seat in seats.values()}}
+        rows = empty.fleet.rows
+        return frozenset(
+            rank
+            for rank, seat in seats.items()
+            if seat.node in short or seat.node not in rows or not slots[seat.shape][rows[seat.node]]
+        )
+
+    def reconcile_vacancies(self, gang: Gang) -> None:
+        """Runs on a standby too, so that it knows the vacancies when it takes over."""
+        roster, ledger = gang.roster, self._ledger
+        lost = [loss for loss in self._lost.pop(gang, []) if loss.pod.uid not in roster.live]
+        if gang.state in STOPPING:
+            return ledger.release_all(gang.id, *VACANCIES)
+        if roster.on_failed_node and gang not in self._failed and not (lost or roster.live):
+            # All its nodes failed before this process saw it run.
+            seated = (
+                pod for pod in roster.on_failed_node.values() if pod.record and self._ownership.has_had_its_seat(pod)
+            )
+            lost = [_Loss(pod, controller_of(gang, pod), news=False) for pod in seated]
+        if any(loss.pod.on_failed_node or loss.pod.phase == "Failed" for loss in lost):
+            self._failed.add(gang)
+        elif not (lost or roster.shortfall):
+            self._failed.discard(gang)
+        on_failed_node = [loss for loss in lost if loss.pod.uid in roster.on_failed_node]
+        if lost and roster.shortfall:
+            self._report(gang, [loss.pod for loss in lost if loss.news])
+            self._keep_seats(gang, lost)
+        elif on_failed_node:  # It can do without them, but they may come back, and must then be within its quota.
+            self._keep_seats(gang, on_failed_node)
+        elif lost and not (roster.live or roster.succeeded):
+            self._keep_for_restart(gang, lost)
+        vacancies = ledger.reservations.vacancies(gang.id)
+        if vacancies and not (gang.attempt and gang.attempt.starts_gang):
+            filled = {pod.record.rank for pod in roster.live.values() if pod.record}
+            away = {pod.record.rank for pod in roster.on_failed_node.values() if pod.record} - filled
+            needed = sorted(vacancies.keys() - filled, key=lambda rank: (rank not in away, rank))[: roster.shortfall]
+            ledger.release_vacancies(gang.id, vacancies.keys() - away - set(needed))
+
+    def _report(self, gang: Gang, pods: list[Pod]) -> None:
+        on_failed_node = [pod for pod in pods if pod.on_failed_node]
+        for node, what in dict.fromkeys((pod.node, pod.on_failed_node) for pod in on_failed_node):
+            self._outbox.decided("node failed", gang, node=node, why=f"it {what}")
+        if pods and not self._ledger.reservations.of(gang.id, *VACANCIES):
+            self._outbox.decided("member lost", gang, pod=pods[0].name, node=pods[0].node)
+        for pod in on_failed_node:
+            self._outbox.add(
+                Note(pod, "NodeFailed", f"gang {gang.name} is degraded: node {pod.node} {pod.on_failed_node}")
+            )
+
+    def _seats_of(self, gang: Gang, lost: list[_Loss]) -> dict[int, Seat]:
+        """A seat that has been moved off the member's node stays where it is."""
+        reserved, pods = self._ledger.reservations.vacancies(gang.id), (loss.pod for loss in lost)
+        seats = (Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity) for pod in pods if pod.record)
+        return {seat.rank: reserved.get(seat.rank, seat) for seat in seats}
+
+    def _expiry(self, gang: Gang) -> float:
+        return self._work_queue.now() + self._timing.replacement + (TOLERATION if gang.roster.on_failed_node else 0)
+
+    def _keep_seats(self, gang: Gang, lost: list[_Loss]) -> None:
+        seats = self._seats_of(gang, lost)
+        self._ledger.release_vacancies(gang.id, seats)
+        reservation = Reservation(
+            gang.id, ReservationKind.REPLACEMENT, tuple(seats.values()), lost[0].pod.queue, self._expiry(gang)
+        )
+        self._ledger.reserve(reservation)
+
+    def _keep_for_restart(self, gang: Gang, lost: list[_Loss]) -> None:
+        """Only a controller that can be suspended says when it is done. Any other may be scaling down."""
+        (last, controller, _), now = lost[-1], self._work_queue.now()
+        timed_out = (end := last.ends_by(now)) is not None and end <= now
+        expected = self._job_reservations.expects_pods(controller) and (last.job is not None or gang in self._failed)
+        vacancies = self._ledger.reservations.vacancies(gang.id)
+        if expected and not timed_out and (vacancies or any(loss.news for loss in lost)):
+            seats = vacancies | self._seats_of(gang, lost)
+            self._ledger.release_all(gang.id, *VACANCIES)
+            holder = self._quota_check.claimant(gang, Demand.of_pod(last))
+            reservation = Reservation(
+                gang.id, ReservationKind.RESTART, tuple(seats.values()), last.queue, self._expiry(gang), holder
+            )
+            self._job_reservations.keep(controller, gang.name, reservation)
+            self._job_reservations.object_changed(controller)
+            self._work_queue.add(*self._cache.other_runs(gang))
+
+    def roll_back(self, gang: Gang, why: str) -> Status:
+        """Deletes the members that a controller will recreate. Deleting the others would lose the user's pods."""
+        live = gang.roster.live.values()
+        recreated = {pod.uid: pod for pod in live if pod.owner and pod.record and self._ownership.covers_pod(pod)}
+        kept = [pod for pod in live if pod.uid not in recreated]
+        gang.setbacks.back_off(why, self._work_queue.now(), first=30)
+        gang.setbacks.note_failed_start()
+        self._ledger.release_all(gang.id, *VACANCIES)
+        message = f"gang {gang.name} is rolled back: {why}"
+        if doomed := {uid: pod for uid, pod in recreated.items() if not self._evictions.speaks_for(uid)}:
+            stops = self._records.for_rollback(gang, doomed.values(), message)
+            self._evictions.begin(Eviction(gang, doomed, Removal.DELETION, "RolledBack", message, stops=stops))
+        self._outbox.extend(Note(pod, "RolledBack", message) for pod in gang.roster.pending.values())
+        left = f"{message}; no controller would recreate this pod, so it is left running"
+        self._outbox.extend(Note(pod, "PartialGang", left) for pod in kept)
+        self._outbox.decided("rolled back", gang, why=why, deleted=counted(len(recreated), "pod"), left=len(kept))
+        return Status(State.PARTLY_BOUND, math.inf) if kept else Status(State.ROLLING_BACK)
+
+
+def _fails_with_its_members(gang: Gang) -> bool:
+    """A Job that has no retries left replaces nobody, so it has no use for seats on other nodes."""
+    jobs = (pod.job for pod in gang.roster.on_failed_node.values())
+    return any(job and job.kind == "Job" and job.spare_failures == 0 for job in jobs)
