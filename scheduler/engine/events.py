@@ -55,9 +55,11 @@ class Events:
 
     def _pod_stopped(self, old: Pod, gang: Gang | None, on_failed_node: bool) -> None:
         parts = self._parts
-        if not (parts.evictions.speaks_for(old.uid) or on_failed_node):
+        stopped_by_berth = parts.evictions.speaks_for(old.uid)
+        if not (stopped_by_berth or on_failed_node):
             parts.history.pod_stopped(old, gang, parts.work_queue.now())
-        parts.clocks.pod_stopped(old, parts.work_queue.now())
+        if not (stopped_by_berth and old.lenders):  # Its suspension record says what a borrower has left.
+            parts.clocks.pod_stopped(old, parts.work_queue.now())
         parts.evictions.pod_stopped(old.uid)
 
     def _regroup(self, pod: Pod, change: PodChange) -> None:

@@ -162,6 +162,8 @@ class QuotaSnapshot:
 
     def _reserved_at(self, owner: str | None, demand: Demand) -> float:
         """A job that was taken back ranks as if it had waited, and had nodes reserved in its turn."""
+        if demand.room_cleared:
+            return -math.inf
         times = [one.holder.reserved_at for one in self.reservations if one.owner == owner and one.holder]
         if demand.has_borrowed:
             times.append(max(pod.in_line_since for pod in demand.pods.values()) + self.settings.timing.earmark_after)

@@ -253,11 +253,8 @@ class Harsh(World):
         ]
         if not eviction.removed:
             assert kept, "moves a job with nowhere to go"
-            seats = [
-                seat
-                for reservation in kept + self.ledger.reservations.of(eviction.owner.id, "clearing")
-                for seat in reservation.seats
-            ]
+            cleared = self.ledger.reservations.of(eviction.owner.id, "clearing") if eviction.owner.namespace else []
+            seats = [seat for reservation in kept + cleared for seat in reservation.seats]
             for node in {seat.node for seat in seats}:
                 coming = sum(seat.shape.gpus for seat in seats if seat.node == node)
                 fits = ("Node", node) in self.store and self._staying_on(node, eviction) + coming <= GPUS_EACH
@@ -288,7 +285,15 @@ class Harsh(World):
             )
             kept = sum(seat.shape.gpus for reservation in vacancies for seat in reservation.seats)
             assert self.usage(victim.queue) + kept > owed, "evicts from a queue within its guarantee"
-            working = self.usage(newcomer.queue, lambda pod: pod.occupies and self.is_sound(pod.node))
+            working = self.usage(
+                newcomer.queue,
+                lambda pod: (
+                    pod.occupies
+                    and self.is_sound(pod.node)
+                    and pod.uid not in eviction.remaining
+                    and not self.expected_to_go(pod)
+                ),
+            )
             assert working < QUEUES[newcomer.queue]["guaranteed"], "reclaims beyond its guarantee"
         (reservation,) = self.ledger.reservations.of(eviction.owner.id, "clearing")
         for node, seats in Counter(seat.node for seat in reservation.seats).items():

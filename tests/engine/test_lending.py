@@ -128,3 +128,10 @@ def test_a_whole_cluster_gang_among_three_day_jobs_starts_in_three_days(limits):
             submitted = world.now
         world.wait(1.1 * DAY)
     assert world.starts["whole"][0] - submitted < 3 * DAY + 600
+
+
+def test_a_borrower_that_is_taken_back_has_its_whole_time_limit_again():
+    world = reserved()
+    world.submit("small", 1, 3 * HOUR, limit=3 * HOUR + 60)
+    world.wait(DAY)
+    assert (len(world.starts["small"]), "small" in world.ended) == (2, True)

@@ -64,8 +64,9 @@ class SuspensionRecords:
         Those that are `forced` would be deleted, which no job's failure policy forgives.
         """
         room_for = next((pod.uid for pod in newcomer.pods.values()), "") if newcomer else ""
+        lender = newcomer.lender if newcomer else ""
         return {
-            job.uid: Stop(job, lost, replace(self._record(job, lost, why), room_for=room_for))
+            job.uid: Stop(job, lost, replace(self._record(job, lost, why, lender), room_for=room_for))
             for job, lost in self._by_job(pods)
             if not self._others(job, lost) or self._is_failed_by(job, lost) or any(pod.uid in forced for pod in lost)
         }
@@ -114,8 +115,10 @@ class SuspensionRecords:
         uids, running = {pod.uid for pod in lost}, [pod for pod in self._job_pods.of(job.uid) if pod.live]
         return [pod for pod in essential(running, self._cache.of) if pod.uid not in uids]
 
-    def _record(self, job: Job, lost: Collection[Pod], why: str) -> SuspensionRecord:
-        pods = essential(lost, self._cache.of)
+    def _record(self, job: Job, lost: Collection[Pod], why: str, lender: str = "") -> SuspensionRecord:
+        """A run that its lender cuts short does not count toward its time limit, or borrowing could end the job."""
+        pods, now = essential(lost, self._cache.of), self._work_queue.now()
+        counted_until = min((pod.started or now) if lender in pod.lenders else now for pod in pods)
         first, *others = {pod.shape.constraints.tolerations for pod in pods if pod.shape.accelerated} or {()}
         tolerations = sorted((one for one in first if all(one in other for other in others)), key=repr)
         ends = [pod.binding.ends for pod in pods if pod.binding and pod.binding.ends]
@@ -123,14 +126,14 @@ class SuspensionRecords:
             SIGNED_VERSION,
             job.uid,
             self._settings.served_names[0],
-            self._work_queue.now(),
+            now,
             self._outbox.as_shown_in(job.namespace, why)[:400],
             pods[0].queue,
             min(pod.priority for pod in pods),
             all(pod.preempts for pod in pods),
             tuple(tolerations[:_MOST_TOLERATIONS]),
             has_borrowed=any(pod.lenders for pod in pods),
-            time_left=max(min(ends) - self._work_queue.now(), 1) if ends else None,
+            time_left=max(min(ends) - counted_until, 1) if ends else None,
         )
 
     def _backed_off(self, gang: Gang, job: Job, record: SuspensionRecord) -> SuspensionRecord:
