@@ -14,6 +14,7 @@ from scheduler.model.queues import Booking, Queue
 from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
 from scheduler.runtime.metrics import Metrics
+from scheduler.runtime.migration import RETIRED
 from tests.tools import ROOT
 
 DOCS, CHART_SCHEMA = ROOT / "docs", ROOT / "deploy/berth/values.schema.json"
@@ -67,7 +68,11 @@ def _inlined(schema, definitions):
 
 def chart_schema():
     schema, settings = json.loads(CHART_SCHEMA.read_text()), Settings.model_json_schema()
-    schema["properties"]["settings"] = _inlined(settings, settings["$defs"])
+    schema["properties"]["settings"] = inlined = _inlined(settings, settings["$defs"])
+    inlined["properties"]["version"] = {"enum": [1, 2]}
+    for name in RETIRED:  # Helm keeps old values across an upgrade, and Berth migrates them.
+        section, _, field = name.rpartition(".")
+        (inlined["properties"][section] if section else inlined)["properties"][field] = {"deprecated": True}
     return schema
 
 

@@ -82,7 +82,7 @@ class World:
         self.add(*documents)
 
     def _boot(self):
-        self.engine = Engine(self.settings, lambda: self.now)
+        self.engine = Engine(self.settings, self.read_clock)
         self.engine.signer = Signer(self.record_key)
         self.at_bind, self.awake, self.backlog, self.delayed = {}, set(), [], []
         self.listings = list(to_model(listings(WATCHED), self.settings, print))
@@ -92,6 +92,9 @@ class World:
             self.engine.apply(model)
             self.awake.add(key)
         self.engine.set_deciding(self.active)
+
+    def read_clock(self):
+        return self.now
 
     def restart(self):
         self._boot()

@@ -1,16 +1,38 @@
 """How often a job's real start falls inside the range that `berth queue` gave, on replayed traces."""
 
+import csv
 import statistics
 from dataclasses import replace
+from itertools import zip_longest
 
-from loadtests.bench.common import has_traces
-from loadtests.bench.quality import scenario_at
+from loadtests.bench.common import TRACES, has_traces
 from scheduler.analysis.forecast import forecast
+from scheduler.model.settings import Settings
 from scheduler.model.text import roughly
-from scheduler.sim.replay import replay
+from scheduler.sim.replay import Scenario, replay
+from scheduler.sim.trace import read_trace
+from tests.builders import decode, node
 
 CASES = (("cluster03", 0.8), ("cluster05", 0.8), ("cluster02", 0.8), ("cluster04", 0.8), ("cluster04", 0.9))
 BETWEEN_LOOKS = 3600
+
+
+def lingjun(count):
+    """Whole leaves, from each spine in turn."""
+    spines = {}
+    with (TRACES / "lingjun-topology/topo.csv").open() as stream:
+        for index, row in enumerate(csv.DictReader(stream)):
+            host = node(f"host-{index}", leaf=row["ASW"], spine=row["PSW"])
+            spines.setdefault(row["PSW"], {}).setdefault(row["ASW"], []).append(host)
+    by_spine = [list(leaves.values()) for leaves in spines.values()]
+    leaves = [leaf for turn in zip_longest(*by_spine) for leaf in turn if leaf]
+    return [decode(host) for leaf in leaves for host in leaf][:count]
+
+
+def scenario_at(load, trace):
+    jobs = read_trace(TRACES / f"itp/{trace}.csv.gz").jobs
+    demand = sum(job.gpus * job.duration for job in jobs) / (jobs[-1].submit - jobs[0].submit)
+    return Scenario(lingjun(round(demand / load / 8)), jobs, Settings())
 
 
 def estimates_and_waits(scenario):

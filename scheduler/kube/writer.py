@@ -263,10 +263,13 @@ def _reference(subject: Subject) -> dict[str, str]:
 
 def _subject(action: Report | Note | Announcement) -> Subject:
     if isinstance(action, Announcement):
-        return action.subject
-    if (pod := action.pod).placeholder and (job := pod.job):
-        return Subject(job.kind, job.namespace, job.name, job.uid, SUSPENDABLE[job.kind].api_version())
-    return Subject("Pod", pod.namespace, pod.name, pod.uid)
+        subject = action.subject
+    elif (pod := action.pod).placeholder and (job := pod.job):
+        subject = Subject(job.kind, job.namespace, job.name, job.uid)
+    else:
+        subject = Subject("Pod", pod.namespace, pod.name, pod.uid)
+    kind = SUSPENDABLE.get(subject.kind)
+    return subject._replace(api_version=kind.api_version()) if kind else subject
 
 
 def _path(one: Pod | Subject) -> str:

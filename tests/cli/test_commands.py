@@ -178,3 +178,24 @@ def test_a_running_berth_follows_its_settings_file_and_keeps_them_if_it_is_empti
         file.write_text("queues: {red: {limit: 8}}\nmax_earmarks: 5")
         eventually(lambda: asked()["fits"])
         assert asked()["warnings"] == ["these settings have changed, and take effect at the next start: max_earmarks"]
+
+
+def test_simulate_writes_each_job_in_the_traces_order_and_says_that_baselines_ignore_queues(berth, tmp_path):
+    (tmp_path / "trace.csv").write_text("submit,duration,gpus\n50,10,8\n0,100,16\n60,5,999\n")
+    (tmp_path / "queues.yaml").write_text("queues: {red: {limit: 8}}")
+    arguments = [
+        "simulate",
+        "trace.csv",
+        "--nodes",
+        "2",
+        "--policy",
+        "easy",
+        "--config",
+        "queues.yaml",
+        "--jobs-out",
+        "jobs.csv",
+        "--json",
+    ]
+    assert "the baselines (easy) ignore the queues" in json.loads(berth(*arguments)[1])["warnings"][0]
+    rows = ["submit,start,end,gpus,restarts,leaves", "50,100,110,8,0,1", "0,0,100,16,0,1", "60,,,999,0,"]
+    assert (tmp_path / "jobs.csv").read_text().splitlines() == rows

@@ -135,3 +135,15 @@ def test_a_borrower_that_is_taken_back_has_its_whole_time_limit_again():
     world.submit("small", 1, 3 * HOUR, limit=3 * HOUR + 60)
     world.wait(DAY)
     assert (len(world.starts["small"]), "small" in world.ended) == (2, True)
+
+
+def test_nodes_are_reserved_lent_and_taken_back_on_a_clock_that_moves_between_readings(monkeypatch):
+    def read_clock(world):
+        world.now += 1e-6
+        return world.now
+
+    monkeypatch.setattr(Timed, "read_clock", read_clock)
+    world = reserved()
+    world.submit("small", 1, 3 * HOUR)
+    world.wait(DAY)
+    assert (len(world.starts["small"]), world.starts["big"][0] - world.ended["old"] <= 35) == (2, True)

@@ -20,6 +20,7 @@ def test_a_job_is_ended_once_and_stays_ended_under_a_new_leader():
     world.wait(DAY)
     assert (len(world.starts["long"]), world.controller.is_suspended("long")) == (1, True)
     assert "it reached its time limit" in world.explain("long").reason
+    assert ("long", "suspended for good, as it reached its time limit") in world.events
 
 
 def test_a_bare_pod_is_deleted_at_its_limit():

@@ -53,6 +53,3 @@ class Timed(Tenancy):
             if self.now >= end:
                 return
             World.wait(self, max(min(end, self.engine.next_due, *due) - self.now, min(1, end - self.now)))
-
-    def has_borrowed(self, name):
-        return any(pod.lenders for pod in self.running(name))

@@ -150,3 +150,29 @@ def test_a_bad_row_is_named(tmp_path, row):
     (tmp_path / "trace.csv").write_text(f"submit,duration,gpus\n{row}\n")
     with pytest.raises(InputError, match=BAD_ROWS[row]):
         read_trace(tmp_path / "trace.csv")
+
+
+BEHIND_A_GANG = [(0, 1000, 8), (1, 100, 16), (700, 200, 8), (950, 5000, 8)]
+"""On two nodes: one is busy, a gang wants both, and there follow a short job and a long one."""
+
+
+@pytest.mark.parametrize(
+    ("policy", "delays", "take_backs"),
+    [("greedy", (0, 5949, 0, 0), 0), ("easy", (0, 999, 0, 150), 0), ("berth", (0, 999, 0, 150), 1)],
+)
+def test_delays_worked_by_hand(policy, delays, take_backs):
+    result = outcome("a1 a2", BEHIND_A_GANG, policy)
+    expected = {"mean": np.mean(delays), "by_gpu": np.average(delays, weights=(8, 16, 8, 8)), "longest": max(delays)}
+    assert result.delay_seconds.model_dump() == pytest.approx(expected, abs=1)
+    assert (result.take_backs, result.done_twice) == (take_backs, pytest.approx(take_backs * 400 / 51_600))
+
+
+def test_a_job_that_saves_loses_only_its_restart():
+    jobs = [Job(0, 1000, 8, saves=True), Job(500, 10, 8, 5)]
+    result = replay(Scenario([decode(node("a1"))], jobs, Settings()), "berth")
+    assert result.delay_seconds.longest == pytest.approx(10 + 120, abs=1)
+
+
+def test_running_spread_out_counts_as_delay():
+    jobs = [(0, 200, 8), (1, 50, 8), (2, 5000, 8), (100, 1000, 16)]
+    assert outcome("a1 a2 b1 b2", jobs, "greedy", slowdown=0.1).delay_seconds.longest == pytest.approx(100)

@@ -18,7 +18,18 @@ from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Requester, WorkQueue
 from scheduler.gangs.cache import GangCache
-from scheduler.model.actions import WITHHELD, Decision, Note, Refusal, Removal, Remove, SetSuspended, Step
+from scheduler.model.actions import (
+    WITHHELD,
+    Announcement,
+    Decision,
+    Note,
+    Refusal,
+    Removal,
+    Remove,
+    SetSuspended,
+    Step,
+    Subject,
+)
 from scheduler.model.pod import Pod
 from scheduler.model.retry import RETRY
 
@@ -234,6 +245,9 @@ class Evictions:
     def _count_suspended(self, eviction: Eviction, job_uid: str) -> None:
         if stop := eviction.stops.pop(job_uid, None):
             self._outbox.add(Decision("suspended", stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why}))
+            if stop.record.ended:  # Its pods will soon have gone, and no placeholder speaks for it.
+                subject = Subject(stop.job.kind, stop.job.namespace, stop.job.name, stop.job.uid)
+                self._outbox.add(Announcement(subject, eviction.reason, f"suspended for good, as {stop.record.why}"))
             self._records.expect_stopped(job_uid, self._work_queue.now() + TIME_TO_SUSPEND)
             for pod in stop.pods:
                 self._count_removed(eviction, pod)

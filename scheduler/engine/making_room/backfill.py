@@ -180,9 +180,9 @@ class Backfill:
             return self._searched_for.due_at(gang, version)
         aim = self._aim(gang)
         if reserved is None:
-            return now if aim or self._patience.reason(gang) else math.inf
+            return -math.inf if aim or self._patience.reason(gang) else math.inf
         if aim is not reserved.aim or not self._reservation_of(gang):
-            return now
+            return -math.inf
         start, last = reserved.plan.start, self._searched_for.of(gang)
         missed = start.at if start.basis > Basis.GUESS and start.at > last.at else math.inf
         return min(self._searched_for.due_at(gang, version), missed, self._patience.until(gang) or math.inf)
