@@ -44,20 +44,24 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
         late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)
     pod = with_attachments(pod, lookup)
+    avoided = pod.avoided
     if pod.pending and pod.shape.accelerated:
         avoidance = lookup(("Avoidance", pod.namespace, family_of(pod, declaration.name)))
-        pod = replace(pod, avoided=avoidance.nodes if isinstance(avoidance, Avoidance) else frozenset())
+        avoided = avoidance.nodes if isinstance(avoidance, Avoidance) else frozenset()
     job = job_of(pod, lookup, settings)
     try:
         left = _time_left(limit_in(settings.tree, queue, declaration.terms.time_limit), job) if pod.pending else None
     except InputError as error:
         left, declaration = None, declaration._replace(terms=declaration.terms.over(Terms(error=str(error))))
     left = left if left and may_stop(pod, settings) else None
-    pod = replace(pod, queue=queue, job=job, time_left=left, stepped_back_to=declaration.stepped_back_to)
     if pod.placeholder:  # Resuming the job starts its clock afresh.
         limits = filter(None, (pod.time_limit, job.time_limit if job else None))
-        return replace(pod, time_limit=min(limits, default=None)), declaration._replace(deadline=None)
-    return replace(pod, job_deadline=declaration.deadline), declaration
+        pod, declaration = replace(pod, time_limit=min(limits, default=None)), declaration._replace(deadline=None)
+    deadline, back_to = declaration.deadline, declaration.stepped_back_to
+    pod = replace(
+        pod, queue=queue, job=job, job_deadline=deadline, time_left=left, stepped_back_to=back_to, avoided=avoided
+    )
+    return pod, declaration
 
 
 def _time_left(limit: float | None, job: Job | None) -> float | None:

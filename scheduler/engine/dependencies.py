@@ -53,7 +53,8 @@ class Dependencies:
         for pod, present in ((old, False), (new, True)):
             if pod and pod.owner is None:
                 self._bare_pods.set(name := (pod.namespace, pod.labels.get(keys.GANG, pod.name)), pod.uid, present)
-                self._work_queue.add(*self._waiting_for[name])
+                if self._awaited:
+                    self._work_queue.add(*self._waiting_for[name])
 
     def forget(self, gang: Gang) -> None:
         for name in self._awaited.pop(gang, ()):

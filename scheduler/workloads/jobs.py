@@ -20,7 +20,8 @@ _DEEPEST = 4
 
 def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
     """Only the top-most owner will do: an operator puts its children's suspend fields back as it wants them."""
-    owner, top, switches, pods = pod.owner, None, list[Switch](), 0
+    owner, top, pods = pod.owner, None, 0
+    switches: list[Switch] = []
     for _ in range(_DEEPEST):
         controller = CONTROLLERS.get(owner.kind) if owner else None
         if not (owner and controller and controller.watched):
