@@ -70,6 +70,7 @@ class Claimant(NamedTuple):
     """Its priority, if that is urgent."""
     request: Request | None = None
     """What it asks for, while it waits its turn in line."""
+    place_in_line: float = -math.inf
     borrows: bool = False
     """It takes the risk of being suspended for the gang whose nodes it uses."""
 

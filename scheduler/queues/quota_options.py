@@ -148,6 +148,7 @@ class QuotaSnapshot:
             shielded=bool(self.budgets) and any(map(self.budgets.covering, demand.deadlines.values())),
             urgency=settings.urgency(demand.queue, demand.priority),
             request=demand.bare_request if owner and not demand.pinned else None,
+            place_in_line=demand.created,
         )
         if settings.tree.min_runtime(demand.queue):
             claimant = claimant._replace(shielded=True)
@@ -161,12 +162,14 @@ class QuotaSnapshot:
         return QuotaOption(asked, claimant, closed, excess, reservations, avoided)
 
     def _reserved_at(self, owner: str | None, demand: Demand) -> float:
-        """A job that was taken back ranks as if it had waited, and had nodes reserved in its turn."""
+        """A job that was taken back ranks as if it had waited: before the reservations of those behind it in line."""
         if demand.room_cleared:
             return -math.inf
-        times = [one.holder.reserved_at for one in self.reservations if one.owner == owner and one.holder]
+        holders = [one.holder for one in self.reservations if one.holder]
+        times = [one.reserved_at for one in holders if one.owner == owner]
         if demand.has_borrowed:
-            times.append(max(pod.in_line_since for pod in demand.pods.values()) + self.settings.timing.earmark_after)
+            behind = (one for one in holders if one.owner != owner and one.place_in_line > demand.created)
+            times += [math.nextafter(one.reserved_at, -math.inf) for one in behind]
         return min(times, default=math.inf)
 
     def booked(self, demand: Demand, now: float) -> tuple[tuple[NodeExclusion, ...], tuple[NodeExclusion, ...]]:
