@@ -16,7 +16,7 @@ from scheduler.model.request import Request
 from scheduler.placement.clearing import Clearing, clear_room
 from scheduler.placement.closeness import clear_fewest_leaves
 from scheduler.placement.problem import Problem
-from scheduler.placement.reservations import ReservationKind
+from scheduler.placement.reservations import Reservation, ReservationKind
 from scheduler.placement.rules.census import Presence
 from scheduler.placement.rules.members import told_apart
 from scheduler.placement.view import View
@@ -66,7 +66,7 @@ class BackfillSearch:
                 view = demand.within(view.releasing(others) if behind_others else view).without(snapshot.leaving)
                 clearing = clear_room(Problem(view, demand.request, demand.pinned), self._blockers)
                 if clearing and (found := self._plan(option, clearing)):
-                    found = found._replace(start=found.start._replace(basis=Basis.GUESS)) if behind_others else found
+                    found = _behind(found, others) if behind_others else found
                     return found if with_nodes and not option.excess else found._replace(nodes={})
         return None
 
@@ -118,6 +118,14 @@ class BackfillSearch:
         while closed := [one for one in quota_snapshot.booked(self._demand, start)[0] if one.nodes[rows].any()]:
             start = max(one.until or start for one in closed)
         return start
+
+
+def _behind(plan: BackfillPlan, others: Sequence[Reservation]) -> BackfillPlan:
+    """It starts after those whose nodes it shares, so what ends in time for them does not delay it."""
+    theirs = (other.needed_at for other in others if not other.nodes.isdisjoint(plan.nodes.values()))
+    return plan._replace(
+        start=plan.start._replace(basis=Basis.GUESS), backfill_until=max([plan.backfill_until, *theirs])
+    )
 
 
 def freed_nodes(view: View, request: Request, nodes: Mapping[int, str], free_at: Mapping[str, float]) -> dict[int, str]:

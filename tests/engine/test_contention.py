@@ -282,3 +282,13 @@ def test_any_node_that_frees_in_the_reserved_domain_stays_free():
     world.wait(601)
     world.finish("on-a3", "on-b1")
     assert (("a3", "backfill") in world.reservations(), world.where("la")) == (True, ["b1"])
+
+
+def test_a_reservation_behind_another_keeps_out_nothing_that_backfills_the_first():
+    world = World(nodes("a1 a2"), pod("old", on="a1", activeDeadlineSeconds=9000), gang("g", 2))
+    world.wait(700)
+    world.add(pod("long"))
+    world.wait(700)
+    assert world.reservations() == [("a1", "backfill"), ("a2", "backfill"), ("a2", "backfill")]
+    world.add(pod("short", activeDeadlineSeconds=60))
+    assert world.where("short") == ["a2"]
