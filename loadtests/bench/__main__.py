@@ -16,6 +16,7 @@ BENCHMARKS = (
     "sharing",
     "failures",
     "queues",
+    "waking",
     "estimates",
     "listing",
     "verbs",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scheduler.cluster.effects import Buckets
 from scheduler.model.queues import Account
-from scheduler.model.resources import Resources, device_of
+from scheduler.model.resources import device_of
 from scheduler.queues.queue_order import Turns, Waiter
 from scheduler.queues.shortfalls import FreedRoom, Lack, Shortfall
 
@@ -24,8 +24,8 @@ class Parking:
         """Those whose lack may be covered."""
         self.watching_pods: set[Hashable] = set()
         self._group_of: dict[Hashable, Group] = {}
-        self._asleep: dict[Resources, dict[Lack, Group]] = {}
-        """By accelerator, so that a pod without one ends at no cost here."""
+        self._asleep: dict[Lack, dict[Lack, Group]] = {}
+        """By accelerator and eligible nodes, so that room of no use to them frees at no cost here."""
         self._watchers = Buckets[str, Hashable]()
         self._watched: dict[Hashable, frozenset[str]] = {}
 
@@ -41,7 +41,7 @@ class Parking:
         self.remove(key := waiter.key)
         group = self.untried
         if shortfall and shortfall.lack:
-            group = self._asleep.setdefault(_device(shortfall.lack), {}).setdefault(
+            group = self._asleep.setdefault(_broadly(shortfall.lack), {}).setdefault(
                 shortfall.lack, Group(shortfall.lack)
             )
         if not shortfall or shortfall.lack:
@@ -62,13 +62,13 @@ class Parking:
                 self.woken.pop(group) if group in self.woken else self._unlist(group.lack)
 
     def _unlist(self, lack: Lack) -> None:
-        del self._asleep[_device(lack)][lack]
-        if not self._asleep[_device(lack)]:
-            del self._asleep[_device(lack)]
+        del self._asleep[_broadly(lack)][lack]
+        if not self._asleep[_broadly(lack)]:
+            del self._asleep[_broadly(lack)]
 
     def wake(self, freed: FreedRoom) -> None:
-        devices = [device for device in self._asleep if freed.most_pods(device)]
-        gaining = [group for device in devices for lack, group in self._asleep[device].items() if freed.gained(lack)]
+        hopeful = [groups for broad, groups in self._asleep.items() if freed.gained(broad)]
+        gaining = [group for groups in hopeful for lack, group in groups.items() if freed.gained(lack)]
         for group in gaining:
             assert group.lack
             self._unlist(group.lack)
@@ -82,7 +82,7 @@ class Parking:
             return True
         del self.woken[group]
         group.lack = lack = group.lack._replace(pods=group.lack.pods - gained)
-        alike = self._asleep.setdefault(_device(lack), {})
+        alike = self._asleep.setdefault(_broadly(lack), {})
         smaller, alike[lack] = sorted((alike.get(lack) or Group(lack), group), key=lambda one: len(one.turns))
         for waiter, path in smaller.turns:
             alike[lack].turns.add(waiter, path)
@@ -90,6 +90,7 @@ class Parking:
         return False
 
 
-def _device(lack: Lack) -> Resources:
+def _broadly(lack: Lack) -> Lack:
+    """One that is covered wherever this is."""
     device = device_of(lack.requests)
-    return (device,) if device else ()
+    return Lack((device,) if device else (), confined_to=lack.confined_to)

@@ -71,20 +71,12 @@ class FreedRoom:
         return self._sums[key]
 
     def gained(self, lack: Lack) -> int:
-        return self.most_pods(lack.requests, lack.barred_from, lack.confined_to)
-
-    def most_pods(
-        self,
-        requests: Resources,
-        barred_from: frozenset[Hashable] = frozenset(),
-        confined_to: Constraints | None = None,
-    ) -> int:
         """Never fewer than really fit there. A resource that the ledger does not count sets no bound."""
-        with_reserved = any(reservation.terms not in barred_from for reservation in self._reservations)
-        if (sums := self._summed(with_reserved, confined_to)) is None:
+        with_reserved = any(reservation.terms not in lack.barred_from for reservation in self._reservations)
+        if (sums := self._summed(with_reserved, lack.confined_to)) is None:
             return 0
         most = MANY
-        for name, amount in requests:
+        for name, amount in lack.requests:
             if name in sums and not share_named(name):
                 total, largest = sums[name]
                 most = min(most, round(total / amount)) if largest >= amount else 0

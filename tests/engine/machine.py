@@ -375,7 +375,7 @@ class Cluster(RuleBasedStateMachine):
         raise AssertionError(f"{suspended} are left suspended")
 
     def _check_still(self):
-        """A backfill reservation that comes or goes, a back-off or refusal that ends, or a new order, is a change."""
+        """A back-off or refusal that ends, or a scale-up, is a change. A loop of reserving and releasing is not."""
         world = self.world
 
         runs = list(world.engine._parts.cache.gangs.values())
@@ -384,7 +384,6 @@ class Cluster(RuleBasedStateMachine):
             return (
                 world.reservations(),
                 sorted(reservation.owner for reservation in world.ledger.reservations),
-                sum(decision.what == "reserved ahead" for decision in world.decisions),
                 [run.setbacks.version for run in runs],
                 world.engine.snapshot().positions.of,
             )

@@ -3,7 +3,8 @@ import pytest
 from scheduler.model import keys
 from scheduler.model.actions import Remove, Work
 from scheduler.model.text import timestamp
-from tests.builders import budget, decode, gang, node, nodes, pod, template, thing
+from scheduler.queues.shortfalls import FreedRoom
+from tests.builders import LEAF, budget, decode, gang, node, nodes, pod, template, thing
 from tests.world import START, World
 
 BORROWERS_EXIT = 360
@@ -292,3 +293,14 @@ def test_a_reservation_behind_another_keeps_out_nothing_that_backfills_the_first
     assert world.reservations() == [("a1", "backfill"), ("a2", "backfill"), ("a2", "backfill")]
     world.add(pod("short", activeDeadlineSeconds=60))
     assert world.where("short") == ["a2"]
+
+
+def test_room_that_frees_elsewhere_wakes_no_pod_that_is_confined_to_other_nodes(monkeypatch):
+    world = World(nodes("a1 b1"), pod("in-a", on="a1"), pod("in-b", on="b1"), max_earmarks=0)
+    world.add([pod(f"w{index}", requests={"cpu": str(index + 1)}, nodeSelector={LEAF: "A"}) for index in range(30)])
+    asked, gained = [], FreedRoom.gained
+    monkeypatch.setattr(FreedRoom, "gained", lambda freed, lack: asked.append(lack) or gained(freed, lack))
+    world.delete("in-b")
+    assert (len(asked), world.where("w")) == (1, [])
+    world.delete("in-a")
+    assert world.where("w") == ["a1"]

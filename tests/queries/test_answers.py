@@ -229,3 +229,9 @@ def test_another_schedulers_segments_start_after_its_launcher():
     )
     (broken,) = drain(still(nodes("a1 a2 a3 b1 b2 b3"), launcher, workers).facts(), DrainQuery(nodes=["b1"])).gangs
     assert broken.moves == {"default/g-3": "b3"}
+
+
+def test_a_wider_level_is_offered_where_the_required_one_is_a_plain_label():
+    fleet = [node(name, spine="S", labels={"example.com/rack": name}) for name in ("a1", "a2", "b1")]
+    remedies = still(fleet).place(2, required="example.com/rack").remedies
+    assert any(remedy.summary.startswith("require one leaf instead") for remedy in remedies)
