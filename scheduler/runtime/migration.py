@@ -10,7 +10,7 @@ RETIRED = ("max_earmark_idle", "earmark_patience", "timing.earmark_limit", "defr
 def migrated(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """With the names of those that were dropped. A file that gives no version may be of the first."""
     current, dropped = dict(values), list[str]()
-    if current.get("version", 1) != 1:
+    if current.get("version", 1) not in (1, "1"):
         return current, dropped
     for name in RETIRED:
         section, _, field = name.rpartition(".")
