@@ -35,7 +35,7 @@ def _nodes(size):
 class Cluster:
     def __init__(self, plane, size, scheduler_names, chance, timeline):
         self.plane, self.scheduler_names, self._chance, self._timeline = plane, scheduler_names, chance, timeline
-        self.observer = Observer(_nodes(size), {"red": queues(size)["red"]["limit"]}, timeline)
+        self.observer = Observer(_nodes(size), queues(size), timeline)
         self.state = self.observer.state
         self.outstanding = (size - STAGE_NODES) * 9 // 8
         """Jobs at any time. They ask for about a third more than the cluster has."""

@@ -58,8 +58,8 @@ class Debt:
 
 
 class Observer:
-    def __init__(self, nodes, limits, timeline):
-        self.state, self._timeline = State(nodes, limits), timeline
+    def __init__(self, nodes, queues, timeline):
+        self.state, self._timeline = State(nodes, queues), timeline
         self.violations, self.checked, self.excused = [], Counter(), Counter()
         self._now, self._calm, self._restored = None, 0, False
         self._debts, self._wrong_since = [], {}
@@ -139,6 +139,8 @@ class Observer:
                 self.complain(f"{name} left its gang's leaf")
         overtaken = self._close(lambda debt: node in debt.room and state.outranks(pod, debt.newcomer))
         self.excused["stops whose room went to more important work of the newcomer's queue"] += overtaken
+        reclaimed = self._close(lambda debt: node in debt.room and state.reclaims_from(pod, debt.newcomer))
+        self.excused["stops whose room another queue reclaimed"] += reclaimed
 
     def _note_wholeness(self, job, now):
         if job not in self.state.jobs or self.state.missing(job):

@@ -69,10 +69,12 @@ def has_condition(document, kind, status="True"):
 
 
 class State:
-    def __init__(self, nodes, limits):
+    def __init__(self, nodes, queues):
         self.leaf_of = {name_of(node): node["metadata"]["labels"][LEAF] for node in nodes}
         self.stage = {name_of(node) for node in nodes if STAGE in node["metadata"]["labels"]}
-        self.limits, self.pods, self.jobs = limits, {}, {}
+        self.limits = {name: queue["limit"] for name, queue in queues.items() if "limit" in queue}
+        self.guarantees = Counter({name: queue.get("guaranteed", 0) for name, queue in queues.items()})
+        self.pods, self.jobs = {}, {}
         self.down, self.cordoned = {}, set()
         self.lost = defaultdict(set)
         """By job: the indexes that died with their nodes, and have not been bound again."""
@@ -106,6 +108,12 @@ class State:
     def outranks(self, pod, job):
         other = self.jobs[job]["spec"]["template"]
         return queue_of(pod) == queue_of(other) and _priority(pod) > _priority(other)
+
+    def reclaims_from(self, pod, job):
+        """The pod, which is bound, is within its queue's guarantee, and the job would be beyond its own."""
+        other, used = self.jobs[job]["spec"]["template"], self.used(queue_of)
+        borrows = used[queue_of(other)] + len(self.missing(job)) * gpus(other) > self.guarantees[queue_of(other)]
+        return borrows and queue_of(pod) != queue_of(other) and used[queue_of(pod)] <= self.guarantees[queue_of(pod)]
 
     def used(self, by):
         used = Counter()

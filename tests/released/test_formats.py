@@ -159,7 +159,9 @@ def test_a_settings_file_with_every_section_keeps_each_value():
 def test_retired_settings_are_dropped_by_name(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("BERTH_EARMARK_PATIENCE", "0.5")
     file = tmp_path / "settings.yaml"
-    file.write_text("version: '1'\nmax_earmark_idle: 0.01\nmax_earmarks: 3\ntiming: {earmark_limit: 60, earmark_after: 5}")
+    file.write_text(
+        "version: '1'\nmax_earmark_idle: 0.01\nmax_earmarks: 3\ntiming: {earmark_limit: 60, earmark_after: 5}"
+    )
     settings = load_settings(file)
     assert (settings.max_earmarks, settings.timing.earmark_after) == (3, 5)
     said = " ".join(str(vars(record)) for record in caplog.records)

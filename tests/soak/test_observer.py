@@ -10,10 +10,12 @@ from loadtests.soak.timeline import Timeline
 from tests.builders import merged, nodes, pod
 from tests.e2e.workloads import job
 
+QUEUES = {"red": {"limit": 8}, "blue": {"guaranteed": 8}}
+
 
 class History:
     def __init__(self):
-        self.observer = Observer(nodes("a1 a2 b1 b2"), {"red": 8}, Timeline(io.StringIO()))
+        self.observer = Observer(nodes("a1 a2 b1 b2"), QUEUES, Timeline(io.StringIO()))
         self.state, self.now = self.observer.state, 0
         self.observer.check_lasting(0)
 
@@ -242,3 +244,14 @@ def test_after_a_restore_what_is_undone_is_forgotten_and_what_is_pending_must_st
     history.observer.restore(saved)
     history.observer.see_lists(pods, jobs, history.now)
     assert history.after(100) == ["g fits, and is left waiting"]
+
+
+@pytest.mark.parametrize(("takers", "excused"), [("-", True), ("b1 -", False)])
+def test_room_that_another_queue_takes_is_excused_only_within_its_guarantee(history, takers, excused):
+    history.submit("victim", "a1")
+    history.submit("newcomer", "- - - -")
+    history.submit("owed", takers, queue="blue")
+    history.suspend("victim", "preempted by default/newcomer")
+    history.bind(f"owed-{len(takers.split()) - 1}", "a1")
+    history.wait(40)
+    assert ("victim was stopped for newcomer, which did not start" not in history.observer.violations) == excused
