@@ -10,7 +10,7 @@ from loadtests.soak.timeline import Timeline
 from tests.builders import merged, nodes, pod
 from tests.e2e.workloads import job
 
-QUEUES = {"red": {"limit": 8}, "blue": {"guaranteed": 8}}
+QUEUES = {"red": {"limit": 8}, "green": {"guaranteed": 8}}
 
 
 class History:
@@ -250,7 +250,7 @@ def test_after_a_restore_what_is_undone_is_forgotten_and_what_is_pending_must_st
 def test_room_that_another_queue_takes_is_excused_only_within_its_guarantee(history, takers, excused):
     history.submit("victim", "a1")
     history.submit("newcomer", "- - - -")
-    history.submit("owed", takers, queue="blue")
+    history.submit("owed", takers, queue="green")
     history.suspend("victim", "preempted by default/newcomer")
     history.bind(f"owed-{len(takers.split()) - 1}", "a1")
     history.wait(40)
