@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -90,14 +91,15 @@ class Recovery:
         seats = self._ledger.reservations.vacancies(gang.id, [ReservationKind.REPLACEMENT])
         if not (seats and gang.roster.shortfall) or _fails_with_its_members(gang):
             return frozenset()
-        empty = self._ledger.unused().emptied()
+        unused = self._ledger.unused()
         short = {pod.node for pod in gang.roster.on_failed_node.values() if pod.on_failed_node == LOST_A_GPU}
-        slots = {shape: empty.slots_without_rules(shape) for shape in {seat.shape for seat in seats.values()}}
-        rows = empty.fleet.rows
+        # Where a node that has lost a GPU has room even so, the planner would put the seat there again.
+        slots = cache(lambda shape, is_short: (unused if is_short else unused.emptied()).slots_without_rules(shape))
+        rows = unused.fleet.rows
         return frozenset(
             rank
             for rank, seat in seats.items()
-            if seat.node in short or seat.node not in rows or not slots[seat.shape][rows[seat.node]]
+            if seat.node not in rows or not slots(seat.shape, seat.node in short)[rows[seat.node]]
         )
 
     def reconcile_vacancies(self, gang: Gang) -> None:
