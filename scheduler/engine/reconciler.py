@@ -297,7 +297,7 @@ class Reconciler:
 
 
 def _waiting_since(gang: Gang, now: float) -> float:
-    """Members that all carry a report of waiting for room did so under an earlier process, and keep that time."""
+    """A gang of which any member was told that it lacks room has waited since its last came, under any process."""
     pods = gang.roster.pending.values()
-    waited = pods and all(pod.placeholder or (pod.reported and pod.reported[0] in _LACKED_ROOM) for pod in pods)
+    waited = any(pod.placeholder or (pod.reported and pod.reported[0] in _LACKED_ROOM) for pod in pods)
     return min(max(pod.created for pod in pods), now) if waited else now

@@ -33,8 +33,8 @@ def test_a_borrower_with_no_retries_is_taken_back_and_completes_with_no_failure(
     cluster.bound("old", 1)
     cluster.create(fragile("large", 3))
     eventually(lambda: len(cluster.pods("large")) == 3)
-    first = min(cluster.pods("large"))
-    cluster.says(first, "3 nodes reserved for it")
+    for name in cluster.pods("large"):  # A new leader knows from these for how long it has waited.
+        cluster.says(name, "3 nodes reserved for it")
     step(lambda: True, "its nodes are reserved")
     cluster.create(fragile("small", 2))
     step(lambda: len(cluster.where("small")) == 2, "the borrower is bound")

@@ -29,7 +29,11 @@ from tests.e2e.workloads import job, prepare
 from tests.tools import BERTH, eventually, free_port, make_certificates, program, run
 
 RED, THEIRS = {"namespace": "red"}, {"namespace": "secret-team"}
-SETTINGS = {"timing": {"report_interval": 1, "earmark_after": 0.1}, "security": {"review_interval": 1}}
+SETTINGS = {
+    "max_earmarks": 1,
+    "timing": {"report_interval": 1, "earmark_after": 0.1},
+    "security": {"review_interval": 1},
+}
 ADDRESS = "berth.dev/leader-address"
 TERM = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
 BARS = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [TERM | {"namespaceSelector": {}}]}}

@@ -147,3 +147,19 @@ def test_nodes_are_reserved_lent_and_taken_back_on_a_clock_that_moves_between_re
     world.submit("small", 1, 3 * HOUR)
     world.wait(DAY)
     assert (len(world.starts["small"]), world.starts["big"][0] - world.ended["old"] <= 35) == (2, True)
+
+
+@pytest.mark.parametrize("pods", [1, 2])
+def test_a_borrower_is_told_so_by_a_new_leader_if_the_last_ended_as_it_bound(pods):
+    world = reserved()
+    world.crash_after_binds = pods
+    world.submit("small", pods, 3 * HOUR, gpus=4)
+    world.revive()
+    assert "it borrows reserved nodes" in world.said(world.running("small")[0].name)
+
+
+def test_a_gang_keeps_its_wait_where_the_last_leader_had_told_only_one_member():
+    world = reserved()
+    world.patch(world.pods("big")[0].name, settle=False, status={"conditions": []})
+    world.restart()
+    assert ("a2", "backfill") in world.reservations()

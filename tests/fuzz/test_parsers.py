@@ -203,7 +203,7 @@ def test_settings(file, content):
     file.write_bytes(content)
     with suppress(InputError):
         settings = load_settings(file)
-        assert json.loads(settings.model_dump_json())["version"] == 1
+        assert json.loads(settings.model_dump_json())["version"] == 2
         assert all(0 < queue.weight < math.inf for queue in settings.queues.values())
 
 
