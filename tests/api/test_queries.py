@@ -61,10 +61,13 @@ def rpc(port, method, question, credentials=None, **options):
 
 
 def timeless(answer):
-    """Without the use and the ages, which grow from one call to the next."""
+    """Without the use and the jobs' ages, which grow from one call to the next."""
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "age_seconds", "elapsed_seconds")
-    return json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
+    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds")
+    read = json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
+    for job in read.get("jobs", ()):
+        del job["age_seconds"]
+    return read
 
 
 @pytest.mark.parametrize("method", QUERIES)

@@ -30,9 +30,10 @@ def test_a_starving_gang_starts_when_the_last_blocker_ends_and_short_work_backfi
         if minute == 15:
             world.add(pod("short", activeDeadlineSeconds=240))
             assert len(world.where("short")) == 1
+            # The stream's deadlines put three of it ahead in line, but not ahead of the reservation.
             assert (
-                f"4 nodes reserved for it; it should start by {timestamp(START + 4230 + BORROWERS_EXIT)}"
-                in world.said("g-0")
+                "number 4 in line; 4 nodes reserved for it; "
+                f"it should start by {timestamp(START + 4230 + BORROWERS_EXIT)}" in world.said("g-0")
             )
         if minute == 20:
             world.finish("short")
