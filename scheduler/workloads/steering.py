@@ -58,14 +58,9 @@ class Namespace:
         self._members = {pod.uid: self._member(pod) for pod in (*pods, *self._placeholders())}
 
     def _placeholders(self) -> Iterator[Pod]:
-        for job in self._objects.values():
-            record = isinstance(job, Workload) and job.switch and job.switch.suspended and job.switch.record
-            if (
-                isinstance(job, Workload)
-                and record
-                and not record.ended
-                and (maker := maker_of(job, self._objects.get))
-            ):
+        for job in (one for one in self._objects.values() if isinstance(one, Workload)):
+            record = job.switch.record if job.switch and job.switch.suspended else None
+            if record and not record.ended and (maker := maker_of(job, self._objects.get)):
                 yield from placeholders(job, maker, replace(record, queue=""))
 
     def _member(self, pod: Pod) -> _Member:

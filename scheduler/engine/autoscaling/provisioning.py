@@ -204,9 +204,8 @@ class Provisioning:
         scale_up = self._scale_ups.get(gang)
         if scale_up and not scale_up.pool.provisioning_class:
             self._annotations.show(gang, {seat.rank for seat in scale_up.present})
-        elif (
-            scale_up or gang not in self._tracks
-        ):  # Between two requests, the autoscaler is still not to act by itself.
+        elif scale_up or gang not in self._tracks:
+            # Between two requests, the autoscaler is still not to act by itself.
             self._annotations.consume(gang, scale_up)
 
     def _take_up(self, gang: Gang) -> None:

@@ -38,7 +38,7 @@ class _Loss(NamedTuple):
     pod: Pod
     controller: Key
     news: bool
-    """Otherwise it is a stranded member, which has come a step nearer to being replaced."""
+    """Otherwise it is a member on a failed node, which has come a step nearer to being replaced."""
 
 
 @dataclass(eq=False)
