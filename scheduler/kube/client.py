@@ -107,7 +107,7 @@ class Api:
                 response.release()
                 await self._require_ready()
                 response = await send(self._login.client)
-            async with response:
+            async with response, _aborted_unless_read(response):
                 if response.status >= 400:
                     refused = error_of(response.status, await response.read(), response.headers.get("Retry-After", ""))
                     in_doubt = refused.in_doubt
@@ -119,6 +119,16 @@ class Api:
         finally:
             if self._gate:
                 self._gate.call_ended(in_doubt and gate is not None)
+
+
+@asynccontextmanager
+async def _aborted_unless_read(response: aiohttp.ClientResponse) -> AsyncIterator[None]:
+    """Closing TLS waits for the server's answer, so the socket of a reply that is dropped would outlive its session."""
+    try:
+        yield
+    finally:
+        if response.connection and response.connection.transport:
+            response.connection.transport.abort()
 
 
 @asynccontextmanager

@@ -1,6 +1,9 @@
 import asyncio
+import os
 import shutil
 import signal
+
+import psutil
 
 from scheduler.kube import watch
 from scheduler.kube.client import connect
@@ -135,6 +138,29 @@ def test_a_large_kind_catches_up_by_its_watch(plane, monkeypatch):
             return gate.is_open
 
     assert (asyncio.run(run()), listed[:3]) == (True, ["p", "q", "missed"])
+
+
+def test_a_watch_that_is_dropped_frees_its_socket_though_the_server_is_silent(plane):
+    def sockets():
+        connections = psutil.Process().net_connections()
+        return {one.laddr for one in connections if one.raddr and plane.url.endswith(f":{one.raddr.port}")}
+
+    async def left_open():
+        before = sockets()
+        async with connect(plane.kubeconfig, None) as api:
+            async with api.stream(PODS.path(), {"watch": "true", "resourceVersion": "0"}, 60) as content:
+                assert b'"ADDED"' in await content.readline()
+                plane.apiserver.popen.send_signal(signal.SIGSTOP)
+                os.waitid(os.P_PID, plane.apiserver.popen.pid, os.WSTOPPED)
+                opened = sockets() - before
+            await asyncio.sleep(0)
+            return len(opened), opened & sockets()
+
+    plane.create(pod("p"))
+    try:
+        assert asyncio.run(left_open()) == (1, set())
+    finally:
+        plane.apiserver.popen.send_signal(signal.SIGCONT)
 
 
 def test_a_connection_idle_for_85_seconds_can_be_used_again(idle_connection):
