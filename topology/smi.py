@@ -39,9 +39,14 @@ def parse_matrix(text: str, source: Source = "saved matrix") -> Layout:
     nics = [name for name in names if name not in gpus]
     at = [names.index(name) for name in gpus + nics]
     after_numa = 1 if re.search(r"(?i)GPU\s*NUMA", header) else 0
+    numa_cells = {gpu: _numa_cell(rows[gpu][1], after_numa) if has_numa else "" for gpu in gpus}
+    # A machine may leave the affinity columns blank. Then every row ends early, unlike in a paste that is cut off.
+    if 0 < len(short := [gpu for gpu, cell in numa_cells.items() if cell is None]) < len(gpus):
+        raise InputError(f"row {short[0]} ends before its NUMA columns; is it cut off?")
+    numbers = (re.match(r"\s*(\d{1,6})", cell or "") for cell in numa_cells.values())
     return Layout(
         cells=tuple(tuple(rows[gpu][0][column] for column in at) for gpu in gpus),
-        numa=tuple(_numa(gpu, rows[gpu][1], after_numa) if has_numa else None for gpu in gpus),
+        numa=tuple(int(number[1]) if number else None for number in numbers),
         nics=tuple(legend.get(name, name) for name in nics),
         source=source,
     )
@@ -87,16 +92,14 @@ def _check_square(names: list[str], rows: dict[str, tuple[list[str], str]]) -> N
                 raise InputError(f"row {name} has {cell} under {other}, but row {other} has {mirror} under {name}")
 
 
-def _numa(gpu: str, rest: str, columns_after: int) -> int | None:
-    """CPU Affinity can be empty, so a short row is read from its end."""
+def _numa_cell(rest: str, columns_after: int) -> str | None:
+    """CPU Affinity can be empty, so a short row is read from its end. None if the row ends too soon."""
     fields = rest.split()
     if len(fields) >= 2 + columns_after:
-        field = fields[1]
-    elif rest.count("\t") >= 2:
-        field = rest.split("\t")[2]
-    elif len(fields) == 1 + columns_after and (fields[0].isdigit() or fields[0].upper() == "N/A"):
-        field = fields[0]
-    else:
-        raise InputError(f"row {gpu} ends before its NUMA columns; is it cut off?")
-    number = re.match(r"\s*(\d{1,6})", field)
-    return int(number[1]) if number else None
+        return fields[1]
+    if rest.count("\t") >= 2:
+        return rest.split("\t")[2]
+    if rest.strip().upper() == "N/A":
+        return ""
+    is_numa = len(fields) == 1 + columns_after and (fields[0].isdigit() or fields[0].upper() == "N/A")
+    return fields[0] if is_numa else None

@@ -39,6 +39,12 @@ def test_a_paste_reads_as_the_clean_matrix_does(text):
     assert parse_matrix(text) == parse_matrix(PAIRS)
 
 
+@pytest.mark.parametrize("kept", ["\t\t\t\tN/A", "\t0-31\t\t\t", ""], ids=["the last", "the first", "none"])
+def test_affinity_columns_may_be_blank_where_tabs_have_become_spaces(kept):
+    blank = re.sub(r"\t0-31\t\d\t\tN/A", kept, PAIRS).expandtabs()
+    assert (parse_matrix(blank).cells, parse_matrix(blank).numa) == (parse_matrix(PAIRS).cells, (None,) * 4)
+
+
 BROKEN = {
     "row GPU3 is missing": PAIRS[: PAIRS.index("\nGPU3")],
     "row GPU3 has 2 links where 5": PAIRS[: PAIRS.index("\nGPU3") + 13],
