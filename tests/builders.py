@@ -125,7 +125,10 @@ def claim_template(name, gpus, **request):
 
 
 def topology(name, *keys, api="kueue.x-k8s.io/v1beta2", aliases=()):
-    levels = [{"nodeLabel": key, "alias": alias} for key, alias in zip_longest(keys, aliases, fillvalue="")]
+    levels = [
+        {"nodeLabel": key} | ({"alias": alias} if alias else {})
+        for key, alias in zip_longest(keys, aliases, fillvalue="")
+    ]
     return thing(api, "Topology", name, {"levels": levels}, namespace="")
 
 

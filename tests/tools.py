@@ -21,6 +21,7 @@ BERTH = str(Path(sys.executable).with_name("berth"))
 K8S_VERSION = os.environ.get("BERTH_K8S_VERSION", "1.34")
 _PACKAGES = {
     "grpcurl": ["grpcurl"],
+    "bwrap": ["bubblewrap"],
     "kubelet": [f"kubernetes-node={K8S_VERSION}"],
     "k8s": [f"kubernetes-server={K8S_VERSION}", "kubernetes-client", "etcd", "kubernetes-helm"],
 }
@@ -41,7 +42,7 @@ def program(name):
     group = name if name in _PACKAGES else "k8s"
     if group == "k8s" and "BERTH_K8S_BIN" in os.environ:
         return str(Path(os.environ["BERTH_K8S_BIN"]) / name)
-    prefix = Path.home() / ".cache" / "berth" / (group if group == "grpcurl" else f"{group}-{K8S_VERSION}")
+    prefix = Path.home() / ".cache" / "berth" / (f"{group}-{K8S_VERSION}" if group in ("k8s", "kubelet") else group)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "fetching.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another part of the tests may be fetching it.

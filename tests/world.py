@@ -16,6 +16,7 @@ from scheduler.kube.writer import binding_notes, conditions_of
 from scheduler.model import keys
 from scheduler.model.actions import (
     WITHHELD,
+    AdmitGroup,
     Annotate,
     Announcement,
     Answer,
@@ -178,6 +179,12 @@ class World:
             self.patch(name, settle=False, metadata={"deletionTimestamp": timestamp(self.now + 30)})
         self.settle()
 
+    def become_ready(self, *names):
+        for name in names:
+            self._set_conditions(self.models[self._key(name)], {"type": "Ready", "status": "True"})
+        self._wake_all()
+        self.settle()
+
     def finish(self, *names, phase="Succeeded"):
         for name in names:
             self.patch(name, settle=False, status={"phase": phase})
@@ -231,7 +238,7 @@ class World:
             size = dict(node.allocatable)
             if node.cards:
                 size[hami.GPU] = int(self.store[node.key]["status"]["allocatable"][hami.GPU])
-            ignored = ("dra/", hami.MEMORY, hami.CORES)
+            ignored = ("dra/", hami.MEMORY, hami.CORES, "nvidia.com/priority")
             asked = [name for name, _ in pod.shape.requests if not name.startswith(ignored)]
             allowed = (pod.shape.constraints.tolerations or not node.taints) and not self.forbids(pod.name, node.name)
             if allowed and all(used[name] <= size.get(name, 0) for name in asked):
@@ -332,6 +339,8 @@ class World:
                 self.patch(subject.name, settle=False, metadata={"annotations": notes})
             case Annotate(subject, notes) if (key := (subject.kind, subject.uid or subject.name)) in self.store:
                 self._save(_without_nulls(merged(self.store[key], {"metadata": {"annotations": notes}})))
+            case AdmitGroup(subject) if subject[:3] in self.store:
+                self._save(merged(self.store[subject[:3]], {"status": {"phase": "Inqueue"}}))
             case Unlock(node, lock) if self.lock(node) == lock:
                 self.set_lock(node, None)
             case RequestScaleUp():

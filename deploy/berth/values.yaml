@@ -14,6 +14,7 @@ readOnly: false
 directOnly: false
 
 # More schedulerNames to serve, such as volcano or scheduler-plugins-scheduler. Only where the real one is absent.
+# With volcano, Berth also admits Volcano's PodGroups, for which operators wait before they make pods.
 extraSchedulerNames: []
 
 kubeScheduler:
@@ -21,6 +22,9 @@ kubeScheduler:
   enabled: true
   repository: registry.k8s.io/kube-scheduler
   tag: ""  # The cluster's own version.
+  # Gates are set for each component, so repeat those that the cluster's own kube-scheduler has, as {NAME: true}.
+  featureGates: {}
+  extraArgs: []
   resources:
     requests: {cpu: 200m, memory: 512Mi}
 

@@ -3,6 +3,7 @@ kind: MPIJob
 metadata: {name: allreduce}
 spec:
   slotsPerWorker: 8
+  runPolicy: {cleanPodPolicy: Running}  # Otherwise the workers keep their GPUs after the launcher has ended.
   mpiReplicaSpecs:
     Launcher:
       replicas: 1

@@ -4,6 +4,7 @@ kind: RayJob
 metadata: {name: batch}
 spec:
   entrypoint: python train.py
+  shutdownAfterJobFinishes: true  # Otherwise it keeps its GPUs when it has ended, and cannot be suspended.
   rayClusterSpec:
     headGroupSpec:
       template:

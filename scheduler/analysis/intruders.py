@@ -42,4 +42,6 @@ def _intruders(snapshot: Snapshot, whole: Collection[str]) -> Iterator[Intruder]
         nodes = {fleet.node(row).name for row in booked_nodes(fleet, booking).nonzero()[0]}
         for occupant in (*ours, *others):
             if any(pod.node in nodes and is_foreign(settings, booking, pod.queue) for pod in occupant.pods):
-                yield Intruder(booking, occupant.pods, is_ours(occupant.pods[0]))
+                head = occupant.gang.roster.head if occupant.gang else None
+                pods = tuple(pod for pod in occupant.pods if pod is not head or pod.node in nodes)
+                yield Intruder(booking, pods, is_ours(pods[0]))

@@ -17,6 +17,7 @@ from scheduler.model.node import Node
 from scheduler.model.request import Request
 from scheduler.model.resources import Resources, resources, total
 from scheduler.model.selectors import HOSTNAME
+from scheduler.model.text import counted, listed
 from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
 from scheduler.placement.view import NodeExclusion, View
@@ -26,6 +27,7 @@ from topology.schemes import NODE
 
 _MOST_NODES = 1000
 """Cluster Autoscaler adds no more for one request."""
+_MOST_NAMED = 3
 
 
 class Offer(NamedTuple):
@@ -46,26 +48,53 @@ class Need(NamedTuple):
     option: QuotaOption
 
 
-def nodes_to_request(snapshot: Snapshot, owner: str, demand: Demand, offers: Sequence[Offer]) -> Need | None:
+class Unmet(NamedTuple):
+    """No pool would help."""
+
+    why: str
+
+
+def nodes_to_request(snapshot: Snapshot, owner: str, demand: Demand, offers: Sequence[Offer]) -> Need | Unmet | None:
     """From the first pool that will do, and whose model the queue has quota for. None if it needs no new node."""
-    quota_snapshot = snapshot.quota_snapshot
+    quota_snapshot, obstacles = snapshot.quota_snapshot, []
     open_now = quota_snapshot.open(quota_snapshot.choices(owner, demand), demand)
     for offer in offers:
         if (option := quota_snapshot.on_model(owner, demand, Cards.of(offer.node))).excess:
             continue
         present = demand.within(snapshot.view_for(open_now[-1] if open_now else option)).without(snapshot.leaving)
-        names = [f"({offer.name} {index})" for index in range(min(offer.room, demand.request.pods, _MOST_NODES))]
+        count = max(min(offer.room, demand.request.pods, _MOST_NODES), 1)
+        names = [f"({offer.name} {index})" for index in range(count)]
         view = present.with_new(
             [replace(offer.node, name=name, labels=offer.node.labels | {HOSTNAME: name}) for name in names]
         )
+        view = view.excluding(quota_snapshot.closed_among(view, demand))
         only_new = view.excluding([NodeExclusion("not new", np.arange(len(view.fleet)) < len(present.fleet))])
         options_for = [(view if open_now else only_new, demand.request)]
         options_for += [] if demand.pinned else [(only_new, _in_one_domain(demand.request, present, offer.pool))]
-        for usable, request in options_for:
+        for usable, request in options_for if offer.room > 0 else ():
             with suppress(InputError):
                 if nodes := _with_fewest(usable, request, demand, len(present.fleet)):
                     return _need(offer, demand.request, nodes, set(names), option)
-    return None
+        obstacles.append(f"pool {offer.name} {_obstacle(present, view, demand, offer)}")
+    return Unmet("; ".join(obstacles[:_MOST_NAMED])) if obstacles else None
+
+
+def _obstacle(present: View, view: View, demand: Demand, offer: Offer) -> str:
+    """The last node of the view is one of the pool's."""
+    shape, request, size = demand.main_shape, demand.request, dict(offer.node.allocatable)
+    selected = (need for choices in shape.constraints.required if len(choices) == 1 for need in choices[0])
+    if labels := {need.key for need in selected if not need.admits(offer.node.labels.get(need.key))}:
+        return f"does not match its selector on {listed(labels)}"
+    if short := [name for name, amount in shape.requests if amount > size.get(name, 0)]:
+        return f"has too little {listed(short)} on a node"
+    if causes := [why for why, nodes in (view.fleet.exclusions(shape) | view.closed_to(shape)).items() if nodes[-1]]:
+        return f"would add nodes {causes[0]}"
+    rest = _in_one_domain(request, present, offer.pool)
+    if level := rest.required or (rest.segment_level if rest.segment_size > 1 else ""):
+        return f"is not said to keep its nodes in one {level[:80]} (see `together`)"
+    if offer.room < request.pods:
+        return f"may add {counted(max(offer.room, 0), 'more node')} (max_nodes), which is not enough"
+    return "has no nodes that would let it start"
 
 
 def _with_fewest(view: View, request: Request, demand: Demand, first_new: int) -> dict[int, str] | None:

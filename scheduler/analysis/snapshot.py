@@ -194,8 +194,9 @@ class Snapshot:
         shrink: bool = False,
         exclude: str | None,
     ) -> list[Occupant]:
-        """Lone pods and whole gangs of which every pod may go. With `shrink`, an elastic gang's surplus goes apart.
+        """Lone pods and whole gangs of which every pod may go.
 
+        With `shrink`, an elastic gang's surplus goes apart, and so does a head that can outlive its workers.
         A member that is not `among` those to consider, or is in another queue, shields nobody.
         """
         gang_of, spoken_for, vacancies = self.gang_of, self.spoken_for, dict[str, list[Reservation]]()
@@ -218,13 +219,16 @@ class Snapshot:
                 continue
             running = (pod for pod in gang.roster.live.values() if pod.uid not in spoken_for and among(pod))
             for pods in by_queue(running):
-                increments = gang.surplus if shrink and gang.served and len(pods) == len(gang.roster.live) else ()
+                in_parts = shrink and gang.served and len(pods) == len(gang.roster.live)
+                increments, head = (gang.surplus, gang.roster.head) if in_parts else ((), None)
                 first = len(found)
                 found += [Occupant(increment, gang) for increment in increments if all(map(may_go, increment))]
                 if all(map(may_go, pods)):
                     apart = {pod.uid for increment in increments for pod in increment}
-                    rest = tuple(pod for pod in pods if pod.uid not in apart)
-                    found.append(Occupant(rest, gang, range(first, len(found)), tuple(vacancies.pop(gang.id, ()))))
+                    if rest := tuple(pod for pod in pods if pod.uid not in apart and pod is not head):
+                        found.append(Occupant(rest, gang, range(first, len(found)), tuple(vacancies.pop(gang.id, ()))))
+                    if head:
+                        found.append(Occupant((head,), gang, range(first, len(found))))
         return found
 
 

@@ -20,8 +20,9 @@ from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
 from scheduler.model.text import listed, timestamp
-from scheduler.placement.diagnosis import diagnose
+from scheduler.placement.diagnosis import BEYOND_THE_CLUSTER, diagnose
 from scheduler.placement.planner import NO_ROOM, fits_when_empty, plan
+from scheduler.placement.reservations import ReservationKind
 from scheduler.placement.view import NodeExclusion, View
 from scheduler.queues.quota_options import QuotaOption
 from topology.errors import InputError
@@ -55,6 +56,8 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
         view, demand.request, demand.pinned, snapshot.reservations_against(option.claimant), snapshot.leaving
     )
     reason = _if_only_closed(view, demand, choices, reason) if view.exclusions else reason
+    if reason.cause is Cause.NEVER_FITS and _has_nodes_on_order(snapshot, owner):
+        reason = Reason(Cause.ON_ORDER, f"it waits for new nodes: {reason.text.removeprefix(BEYOND_THE_CLUSTER)}")
     if reason.cause is Cause.FULL and (users := _users_of_pool(snapshot, view, demand)):
         reason = Reason(reason.cause, f"{reason.text}; in use by {users}")
     if snapshot.overdue and (stuck := _in_the_way(view, demand, snapshot.overdue)):
@@ -65,6 +68,10 @@ def judge(snapshot: Snapshot, demand: Demand, owner: str | None = None, remedies
         return Verdict(placement, reason)
     search = Remedies(snapshot, view, demand.request, demand.pinned, owner)
     return Verdict(placement, reason, search.all() if remedies == "all" else search.in_place())
+
+
+def _has_nodes_on_order(snapshot: Snapshot, owner: str | None) -> bool:
+    return any(one.owner == owner and one.kind is ReservationKind.SCALE_UP for one in snapshot.reservations)
 
 
 def _if_only_closed(view: View, demand: Demand, choices: Sequence[QuotaOption], reason: Reason) -> Reason:

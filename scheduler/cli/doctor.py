@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from scheduler.cli import tenancy
+from scheduler.cli import neighbours, tenancy
 from scheduler.cli.findings import Finding
 from scheduler.cli.options import Source
 from scheduler.cli.sources import dump_of, local_of
@@ -17,16 +17,18 @@ from scheduler.kube.files import read_text, text_documents
 from scheduler.kube.kinds import REQUESTS, WATCHED
 from scheduler.kube.scheduler_config import faults, ignores_shares
 from scheduler.kube.suspension import SUSPENDABLE
+from scheduler.kube.version import server_version
 from scheduler.model import hami
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed
+from scheduler.model.versions import NEWEST_MINOR, OLDEST_MINOR, minor_of
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import NoQuery
 from scheduler.queries.overview import topology
 from scheduler.runtime.config import checked_settings
+from scheduler.workloads.conventions.volcano import POD_GROUP, VOLCANO
 from topology.errors import InputError
 
-TRIED_MINORS = range(30, 35)
 _RESUMES_JOBS_FROM = {32: 10, 33: 6, 34: 2}
 """By minor version, the first patch release whose API server takes the status of a Job that ran and was resumed."""
 _VOLUME_WRITES = (("get", "persistentvolumes"), ("patch", "persistentvolumes"), ("patch", "persistentvolumeclaims"))
@@ -58,6 +60,7 @@ def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> I
         yield from _labels(facts)
         if not read_only:
             yield from tenancy.others_pods(list(facts.snapshot.pods.values()), settings)
+            yield from neighbours.stuck_work(facts.snapshot)
         if settings.hami and any(node and node.chooses_cards for node in facts.snapshot.view.fleet.nodes):
             yield from _sharing(source, scheduler_config, read_only or dump_of(source) is not None)
     except (InputError, ApiError) as error:
@@ -65,15 +68,19 @@ def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> I
 
 
 def _sharing(source: Source, scheduler_config: Path | None, read_only: bool) -> Iterator[Finding]:
-    async def may_lock() -> bool:
+    async def in_the_cluster() -> list[Finding]:
         async with connect(source.kubeconfig, source.context) as api:
-            return all(await asyncio.gather(*(_may(api, verb, "", "nodes", "") for verb in ("get", "patch"))))
+            findings = await neighbours.hami_features(api)
+            if not all(await asyncio.gather(*(_may(api, verb, "", "nodes", "") for verb in ("get", "patch")))):
+                fact = "may not get and patch nodes, to lock them"
+                findings.append(Finding("error", "HAMi", fact, "set hami.enabled in the chart"))
+            return findings
 
     if scheduler_config and not ignores_shares(_read_configuration(scheduler_config)):
         remedy = f"add {', '.join(hami.PARTS)} to the ignoredResources of NodeResourcesFit"
         yield Finding("warning", "HAMi", "kube-scheduler will find no node for part of a GPU", remedy)
-    if not (read_only or asyncio.run(may_lock())):
-        yield Finding("error", "HAMi", "may not get and patch nodes, to lock them", "set hami.enabled in the chart")
+    if not read_only:
+        yield from asyncio.run(in_the_cluster())
 
 
 def _read_configuration(file: Path) -> dict[str, Any]:
@@ -103,13 +110,15 @@ def _configuration(file: Path, settings: Settings) -> Iterator[Finding]:
 
 async def _access(source: Source, settings: Settings, read_only: bool) -> list[Finding]:
     async with connect(source.kubeconfig, source.context) as api:
-        version = (await api.get("/version"))["gitVersion"]
+        version = await server_version(api)
         needs = [(verb, kind.group, kind.plural, "") for kind in WATCHED for verb in ("list", "watch")]
         if not read_only:
             needs += [(verb, "", resource, "") for verb, resource in (("get", "pods"), *_WRITES)]
         if settings.autoscaling.pools and not read_only:
             made = (REQUESTS.group, REQUESTS.plural), ("", "podtemplates")
             needs += [("patch", "", "nodes", ""), *((verb, *one, "") for one in made for verb in ("create", "delete"))]
+        if VOLCANO in settings.served_names and not read_only:
+            needs.append(("patch", POD_GROUP.group, "podgroups", ""))
         if settings.leader.lease and not read_only:
             verbs = ("get", "update") if settings.leader.elect else ("get",)
             needs += [(verb, "coordination.k8s.io", "leases", settings.leader.lease) for verb in verbs]
@@ -121,14 +130,8 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         findings = [Finding("ok", "access", f"reached {api.host}")]
         if not read_only:
             findings += [*await _record_rights(api, settings), await tenancy.pool_policy(api, settings)]
-    minor = re.match(r"v1\.(\d+)", version)
-    if minor and int(minor[1]) in TRIED_MINORS:
-        findings.append(Finding("ok", "version", f"Kubernetes {version}"))
-    else:
-        tried = f"1.{TRIED_MINORS[0]} to 1.{TRIED_MINORS[-1]}"
-        findings.append(
-            Finding("warning", "version", f"Kubernetes {version}; Berth was tried on {tried}", "try a small gang first")
-        )
+            findings += await neighbours.native_gangs(api, settings)
+    findings.append(version_finding(version))
     if kinds:
         findings += resumption_bug(version)
     if denied := [kind.resource for kind, ok in zip(kinds, may_suspend, strict=True) if not ok]:
@@ -146,6 +149,17 @@ async def _access(source: Source, settings: Settings, read_only: bool) -> list[F
         remedy = "bind this user to the chart's ClusterRole" + ("" if read_only else ", or check with --read-only")
         return [*findings, Finding("error", "permissions", f"may not {', '.join(missing)}", remedy)]
     return [*findings, Finding("ok", "permissions", f"has all {len(needs)} that Berth needs")]
+
+
+def version_finding(version: str) -> Finding:
+    minor = minor_of(version) or 0
+    if OLDEST_MINOR <= minor <= NEWEST_MINOR:
+        return Finding("ok", "version", f"Kubernetes {version}")
+    fact = f"Kubernetes {version}; Berth knows the rules of 1.{OLDEST_MINOR} to 1.{NEWEST_MINOR}"
+    remedy = (
+        "upgrade Berth; until then take-over is off by default" if minor > NEWEST_MINOR else "try a small gang first"
+    )
+    return Finding("warning", "version", fact, remedy)
 
 
 def resumption_bug(version: str) -> list[Finding]:

@@ -9,7 +9,7 @@ import msgspec
 from scheduler.cli.findings import Finding
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.leftovers import DEFAULT_SCHEDULER
-from scheduler.kube.watch import pages
+from scheduler.kube.watch import documents_at
 from scheduler.model import wire
 from scheduler.model.pod import Pod
 from scheduler.model.queues import EVERYONE
@@ -54,9 +54,9 @@ def others_pods(pods: list[Pod], settings: Settings) -> Iterator[Finding]:
 
 async def pool_policy(api: Api, settings: Settings) -> Finding:
     try:
-        policies = await _all(api, f"{_ADMISSION}/validatingadmissionpolicies", labelSelector=_OF_THE_CHART)
-        bindings = await _all(api, f"{_ADMISSION}/validatingadmissionpolicybindings")
-        namespaces = await _all(api, "/api/v1/namespaces")
+        policies = await documents_at(api, f"{_ADMISSION}/validatingadmissionpolicies", labelSelector=_OF_THE_CHART)
+        bindings = await documents_at(api, f"{_ADMISSION}/validatingadmissionpolicybindings")
+        namespaces = await documents_at(api, "/api/v1/namespaces")
     except ApiError as error:
         fact = f"cannot tell whether it is open to another scheduler: {error}"
         return Finding("warning", _POOL, fact, "upgrade the chart, or ask as a user who may list admission policies")
@@ -81,10 +81,6 @@ async def pool_policy(api: Api, settings: Settings) -> Finding:
     return Finding(
         "ok", _POOL, "a policy keeps GPU pods on Berth" + (f", except in {listed(exempt)}" if exempt else "")
     )
-
-
-async def _all(api: Api, path: str, **query: str) -> list[dict[str, Any]]:
-    return [msgspec.json.decode(item) async for items, _ in pages(api, path, query) for item in items]
 
 
 def _admits(policy: dict[str, Any], scheduler: str) -> bool:

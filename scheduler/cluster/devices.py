@@ -19,8 +19,9 @@ from scheduler.model.devices import (
     DeviceClaim,
     DeviceClass,
     DeviceSlice,
+    TaintRule,
 )
-from scheduler.model.node import Node
+from scheduler.model.node import Node, Unchecked
 from scheduler.model.node_cards import CARDS_KIND, NodeCards
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.pod import Pod
@@ -46,6 +47,7 @@ class DeviceInventory:
         self._slices: dict[Key, DeviceSlice] = {}
         self._claims: dict[Key, DeviceClaim] = {}
         self._classes: dict[str, DeviceClass] = {}
+        self._taint_rules: dict[str, TaintRule] = {}
         self._extended: dict[str, set[str]] = {}
         """Device resource to its extended resources."""
 
@@ -58,6 +60,17 @@ class DeviceInventory:
             self._record_claim(value, present, effects)
         elif isinstance(value, DeviceClass):
             self._record_class(value, present, effects)
+        elif isinstance(value, TaintRule):
+            self._record_taint_rule(value, present, effects)
+
+    def _record_taint_rule(self, rule: TaintRule, present: bool, effects: Effects) -> None:
+        if present:
+            self._taint_rules[rule.name] = rule
+        else:
+            del self._taint_rules[rule.name]
+        for pool in [pool for pool in self._by_pool if rule.bars(*pool)]:
+            self._recount(self._nodes_of(pool), effects)
+            effects.charges.update(self._claims_on[pool])
 
     def _record_pod(self, pod: Pod, present: bool, effects: Effects) -> None:
         for name, template in pod.device_claims:
@@ -124,7 +137,9 @@ class DeviceInventory:
         """While a driver republishes a pool, only the newest generation counts."""
         slices = [self._slices[key] for key in sorted(self._by_pool[pool])]
         newest = max((published.generation for published in slices), default=0)
-        return [published for published in slices if published.generation == newest]
+        current = [published for published in slices if published.generation == newest]
+        rules = [rule for rule in self._taint_rules.values() if rule.bars(*pool)]
+        return [_tainted_by(rules, published) for published in current] if rules else current
 
     def _pools_on(self, node: str) -> dict[Pool, list[DeviceSlice]]:
         pools = {(self._slices[key].driver, self._slices[key].pool) for key in self._by_node[node]}
@@ -138,10 +153,7 @@ class DeviceInventory:
             for one in self._classes.values()
             if one.resource and one.driver == driver and one.tests <= device.attributes
         ]
-        return [*names, device.accelerator] if device.accelerator else names
-
-    def answers_for(self, resource: str) -> bool:
-        return any(resource in names for names in self._extended.values())
+        return [*names, *filter(None, (device.accelerator, device.profile))]
 
     def _with_extended(self, counts: Counter[str]) -> Counter[str]:
         return counts + Counter({name: count for own, count in counts.items() for name in self._extended.get(own, ())})
@@ -183,7 +195,10 @@ class DeviceInventory:
         if not node.cards and (shared := self._cards(node.name)):
             node = replace(node, cards=shared.cards, card_ids=shared.ids)
             counts.update(size_of_cards(shared.cards))
-        node = replace(node, allocatable=resources(dict(counts) | dict(node.allocatable)), product=product)
+        by_claim = set().union(*self._extended.values()).intersection(counts).difference(dict(node.allocatable))
+        unchecked = (*node.unchecked, *(Unchecked(f"{name} by DRA", name) for name in sorted(by_claim)))
+        allocatable = resources(dict(counts) | dict(node.allocatable))
+        node = replace(node, allocatable=allocatable, product=product, unchecked=unchecked)
         return replace(node, layout=node.layout or catalogue_layout(product, node.whole_devices[1]))
 
     def taken(self, key: Key) -> Load | None:
@@ -222,6 +237,16 @@ class DeviceInventory:
             )
             lost += self._allocatable(slices) - charged - self._allocatable(slices, taken)
         return (node, resources(self._with_extended(lost))) if lost else None
+
+
+def _tainted_by(rules: Sequence[TaintRule], published: DeviceSlice) -> DeviceSlice:
+    devices = {
+        name: device.with_taint()
+        if any(rule.bars(published.driver, published.pool, name) for rule in rules)
+        else device
+        for name, device in published.devices.items()
+    }
+    return replace(published, devices=devices)
 
 
 def _most_together(devices: Sequence[Device], counters: Counter[str]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import fields, replace
 
+from scheduler.model import hami
 from scheduler.model.objects import Key, Terms
 from scheduler.model.pod import Pod
 from scheduler.model.rules import NAMESPACE_NAME
@@ -40,6 +41,8 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
         declaration = declaration._replace(terms=declaration.terms.over(remark))
     if pod.annotations_full and pod.pending:
         declaration = declaration._replace(terms=declaration.terms.over(_ANNOTATIONS_FULL))
+    if pod.containers and (notes := hami.not_honoured(pod.shape.requests, pod.annotations)):
+        declaration = declaration._replace(terms=declaration.terms.over(Terms(notes=notes)))
     if declaration.late and not pod.finished:
         late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
         declaration = declaration._replace(late=late)

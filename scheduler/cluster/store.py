@@ -178,13 +178,15 @@ class Store:
         return replace(pod, on_cards=load_on_cards(pod, cards)) if isinstance(cards, NodeCards) else pod
 
     def can_keep(self, node: str, pod: Pod) -> bool:
-        """Whether a node that the pod is assumed on has not been overfilled since, by another scheduler."""
-        return node not in self._nodes or not self._ledger.is_overdrawn(node, dict(self._as_assumed(pod).charge))
+        """Whether a node that the pod is assumed on has not been overfilled since, nor lost its plugin."""
+        if node not in self._nodes:
+            return True
+        has_no_plugin = self._nodes[node].fault == hami.DOWN and bool(pod.containers)
+        return not (has_no_plugin or self._ledger.is_overdrawn(node, dict(self._as_assumed(pod).charge)))
 
     def claims_devices(self, pod: Pod) -> bool:
-        """Whether kube-scheduler may have a device to allocate or to reserve for the pod."""
-        asked = self.as_decoded(pod.uid).shape.requests
-        return bool(pod.device_claims) or any(self._inventory.is_allocated_by_claim(name) for name, _ in asked)
+        """Whether kube-scheduler has a device to allocate or to reserve for the pod, on any node."""
+        return bool(pod.device_claims or self.as_decoded(pod.uid).shape.by_class_name)
 
     def confirm(self, uid: str, binding: BindingRecord, record: PlanRecord | None, now: float) -> list[PodChange]:
         """The API server has accepted the bind, which the watch will show later."""

@@ -27,6 +27,7 @@ from scheduler.model.volumes import (
     Volume,
     VolumeClaim,
     attach_resource,
+    driver_feature,
     local_volume_resource,
 )
 from scheduler.placement.view import Load
@@ -44,6 +45,8 @@ class VolumeInventory:
         self._claim_users = Counter[tuple[str, str]]()
         self._limits: dict[str, dict[str, int]] = {}
         """By node and driver."""
+        self._drivers: dict[str, tuple[str, ...]] = {}
+        """By node."""
         self._limited_nodes = Buckets[str, str]()
         """By driver."""
         self._mounts = Buckets[str, tuple[str, str, str]]()
@@ -97,9 +100,9 @@ class VolumeInventory:
 
     def _record_limits(self, limits: AttachLimits, present: bool, effects: Effects) -> None:
         if present:
-            self._limits[limits.name] = limits.by_driver
+            self._limits[limits.name], self._drivers[limits.name] = limits.by_driver, limits.drivers
         else:
-            del self._limits[limits.name]
+            del self._limits[limits.name], self._drivers[limits.name]
         effects.nodes.add(limits.name)
         for driver in limits.by_driver:
             limited = self._limited_nodes.set(driver, limits.name, present)
@@ -130,6 +133,8 @@ class VolumeInventory:
         limits, free = self._limits.get(node.name, {}), self._free_on_host[node.labels.get(HOSTNAME, "")]
         added = {attach_resource(driver): limits.get(driver, _UNLIMITED) for driver in self._limited_nodes}
         added |= Counter(local_volume_resource(volume.offer.storage_class) for volume in free)
+        if drivers := self._drivers.get(node.name):
+            node = replace(node, features=(*node.features, *map(driver_feature, drivers)))
         return replace(node, allocatable=resources(dict(node.allocatable) | added)) if added else node
 
     def taken(self, key: Key) -> Load | None:

@@ -141,14 +141,14 @@ class Engine:
         return self._parts.ownership.deciding
 
     def set_deciding(self, deciding: bool) -> None:
-        """SuspensionRecords drops every plan of which nothing is bound, and keeps the room held for those that wait."""
+        """Stopping drops every plan of which nothing is bound, and keeps the room held for those that wait."""
         parts = self._parts
         if deciding == parts.ownership.deciding:
             return
         parts.ownership.deciding = deciding
         if deciding:
             parts.ownership.term += 1
-        for part in (parts.admission, parts.searches, parts.reporter, parts.reconciler):
+        for part in (parts.admission, parts.searches, parts.reporter, parts.reconciler, parts.nominations):
             part.leadership_changed()
         for stopper in (parts.recalls, parts.suspensions, parts.time_limits):
             stopper.leadership_changed()

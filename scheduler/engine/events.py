@@ -23,6 +23,7 @@ class Events:
             parts.dependencies.pod_changed,
             parts.mover.pod_changed,
             parts.scheduled_condition.pod_changed,
+            parts.nominations.pod_changed,
         )
         """The others ask the first which pods a job has. All of them see the gangs as they were."""
 
@@ -69,6 +70,7 @@ class Events:
             parts.reconciler.clear_refusals_on(new.node)
             parts.spares.node_changed(new.node, new)
             parts.backfill.node_changed(new.node, new)
+            parts.scale_ups.pod_bound(new)
         if old is None and not pod.placeholder:
             self._pod_came(pod)
         elif old and old.pending and not (new and new.pending):
@@ -100,15 +102,16 @@ class Events:
         parts.suspensions.object_changed(key)
         parts.job_reservations.object_changed(key)
         parts.dependencies.object_changed(key)
+        parts.pod_groups.object_changed(key)
         if key[0] == "Node":
             parts.locks.node_changed(key[1])
         if key[0] == REQUEST_KIND:
-            parts.provisioning.request_changed(key)
+            parts.scale_ups.request_changed(key)
 
     def follow_nodes(self) -> None:
         parts = self._parts
         for node in parts.ledger.take_changed_nodes():
-            for part in (parts.recovery, parts.spares, parts.provisioning, parts.backfill, parts.suspensions):
+            for part in (parts.recovery, parts.spares, parts.scale_ups, parts.backfill, parts.suspensions):
                 parts.guards.once(f"node {node}", part.node_changed, node)
 
     def follow_clock(self) -> None:

@@ -37,7 +37,8 @@ from scheduler.queues.line import Line
 
 _OWNER_GRACE = 2.0
 _LACKED_ROOM = {
-    cause.condition for cause in (Cause.FULL, Cause.FRAGMENTED, Cause.HELD, Cause.TERMINATING, Cause.OVER_QUOTA)
+    cause.condition
+    for cause in (Cause.FULL, Cause.FRAGMENTED, Cause.HELD, Cause.TERMINATING, Cause.OVER_QUOTA, Cause.ON_ORDER)
 }
 
 
@@ -253,9 +254,11 @@ class Reconciler:
     def _clear_stale_nominations(self, gang: Gang) -> None:
         """One left by an earlier process would keep pods of equal priority off its node.
 
-        That of a lone pod that may preempt can be kube-scheduler's own, which clears it either way.
+        That of a lone pod can be kube-scheduler's own, if it may preempt or is being prepared for its node.
         """
         pending, cleared = gang.roster.pending, self._nominations_cleared.pop(gang, set())
+        if gang.state is State.UNQUEUED:
+            return
         if stale := {uid for uid, pod in pending.items() if pod.nominated and not (gang.solo and pod.preempts)}:
             self._outbox.extend(Nominate(pending[uid], "") for uid in sorted(stale - cleared))
             self._nominations_cleared[gang] = stale
@@ -282,13 +285,13 @@ class Reconciler:
         self._set_demands(gang, [])
         self._evictions.cancel(gang)
         self._searches.forget(gang)
-        self._provisioning.discard(gang)
         self._recovery.forget(gang)
         self._spares.forget(gang)
         self._dependencies.forget(gang)
         self._reporter.forget(gang)
         self._snapshots.forget(gang)
         self._ledger.release_all(gang.id)
+        self._provisioning.discard(gang)
         self._built.pop(gang, None)
         self._logged.pop(gang, None)
         self._nominations_cleared.pop(gang, None)

@@ -91,6 +91,8 @@ class Snapshots:
     def _promised_by_others(self) -> list[Reservation]:
         """Where Berth only looks on, what the acting scheduler has promised shows as nominations."""
         seats: dict[Gang, list[Seat]] = {}
+        if self._ownership.deciding:
+            return []
         for pod in (self._store.pods[uid] for uid in sorted(self._store.nominated)):
             seats.setdefault(self._cache.of[pod.uid], []).append(
                 Seat(0, pod.nominated, pod.shape, identity=pod.identity)
@@ -104,5 +106,4 @@ class Snapshots:
                 math.inf,
             )
             for gang, reserved in seats.items()
-            if not self._ownership.decides_for(gang)
         ]

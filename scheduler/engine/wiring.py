@@ -6,13 +6,17 @@ from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import Store
 from scheduler.engine.admission import Admission
 from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations
+from scheduler.engine.autoscaling.lone_pods import LonePods
 from scheduler.engine.autoscaling.pools import Pools
 from scheduler.engine.autoscaling.provisioning import Provisioning
+from scheduler.engine.autoscaling.scale_up_book import ScaleUpBook
 from scheduler.engine.binding.attempts import Attempts
 from scheduler.engine.binding.binder import Binder
 from scheduler.engine.binding.direct import Direct
 from scheduler.engine.binding.hami_cards import CardChooser
 from scheduler.engine.binding.hami_locks import Locks
+from scheduler.engine.binding.nominations import OthersNominations
+from scheduler.engine.binding.pod_groups import PodGroups
 from scheduler.engine.binding.run_clocks import RunClocks
 from scheduler.engine.binding.scheduled_condition import ScheduledConditionFixer
 from scheduler.engine.binding.volumes import VolumeBinder
@@ -80,6 +84,7 @@ class Parts:
         self.binder = binder = Binder(settings, store, CardChooser(ledger, mix), *loop, ownership)
         self.locks = Locks(store, binder, ownership, *loop)
         self.scheduled_condition = ScheduledConditionFixer(ownership, *loop)
+        self.nominations = OthersNominations(store, ledger, ownership, work_queue)
         self.volumes = VolumeBinder(store, *loop)
         direct = Direct(store, ledger, self.volumes, work_queue)
         self.clocks = RunClocks(job_pods)
@@ -99,6 +104,7 @@ class Parts:
             ledger,
             cache,
             job_pods,
+            records,
             Placeholders(store),
             job_reservations,
             quota_check,
@@ -117,7 +123,11 @@ class Parts:
 
         pools = Pools(store, ledger, ownership, *loop)
         self.annotations = AutoscalerAnnotations(store, ledger, pools, *loop)
-        self.provisioning = provisioning = Provisioning(pools, ledger, quota_check, self.annotations, workers, *loop)
+        self.scale_ups = ScaleUpBook(pools, ledger, *loop)
+        lone_pods = LonePods(store, ledger, line, pools, quota_check, work_queue)
+        self.provisioning = provisioning = Provisioning(
+            pools, self.scale_ups, lone_pods, self.annotations, ledger, quota_check, suspensions, workers, *loop
+        )
 
         commits = Commits(
             store, ledger, cache, quota_check, evictions, records, recalls, job_reservations, suspensions, work_queue
@@ -146,6 +156,7 @@ class Parts:
         self.reporter = reporter = Reporter(
             interval, ledger, line, ownership, direct, quota_check, provisioning, snapshots, workers, *loop
         )
+        self.pod_groups = PodGroups(store, ownership, *loop)
         self.dependencies = dependencies = Dependencies(store, work_queue)
         self.reconciler = reconciler = Reconciler(
             timing,

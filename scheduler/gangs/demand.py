@@ -129,6 +129,7 @@ class Demand:
             self.has_borrowed,
             self.unproven,
             self.avoided,
+            self.schedulers,
         )
 
     @cached_property
@@ -169,6 +170,10 @@ class Demand:
     @cached_property
     def avoided(self) -> frozenset[str]:
         return frozenset().union(*{pod.avoided for pod in self.pods.values()})
+
+    @cached_property
+    def schedulers(self) -> frozenset[str]:
+        return frozenset(pod.scheduler for pod in self.pods.values())
 
     @cached_property
     def comes_back(self) -> bool:

@@ -80,15 +80,31 @@ class _Builder:
         """Ask only once the base is known."""
         return Arrangement(self.roster, self.ranked, self.shapes, self.base)
 
+    @cached_property
+    def lone_head(self) -> Pod | None:
+        """Its workers were stopped, and so have no seats. They wait in line, and start together."""
+        roster = self.roster
+        return roster.head if len(roster.live) == 1 and roster.shortfall and not self.vacancies else None
+
+    @cached_property
+    def too_early(self) -> set[str]:
+        """The UIDs of the members that are to start once the others are ready, and have come sooner."""
+        roster = self.roster
+        last = {uid for uid, pod in roster.pending.items() if roster.declarations[uid].last and not pod.placeholder}
+        others_ready = last and len(roster.live) + len(last) >= self.minimum
+        return set() if others_ready and all(pod.ready for pod in roster.live.values()) else last
+
     def build(self) -> list[Demand] | Reason:
         roster = self.roster
-        needs_quorum = not roster.started or self.gang.state is State.PARTLY_BOUND
+        needs_quorum = not roster.started or self.gang.state is State.PARTLY_BOUND or self.lone_head is not None
         declared = (roster.declarations[uid] for uid in chain(roster.live, roster.pending))
         late = next((declaration.late for declaration in declared if declaration.late), ())
         if needs_quorum and not late and len(roster.live) + len(roster.pending) < self.minimum:
             return self.gathering(len(roster.live) + len(roster.pending))
 
-        ready = [pod for pod in roster.pending.values() if pod.gates in ((), (keys.GANG,))]
+        ready = [
+            pod for pod in roster.pending.values() if pod.gates in ((), (keys.GANG,)) and pod.uid not in self.too_early
+        ]
         self.ranked = assign_ranks(roster, self.vacancies, [*roster.live.values(), *ready])
         self.shapes = {rank: pod.shape for rank, pod in self.ranked.items()}
         self.models = {rank: template for ranks, template in late for rank in ranks} | self.ranked
@@ -119,7 +135,7 @@ class _Builder:
         return Reason(Cause.WAITING_FOR_MEMBERS, text)
 
     def starting(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
-        gated = len(waiting) < len(self.roster.pending)
+        gated = len(waiting) + len(self.too_early) < len(self.roster.pending)
         if not waiting or len(self.ranked) + (0 if gated else len(absent)) < self.minimum:
             return self.gathering(len(self.ranked))
         quorum = self.quorum(waiting, absent)
@@ -187,6 +203,8 @@ class _Builder:
         demands += [self.demand(ranks, {}, essential=roster.shortfall > 0) for ranks in batches]
         if demands or not roster.pending:
             return demands
+        if self.too_early:
+            return Reason(Cause.WAITING_FOR_MEMBERS, "its launcher waits until the workers are ready")
         return Reason(
             Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
         )
@@ -257,18 +275,19 @@ class _Builder:
         disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
         pinned = (*self.running, *kept)
         repairing = essential and (bool(pinned) or not starts_gang or self.reserved.restarting)
+        repairing = repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values()))
         return Demand(
             request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
             queue=speakers[0].queue,
             priority=lowest.priority,
-            created=_age(speakers),
+            created=self.lone_head.place_in_line if self.lone_head and repairing else _age(speakers),
             starts_gang=starts_gang,
             essential=essential,
             pinned=pinned,
             kept=kept,
             offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
-            repairing=repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values())),
+            repairing=repairing and self.lone_head is None,
             room_cleared=essential and self.reserved.room_cleared,
             spares=self.terms.spares if starts_gang else 0,
             patience=self.terms.patience,

@@ -16,7 +16,7 @@ from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.text import listed
 from scheduler.placement.fleet import Fleet
 from scheduler.workloads.declarations import Declaration
-from scheduler.workloads.positions import Spent
+from scheduler.workloads.positions import LEADING_ROLES, Spent
 
 Counted = TypeVar("Counted")
 
@@ -148,6 +148,15 @@ class Roster:
         if not (self.live or self.on_failed_node) or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
+
+    @property
+    def head(self) -> Pod | None:
+        """The member that runs on while the others are stopped, since it has the job's state and no accelerator."""
+        first = next(iter(self.live.values()), None)
+        if not (first and first.job and first.job.keeps_head):
+            return None
+        heads = (pod for pod in self.live.values() if self.declarations[pod.uid].role in LEADING_ROLES)
+        return next((pod for pod in heads if not pod.shape.accelerated), None)
 
     @property
     def failures(self) -> str:

@@ -17,6 +17,7 @@ from scheduler.model.objects import Terms
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Reason
 from scheduler.model.request import Request, Seat
+from scheduler.workloads.positions import LEADING_ROLES
 
 
 class Progress(NamedTuple):
@@ -136,6 +137,8 @@ class GangSummary:
         spare = tally(live)
         for what, needed in ((None, minimum), *terms.role_minimums, *((rule, rule.least) for rule in terms.subgroups)):
             spare[what] -= needed
+        for role in LEADING_ROLES:
+            spare[role] = 0
         for increment in arrangement.increments(sorted(live, reverse=True)):
             if (taken := tally(increment)) <= +spare:
                 spare -= taken

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from scheduler.model import hami, keys, wire
-from scheduler.model.autoscaling import CONSUMES
+from scheduler.model.autoscaling import CONSUMED_BEFORE, CONSUMES
 from scheduler.model.pod import Owner
 from scheduler.model.selectors import AnyOf, Term
 from scheduler.model.volumes import SELECTED_NODE
@@ -23,7 +23,7 @@ _OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)
 @lru_cache(maxsize=4096)
 def is_read(annotation: str) -> bool:
     """The rest can be large, and `last-applied-configuration` holds whole environments."""
-    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES, keys.BINDING)
+    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES, CONSUMED_BEFORE, keys.BINDING)
     return is_convention_key(annotation) or annotation.startswith(prefixes) or annotation in hami.KEYS
 
 

@@ -7,7 +7,16 @@ from functools import lru_cache
 from scheduler.kube.common import IMPLICIT_CLAIM, namespace_of, node_terms, seconds
 from scheduler.model import devices, wire
 from scheduler.model.cards import ALL, MOST_CARDS, Card
-from scheduler.model.resources import DRA_MIG, DRA_PREFIX, WHOLE_DEVICES, Resources, parse_amount, resources
+from scheduler.model.resources import (
+    DRA_MIG,
+    DRA_PREFIX,
+    MIG_PROFILE_PREFIX,
+    SELECTED_PREFIX,
+    WHOLE_DEVICES,
+    Resources,
+    parse_amount,
+    resources,
+)
 from scheduler.model.settings import Settings
 
 _IDENTIFIER = re.compile(r"uuid|busid|pcieroot|serial", re.IGNORECASE)
@@ -15,10 +24,12 @@ _IDENTIFIER = re.compile(r"uuid|busid|pcieroot|serial", re.IGNORECASE)
 _STRING = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _DRIVER_TEST = re.compile(rf"device\.driver\s*==\s*({_STRING})")
 _ATTRIBUTE_TEST = re.compile(rf"device\.attributes\[({_STRING})\]\.(\w+)\s*==\s*({_STRING}|0|-?[1-9]\d*|true|false)")
+_NVIDIA = "gpu.nvidia.com"
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 _UNITS = {"memory": 1 << 20}
 _MOST_USERS = 256
 """DRA sets no limit, and a kubelet runs fewer pods than this."""
+_BARRING = ("NoSchedule", "NoExecute")
 _WHOLE_TYPES = ("'gpu'", "'amdgpu'")
 
 
@@ -80,7 +91,7 @@ class SliceSpec(wire.Wire, frozen=True):
     shared_counters: tuple[CounterSet, ...] = ()
 
 
-class Slice(wire.Object, frozen=True):
+class Slice(wire.Examined, frozen=True):
     spec: SliceSpec = SliceSpec()
 
 
@@ -97,7 +108,7 @@ class ClassSpec(wire.Wire, frozen=True):
     extended_resource_name: str | None = None
 
 
-class Class(wire.Object, frozen=True):
+class Class(wire.Examined, frozen=True):
     spec: ClassSpec = ClassSpec()
 
 
@@ -106,7 +117,7 @@ class Request(wire.Wire, frozen=True):
     count: wire.Int64 = 1
     allocation_mode: str = "ExactCount"
     admin_access: bool = False
-    selectors: tuple[wire.Wire, ...] = ()
+    selectors: tuple[Selector, ...] = ()
     tolerations: tuple[wire.Wire, ...] = ()
     capacity: CapacityRequest | None = None
     exactly: "Request | None" = None
@@ -141,9 +152,24 @@ class ClaimStatus(wire.Wire, frozen=True):
     allocation: Allocation | None = None
 
 
-class Claim(wire.Object, frozen=True):
+class Claim(wire.Examined, frozen=True):
     spec: ClaimSpec = ClaimSpec()
     status: ClaimStatus = ClaimStatus()
+
+
+class TaintSelector(wire.Wire, frozen=True):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+
+
+class TaintRuleSpec(wire.Wire, frozen=True):
+    device_selector: TaintSelector | None = None
+    taint: DeviceTaint = DeviceTaint()
+
+
+class TaintRule(wire.Examined, frozen=True):
+    spec: TaintRuleSpec = TaintRuleSpec()
 
 
 class Channel(wire.Wire, frozen=True):
@@ -185,11 +211,17 @@ def _device(driver: str, device: Device) -> devices.Device:
         if not _IDENTIFIER.search(name)
     }
     accelerator = _accelerator(driver, attributes.get(f"{driver}/type"))
-    tainted = any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints)
+    tainted = any(taint.effect in _BARRING for taint in device.taints)
     sharable = device.allow_multiple_allocations and accelerator in WHOLE_DEVICES and not device.consumes_counters
     card = _card(driver, device.capacity or {}, tainted) if sharable else None
     counters = _counters(device.consumes_counters)
-    return _shared(devices.Device(frozenset(attributes.items()), accelerator, counters, tainted, card))
+    profile = _profile_resource(accelerator, attributes)
+    return _shared(devices.Device(frozenset(attributes.items()), accelerator, counters, tainted, card, profile))
+
+
+def _profile_resource(accelerator: str, attributes: Mapping[str, str]) -> str:
+    profile = attributes.get(f"{_NVIDIA}/profile", "").strip("'")
+    return MIG_PROFILE_PREFIX + profile[:40] if accelerator == DRA_MIG and profile else ""
 
 
 def _card(driver: str, capacity: Mapping[str, Capacity], tainted: bool) -> tuple[Card, devices.Defaults] | None:
@@ -252,10 +284,13 @@ def _accelerator_by_name(device_class: str, settings: Settings) -> str:
     return resource if resource in (*WHOLE_DEVICES, DRA_MIG) else ""
 
 
-def decode_class(kind: str, device_class: Class, settings: Settings) -> devices.DeviceClass:
-    """Berth has no CEL. It reads the selectors that drivers ship: equalities joined by &&."""
-    meta, drivers, tests, understood = device_class.metadata, set[str](), set[tuple[str, str]](), True
-    for selector in device_class.spec.selectors:
+def _equalities(selectors: Iterable[Selector]) -> tuple[set[str], set[tuple[str, str]], bool]:
+    """The drivers, the tests of attributes, and whether that is all.
+
+    Berth has no CEL. It reads the selectors that drivers ship: equalities joined by &&.
+    """
+    drivers, tests, understood = set[str](), set[tuple[str, str]](), True
+    for selector in selectors:
         for clause in map(str.strip, selector.cel.expression.split("&&")):
             if found := _DRIVER_TEST.fullmatch(clause):
                 drivers.add(found[1][1:-1])
@@ -264,6 +299,11 @@ def decode_class(kind: str, device_class: Class, settings: Settings) -> devices.
                 tests.add((f"{found[1][1:-1]}/{found[2]}", literal))
             else:
                 understood = False
+    return drivers, tests, understood
+
+
+def decode_class(kind: str, device_class: Class, settings: Settings) -> devices.DeviceClass:
+    meta, (drivers, tests, understood) = device_class.metadata, _equalities(device_class.spec.selectors)
     if not understood or len(drivers) != 1:  # Beside an || or a bracket, even a plain clause need not hold.
         drivers, tests, understood = {""}, set(), False
     (driver,) = drivers
@@ -275,11 +315,27 @@ def decode_class(kind: str, device_class: Class, settings: Settings) -> devices.
         meta.name,
         driver,
         accelerator,
-        f"devices/{meta.name}" if understood and narrower else "",
+        SELECTED_PREFIX + meta.name if understood and narrower else "",
         frozenset(tests),
         understood,
         device_class.spec.extended_resource_name or "",
         seconds(meta.creation_timestamp) or 0,
+        _profile_resource(accelerator, dict(tests)),
+    )
+
+
+def decode_taint_rule(kind: str, rule: TaintRule, _: Settings) -> devices.TaintRule:
+    named = rule.spec.device_selector
+    selector = (named.driver, named.pool, named.device) if named and rule.spec.taint.effect in _BARRING else None
+    return devices.TaintRule(kind, "", rule.metadata.name, selector)
+
+
+def _selected_profile(accelerator: str, selectors: Iterable[Selector]) -> str:
+    """Empty unless a MIG profile is all that they ask for."""
+    drivers, tests, understood = _equalities(selectors)
+    tests.discard((f"{_NVIDIA}/type", "'mig'"))
+    return (
+        _profile_resource(accelerator, dict(tests)) if understood and drivers <= {_NVIDIA} and len(tests) == 1 else ""
     )
 
 
@@ -290,8 +346,12 @@ def decode_claim(kind: str, claim: Claim, settings: Settings) -> devices.DeviceC
         request = outer.exactly or next(iter(outer.first_available), outer)
         name, count = request.device_class_name, 0 if request.admin_access else max(request.count, 1)
         capacity = None if request.capacity is None else _amounts(request.capacity.requests or {})
-        requests.append(devices.DeviceRequest(name, count, _accelerator_by_name(name, settings), capacity))
-        unchecked.update(_unchecked(outer, request))
+        accelerator = _accelerator_by_name(name, settings)
+        profile = _selected_profile(accelerator, request.selectors)
+        requests.append(devices.DeviceRequest(name, count, accelerator, capacity, profile))
+        unchecked.update(
+            _unchecked(outer, request), ["CEL device selectors"] if request.selectors and not profile else []
+        )
     results = [result for result in allocation.devices.results if not result.admin_access] if allocation else []
     taken = tuple((result.driver, result.pool, result.device) for result in results)
     return devices.DeviceClaim(
@@ -315,8 +375,6 @@ def decode_compute_domain(_: str, domain: ComputeDomain, __: Settings) -> device
 
 
 def _unchecked(outer: Request, request: Request) -> Iterator[str]:
-    if request.selectors:
-        yield "CEL device selectors"
     if len(outer.first_available) > 1:
         yield "firstAvailable alternatives"
     if request.allocation_mode == "All":

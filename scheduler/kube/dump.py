@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from scheduler.kube.common import is_read, seconds
 from scheduler.kube.files import Documents, text_documents
 from scheduler.kube.kinds import LISTINGS, NODES, PODS, Kind, find_kind, listings
-from scheduler.kube.unknown import note_unknown_fields, with_unknown_fields
+from scheduler.kube.unknown import examined, note_unknown_fields, with_unknown_fields
 from scheduler.model import keys, wire
 from scheduler.model.formats import SNAPSHOT_VERSION
 from scheduler.model.limits import MAX_DUMP_BYTES
@@ -63,10 +63,13 @@ def to_wire(document: Any, warn: Warn) -> Raw | None:
         warn("skipped an entry that has no `kind`, so is not a Kubernetes object")
         return None
     kind = find_kind(document["kind"], str(document.get("apiVersion", "")))
+    if kind is None:
+        return None
     if kind is PODS:
         note_unknown_fields(document)
     try:
-        return (kind, msgspec.convert(document, kind.struct, strict=False)) if kind else None
+        value = msgspec.convert(document, kind.struct, strict=False)
+        return kind, examined(value, document) if isinstance(value, wire.Examined) else value
     except (msgspec.ValidationError, RecursionError) as error:
         meta = document.get("metadata")
         name, namespace = (str(meta.get(key) or "") if isinstance(meta, dict) else "" for key in ("name", "namespace"))
@@ -247,6 +250,8 @@ def _pruned(value: Any) -> Any:
         return value
     if isinstance(value.get("annotations"), dict):
         value["annotations"] = {key: text for key, text in value["annotations"].items() if is_read(key)}
+    if "volumeMounts" in value and not any(value["volumeMounts"] or ()):
+        del value["volumeMounts"]
     if "message" in value and value.get("type") not in (None, "PodScheduled", keys.PLACED):
         del value["message"]
     return {key: entry if key in ("labels", "annotations") else _pruned(entry) for key, entry in value.items()}

@@ -37,8 +37,8 @@ class _Registered(msgspec.Struct):
     health: bool = False
 
 
-def read_cards(annotations: Mapping[str, str], offered: bool) -> dict[str, Card]:
-    """By UUID, in the order of their indices. `offered` says whether the kubelet has any to give."""
+def read_cards(annotations: Mapping[str, str]) -> dict[str, Card]:
+    """By UUID, in the order of their indices."""
     text = annotations[hami.REGISTER].strip()
     try:
         if text.startswith("["):
@@ -54,11 +54,17 @@ def read_cards(annotations: Mapping[str, str], offered: bool) -> dict[str, Card]
         raise InputError(f"HAMi runs it in mode {min(modes)[:40]}, and Berth counts only hami-core")
     cordoned = {uuid.strip() for uuid in annotations.get(hami.CORDON, "").split(",")}
     return {
-        one.id: Card(
-            one.devmem, one.devcore, one.count, one.type, one.numa, one.health, one.id in cordoned or not offered
-        )
+        one.id: Card(one.devmem, one.devcore, one.count, one.type, one.numa, one.health, one.id in cordoned)
         for one in sorted(listed, key=lambda one: one.index)
     }
+
+
+def is_left_behind(annotations: Mapping[str, str], capacity: int, time_slices: int) -> bool:
+    """Nothing removes the register. Another plugin has taken over if the kubelet offers what that one would."""
+    with suppress(InputError):
+        cards = read_cards(annotations).values()
+        return capacity == len(cards) * max(time_slices, 1) != sum(card.users for card in cards)
+    return False
 
 
 def _path(node: str) -> str:

@@ -100,7 +100,10 @@ class Kind:
         return f"/{'apis' if self.group else 'api'}/{self.api_version(version)}/{self.plural}"
 
     def decode(self, value: wire.Object, settings: Settings) -> ClusterObject:
-        return self.read(self.stored_as or self.name, value, settings)
+        decoded = self.read(self.stored_as or self.name, value, settings)
+        if isinstance(value, wire.Examined) and value.unknown_fields and isinstance(decoded, Named):
+            return replace(decoded, unknown_fields=tuple(f"{self.name}.{path}" for path in value.unknown_fields))
+        return decoded
 
     def key(self, meta: wire.Meta) -> Key:
         if self is PODS or self is NODES:
@@ -159,7 +162,8 @@ def _group(group: GroupKind) -> Kind:
             terms = group.read(value, settings)
         except InputError as error:
             terms = Terms(error=str(error))  # Kept, so that its pods can say what is wrong.
-        return Group(*key, terms) if isinstance(terms, Terms) else Group(*key, Terms(), terms)
+        since = (seconds(value.metadata.creation_timestamp) or 0) if group.awaits_admission(value) else None
+        return Group(*key, terms, unadmitted_since=since) if isinstance(terms, Terms) else Group(*key, Terms(), terms)
 
     return Kind(group.kind, group.group, f"{group.kind.lower()}s", group.struct, read, group.versions, group.stored_as)
 
@@ -237,6 +241,15 @@ KINDS = (
     Kind("Namespace", "", "namespaces", wire.Object, _namespace, namespaced=False),
     Kind("PriorityClass", "scheduling.k8s.io", "priorityclasses", _PriorityClass, _priority_class, namespaced=False),
     *CLAIMABLE,
+    Kind(
+        "DeviceTaintRule",
+        _DRA,
+        "devicetaintrules",
+        dra.TaintRule,
+        dra.decode_taint_rule,
+        ("v1", "v1beta2", "v1alpha3"),
+        namespaced=False,
+    ),
     REQUESTS,
     LISTINGS,
     Kind(

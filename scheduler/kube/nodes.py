@@ -1,18 +1,18 @@
 """Decodes a node: its size, its place in the network, the links inside it and its health."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from scheduler.kube.common import interned, seconds
 from scheduler.kube.files import read_text
-from scheduler.kube.hami import read_cards
+from scheduler.kube.hami import is_left_behind, read_cards
 from scheduler.model import formats, hami, keys, wire
 from scheduler.model.autoscaling import KEEPING
 from scheduler.model.cards import size_of_cards
-from scheduler.model.node import DEFAULT_PODS, Node, Protection, Sharing, label_number, product_of
+from scheduler.model.node import DEFAULT_PODS, Node, Protection, Sharing, Unchecked, label_number, product_of
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint
 from scheduler.model.settings import Settings
@@ -49,8 +49,17 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
     product = product_of(labels)
     sharing = _sharing(product, labels, allocatable)
     gpus = label_number(labels, _GFD + "count") or capacity.get(NVIDIA_GPU) or allocatable.get(NVIDIA_GPU, 0)
-    registers = hami.REGISTER in (meta.annotations or {})
+    offered, left_behind = capacity.get(NVIDIA_GPU, 0), False
+    if registers := hami.REGISTER in (meta.annotations or {}):
+        time_slices = label_number(labels, _GFD + "replicas") if sharing else 1
+        registers = not (left_behind := is_left_behind(meta.annotations or {}, offered, time_slices))
+    if labels.get(_GFD + "sharing-strategy") == "none" and not registers:
+        gpus = max(gpus, offered)  # GFD counts one model, and the node may have several.
     layout, free, warnings = (None, None, []) if sharing or registers else _links(node, product, gpus, settings)
+    if left_behind:
+        warnings.append(
+            f"HAMi's plugin has left it; remove the annotation with `kubectl annotate node NAME {hami.REGISTER}-`"
+        )
     decoded = Node(
         meta.name,
         labels,
@@ -67,6 +76,8 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         tuple(sorted(taints.difference(node.spec.taints or ()), key=repr)),
         seconds(meta.creation_timestamp) or 0,
         _protection(meta.annotations or {}),
+        features=_one_copy(status.declared_features or ()),
+        unchecked=tuple(Unchecked(f"Node.{path}, a field that Berth does not know") for path in node.unknown_fields),
     )
     if registers:
         return _with_cards(decoded, node, settings)
@@ -76,12 +87,17 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
     return decoded
 
 
+@lru_cache(maxsize=256)
+def _one_copy(features: tuple[str, ...]) -> tuple[str, ...]:
+    return features
+
+
 def _with_cards(decoded: Node, node: wire.Node, settings: Settings) -> Node:
     """Under HAMi the kubelet offers each card many times over, and admits no GPU pod without the handshake."""
     annotations, allocatable = node.metadata.annotations or {}, dict(decoded.allocatable)
     decoded = replace(decoded, lock=annotations.get(hami.LOCK, ""))
     try:
-        registered = read_cards(annotations, NVIDIA_GPU in allocatable)
+        registered = read_cards(annotations)
     except InputError as error:
         fault = decoded.fault or hami.UNCOUNTED
         return replace(decoded, sharing="shared", fault=fault, warnings=(f"{error}, so it gets no GPU pods",))
@@ -90,13 +106,14 @@ def _with_cards(decoded: Node, node: wire.Node, settings: Settings) -> Node:
     layout, _, warnings = _links(node, product, len(cards), settings)
     if not settings.hami:
         warnings.append("it runs HAMi's device plugin and the setting hami is off, so it gets no GPU pods")
+    plugin = "" if allocatable.get(NVIDIA_GPU) or not any(card.usable for card in cards) else hami.DOWN
     return replace(
         decoded,
         allocatable=resources(allocatable | size_of_cards(cards) | {NVIDIA_GPU: sum(card.usable for card in cards)}),
         product=product,
         sharing="",
         layout=layout,
-        fault=decoded.fault or ("" if settings.hami else hami.OFF),
+        fault=decoded.fault or (plugin if settings.hami else hami.OFF),
         degraded=decoded.degraded or not all(card.healthy for card in cards),
         warnings=tuple(warnings),
         cards=cards,

@@ -1,6 +1,7 @@
 """Decodes a pod, counting its requests as the kubelet does."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from threading import Lock
 from typing import cast, get_args
@@ -19,7 +20,8 @@ from scheduler.model.cards import Container
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
-from scheduler.model.selectors import equalities
+from scheduler.model.rules import NodeMask
+from scheduler.model.selectors import equalities, with_feature
 from topology.errors import InputError
 
 _PHASES = {phase: phase for phase in get_args(Phase)}
@@ -135,11 +137,22 @@ def _group(spec: wire.PodSpec) -> tuple[str, ...]:
     return (spec.scheduling_group.pod_group_name,) if spec.scheduling_group else ()
 
 
+def _features_needed(spec: wire.PodSpec) -> Iterator[str]:
+    """A kubelet that does not declare one of these fails the pod."""
+    containers = (*(spec.containers or ()), *(spec.init_containers or ()))
+    if any(rule.action == "RestartAllContainers" for one in containers for rule in one.restart_policy_rules or ()):
+        yield "RestartAllContainersOnContainerExits"
+    if spec.host_network and spec.host_users is False:
+        yield "UserNamespacesHostNetworkSupport"
+    if any(mount.bind_mount_options for one in containers for mount in one.volume_mounts or ()):
+        yield "VolumeBindMountOptions"
+
+
 def _shape(spec: wire.PodSpec, status: wire.PodStatus, wishes: hami.Wishes) -> tuple[Shape, tuple[Container, ...]]:
-    resized = granted(status)
+    resized = granted(spec, status)
     node_affinity = spec.affinity.node_affinity if spec.affinity else wire.NodeAffinity()
     sizes = spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, spec.host_network
-    key = msgspec.msgpack.encode((sizes, spec.node_selector, node_affinity, spec.tolerations, wishes))
+    key = msgspec.msgpack.encode((sizes, spec.host_users, spec.node_selector, node_affinity, spec.tolerations, wishes))
     with _shapes_lock:
         if found := _shapes.get(key):
             return found
@@ -151,6 +164,7 @@ def _shape(spec: wire.PodSpec, status: wire.PodStatus, wishes: hami.Wishes) -> t
             for wish in node_affinity.preferred
         ),
         spec.tolerations or (),
+        tuple(NodeMask(with_feature(name), f"without the feature {name}") for name in _features_needed(spec)),
     )
     requests = resources({**pod_requests(spec, resized), PODS: 1})
     unchecked = {f"the toleration operator {one.operator}" for one in spec.tolerations or () if not one.understood}

@@ -9,15 +9,23 @@ from scheduler.model import formats, keys, wire
 from scheduler.model.actions import CancelScaleUp, RequestScaleUp, Subject
 from scheduler.model.autoscaling import REQUEST_KIND, Condition
 from scheduler.model.objects import NodeRequest
-from scheduler.model.resources import CPU, PODS
+from scheduler.model.resources import CLASS_PREFIX, CPU, DRA_PREFIX, PODS, SELECTED_PREFIX
 from scheduler.model.selectors import HOSTNAME
 from scheduler.model.settings import Settings
+from scheduler.workloads.controllers import CONTROLLERS
 
 GROUP, PLURAL, VERSIONS = "autoscaling.x-k8s.io", "provisioningrequests", ("v1", "v1beta1")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_ONE_TO_A_NODE = {"containerPort": 48271, "hostPort": 48271}
+"""Any port will do. GKE's queued provisioning is said to ignore anti-affinity."""
+_API_VERSIONS = {"Pod": "v1"} | {
+    kind: f"{controller.group}/{controller.versions[0]}" for kind, controller in CONTROLLERS.items()
+}
 
 
 class _Status(wire.Wire, frozen=True):
     conditions: tuple[wire.Condition, ...] | None = None
+    provisioning_class_details: dict[str, str] | None = None
 
 
 class Request(wire.Object, frozen=True):
@@ -31,32 +39,37 @@ def decode_request(kind: str, request: Request, _: Settings) -> NodeRequest:
         for one in request.status.conditions or ()
     }
     record = formats.decode_if_sound((meta.annotations or {}).get(keys.ORDER), formats.OrderRecord)
-    return NodeRequest(kind, namespace_of(meta), meta.name, seconds(meta.creation_timestamp) or 0, conditions, record)
+    created, details = seconds(meta.creation_timestamp) or 0, request.status.provisioning_class_details or {}
+    resize = details.get("ResizeRequestName", "")
+    return NodeRequest(kind, namespace_of(meta), meta.name, created, conditions, record, resize)
 
 
 def documents(order: RequestScaleUp) -> tuple[dict[str, Any], dict[str, Any]]:
     """One pod stands for all that the gang puts on a node. It fits on no present node, nor beside another."""
-    name, pool, owner = order.subject.name, order.pool, order.owner
+    name, pool = order.subject.name, order.pool
     meta: dict[str, Any] = {"name": name, "namespace": order.subject.namespace}
-    if owner:  # So that they go with the job even if Berth has gone first.
-        meta["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid}]
+    if order.owners:
+        meta["ownerReferences"] = [
+            {"apiVersion": _API_VERSIONS[one.kind], "kind": one.kind, "name": one.name, "uid": one.uid}
+            for one in order.owners
+        ]
+    # No node offers DRA's devices as a resource. The pool's labels already say which nodes are wanted.
     load = {
         resource: f"{amount}m" if resource == CPU else str(amount)
         for resource, amount in order.record.load.items()
         if resource in pool.allocatable and resource != PODS
+        if not resource.startswith((DRA_PREFIX, SELECTED_PREFIX, CLASS_PREFIX))
     }
-    own, required = {keys.ORDER: name}, "requiredDuringSchedulingIgnoredDuringExecution"
-    affinity: dict[str, Any] = {
-        "podAntiAffinity": {required: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": own}}]}
-    }
-    if order.present_hosts:
-        new = {"key": HOSTNAME, "operator": "NotIn", "values": order.present_hosts}
-        affinity["nodeAffinity"] = {required: {"nodeSelectorTerms": [{"matchExpressions": [new]}]}}
+    own = {keys.ORDER: name}
+    affinity = {"podAntiAffinity": {_REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": own}}]}}
+    # Admission lets a real pod tolerate the taint that is named after a device, but does not see a template.
+    tolerated = sorted({*(taint.key for taint in pool.taints), *(resource for resource in load if "/" in resource)})
+    resources = {"requests": load, "limits": load}
     pod = {
-        "containers": [{"name": "gang", "image": "never-run", "resources": {"requests": load, "limits": load}}],
-        "nodeSelector": pool.labels,
-        "tolerations": [{"key": taint.key, "operator": "Exists"} for taint in pool.taints],
-        "affinity": affinity,
+        "containers": [{"name": "gang", "image": "never-run", "resources": resources, "ports": [_ONE_TO_A_NODE]}],
+        "nodeSelector": pool.group_labels,
+        "tolerations": [{"key": key, "operator": "Exists"} for key in tolerated],
+        "affinity": affinity | _node_affinity(order),
     }
     spec = {
         "provisioningClassName": pool.provisioning_class,
@@ -76,6 +89,17 @@ def documents(order: RequestScaleUp) -> tuple[dict[str, Any], dict[str, Any]]:
             "spec": spec,
         },
     )
+
+
+def _node_affinity(order: RequestScaleUp) -> dict[str, Any]:
+    """A new node, whose late labels are the pool's or else are yet to come."""
+    new = [{"key": HOSTNAME, "operator": "NotIn", "values": order.present_hosts}] if order.present_hosts else []
+    late = order.pool.late_labels
+    labelled = [{"key": key, "operator": "In", "values": [value]} for key, value in late.items()]
+    unlabelled = [{"key": key, "operator": "DoesNotExist"} for key in late]
+    terms = [new + labelled, new + unlabelled] if late else [new] if new else []
+    required = {_REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": term} for term in terms]}}
+    return {"nodeAffinity": required} if terms else {}
 
 
 def _collection(subject: Subject, version: str = "") -> str:

@@ -14,13 +14,18 @@ class Sizes(NamedTuple):
     containers: tuple[wire.ContainerStatus, ...]
     refused: bool
     """The node can never grant what the spec now asks."""
+    pod: wire.ContainerStatus | None = None
+    """The same for the pod as a whole, where it has requests of its own."""
 
 
-def granted(status: wire.PodStatus) -> Sizes:
+def granted(spec: wire.PodSpec, status: wire.PodStatus) -> Sizes:
     resize = (condition for condition in status.conditions or () if condition.type == "PodResizePending")
     return Sizes(
         (*(status.container_statuses or ()), *(status.init_container_statuses or ())),
         any(condition.reason == "Infeasible" for condition in resize),
+        wire.ContainerStatus(allocated_resources=status.allocated_resources, resources=status.resources)
+        if spec.resources and status.resources
+        else None,
     )
 
 
@@ -39,14 +44,14 @@ def card_requests(spec: wire.PodSpec, wishes: hami.Wishes) -> tuple[Container, .
 def pod_requests(spec: wire.PodSpec, sizes: Sizes) -> Counter[str]:
     statuses = {status.name: status for status in sizes.containers}
 
-    def kept(container: wire.Container) -> Counter[str]:
-        """The larger of the old and the new, unless the new is refused."""
-        status = statuses.get(container.name, wire.ContainerStatus())
+    def largest(wanted: Counter[str], status: wire.ContainerStatus) -> Counter[str]:
+        """Of the old and the new, unless the new is refused."""
         actual = Counter(parse_amounts(status.resources.requests or {})) if status.resources else Counter[str]()
         actual |= Counter(parse_amounts(status.allocated_resources or {}))
-        if sizes.refused and (actual or status.resources):
-            return actual
-        return actual | asked(container.resources)
+        return actual if sizes.refused and (actual or status.resources) else actual | wanted
+
+    def kept(container: wire.Container) -> Counter[str]:
+        return largest(asked(container.resources), statuses.get(container.name, wire.ContainerStatus()))
 
     sidecars: Counter[str] = Counter()
     starting: Counter[str] = Counter()
@@ -54,11 +59,12 @@ def pod_requests(spec: wire.PodSpec, sizes: Sizes) -> Counter[str]:
         if container.restart_policy == "Always":
             sidecars += kept(container)
         else:
-            starting |= sidecars + asked(container.resources)
+            starting |= sidecars + kept(container)
     total = sum(map(kept, spec.containers or ()), sidecars) | starting
     if spec.resources:
-        for name, amount in asked(spec.resources).items():
-            stated = name in (spec.resources.requests or {}) or not total[name]
-            if stated and (name in (CPU, MEMORY) or name.startswith("hugepages-")):
+        stated = spec.resources.requests or {}
+        own = Counter({name: n for name, n in asked(spec.resources).items() if name in stated or not total[name]})
+        for name, amount in (largest(own, sizes.pod) if sizes.pod else own).items():
+            if name in (CPU, MEMORY) or name.startswith("hugepages-"):
                 total[name] = amount
     return total + Counter(parse_amounts(spec.overhead or {}))

@@ -13,7 +13,7 @@ from topology.errors import InputError
 
 _TIMEOUT_MARGIN = 40
 _SPREADING_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation")
-_IGNORING_SHARES = {"name": "NodeResourcesFit", "args": {"ignoredResources": list(hami.PARTS)}}
+_IGNORING_SHARES = {"name": "NodeResourcesFit", "args": {"ignoredResources": list(hami.UNOFFERED)}}
 _VERBS = ("filter", "prioritize", "bind", "preempt")
 
 

@@ -29,7 +29,7 @@ class Status(wire.Wire, frozen=True):
     phase: str = ""
 
 
-class Claim(wire.Object, frozen=True):
+class Claim(wire.Examined, frozen=True):
     spec: wire.VolumeClaimSpec = wire.VolumeClaimSpec()
     status: Status = Status()
 
@@ -66,7 +66,7 @@ class VolumeSpec(wire.VolumeTraits, frozen=True):
         return any((*clouds, self.cinder, self.portworx_volume, self.vsphere_volume))
 
 
-class Volume(wire.Object, frozen=True):
+class Volume(wire.Examined, frozen=True):
     spec: VolumeSpec = VolumeSpec()
     status: Status = Status()
 
@@ -80,7 +80,7 @@ class Topology(wire.Wire, frozen=True):
     match_label_expressions: tuple[LabelValues, ...] = ()
 
 
-class Class(wire.Object, frozen=True):
+class Class(wire.Examined, frozen=True):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[Topology, ...] | None = None
@@ -88,13 +88,14 @@ class Class(wire.Object, frozen=True):
 
 class DriverSpec(wire.Wire, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool | None = None
 
 
-class Driver(wire.Object, frozen=True):
+class Driver(wire.Examined, frozen=True):
     spec: DriverSpec = DriverSpec()
 
 
-class Capacity(wire.Object, frozen=True):
+class Capacity(wire.Examined, frozen=True):
     storage_class_name: str = ""
     node_topology: wire.LabelSelector | None = None
     capacity: str | float = 0
@@ -113,7 +114,7 @@ class CsiNodeSpec(wire.Wire, frozen=True):
     drivers: tuple[NodeDriver, ...] | None = None
 
 
-class CsiNode(wire.Object, frozen=True):
+class CsiNode(wire.Examined, frozen=True):
     spec: CsiNodeSpec = CsiNodeSpec()
 
 
@@ -235,7 +236,8 @@ def decode_class(kind: str, storage_class: Class, _: Settings) -> volumes.Storag
 
 
 def decode_driver(kind: str, driver: Driver, _: Settings) -> volumes.StorageDriver:
-    return volumes.StorageDriver(kind, "", driver.metadata.name, driver.spec.storage_capacity)
+    required = bool(driver.spec.prevent_pod_scheduling_if_missing)
+    return volumes.StorageDriver(kind, "", driver.metadata.name, driver.spec.storage_capacity, required)
 
 
 def decode_capacity(kind: str, capacity: Capacity, _: Settings) -> volumes.StorageCapacity:
@@ -248,7 +250,7 @@ def decode_capacity(kind: str, capacity: Capacity, _: Settings) -> volumes.Stora
 def decode_limits(kind: str, node: CsiNode, _: Settings) -> volumes.AttachLimits:
     counts = {driver.name: driver.allocatable.count for driver in node.spec.drivers or ()}
     limits = {driver: max(count, 0) for driver, count in counts.items() if count is not None}
-    return volumes.AttachLimits(kind, "", node.metadata.name, limits)
+    return volumes.AttachLimits(kind, "", node.metadata.name, limits, tuple(sorted(counts)))
 
 
 def decode_attachment(kind: str, attachment: Attachment, _: Settings) -> volumes.Attachment:

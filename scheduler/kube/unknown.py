@@ -1,30 +1,33 @@
-"""Finds the fields of a pod's spec that Berth neither reads nor knows to have no bearing on where it may run.
+"""Finds the fields that Berth neither reads nor knows to have no bearing on where a pod may run.
 
-Any of them could be a rule from a later Kubernetes. Their names are noted in the spec, so a snapshot keeps them. Bound
-pods are passed over: nothing is left to decide for them, and they are most of a cluster.
+Any of them could be a rule from a later Kubernetes. Their names are noted in the object, so a snapshot keeps them.
+Bound pods are passed over: nothing is left to decide for them, and they are most of a cluster.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import fields, replace
 
+from scheduler.kube import dra, storage
 from scheduler.model import wire
-from scheduler.model.selectors import Toleration
+from scheduler.model.selectors import Taint, Toleration
 
 _MOST, _LONGEST = 10, 100
 _HARMLESS: dict[type, str] = {
     wire.PodSpec: """
-        automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC
-        hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
+        automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers evictionResponders
+        hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets os readinessGates
         runtimeClassName securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
         subdomain""",
     wire.Container: """
         args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
         securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
-        volumeMounts workingDir""",
+        workingDir""",
+    wire.RestartRule: "exitCodes",
+    wire.Mount: "mountPath mountPropagation name readOnly recursiveReadOnly subPath subPathExpr",
     wire.Requirements: "claims",
     wire.Port: "name",
     Toleration: "tolerationSeconds",
@@ -36,7 +39,31 @@ _HARMLESS: dict[type, str] = {
     wire.Disk: """
         chapAuthDiscovery chapAuthSession fsType initiatorName iscsiInterface keyring lun partition portals secretRef
         targetPortal user""",
+    wire.NodeSpec: "configSource externalID podCIDR podCIDRs podPreemptionPolicy providerID",
+    Taint: "timeAdded",
+    wire.VolumeClaimSpec: "dataSource dataSourceRef",
+    storage.VolumeSpec: """
+        awsElasticBlockStore azureDisk azureFile cephfs cinder claimRef csi fc flexVolume flocker gcePersistentDisk
+        glusterfs hostPath iscsi local mountOptions nfs persistentVolumeReclaimPolicy photonPersistentDisk
+        portworxVolume quobyte rbd scaleIO storageos vsphereVolume""",
+    storage.Class: "allowVolumeExpansion mountOptions parameters reclaimPolicy",
+    storage.DriverSpec: """
+        attachRequired fsGroupPolicy nodeAllocatableUpdatePeriodSeconds podInfoOnMount requiresRepublish seLinuxMount
+        serviceAccountTokenInSecrets tokenRequests volumeLifecycleModes""",
+    storage.NodeDriver: "nodeID topologyKeys",
+    # A slice that names no one node is not counted in any case.
+    dra.SliceSpec: "allNodes nodeSelector partitionTypeAttribute perDeviceNodeSelection",
+    dra.Pool: "resourceSliceCount",
+    dra.Device: """
+        allNodes attributes bindingConditions bindingFailureConditions bindsToNode capacity nodeName nodeSelector""",
+    dra.DeviceTaint: "key timeAdded value",
+    dra.CounterSet: "counters",
+    dra.ClassSpec: "config",
+    dra.ClaimSpec: "metadata",
+    dra.Devices: "config constraints",
+    dra.Request: "name tolerations",
 }
+_OF_EVERY_OBJECT = ("apiVersion", "kind", "metadata", "status")
 
 
 class _WholeSpec(msgspec.Struct):
@@ -49,6 +76,17 @@ def with_unknown_fields(pod: wire.Pod, source: bytes | msgspec.Raw) -> wire.Pod:
         return pod
     found = unknown_fields(msgspec.json.decode(source, type=_WholeSpec).spec)
     return replace(pod, spec=replace(pod.spec, unknown_fields=found)) if found else pod
+
+
+def examined(value: wire.Examined, document: Mapping[str, Any]) -> wire.Examined:
+    """`document` is what the value was made from. Its parts may still be JSON."""
+    parts = {
+        name: msgspec.json.decode(part) if isinstance(part, msgspec.Raw) else part
+        for name, part in document.items()
+        if name not in _OF_EVERY_OBJECT
+    }
+    found = _first_few(_unknown(parts, type(value), ""))
+    return replace(value, unknown_fields=tuple(path.lstrip(".") for path in found)) if found else value
 
 
 def note_unknown_fields(document: dict[str, Any]) -> None:
@@ -67,7 +105,11 @@ def note_unknown_fields(document: dict[str, Any]) -> None:
 
 
 def unknown_fields(spec: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(sorted({path[:_LONGEST] for path in _unknown(spec, wire.PodSpec, "spec")})[:_MOST])
+    return _first_few(_unknown(spec, wire.PodSpec, "spec"))
+
+
+def _first_few(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({path[:_LONGEST] for path in paths})[:_MOST])
 
 
 def _unknown(value: Any, struct: type, path: str) -> Iterator[str]:

@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.dump import Raw, Warn, skipped
 from scheduler.kube.kinds import NODES, PODS, WATCHED, Kind, listings
-from scheduler.kube.unknown import with_unknown_fields
+from scheduler.kube.unknown import examined, with_unknown_fields
 from scheduler.model import wire
 from topology.errors import InputError
 
@@ -67,6 +67,10 @@ async def pages(
         if not page.metadata.more:
             return
         page = await page_of(api, path, {**(query or {}), "continue": page.metadata.more})
+
+
+async def documents_at(api: Api, path: str, **query: str) -> list[dict[str, Any]]:
+    return [msgspec.json.decode(item) async for items, _ in pages(api, path, query) for item in items]
 
 
 async def events(content: AsyncIterator[bytes]) -> AsyncIterator[Event]:
@@ -136,6 +140,8 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
 def decoded_item(kind: Kind, raw: msgspec.Raw, warn: Warn) -> wire.Object | None:
     try:
         value = msgspec.json.decode(raw, type=kind.struct)
+        if isinstance(value, wire.Examined):
+            return examined(value, msgspec.json.decode(raw, type=dict[str, msgspec.Raw]))
         return with_unknown_fields(value, raw) if isinstance(value, wire.Pod) else value
     except Exception as error:  # One object must not stop Berth.
         warn(skipped(kind.name, meta_of(raw), error))

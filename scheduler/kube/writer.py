@@ -19,6 +19,7 @@ from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     PLACED,
+    AdmitGroup,
     Annotate,
     Announcement,
     Bind,
@@ -36,10 +37,11 @@ from scheduler.model.actions import (
     Subject,
     Unlock,
 )
-from scheduler.model.hami import handshake
+from scheduler.model.hami import handshake, monitor_labels
 from scheduler.model.pod import Pod
 from scheduler.model.retry import RETRY
 from scheduler.model.text import timestamp
+from scheduler.workloads.conventions.volcano import POD_GROUP
 
 log = logging.getLogger("berth")
 
@@ -108,6 +110,8 @@ class Writer:
             await self._patch_conditions(action.pod, [scheduled])
         elif isinstance(action, ReserveVolume):
             await self._reserve_volume(action)
+        elif isinstance(action, AdmitGroup):
+            await self._admit_group(action.subject)
         elif isinstance(action, Annotate):
             meta = {"annotations": action.notes} | ({"uid": action.subject.uid} if action.subject.uid else {})
             await self._api.patch_quietly(_path(action.subject), {"metadata": meta}, MERGE_PATCH)
@@ -118,6 +122,12 @@ class Writer:
                 raise
             except ApiError as error:
                 log.warning("a ProvisioningRequest was refused", extra={"fields": {"error": str(error)}})
+
+    async def _admit_group(self, group: Subject) -> None:
+        """Volcano's PodGroup has no status subresource."""
+        scope = f"/apis/{POD_GROUP.group}/{POD_GROUP.versions[0]}/namespaces/{quote(group.namespace, safe='')}"
+        path, admitted = f"{scope}/podgroups/{quote(group.name, safe='')}", {"status": {"phase": "Inqueue"}}
+        await self._api.call("PATCH", path, admitted, content_type=MERGE_PATCH)
 
     async def _reserve_volume(self, action: ReserveVolume) -> None:
         path, claim = _path(Subject("PersistentVolume", "", action.volume)), action.subject
@@ -180,6 +190,11 @@ class Writer:
     async def bind(self, action: Bind) -> Refusal | None:
         if action.slices is None:
             return await self._bind(action)
+        try:
+            labelled = {"metadata": {"uid": action.pod.uid, "labels": monitor_labels(action.node)}}
+            await self._api.patch_quietly(_path(action.pod), labelled, MERGE_PATCH)
+        except ApiError as error:
+            return error.refusal()._replace(in_doubt=False)
         if isinstance(lock := await hami.lock(self._api, action.node, action.pod), Refusal):
             return lock
         if (refusal := await self._bind(action)) and not refusal.in_doubt:  # The plugin needs the lock if it lands.

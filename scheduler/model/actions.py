@@ -9,7 +9,7 @@ from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
 from scheduler.model.cards import Slices
 from scheduler.model.formats import BindingRecord, OrderRecord, PlanRecord, SuspensionRecord
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Owner, Pod
 from scheduler.model.signing import UNKEYED, Signer
 from scheduler.model.suspension import Job
 
@@ -167,6 +167,13 @@ class LiftGate:
 
 
 @dataclass(frozen=True)
+class AdmitGroup:
+    """Moves a PodGroup of Volcano's to the phase Inqueue."""
+
+    subject: Subject
+
+
+@dataclass(frozen=True)
 class Unlock:
     """Removes HAMi's lock from a node, if it is still this one."""
 
@@ -182,7 +189,8 @@ class RequestScaleUp:
     record: OrderRecord
     pool: Pool
     present_hosts: Sequence[str]
-    owner: Pod | None
+    owners: Sequence[Owner]
+    """They are deleted with the last of these, even if Berth has gone first."""
 
 
 @dataclass(frozen=True)
@@ -247,7 +255,7 @@ class Work(Generic[Result]):
             return error
 
 
-Signal = Annotate | LiftGate | RequestScaleUp | CancelScaleUp | Unlock | ReserveVolume | MarkScheduled
+Signal = Annotate | LiftGate | RequestScaleUp | CancelScaleUp | Unlock | ReserveVolume | MarkScheduled | AdmitGroup
 """For an autoscaler, a device plugin or a controller."""
 Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""

@@ -6,9 +6,18 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from scheduler.model.cards import ALL, MOST_CARDS, column, shares_in
+from scheduler.model.cards import ALL, MOST_CARDS, Card, column, shares_in
 from scheduler.model.node import Node, label_number
-from scheduler.model.resources import DRA_MIG, NVIDIA_GPU, Resources, Size, is_slice, size_of
+from scheduler.model.resources import (
+    DRA_MIG,
+    MIG_PROFILE_PREFIX,
+    NVIDIA_GPU,
+    WHOLE_DEVICES,
+    Resources,
+    Size,
+    is_slice,
+    size_of,
+)
 from scheduler.model.text import counted
 
 Amounts = Mapping[str, int]
@@ -89,11 +98,15 @@ class Cards(NamedTuple):
     """nvidia.com/gpu counts slices here."""
     mebibytes: int = 0
     cores: int = ALL
+    mixed: tuple[Card, ...] = ()
+    """Every card, where they are not all alike."""
 
     @staticmethod
     def of(node: Node) -> "Cards":
         if node.cards:
-            return Cards(node.product, mebibytes=node.cards[0].memory, cores=node.cards[0].cores)
+            plain = tuple(Card(one.memory, one.cores, model=one.model, driver=one.driver) for one in node.cards)
+            mixed = plain if len(set(plain)) > 1 else ()
+            return Cards(node.product, mebibytes=plain[0].memory, cores=plain[0].cores, mixed=mixed)
         count, replicas, memory = (label_number(node.labels, f"{NVIDIA_GPU}.{name}") for name in _GFD_NUMBERS)
         if node.sharing == "shared" and count and replicas < 2:
             replicas = dict(node.allocatable).get(NVIDIA_GPU, 0) // count
@@ -119,8 +132,31 @@ class Cards(NamedTuple):
 
     def taken_by(self, requests: Resources) -> Fraction:
         """In cards."""
+        return sum(self.by_model(requests).values(), Fraction(0))
+
+    def by_model(self, requests: Resources) -> dict[str, Fraction]:
+        """Among unlike cards, what has none named yet counts as each model that it might get."""
+        if not self.mixed:
+            return {self.model: self._taken_of_like_cards(requests)}
+        amounts, named, unnamed = dict(requests), dict[str, Fraction](), dict[str, Fraction]()
+        whole = [(NVIDIA_GPU, size_of(tuple(one for one in requests if one[0] in WHOLE_DEVICES)).gpu)]
+        for at, card in enumerate(self.mixed):
+            one = self.alone(card)
+            own = one.part(amounts.get(column(at, "memory"), 0), amounts.get(column(at, "cores"), 0))
+            named[one.model] = named.get(one.model, Fraction(0)) + own
+            suited = [(share.name, count) for share, count in shares_in(requests) if share.might_get(card)]
+            unnamed[one.model] = max(unnamed.get(one.model, Fraction(0)), one.taken_by((*whole, *suited)))
+        return {model: named[model] + unnamed[model] for model in named}
+
+    def alone(self, card: Card) -> "Cards":
+        return Cards(card.model or self.product, mebibytes=card.memory, cores=card.cores)
+
+    def _taken_of_like_cards(self, requests: Resources) -> Fraction:
         amounts, whole = dict(requests), size_of(requests).gpu
         parts = sum((count * self.share(name) for name, count in requests if is_slice(name)), Fraction(0))
+        profiles = {name: count for name, count in requests if name.startswith(MIG_PROFILE_PREFIX)}
+        if sum(profiles.values()) <= amounts.get(DRA_MIG, 0):  # A GPU that is cut on demand offers each in turn.
+            parts += sum(count * (self.share(name) - self.share(DRA_MIG)) for name, count in profiles.items())
         for share, count in shares_in(requests):
             whole -= count * share.cards
             parts += count * share.cards * self.part(share.memory_of(self.mebibytes or ALL), share.cores)
@@ -145,5 +181,5 @@ def amounts_of(requests: Resources, cards: Cards | None = None) -> Amounts:
     """Without `cards`, as long as the node is not chosen, no model is counted."""
     amounts = size_of(requests)._asdict()
     if cards is not None:
-        amounts[cards.model] = round(CARD * cards.taken_by(requests))
+        amounts |= {model: round(CARD * taken) for model, taken in cards.by_model(requests).items()}
     return {name: amount for name, amount in amounts.items() if amount}

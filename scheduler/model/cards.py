@@ -5,7 +5,7 @@ Once they are, it is so much of each card's memory, cores and users.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -73,12 +73,18 @@ class Share(NamedTuple):
     def memory_of(self, card_memory: int) -> int:
         return self.memory or card_memory * self.percent // ALL
 
-    def covers(self, other: "Share") -> bool:
-        """Wherever this is, the other would fit in its place."""
-        smaller = other.percent <= self.percent if not (self.memory or other.memory) else other.memory <= self.memory
-        comparable = bool(self.memory) == bool(other.memory) and smaller
-        roomy = comparable or (not self.memory and self.percent == ALL and not other.memory)
-        return roomy and other.cards <= self.cards and other.cores <= self.cores
+    def widened_for(self, other: "Share") -> "Share | None":
+        """The least in whose place either would fit. None where MiB and percent cannot be compared."""
+        if bool(self.memory) != bool(other.memory) and (0, ALL) not in (
+            (one.memory, one.percent) for one in (self, other)
+        ):
+            return None
+        memory = max(self.memory, other.memory) if self.memory and other.memory else 0
+        amounts = memory, max(self.percent, other.percent), max(self.cores, other.cores)
+        return Share(max(self.cards, other.cards), *amounts, self.wishes)
+
+    def might_get(self, card: Card) -> bool:
+        return self.memory <= card.memory and _admits_model(self.wishes, card.model, card.driver)
 
     def admits(self, card: Card, uuid: str) -> bool:
         listed = _listed(self.wishes)
@@ -159,15 +165,21 @@ def with_cards_named(requests: Resources, load: Resources) -> Resources:
     return total((tuple(one for one in requests if one[0] not in WHOLE_DEVICES and not share_named(one[0])), load))
 
 
-def concurrent(containers: Sequence[Container]) -> list[int]:
-    """The containers that need room of their own: an init container uses another's cards where those would do."""
-    running = [at for at, one in enumerate(containers) if one.share and not one.first]
-    for at, one in enumerate(containers):
-        if one.share and one.first and host_of(containers, at, running) is None:
-            running.append(at)
-    return running
+def concurrent(containers: Sequence[Container]) -> dict[int, Share]:
+    """What needs room of its own, by container. An init container shares that of its host, which grows to suit it."""
+    rooms = {at: one.share for at, one in enumerate(containers) if one.share and not one.first}
+    for at, (share, first, _) in enumerate(containers):
+        if share and first:
+            host = host_of(containers, at)
+            widened = rooms[host].widened_for(share) if host in rooms else None
+            rooms[host if widened else at] = widened or share
+    return rooms
 
 
-def host_of(containers: Sequence[Container], at: int, among: Iterable[int]) -> int | None:
-    asked = containers[at].share
-    return next((host for host in among if asked and (has := containers[host].share) and has.covers(asked)), None)
+def host_of(containers: Sequence[Container], at: int) -> int:
+    """The next container with a GPU that runs on. The kubelet hands it the devices of an init container.
+
+    Where HAMi's plugin follows the kubelet's choice, that container gets those cards, whatever was booked for it.
+    """
+    running = (index for index in range(at, len(containers)) if containers[index].share and not containers[index].first)
+    return next(running, next(index for index, one in enumerate(containers) if one.share and one.first))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler.model.cards import ALL, Card, Share, Slice
 from scheduler.model.indexes import Index
@@ -33,6 +34,12 @@ class Device(Struct, frozen=True, cache_hash=True):
     tainted: bool = False
     shared: tuple[Card, Defaults] | None = None
     """For a GPU that several claims can have at once."""
+    profile: str = ""
+    """The resource that counts MIG devices of its size."""
+
+    def with_taint(self) -> "Device":
+        shared = self.shared and (self.shared[0]._replace(cordoned=True), self.shared[1])
+        return replace(self, tainted=True, shared=shared)
 
 
 class DeviceSlice(Named, frozen=True):
@@ -47,6 +54,19 @@ class DeviceSlice(Named, frozen=True):
     """Each of its devices is on one node, and serves one claim at a time or is `shared`."""
 
 
+class TaintRule(Named, frozen=True):
+    """A DeviceTaintRule, by which an administrator takes devices out of use."""
+
+    selector: tuple[str | None, str | None, str | None] | None
+    """The driver, pool and device, each None for any. Without one it bars nothing."""
+
+    def bars(self, *device: str) -> bool:
+        """Takes the same three, or the first of them."""
+        return self.selector is not None and all(
+            wanted in (None, name) for wanted, name in zip(self.selector, device, strict=False)
+        )
+
+
 class DeviceClass(Named, frozen=True):
     driver: str
     accelerator: str
@@ -58,6 +78,7 @@ class DeviceClass(Named, frozen=True):
     """Otherwise its selectors are more than equalities, and `tests` are only some of them."""
     extended_resource: str = ""
     created: float = 0
+    profile: str = ""
 
     @property
     def resources(self) -> tuple[str, ...]:
@@ -72,6 +93,7 @@ class DeviceRequest(Struct, frozen=True):
     """What the class's name alone says that it selects."""
     capacity: Resources | None = None
     """What it asks of each device, with `memory` in MiB."""
+    profile: str = ""
 
     def share(self, driver: str, defaults: Defaults) -> Share | None:
         """None if it asks for a capacity that the devices lack."""

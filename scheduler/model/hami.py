@@ -12,23 +12,28 @@ from scheduler.model.resources import NVIDIA_GPU, Resources, resources, total
 
 MEMORY, PERCENT, CORES = "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
 PARTS = (MEMORY, PERCENT, CORES)
+PRIORITY = "nvidia.com/priority"
+UNOFFERED = (*PARTS, PRIORITY)
 """No node offers these, so kube-scheduler must be told to ignore them."""
 
 REGISTER, CORDON, LOCK = "hami.io/node-nvidia-register", "hami.io/device-cordon", "hami.io/mutex.lock"
 ALLOCATED, TO_ALLOCATE = "hami.io/vgpu-devices-allocated", "hami.io/vgpu-devices-to-allocate"
 NODE, PHASE = "hami.io/vgpu-node", "hami.io/bind-phase"
+GPU_POLICY = "hami.io/gpu-scheduler-policy"
 _WISHES = ("use-gputype", "nouse-gputype", "use-gpuuuid", "nouse-gpuuuid", "numa-bind", "vgpu-mode")
 WISH_KEYS = {f"nvidia.com/{wish}": wish for wish in _WISHES}
-KEYS = frozenset({REGISTER, CORDON, ALLOCATED, NODE, PHASE, *WISH_KEYS})
+KEYS = frozenset({REGISTER, CORDON, ALLOCATED, NODE, PHASE, GPU_POLICY, *WISH_KEYS})
 """The annotations that a snapshot keeps."""
 
 OFF, UNCOUNTED = "HAMi is not switched on", "HAMi's cards cannot be counted"
+DOWN = "HAMi's device plugin is down"
 """Why a node gets no GPU pods."""
 
 LOCK_LASTS = 300
 """Seconds, after which anyone may break a lock."""
 
 _SLICE = re.compile(r"([^,]{1,128}),[^,]*,(\d{1,10}),(\d{1,10})(?:,.*)?", re.ASCII)
+_LONGEST_LABEL = 63
 _TRUE = ("1", "t", "true")
 
 Wishes = tuple[tuple[str, str], ...]
@@ -68,10 +73,17 @@ def is_plain(containers: Iterable[Container]) -> bool:
 def as_shares(requests: Resources, containers: tuple[Container, ...]) -> Resources:
     """With what the containers ask of each card in place of the sums that the kubelet takes."""
     if is_plain(containers):
-        return tuple(entry for entry in requests if entry[0] not in PARTS)
-    shares = (containers[at].share for at in concurrent(containers))
-    asked = (((share.name, 1),) for share in shares if share)
-    return total((resources({name: n for name, n in requests if name not in (NVIDIA_GPU, *PARTS)}), *asked))
+        return tuple(entry for entry in requests if entry[0] not in UNOFFERED)
+    asked = (((share.name, 1),) for share in concurrent(containers).values())
+    return total((resources({name: n for name, n in requests if name not in (NVIDIA_GPU, *UNOFFERED)}), *asked))
+
+
+def not_honoured(requests: Resources, annotations: Mapping[str, str]) -> tuple[str, ...]:
+    """What only HAMi's own scheduler or webhook would act on."""
+    notes = [f"{PRIORITY} is not honoured: set CUDA_TASK_PRIORITY in the container"] * (PRIORITY in dict(requests))
+    if "mutex" in annotations.get(GPU_POLICY, ""):
+        notes.append(f"the GPU policy mutex is not honoured: ask for {CORES}: {ALL} to have a card alone")
+    return tuple(notes)
 
 
 class Assignment(NamedTuple):
@@ -94,6 +106,11 @@ def handshake(node: str, slices: Slices, now: float) -> dict[str, str]:
     text = "".join("".join(f"{one.uuid},NVIDIA,{one.memory},{one.cores}:" for one in part) + ";" for part in slices)
     times = dict.fromkeys(("hami.io/vgpu-time", "hami.io/bind-time"), str(int(now)))
     return {ALLOCATED: text, TO_ALLOCATE: text, NODE: node, PHASE: "allocating", **times}
+
+
+def monitor_labels(node: str) -> dict[str, str]:
+    """HAMi's monitor finds its node's pods by this. A name that is too long for a label goes without."""
+    return {NODE: node} if len(node) <= _LONGEST_LABEL else {}
 
 
 class Lock(NamedTuple):

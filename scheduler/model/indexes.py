@@ -34,3 +34,8 @@ class Index(Generic[Member]):
     def read(self, lookup: Lookup, name: str, namespace: str = "") -> frozenset[Member]:
         entry = lookup(self.key(name, namespace))
         return entry.members if isinstance(entry, Entry) else frozenset()
+
+
+UNKNOWN_FIELDS = Index[str]("unknown fields of the objects that no pod names")
+"""Under DEVICES or VOLUMES."""
+DEVICES, VOLUMES = "devices", "volumes"

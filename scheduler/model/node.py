@@ -1,7 +1,7 @@
 """A node, reduced to what placement reads. A heartbeat decodes to an equal value."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Container, Mapping
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ from topology.schemes import Site
 
 Sharing = Literal["", "shared", "mig"]
 DEFAULT_PODS = 110
-_PRODUCT_KEYS = (
+PRODUCT_KEYS = (
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
     "cloud.google.com/gke-accelerator",
@@ -23,7 +23,7 @@ _PRODUCT_KEYS = (
 
 
 def product_of(labels: Mapping[str, str]) -> str:
-    return next((labels[key] for key in _PRODUCT_KEYS if labels.get(key)), "")
+    return next((labels[key] for key in PRODUCT_KEYS if labels.get(key)), "")
 
 
 def label_number(labels: Mapping[str, str], key: str) -> int:
@@ -37,6 +37,17 @@ class Protection(Struct, frozen=True):
     keys: frozenset[str] = frozenset()
     """The annotations that the node has, whoever set them."""
     record: ProtectionRecord | None = None
+
+
+class Unchecked(NamedTuple):
+    """Something on a node that only kube-scheduler can deal with."""
+
+    what: str
+    resource: str = ""
+    """Where only the pods that ask for this are concerned."""
+
+    def concerns(self, asked: Container[str]) -> bool:
+        return not self.resource or self.resource in asked
 
 
 class Node(Struct, frozen=True):
@@ -68,6 +79,9 @@ class Node(Struct, frozen=True):
     card_ids: tuple[str, ...] = ()
     lock: str = ""
     """HAMi's. The store keeps this apart too."""
+    features: tuple[str, ...] = ()
+    """Those that its kubelet declares, and its CSI drivers."""
+    unchecked: tuple[Unchecked, ...] = ()
 
     @property
     def key(self) -> tuple[str, ...]:

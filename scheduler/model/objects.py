@@ -70,6 +70,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
     after: tuple[str, ...] = ()
     """The names of the jobs that must succeed first."""
     never_borrows: bool = False
+    basic: bool = False
+    """Its group has Kubernetes' basic policy, which neither asks for a gang nor states a size."""
 
     @property
     def confines_subgroups(self) -> bool:
@@ -99,13 +101,19 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.time_limit or other.time_limit,
             self.after or other.after,
             self.never_borrows or other.never_borrows,
+            self.basic or other.basic,
         )
 
 
 _NO_TERMS = Terms()
 
 
-class Named(Struct, frozen=True):
+class _Examined(Struct, frozen=True, kw_only=True):
+    unknown_fields: tuple[str, ...] = ()
+    """Where its kind bears on placement. Each is KIND.PATH."""
+
+
+class Named(_Examined, frozen=True):
     kind: str
     namespace: str
     name: str
@@ -120,6 +128,8 @@ class Group(Named, frozen=True):
 
     terms: Terms
     parts: dict[str, Terms] = {}
+    unadmitted_since: float | None = None
+    """Its operator makes no pods until a scheduler has admitted it."""
 
 
 class WorkloadRole(Struct, frozen=True):
@@ -160,6 +170,8 @@ class Workload(Named, frozen=True):
     terms: Terms = Terms()
     """What its own spec asks of a scheduler."""
     deadline: float | None = None
+    replicas: int = 0
+    """Where it runs so many gangs, each of all its roles."""
     details: Struct | None = None
     """Whatever else its kind needs to remember."""
     switch: Switch | None = None
@@ -193,6 +205,13 @@ class NodeRequest(Named, frozen=True):
     created: float
     conditions: dict[str, Condition]
     record: OrderRecord | None
+    resize: str = ""
+    """On GKE, the name with which its nodes are labelled."""
+
+    @property
+    def granted(self) -> Condition | None:
+        found = self.conditions.get("Provisioned")
+        return found if found and found.is_true else None
 
 
 class Namespace(Named, frozen=True):

@@ -40,7 +40,7 @@ class Shape(Struct, frozen=True, cache_hash=True, dict=True):
     unchecked: tuple[str, ...] = ()
     """What the pod asks that only kube-scheduler evaluates."""
     unknown_fields: tuple[str, ...] = ()
-    """Of the pod's spec. Most new fields are harmless, so unlike `unchecked` these do not stop preemption."""
+    """Of its spec, volumes and devices. Most are harmless, so unlike `unchecked` these do not stop preemption."""
     rules: PodRules = PodRules()
     preferences: PodPreferences = PodPreferences()
     marks: tuple[str, ...] = ()

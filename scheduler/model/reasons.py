@@ -17,6 +17,7 @@ class Cause(StrEnum):
     INVALID = "invalid"
     BACKING_OFF = "backing-off"
     ON_HOLD = "on-hold"
+    ON_ORDER = "on-order"
     PATIENT = "patient"
     DEPENDENCY = "dependency"
     DEPENDENCY_FAILED = "dependency-failed"

@@ -1,12 +1,16 @@
 """Label selectors, taints and tolerations, with Kubernetes' rules."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 NODE_NAME = "metadata.name"
 """Stands for the node's name in a requirement, as in matchFields."""
+FEATURE = "has feature "
+"""With a name after it, it stands for one of the node's features. No label has a space."""
 HOSTNAME = "kubernetes.io/hostname"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Requirement(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +51,10 @@ def on_node(name: str) -> AnyOf:
     return ((Requirement(NODE_NAME, "In", (name,)),),)
 
 
+def with_feature(name: str) -> AnyOf:
+    return ((Requirement(FEATURE + name, "Exists"),),)
+
+
 def matches(term: Term, labels: Mapping[str, str]) -> bool:
     return all(requirement.admits(labels.get(requirement.key)) for requirement in term)
 
@@ -65,11 +73,14 @@ class Toleration(Struct, frozen=True, omit_defaults=True):
 
     @property
     def understood(self) -> bool:
-        return self.operator in ("", "Equal", "Exists")
+        return self.operator in ("", "Equal", "Exists", "Gt", "Lt")
 
     def tolerates(self, taint: Taint) -> bool:
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            numbers = all(map(_INTEGER.fullmatch, (self.value, taint.value)))
+            return numbers and Requirement(taint.key, self.operator, (self.value,)).admits(taint.value)
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 from scheduler.model.autoscaling import Autoscaling
 from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, QueueTree
 from scheduler.model.security import Security
+from scheduler.model.versions import NEWEST_MINOR
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
@@ -104,7 +105,11 @@ class Settings(Strict):
     own_kube_scheduler: bool = Field(
         False, description="Its kube-scheduler has Berth's own profile and no other plugin. The chart sets this."
     )
-    take_over: bool = Field(True, description="Bind a planned gang itself when its own kube-scheduler is slow to.")
+    take_over: bool | None = Field(
+        None,
+        description="Bind a planned gang itself when its own kube-scheduler is slow to. "
+        f"By default it does, up to Kubernetes 1.{NEWEST_MINOR}.",
+    )
     preemption: Annotated[Literal["evict", "report", "off"], BeforeValidator(_mode), _modes("evict|report|off")] = (
         Field("evict", description="`evict`, `report` (name the victims, evict none) or `off`.")
     )

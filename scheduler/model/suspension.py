@@ -20,6 +20,10 @@ class Switch(Struct, frozen=True):
     """Its operator would stop the pods and bring them back."""
     ends_if_stopped: bool = False
     """Its controller makes no more pods, and calls it complete once those that run have gone."""
+    resumable: bool = True
+    """Otherwise its pods would come back, but not its work."""
+    head_has_state: bool = False
+    """Its head keeps what a new one would not have, and its operator replaces workers under it."""
     spare_failures: float | None = None
     """How many of its own pods could be evicted without failing it. None where it keeps no such count."""
     retries_per_index: int | None = None
@@ -54,6 +58,9 @@ class Job(Struct, frozen=True, gc=False):
     time_limit: float | None = None
     """The shortest, of it and of the controllers below it."""
     ends_if_stopped: bool = False
+    resumable: bool = True
+    keeps_head: bool = False
+    """Its workers are stopped alone where that is enough."""
     finished: bool = False
     pods: int = 0
     """How many it runs at once."""

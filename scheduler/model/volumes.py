@@ -68,6 +68,8 @@ class StorageDriver(Named, frozen=True):
     """A CSIDriver."""
 
     reports_capacity: bool
+    required_on_node: bool = False
+    """Its pods go only to nodes on which it has registered."""
 
 
 class StorageCapacity(Named, frozen=True, cache_hash=True):
@@ -76,10 +78,16 @@ class StorageCapacity(Named, frozen=True, cache_hash=True):
     largest_volume: int
 
 
+def driver_feature(driver: str) -> str:
+    return f"CSI driver {driver}"
+
+
 class AttachLimits(Named, frozen=True):
     """A CSINode, which has its node's name."""
 
     by_driver: dict[str, int]
+    drivers: tuple[str, ...] = ()
+    """With those that have no limit."""
 
 
 class Attachment(Named, frozen=True):

@@ -43,6 +43,12 @@ class Object(Wire, frozen=True):
     metadata: Meta = Meta()
 
 
+class Examined(Object, frozen=True):
+    """Of a kind that bears on placement, so that a field which Berth does not know may be a rule."""
+
+    unknown_fields: tuple[str, ...] = field(default=(), name=UNKNOWN_FIELDS)
+
+
 class Condition(Wire, frozen=True):
     type: str
     status: str
@@ -83,9 +89,10 @@ class NodeStatus(Wire, frozen=True):
     capacity: Quantities | None = None
     conditions: tuple[Condition, ...] | None = None
     node_info: NodeInfo = NodeInfo()
+    declared_features: tuple[str, ...] | None = None
 
 
-class Node(Object, frozen=True):
+class Node(Examined, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
@@ -102,11 +109,21 @@ class Port(Wire, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Wire, frozen=True):
+    action: str = ""
+
+
+class Mount(Wire, frozen=True):
+    bind_mount_options: tuple[str, ...] | None = None
+
+
 class Container(Wire, frozen=True):
     name: str = ""
     resources: Requirements = Requirements()
     ports: tuple[Port, ...] | None = None
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] | None = None
+    volume_mounts: tuple[Mount, ...] | None = None
 
 
 class Preference(Wire, frozen=True):
@@ -234,6 +251,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: tuple[Spread, ...] = ()
     host_network: bool = False
+    host_users: bool | None = None
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Name, ...] = ()
@@ -278,6 +296,8 @@ class PodStatus(Wire, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+    allocated_resources: Quantities | None = None
+    resources: Applied | None = None
 
 
 class Pod(Object, frozen=True):

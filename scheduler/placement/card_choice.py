@@ -26,7 +26,7 @@ def _asks(pod: Pod) -> dict[int, Share]:
     """By container. Plain whole GPUs are one set, under -1, that the containers then divide."""
     if not shares_in(pod.shape.requests):
         return {-1: Share(pod.shape.gpus)}
-    return {at: share for at in concurrent(pod.containers) if (share := pod.containers[at].share)}
+    return concurrent(pod.containers)
 
 
 class _Choice:
@@ -101,8 +101,7 @@ class _Choice:
             if -1 in chosen:
                 places, dealt = chosen[-1][dealt:], dealt + share.cards * (not first)
             else:
-                host = index if index in chosen else host_of(containers, index, sorted(chosen))
-                places = chosen[host or 0]
+                places = chosen[index if index in chosen else host_of(containers, index)]
             own = places[: share.cards]
             found.append(tuple(Slice(ids[at], share.memory_of(cards[at].memory), share.cores) for at in own))
         return tuple(found)

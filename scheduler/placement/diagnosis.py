@@ -1,5 +1,6 @@
 """Says why a request does not fit: the fact, and the numbers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from scheduler.model.request import EVERY_NODE, Request, Seat
 from scheduler.model.resources import device_of
 from scheduler.model.text import counted, domain_noun, listed
 from scheduler.placement.fleet import ARCHITECTURE, UNSELECTED
-from scheduler.placement.jit import Flags
+from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.parts import Part, mates
 from scheduler.placement.planner import fits, fits_only_on_mixed_architectures, plan
 from scheduler.placement.problem import Problem
@@ -23,6 +24,8 @@ from scheduler.placement.rules.wording import why_apart, why_barred, why_skewed,
 from scheduler.placement.view import View
 from topology.network import CLUSTER
 from topology.schemes import NODE
+
+BEYOND_THE_CLUSTER = "it exceeds even the empty cluster: "
 
 
 def diagnose(
@@ -56,7 +59,7 @@ def diagnose(
     if not fits(empty, empty.free):
         if _fits_on_any_node(empty):
             return Reason(Cause.EXCLUDED, facts)
-        return Reason(Cause.NEVER_FITS, f"it exceeds even the empty cluster: {_shortage(empty, idle=True)}")
+        return Reason(Cause.NEVER_FITS, BEYOND_THE_CLUSTER + _shortage(empty, idle=True))
     if problem.rules.all:
         unbarred = Problem(replace(view, occupancy=empty.view.occupancy), request, pinned)
         if fits(unbarred, unbarred.free):
@@ -135,13 +138,26 @@ def _shortage(problem: Problem, idle: bool = False, of_its_pool: bool = False) -
     return f"{text} ({ruled_out})" if ruled_out else text
 
 
+def _wants(problem: Problem) -> Iterator[tuple[Part, int, Ints]]:
+    """Each part with its pods and their slots. Parts that ask for the same devices then count as one."""
+    alike = defaultdict(list)
+    for part in problem.parts:
+        yield part, len(part.ranks), part.slots(problem.free)
+        if (device := device_of(part.shape.requests)) and part.step == 1 and not part.anywhere:
+            alike[device].append(part)
+    for (name, amount), parts in alike.items():
+        if len(parts) > 1 and not shares_in(parts[0].shape.requests):
+            slots = np.sum([part.slots(problem.free) for part in parts], axis=0)
+            most = np.maximum(problem.view.free_of(name), 0) // amount
+            yield replace(parts[0], rules=()), sum(len(part.ranks) for part in parts), np.minimum(slots, most)
+
+
 def _need(problem: Problem, idle: bool) -> tuple[Part, str]:
     view, required = problem.view, problem.required
     where = "" if required == CLUSTER else f" in one {domain_noun(required)}"
     best = "the cluster" if required == CLUSTER else f"the best {domain_noun(required)}"
     best = f"its {domain_noun(required)}" if problem.pinned.any() and required != CLUSTER else best
-    for part in problem.parts:
-        wanted, slots = len(part.ranks), part.slots(problem.free)
+    for part, wanted, slots in _wants(problem):
         has = int(problem.capacity(part, slots, CLUSTER if part.anywhere else required).max(initial=0))
         if has >= wanted:
             continue

@@ -11,10 +11,10 @@ from scheduler.model import hami
 from scheduler.model.amounts import Cards
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.cards import shares_in
-from scheduler.model.node import Node
+from scheduler.model.node import Node, Unchecked
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.resources import CPU, MEMORY, NVIDIA_GPU, Resources
-from scheduler.model.selectors import CORDON, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
+from scheduler.model.selectors import CORDON, FEATURE, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
 from scheduler.model.text import listed
 from scheduler.placement.cards import CardTable
 from scheduler.placement.jit import Flags, Ints
@@ -37,6 +37,12 @@ def sites_of(nodes: Iterable[Node | None]) -> list[Sited | None]:
 
 def _fabric_of(nodes: Sequence[Node | None]) -> Fabric:
     return Fabric(Network(sites_of(nodes)))
+
+
+def _value_of(node: Node, key: str) -> str | None:
+    if key.startswith(FEATURE):
+        return "" if key.removeprefix(FEATURE) in node.features else None
+    return node.name if key == NODE_NAME else node.labels.get(key)
 
 
 @lru_cache(maxsize=8192)
@@ -128,11 +134,17 @@ class Fleet:
     @cached_property
     def faulty(self) -> dict[str, Flags]:
         """By what to say of them."""
-        said = {fault: f"where {fault}" for fault in (hami.OFF, hami.UNCOUNTED)}
+        said = {fault: f"where {fault}" for fault in (hami.OFF, hami.UNCOUNTED, hami.DOWN)}
         faults = np.array(
             [said.get(node.fault, "with a GPU fault") if node and node.fault else "" for node in self.nodes]
         )
         return {str(text): faults == text for text in np.unique(faults) if text}
+
+    @cached_property
+    def beyond_berth(self) -> dict[Unchecked, Flags]:
+        kinds, codes = self.column(lambda node: node.unchecked)
+        found = sorted({one for kind in kinds for one in kind or ()})
+        return {one: np.array([one in (kind or ()) for kind in kinds], np.bool_)[codes] for one in found}
 
     @cached_property
     def suspect(self) -> Flags:
@@ -219,7 +231,7 @@ class Fleet:
 
     def _label_column(self, key: str) -> tuple[dict[str | None, int], Ints]:
         def read() -> tuple[dict[str | None, int], Ints]:
-            values, codes = self.column(lambda node: node.name if key == NODE_NAME else node.labels.get(key))
+            values, codes = self.column(lambda node: _value_of(node, key))
             return {value: code for code, value in enumerate(values)}, codes
 
         return self._label_columns.get(key, read)

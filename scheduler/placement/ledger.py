@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, is_model, plus
+from scheduler.model.amounts import CARD, NOTHING, Amounts, Cards, amounts_of, is_model, plus
 from scheduler.model.cards import share_named
 from scheduler.model.node import Node
 from scheduler.model.queues import EVERYONE, QueueTree
-from scheduler.model.resources import CPU, MEMORY, WHOLE_DEVICES, Resources, is_slice
+from scheduler.model.resources import CPU, MEMORY, MIG_PROFILE_PREFIX, WHOLE_DEVICES, Resources, is_slice
 from scheduler.placement.fleet import Fleet, sites_of
 from scheduler.placement.jit import Ints
 from scheduler.placement.reservations import VACANCIES, Claimant, Reservation, ReservationBook, ReservationKind
@@ -294,9 +294,13 @@ class Ledger:
         devices = {
             name: np.bincount(codes, self._allocatable[column])
             for name, column in self._columns.items()
-            if name in WHOLE_DEVICES or is_slice(name)
+            if name in WHOLE_DEVICES or is_slice(name) or name.startswith(MIG_PROFILE_PREFIX)
         }
         for code, cards in enumerate(kinds):
+            if cards and cards.mixed:
+                for card in cards.mixed:
+                    total = plus(total, {cards.alone(card).model: CARD}, int((codes == code).sum()))
+                continue
             amounts = amounts_of(tuple((name, int(counts[code])) for name, counts in devices.items()), cards)
             total = plus(total, {name: parts for name, parts in amounts.items() if is_model(name)})
         sums = {name: int(view.allocatable[self._columns[name]].sum()) for name in (CPU, MEMORY)}

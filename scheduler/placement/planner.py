@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from scheduler.model.request import Placement, Request, Seat
 from scheduler.placement.capped import place_part
+from scheduler.placement.exact import span_order
 from scheduler.placement.hardware import solve_on_like_hardware
 from scheduler.placement.heterogeneous import GaveUp, Rows, place_heterogeneous
 from scheduler.placement.jit import Ints
@@ -47,7 +50,20 @@ def _closest(problem: Problem, free: Ints, polish: bool = True) -> Placement:
         rows = place_heterogeneous(problem, free, polish)
     except GaveUp:
         return Placement(None, exact=False)
-    return (rows and _admitted(problem, free, rows, exact=False)) or NO_ROOM
+    return (
+        rows and _admitted(problem, free, _in_rank_order(problem, rows) if polish else rows, exact=False)
+    ) or NO_ROOM
+
+
+def _in_rank_order(problem: Problem, rows: Rows) -> Rows:
+    """Each part begins beside the rank before it, so that a master and its first workers share a leaf."""
+    domains, ordered = [problem.fabric.domain_of[level] for level in span_order(problem.fabric.levels)], dict(rows)
+    for part in sorted(problem.parts, key=lambda part: part.ranks[0]):
+        if part.step == 1 and (before := ordered.get(part.ranks[0] - 1)) is not None:
+            own = np.array([rows[rank] for rank in part.ranks])
+            apart = [domain_of[own] != domain_of[before] for domain_of in reversed(domains)]
+            ordered.update(zip(part.ranks, own[np.lexsort(apart)].tolist(), strict=True))
+    return ordered
 
 
 def _admitted(problem: Problem, free: Ints, rows: Rows, exact: bool) -> Placement | None:

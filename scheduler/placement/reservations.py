@@ -114,9 +114,11 @@ class Reservation:
     """The quota that a backfill reservation or a scale-up keeps. One may keep only that, and have no seats."""
     lender: str = ""
     """What the borrowers of a backfill reservation know its gang by. Empty where it lends nothing."""
+    stalled: bool = False
+    """A scale-up whose nodes have stopped coming, and which keeps nobody out until they do."""
 
     def yields_to(self, claimant: Claimant) -> bool:
-        if claimant.owner == self.owner:
+        if claimant.owner == self.owner or self.stalled:
             return True
         if self.holder is None:
             return False
@@ -136,7 +138,7 @@ class Reservation:
     @property
     def terms(self) -> Hashable:
         """Equal for reservations that yield to the same."""
-        return self.kind, self.holder, self.needed_at, self.lender
+        return self.kind, self.holder, self.needed_at, self.lender, self.stalled
 
     @cached_property
     def nodes(self) -> frozenset[str]:

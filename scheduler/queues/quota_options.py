@@ -5,7 +5,7 @@ Admission, the searches and every answer start from here, so that quota and topo
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -155,11 +155,29 @@ class QuotaSnapshot:
         reservations = [reservation for reservation in self.reservations if reservation.keeps_quota_from(claimant)]
         excess = quotas.over_limit(demand.queue, asked, reservations)
         closed, avoided = self.booked(demand, self.now)
+        closed += self._beyond_berth(demand)
         if demand.avoided:
             failed = np.zeros(len(self.view.fleet), np.bool_)
             failed[self.view.fleet.rows_of(demand.avoided)] = True
             avoided += (NodeExclusion("suspect for this job", failed, only_accelerators=True),)
         return QuotaOption(asked, claimant, closed, excess, reservations, avoided)
+
+    def closed_among(self, view: View, demand: Demand) -> tuple[NodeExclusion, ...]:
+        """In a view that has nodes which are yet to come."""
+        larger = replace(self, view=view)
+        return *larger.booked(demand, self.now)[0], *larger._beyond_berth(demand)
+
+    def _beyond_berth(self, demand: Demand) -> tuple[NodeExclusion, ...]:
+        """The nodes on which it would need the kube-scheduler that it does not name."""
+        fleet = self.view.fleet
+        if not fleet.beyond_berth or demand.schedulers.isdisjoint(self.settings.direct_names):
+            return ()
+        asked = {name for role in demand.request.roles for name, _ in role.shape.requests}
+        return tuple(
+            NodeExclusion(f"that would need a kube-scheduler, for {unchecked.what}", nodes)
+            for unchecked, nodes in fleet.beyond_berth.items()
+            if unchecked.concerns(asked)
+        )
 
     def _reserved_at(self, owner: str | None, demand: Demand) -> float:
         """A job that was taken back ranks as if it had waited: before the reservations of those behind it in line."""

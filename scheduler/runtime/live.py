@@ -18,6 +18,7 @@ from scheduler.kube.permitted import list_permitted
 from scheduler.kube.record_key import record_key
 from scheduler.kube.reviews import Reviews
 from scheduler.kube.suspension import write
+from scheduler.kube.version import follow_version
 from scheduler.kube.watch import list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Notice, Refusal, Remove, SetSuspended
@@ -115,6 +116,7 @@ class Live:
     async def _follow(self) -> None:
         while True:
             following = [asyncio.create_task(follower.run()) for follower in self._followers.values()]
+            following.append(asyncio.create_task(follow_version(self._api, self._service)))
             try:
                 await asyncio.gather(*following)
             except Rewound as sign:

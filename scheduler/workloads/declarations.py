@@ -31,6 +31,9 @@ class Declaration(NamedTuple):
     missing: str = ""
     """An object that must be seen before the terms are known."""
     late: tuple[Late, ...] = ()
+    last: bool = False
+    replica: int | None = None
+    """Both as in a Position."""
     deadline: float | None = None
     subgroup: Subgroup | None = None
     together: tuple[Together, ...] = ()
@@ -55,8 +58,9 @@ def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
 
 def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     place = position(pod, lookup)
-    deadline = place.workload.deadline if place.workload else None
-    meta = Metadata(pod, place, _inherited(place.workload, lookup), settings)
+    controllers = _with_owner(place.workload, lookup)
+    deadline = min((one.deadline for one in controllers if one.deadline), default=None)
+    meta = Metadata(pod, place, _inherited(controllers), settings)
     references = _references(meta)
     stated, missing = _stated_terms(references, lookup)
 
@@ -80,6 +84,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         return Declaration(terms=lone, missing=place.missing, deadline=deadline, stepped_back_to=since)
 
     own_size = place.terms.minimum or 0
+    if stated.basic and stated.minimum is None and stated.required and not (place.automatic or references[0].name):
+        stated = replace(stated, minimum=0)  # Its pods share a domain, and start one by one.
     if stated.minimum is not None:
         place = place.in_gang(StatedGang(name, stated.minimum))
     elif missing:
@@ -102,6 +108,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         whole=own_size >= (terms.minimum or 0) > 1,
         missing=missing,
         late=place.late,
+        last=place.last,
+        replica=place.replica,
         deadline=deadline,
         subgroup=next(filter(None, (rule.subgroup_of(pod) for rule in terms.subgroups)), None),
         together=_together(references, terms, role),
@@ -114,13 +122,17 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     )
 
 
-def _inherited(workload: Workload | None, lookup: Lookup) -> dict[str, str]:
-    """KAI and Volcano keep settings on the controller, or on its own owner (a TrainJob, a RayJob)."""
+def _with_owner(workload: Workload | None, lookup: Lookup) -> tuple[Workload, ...]:
+    """The controller's own owner comes first, where it has one, such as a TrainJob or a RayJob."""
     if workload is None:
-        return {}
+        return ()
     parent = workload.owner and lookup((workload.owner.kind, workload.namespace, workload.owner.name))
-    above = parent.labels | parent.annotations if isinstance(parent, Workload) else {}
-    return above | workload.labels | workload.annotations
+    return (parent, workload) if isinstance(parent, Workload) else (workload,)
+
+
+def _inherited(controllers: Sequence[Workload]) -> dict[str, str]:
+    """KAI and Volcano keep settings on them."""
+    return {key: text for one in controllers for key, text in (one.labels | one.annotations).items()}
 
 
 def _references(meta: Metadata) -> list[Reference]:
@@ -153,9 +165,9 @@ def _name(pod: Pod, place: Position, references: Sequence[Reference], terms: Ter
         return ""
     if references and references[0].name:
         return references[0].name + place.suffix
-    # Volcano gives every Deployment a group of minimum 1, and Kubernetes' basic policy has a minimum of 0.
+    # Volcano gives every Deployment a group of minimum 1.
     smallest_gang = 2 if pod.owner and pod.owner.kind == "ReplicaSet" else 1
-    trivial = terms.minimum is not None and terms.minimum < smallest_gang and not terms.required
+    trivial = (terms.basic if terms.minimum is None else terms.minimum < smallest_gang) and not terms.required
     named = next((reference.name for reference in references if reference.name), "")
     if named and not trivial:
         return named

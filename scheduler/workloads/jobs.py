@@ -1,5 +1,6 @@
 """Finds the controller to suspend for a pod, and makes the placeholders that keep a suspended job's place in line."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -36,17 +37,23 @@ def job_of(pod: Pod, lookup: Lookup, settings: Settings) -> Job | None:
     switch = switches[-1]
     admitted_by_kueue = not (KUEUE_KEYS.isdisjoint(pod.labels) and KUEUE_KEYS.isdisjoint(pod.annotations))
     usable = settings.suspend_jobs and all(one.usable for one in switches)
+    suspendable = usable and not (switch.finished or admitted_by_kueue)
+    # A RayJob that can be resumed runs its entrypoint again, whereas losing its workers might fail it.
+    starts_afresh = suspendable and switch.resumable and not switch.head_has_state
+    keeps_head = switches[0].head_has_state and not starts_afresh
     return Job(
         top.kind,
         top.namespace,
         top.name,
         top.uid,
-        suspendable=usable and not (switch.finished or admitted_by_kueue),
+        suspendable=suspendable,
         suspended=switch.suspended,
-        spare_failures=_spare_failures(pod, switches[0]),
+        spare_failures=math.inf if keeps_head else _spare_failures(pod, switches[0]),
         in_line_since=_inherited_age(pod, switch, settings),
         time_limit=min((one.time_limit for one in switches if one.time_limit), default=None),
         ends_if_stopped=switches[0].ends_if_stopped,
+        resumable=switch.resumable,
+        keeps_head=keeps_head,
         finished=switch.finished,
         pods=pods,
         record=switch.record if switch.proven else None,

@@ -56,6 +56,10 @@ class Position(NamedTuple):
     pod_set: range = range(0)
     """The ranks of all pods that are made from the same template."""
     late: tuple[Late, ...] = ()
+    last: bool = False
+    """It is to start only once the rest of its gang is ready."""
+    replica: int | None = None
+    """Which of its controller's like gangs it is in."""
     outsider: bool = False
     """It serves a gang without being a member, as a RayJob's submitter."""
     in_waves: bool = False

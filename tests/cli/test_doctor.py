@@ -2,11 +2,13 @@ import json
 
 import pytest
 
-from scheduler.cli.doctor import examine
+from scheduler.cli.doctor import examine, version_finding
+from scheduler.cli.neighbours import configured
 from scheduler.cli.options import Source
 from scheduler.cli.tenancy import open_queues
 from scheduler.model.settings import Settings
-from tests.builders import nodes, pod
+from tests.builders import gang, merged, nodes, pod
+from tests.workloads.operators import VOLCANO, group
 
 UNNAMED = "and is open to any namespace that no queue names"
 QUEUES = {
@@ -39,3 +41,36 @@ def test_another_schedulers_gpu_pods_are_reported_unless_berth_only_watches(tmp_
 
     assert said(False) == ["default-scheduler has placed 1 GPU pod, under no limit of Berth's: default/theirs"]
     assert said(True) == []
+
+
+def test_work_that_a_neighbour_keeps_from_berth_is_named(tmp_path):
+    old = {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}}
+    groups = merged(group(VOLCANO, "stuck")[0], old), merged(group(VOLCANO)[0], old | {"status": {"phase": "Inqueue"}})
+    pods = *gang("g", 1, schedulerName="hami-scheduler"), pod("its-own", schedulerName="hami-scheduler")
+    (dump := tmp_path / "dump.json").write_text(json.dumps({"kind": "List", "items": [*nodes("a1"), *groups, *pods]}))
+    assert [one.fact for one in examine(Source([dump]), None, False) if one.check in ("Volcano", "HAMi")] == [
+        "nobody has admitted the PodGroups default/stuck, so their operators may make no pods",
+        "its webhook has given Berth's pods to its own scheduler: default/g-0",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "remedies"),
+    [
+        ("nvidia: {memoryFactor: 1, runtimeClassName: '', overwriteEnv: false}", []),
+        ("nvidia: {runtimeClassName: nvidia}", ["set runtimeClassName: nvidia in each GPU pod"]),
+        ("nvidia: {memoryFactor: 1024}", ["write those pods as if it were 1"]),
+        ("nvidia: [", []),
+        ("", []),
+    ],
+)
+def test_hamis_settings_that_berths_pods_miss(config, remedies):
+    assert [finding.remedy for finding in configured(config)] == remedies
+
+
+@pytest.mark.parametrize(
+    ("version", "remedy"), [("v1.37.2-gke.1", ""), ("v1.38.0", "upgrade Berth"), ("v1.29.1", "try")]
+)
+def test_a_version_whose_rules_were_not_read(version, remedy):
+    finding = version_finding(version)
+    assert (finding.remedy.startswith(remedy), bool(finding.remedy)) == (True, bool(remedy))

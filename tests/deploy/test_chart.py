@@ -74,3 +74,9 @@ def test_the_policy_for_gpu_pods_is_off_by_default_and_always_spares_kube_system
     assert exempt() == []
     assert exempt("gpuPolicy.enabled=true") == [["kube-system", "gpu-operator"]]
     assert exempt("gpuPolicy.enabled=true", "gpuPolicy.exemptNamespaces={cni}") == [["kube-system", "cni"]]
+
+
+def test_kube_scheduler_gets_its_gates_and_flags():
+    values = "kubeScheduler.featureGates.DRAConsumableCapacity=true", "kubeScheduler.extraArgs={--v=4}"
+    command = rendered("Deployment", *values)["spec"]["template"]["spec"]["containers"][1]["command"]
+    assert command[-2:] == ["--feature-gates=DRAConsumableCapacity=true", "--v=4"]

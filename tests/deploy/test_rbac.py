@@ -36,6 +36,10 @@ def test_hami_takes_the_right_to_lock_nodes():
     assert ("patch", "", "nodes") in allowed("hami.enabled=true") - allowed("readOnly=true")
 
 
+def test_serving_in_volcanos_place_takes_the_right_to_admit_its_pod_groups():
+    assert allowed("extraSchedulerNames={volcano}") - allowed() == {("patch", "scheduling.volcano.sh", "podgroups")}
+
+
 def test_the_uninstall_hook_may_list_every_controller_and_resume_jobs_though_suspending_is_off():
     needed = {("list", kind.group, kind.plural) for kind in WITH_TEMPLATES}
     needed |= {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}

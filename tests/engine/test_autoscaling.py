@@ -9,7 +9,7 @@ from scheduler.model.autoscaling import CONSUMES, KEEPING, REQUEST_KIND
 from scheduler.model.indexes import LISTED
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
-from tests.autoscaler import LABELS, POOL, nodes_to_add, pooled, status
+from tests.autoscaler import LABELS, POOL, karpenter_buys, nodes_to_add, pooled, status
 from tests.builders import ZONE, gang, node, nodes, pod, segments
 from tests.world import World
 
@@ -35,6 +35,12 @@ def says(world, **reasons):
     world.patch(requests(world)[0]["metadata"]["name"], status=status(timestamp(world.now), **reasons))
 
 
+def grant(world, *which):
+    for at in which or range(len(requests(world))):
+        granted = status(timestamp(world.now), Provisioned="CapacityIsProvisioned")
+        world.patch(requests(world)[at]["metadata"]["name"], status=granted)
+
+
 def marked(world):
     notes = {key[1]: one["metadata"].get("annotations", {}) for key, one in world.store.items() if key[0] == "Node"}
     return sorted(name for name, has in notes.items() if KEEPING.items() <= has.items())
@@ -49,14 +55,14 @@ def test_only_the_missing_nodes_are_ordered_and_each_is_held_as_it_comes():
     (name,) = (request["metadata"]["name"] for request in requests(world))
     assert (counts(world), {one.annotations[CONSUMES] for one in world.pods()}) == ([2], {name})
     says(world, Provisioned="CapacityIsProvisioned")
-    world.add(pod("thief"), pooled("c1"))
+    world.add(gang("thief", 1, nodeSelector={"kubernetes.io/hostname": "c1"}), pooled("c1"))
     assert "2 nodes on order from pool cloud, of which 1 came" in world.explain("g").reason
     world.wait(2)
     assert (world.where("thief"), marked(world)) == ([], ["c1"])
     world.add(pooled("c2"))
     world.wait(100)
     assert (sorted(world.where("g")), marked(world), counts(world)) == (["a1", "c1", "c2"], ["c1", "c2"], [2])
-    world.delete("thief", "g-0", "g-1", "g-2")
+    world.delete("thief-0", "g-0", "g-1", "g-2")
     world.wait(2)
     assert (requests(world), marked(world), world.reservations()) == ([], [], [])
 
@@ -151,8 +157,8 @@ def test_orders_together_stay_within_the_pool_and_the_quota(options):
 )
 def test_an_order_that_comes_to_nothing_is_dropped_and_made_again_after_a_rest(reasons, come, lasts, why):
     world = cloud(nodes("a1"), gang("g", 2, required="leaf"), max_earmarks=0)
-    world.add(pooled(come))
     says(world, **reasons)
+    world.add(pooled(come))
     if lasts:
         world.wait(lasts - 10)
         assert counts(world) == [2]
@@ -176,15 +182,17 @@ def test_a_node_that_comes_after_the_booking_has_expired_is_still_held():
 def test_when_too_few_come_it_keeps_them_and_asks_for_the_rest():
     world = cloud(gang("g", 3))
     says(world, Provisioned="CapacityIsProvisioned")
-    world.add(pooled("c1 c2"), pod("thief"))
+    world.add(pooled("c1 c2"))
+    first = requests(world)
     world.wait(920)
-    assert (counts(world), world.where("thief")) == ([1], [])
+    assert (counts(world), requests(world)[:1], marked(world)) == ([3, 1], first, ["c1", "c2"])
     world.add(pooled("c3"))
     assert len(world.where("g")) == 3
 
 
 def test_two_orders_share_out_the_nodes_by_leaf():
     world = cloud(nodes("a1"), gang("f", 2, required="leaf"), gang("g", 2, required="leaf"))
+    grant(world)
     for name in ("c1", "d1", "d2", "c2"):
         world.add(pooled(name))
     assert (world.where("f"), world.where("g")) == (["c1", "c2"], ["d1", "d2"])
@@ -199,6 +207,7 @@ def test_a_gang_that_finds_room_elsewhere_cancels_its_order():
 
 def test_a_running_gang_is_told_that_its_nodes_are_taken_back():
     world = cloud(gang("g", 2))
+    grant(world)
     world.add(pooled("c1 c2"))
     says(world, CapacityRevoked="Revoked")
     assert (("g-0", "the autoscaler is taking back its nodes: it says Revoked") in world.events, requests(world)) == (
@@ -211,7 +220,8 @@ def test_a_new_leader_takes_up_the_order_and_the_nodes_that_came():
     world = cloud(pooled("b1"), pod("busy", on="b1"))
     world.add(gang("g", 2))
     world.wait(5)
-    world.add(pooled("c1"), pod("thief"))
+    grant(world)
+    world.add(pooled("c1"), gang("thief", 1, nodeSelector={"kubernetes.io/hostname": "c1"}))
     before = requests(world)
     world.restart()
     world.wait(100)
@@ -263,13 +273,12 @@ def test_switching_protection_off_clears_the_marks():
     assert marked(cloud(list(world.store.values()), protect=False)) == []
 
 
-def test_karpenter_is_shown_only_the_members_that_lack_a_node():
-    world = cloud(nodes("a1"), gang("g", 3, **GATED), gang("huge", 20, **GATED), pool=KARPENTER)
-    shown = [one.name for one in world.pods() if not one.gates]
-    assert (len(shown), requests(world), hidden(world, shown[0])) == (2, [], False)
-    assert {name[:2] for name in shown} == {"g-"}
-    world.add(pooled("c1 c2"))
-    assert len(world.where("g-")) == 3
+def test_karpenter_buys_what_a_gang_with_room_in_part_lacks():
+    world = cloud(nodes("a1 a2 a3 a4 a5"), gang("g", 8, **GATED), gang("huge", 20, **GATED), pool=KARPENTER)
+    assert (karpenter_buys(world), requests(world), hidden(world, "g-")) == (3, [], False)
+    assert all(one.gates for one in world.pods("huge"))
+    world.add(pooled("c1 c2 c3"))
+    assert len(world.where("g-")) == 8
 
 
 def test_a_lone_pod_is_left_to_the_autoscaler_unless_it_is_over_quota():

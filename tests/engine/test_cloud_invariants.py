@@ -6,8 +6,9 @@ from hypothesis.stateful import initialize, precondition, rule
 
 from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations
 from scheduler.engine.autoscaling.pools import Pools
+from scheduler.engine.autoscaling.scale_up_book import ScaleUpBook
 from scheduler.engine.binding.scheduled_condition import ScheduledConditionFixer
-from scheduler.model.actions import RequestScaleUp
+from scheduler.model.actions import CancelScaleUp, RequestScaleUp
 from scheduler.model.autoscaling import KEEPING, REQUEST_KIND
 from scheduler.model.text import timestamp
 from tests.autoscaler import POOL, pooled, status
@@ -32,6 +33,8 @@ ANSWERS = [
 class Elastic(Harsh):
     def __init__(self, *documents):
         self.stalled = False
+        self.started_on = {}
+        """By request, the members that started on its nodes, where no other request could have brought those."""
         pools = {"cloud": POOL | {"max_nodes": MOST_NODES}}
         super().__init__(*documents, own_kube_scheduler=True, autoscaling={"pools": pools})
 
@@ -50,6 +53,9 @@ class Elastic(Harsh):
     def _signal(self, action):
         if isinstance(action, RequestScaleUp) and self.watching:
             self._check_order(self.jobs[job_name(action.record.gang)], action.record.nodes)
+        if isinstance(action, CancelScaleUp) and self.watching:
+            used = {pod.uid for pod in self.pods() if pod.live} & self.started_on.get(action.subject.name, set())
+            assert not used, "deletes the request for nodes on which its gang runs"
         super()._signal(action)
 
     def _check_order(self, job, count):
@@ -82,15 +88,23 @@ class Cloud(Cluster):
     @precondition(lambda self: self.world.requests())
     @rule(which=ANY, reasons=st.sampled_from(ANSWERS))
     def the_autoscaler_answers(self, which, reasons):
-        self.world.patch(one_of(self.world.requests(), which).name, status=status(timestamp(self.world.now), **reasons))
+        name = one_of(self.world.requests(), which).name
+        self.world.started_on.pop(name, None)
+        self.world.patch(name, status=status(timestamp(self.world.now), **reasons))
 
     @precondition(lambda self: self.world.requests())
     @rule(which=ANY, leaves=LEAVES)
     def nodes_come(self, which, leaves):
-        count = min(one_of(self.world.requests(), which).record.nodes, MOST_NODES - len(self.world.pool()))
-        for leaf in leaves[:count]:
+        world, request = self.world, one_of(self.world.requests(), which)
+        earlier, alone = set(world.pool()), len(world.requests()) == 1 and not request.conditions
+        if not request.granted:
+            world.patch(request.name, status=status(timestamp(world.now), **ANSWERS[0]))
+        for leaf in leaves[: min(request.record.nodes, MOST_NODES - len(earlier))]:
             self.serial += 1
-            self.world.add(pooled(f"{leaf}{self.serial}"))
+            world.add(pooled(f"{leaf}{self.serial}"))
+        if alone and world.watching:
+            came, members = set(world.pool()) - earlier, world.pods(job_name(request.record.gang))
+            world.started_on[request.name] = {pod.uid for pod in members if pod.live and pod.node in came}
 
     @initialize(job=JOBS, leaves=LEAVES)
     def start_grown(self, job, leaves):
@@ -116,8 +130,8 @@ class Cloud(Cluster):
         world.stalled = False
         super().calm_down()
         world.wait(2)
-        gangs = [request.record.gang for request in world.requests()]
-        assert len(gangs) == len(set(gangs)), "a gang has two requests"
+        gangs = [request.record.gang for request in world.requests() if not request.conditions]
+        assert len(gangs) == len(set(gangs)), "a gang waits for two requests"
         running = {pod.node for pod in world.pods() if pod.live and world.jobs[job_name(pod.name)].size > 1}
         for node in running.union(node for node, _ in world.reservations()).intersection(world.pool()):
             assert world.is_protected(node), f"{node} is in use, and may be scaled down"
@@ -145,6 +159,11 @@ FAULTS = {
         {(Pools, "cancel"): lambda *_: None, (Pools, "request_changed"): lambda *_: None},
         GROWN,
         "outlives",
+    ),
+    "a running gang's request is deleted": (
+        {(ScaleUpBook, "_nodes_of"): lambda _, gang: set() if gang.roster.shortfall else {"c3"}},
+        [*GROWN, ("delete", 1, False, True)],
+        "on which its gang runs",
     ),
     "a late refusal is left standing": (
         {(ScheduledConditionFixer, "pod_changed"): lambda *_: None},

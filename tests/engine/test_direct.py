@@ -93,7 +93,7 @@ def test_anothers_gate_is_honoured_and_its_condition_left_alone(members):
     [
         ({"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "gpus"}]}, "its DRA claims"),
         (UNKNOWN, "spec.volumes.azureFile, a field that Berth does not know"),
-        ({"tolerations": [{"key": "k", "operator": "Gt", "value": "1"}]}, "the toleration operator Gt"),
+        ({"tolerations": [{"key": "k", "operator": "Near", "value": "1"}]}, "the toleration operator Near"),
     ],
 )
 def test_nothing_is_bound_or_evicted_on_a_guess(options, cause):

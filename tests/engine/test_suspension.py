@@ -267,7 +267,7 @@ OPERATORS = {
         ("runPolicy", "suspend"),
     ),
     "RayCluster": (
-        [ray_cluster(replicas=2), ray("h", "head", 0), ray("w0", "worker"), ray("w1", "worker")],
+        [ray_cluster(replicas=2), ray("h", "head", 1), ray("w0", "worker", 7), ray("w1", "worker")],
         ("suspend",),
     ),
 }

@@ -70,7 +70,7 @@ RESIZES = {
     "growth that is refused is not": (resized(100, 1, 1, "Infeasible"), 1),
     "shrinking counts once the container has shrunk": (resized(1, 1, 4), 4),
     "a sidecar is resized too": (resized(1, 5, 5, initContainers=[asks(2, **SIDECAR)]), 6),
-    "an init container is not": (resized(1, 5, 5, initContainers=[asks(2)]), 2),
+    "and so is an init container": (resized(1, 5, 5, initContainers=[asks(2)]), 5),
 }
 
 
@@ -82,3 +82,13 @@ def test_a_resize_in_place(document, cpus):
 @pytest.mark.parametrize("text", ["2026-03-01T01:00:00+01:00", "2026-03-01 00:00:00", "1772323200"])
 def test_checkpoint_times(text):
     assert decode(pod("p", notes={"berth.dev/last-checkpoint": text})).checkpoint == 1772323200
+
+
+@pytest.mark.parametrize(
+    ("wanted", "running", "resize", "cores"), [(2, 8, "", 8), (8, 2, "Deferred", 8), (100, 2, "Infeasible", 2)]
+)
+def test_a_resize_of_the_whole_pod(wanted, running, resize, cores):
+    document = pod("p", 0, on="a1", resources={"requests": {"cpu": wanted}})
+    document["status"] |= {"resources": {"requests": {"cpu": running}}, "allocatedResources": {"cpu": running}}
+    document["status"]["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": resize}]
+    assert decode(document).size.cpu == 1000 * cores

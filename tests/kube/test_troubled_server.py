@@ -4,18 +4,23 @@ import asyncio
 import inspect
 import json
 from contextlib import asynccontextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from scheduler.cli.neighbours import hami_features, native_gangs
 from scheduler.kube.client import connect
 from scheduler.kube.follower import Follower
 from scheduler.kube.gate import Gate
 from scheduler.kube.kinds import PODS, find_kind
+from scheduler.kube.version import follow_version
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Refusal, Removal, Remove
 from scheduler.model.settings import Settings
+from scheduler.model.versions import NEWEST_MINOR, UNREAD_VERSION
 from tests.builders import decode, merged, pod
 
 JOB_SETS = find_kind("JobSet", "jobset.x-k8s.io/v1alpha2")
@@ -182,3 +187,45 @@ def test_a_removal_counts_as_done_only_if_the_pod_has_gone(tmp_path, answer, uid
             return await Writer(api, lambda _: True).remove(Remove(victim, Removal.EVICTION))
 
     assert asyncio.run(remove()) == expected
+
+
+async def asking(folder, reply, question):
+    async with answering(folder, reply) as api:
+        return await question(api)
+
+
+def test_a_version_counts_as_unread_until_it_is_known_and_again_after_an_upgrade(tmp_path, pauses):
+    versions = iter([None, f"v1.{NEWEST_MINOR}.2-gke.1", f"v1.{NEWEST_MINOR + 1}.0", None])
+    known, unread = {}, asyncio.Queue()
+    sink = SimpleNamespace(apply=lambda one: known.update({one.key: one}), remove=lambda key: known.pop(key, None))
+
+    def reply(_):
+        unread.put_nowait(UNREAD_VERSION.key in known)
+        version = next(versions, None)
+        return web.json_response({"gitVersion": version}) if version else web.Response(text="<html>")
+
+    async def before_each_reading(api):
+        following = asyncio.create_task(follow_version(api, sink))
+        seen = [await unread.get() for _ in range(4)]
+        following.cancel()
+        return seen
+
+    assert asyncio.run(asking(tmp_path, reply, before_each_reading)) == [True, True, False, True]
+
+
+@pytest.mark.parametrize(("status", "own", "warned"), [(200, False, True), (200, True, False), (404, False, False)])
+def test_the_doctor_warns_of_native_gangs_beside_a_shared_kube_scheduler(tmp_path, status, own, warned):
+    question = partial(native_gangs, settings=Settings(own_kube_scheduler=own))
+    assert bool(asyncio.run(asking(tmp_path, lambda _: web.json_response({}, status=status), question))) == warned
+
+
+def test_the_doctor_reads_hamis_settings_and_the_quotas_that_only_it_enforces(tmp_path):
+    quota = {"metadata": {"namespace": "a", "name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "100"}}}
+    settings = {"data": {"device-config.yaml": "nvidia: {memoryFactor: 1024}"}}
+
+    def reply(request):
+        found = settings if request.path.endswith("configmaps") else quota
+        return web.json_response({"metadata": {"resourceVersion": "1"}, "items": [found]})
+
+    factor, unenforced = asyncio.run(asking(tmp_path, reply, hami_features))
+    assert ("memoryFactor is 1024" in factor.fact, unenforced.fact.endswith("a/q")) == (True, True)

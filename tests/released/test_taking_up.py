@@ -6,7 +6,7 @@ from pathlib import Path
 from scheduler.model import keys
 from scheduler.model.actions import CancelScaleUp, RequestScaleUp
 from scheduler.model.text import timestamp
-from tests.autoscaler import POOL, pooled
+from tests.autoscaler import POOL, pooled, status
 from tests.builders import gang, merged, nodes, pod
 from tests.engine.tenancy import Tenancy
 
@@ -40,6 +40,7 @@ def test_an_order_is_neither_made_again_nor_cancelled_and_its_nodes_are_held():
     world.add(merged(request, {"metadata": {"creationTimestamp": timestamp(world.now)}}))
     world.revive()
     world.wait(60)
+    world.patch(request["metadata"]["name"], status=status(timestamp(world.now), Provisioned="CapacityIsProvisioned"))
     world.add(pooled("c1"), pod("thief"))
     assert (world.reservations(), world.where("thief")) == ([("c1", "scale-up")], [])
     assert not any(isinstance(write, RequestScaleUp | CancelScaleUp) for write in world.writes)

@@ -37,11 +37,6 @@ def test_an_unknown_field_is_named_at_any_depth(spec, path):
     assert (answer.fits, answer.not_checked) == (True, [f"{path}, a field that Berth does not know"])
 
 
-def test_a_toleration_that_compares_numbers_is_not_checked():
-    answer = still(node("a1"), pod("p", tolerations=[{"key": "sla", "operator": "Gt", "value": "9"}])).explain("p")
-    assert answer.not_checked == ["the toleration operator Gt"]
-
-
 def test_a_namespace_selector_is_checked_once_namespaces_have_come():
     world = still(node("a1"), pod("p", **apart({"app": "db"}, namespaceSelector={"matchLabels": {"team": "a"}})))
     assert "namespaceSelector" in world.explain("p").not_checked[0]

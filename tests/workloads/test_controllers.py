@@ -127,6 +127,7 @@ def test_room_is_held_for_a_launcher_that_waits_for_its_workers():
     job = kubeflow_job("MPIJob", "mpiReplicaSpecs", waits, Launcher=replicas(1, 0), Worker=replicas(1))
     world = World(node("a1"), job, kubeflow("MPIJob", "worker", 0))
     assert (world.where("worker"), world.reservations()) == (["a1"], [("a1", "late member")])
+    world.become_ready("worker-0")
     world.add(kubeflow("MPIJob", "launcher", 0, 0))
     assert (world.where("launcher"), world.reservations()) == (["a1"], [])
 

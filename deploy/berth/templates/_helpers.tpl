@@ -44,6 +44,11 @@ capabilities: {drop: [ALL]}
 {{ if and (not .Values.readOnly) (dig "hami" "enabled" false .Values.AsMap) }}yes{{ end }}
 {{- end }}
 
+{{/* Not empty if Berth serves in the place of Volcano's scheduler. */}}
+{{- define "berth.admitsPodGroups" -}}
+{{ if and (not .Values.readOnly) (has "volcano" (include "berth.servedNames" . | fromJsonArray)) }}yes{{ end }}
+{{- end }}
+
 {{/* Node annotations against scale-down, with Berth's record of them, as JSON. */}}
 {{- define "berth.marks" -}}
 ["berth.dev/protected", "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"]

@@ -37,7 +37,11 @@ It takes the chart as `root`, an `account`, and `parts`: each names a template b
 
 {{/* CEL: so is the metadata that a write can change, but for the annotations whose key meets a condition. */}}
 {{- define "berth.sameMetadataBut" -}}
-{{- range list "labels" "finalizers" "ownerReferences" }}object.metadata.?{{ . }} == oldObject.metadata.?{{ . }} && {{ end }}
+object.metadata.?labels == oldObject.metadata.?labels && {{ include "berth.sameMetadataButLabelsAnd" . }}
+{{- end }}
+
+{{- define "berth.sameMetadataButLabelsAnd" -}}
+{{- range list "finalizers" "ownerReferences" }}object.metadata.?{{ . }} == oldObject.metadata.?{{ . }} && {{ end }}
 {{- include "berth.sameBut" (list "metadata.?annotations" .) }}
 {{- end }}
 

@@ -4,6 +4,7 @@
 {{- if not .Values.settings.preempt_other_schedulers }}{{ $parts = append $parts "deletions" }}{{ end }}
 {{- if include "berth.suspends" . }}{{ $parts = concat $parts (list "suspend" "start-time") }}{{ end }}
 {{- if include "berth.autoscales" . }}{{ $parts = append $parts "orders" }}{{ end }}
+{{- if include "berth.admitsPodGroups" . }}{{ $parts = append $parts "pod-groups" }}{{ end }}
 {{- include "berth.confine" (dict "root" . "account" (include "berth.name" .) "parts" $parts "sets" (include "berth.nodeAnnotations" .)) }}
 {{- end }}
 
@@ -18,7 +19,8 @@ matchConstraints:
 validations:
   - message: Berth may change only its own gate and annotations on a pod
     expression: >-
-      {{ include "berth.sameMetadataBut" (print (include "berth.ownPodAnnotation" .) " || " $order) }}
+      {{ include "berth.sameMetadataButLabelsAnd" (print (include "berth.ownPodAnnotation" .) " || " $order) }}
+      && {{ include "berth.sameBut" (list "metadata.?labels" (include "berth.locksNodes" .root | empty | ternary "false" `key == "hami.io/vgpu-node"`)) }}
       && {{ include "berth.sameBut" (list "?spec" `key == "schedulingGates"`) }}
       && oldObject.spec.?schedulingGates.orValue([]).all(gate,
         gate.name == "berth.dev/gang" || object.spec.?schedulingGates.orValue([]).exists(kept, kept.name == gate.name))
@@ -91,6 +93,17 @@ validations:
         "configmaps": object.metadata.name == "{{ .account }}-usage" || object.metadata.name.startsWith("{{ .account }}-usage-damaged-"),
         "secrets": object.metadata.name == "{{ .account }}-record-key" && dyn(object).?type.orValue("") == "Opaque"
       }[request.resource.resource]
+{{- end }}
+
+{{- define "berth.confine.pod-groups" }}
+matchConstraints:
+  resourceRules: [{apiGroups: [scheduling.volcano.sh], apiVersions: ["*"], operations: [UPDATE], resources: [podgroups]}]
+validations:
+  - message: Berth may only move a PodGroup to the phase Inqueue
+    expression: >-
+      {{ include "berth.sameMetadataBut" "false" }}
+      && {{ include "berth.sameBut" (list "?spec" "false") }}
+      && {{ include "berth.sameBut" (list "?status" `(key == "phase" && key in pair[1] && pair[1][key] == "Inqueue")`) }}
 {{- end }}
 
 {{- define "berth.confine.orders" }}

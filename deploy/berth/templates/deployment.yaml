@@ -105,7 +105,16 @@ spec:
           {{- $cluster := semver .Capabilities.KubeVersion.Version }}
           {{- $tag := .Values.kubeScheduler.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) }}
           image: {{ printf "%s:%s" .Values.kubeScheduler.repository $tag | quote }}
-          command: [kube-scheduler, --config=/etc/kube-scheduler/config.yaml, --authentication-skip-lookup=true]
+          command:
+            - kube-scheduler
+            - --config=/etc/kube-scheduler/config.yaml
+            - --authentication-skip-lookup=true
+            {{- range $gate, $on := .Values.kubeScheduler.featureGates }}
+            - {{ printf "--feature-gates=%s=%t" $gate $on | quote }}
+            {{- end }}
+            {{- range .Values.kubeScheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
             initialDelaySeconds: 15

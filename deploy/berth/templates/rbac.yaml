@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [list, watch]}
@@ -42,6 +42,9 @@ rules:
   {{- if include "berth.autoscales" . }}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
+  {{- end }}
+  {{- if include "berth.admitsPodGroups" . }}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   {{- end }}
   {{- if include "berth.locksNodes" . }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}

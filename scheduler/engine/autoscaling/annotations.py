@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scheduler.cluster.store import Store
+from scheduler.engine.autoscaling.last_look import LastLook
 from scheduler.engine.autoscaling.pools import Pools
 from scheduler.engine.autoscaling.scale_up import ScaleUp
 from scheduler.engine.loop.outbox import Outbox
@@ -13,12 +14,19 @@ from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.gangs.gang import Gang
 from scheduler.model import formats, keys
 from scheduler.model.actions import Annotate, LiftGate, Subject
-from scheduler.model.autoscaling import CONSUMES, KEEPING, NAME_PREFIX, OF_CLASS
+from scheduler.model.autoscaling import CONSUMED_BEFORE, CONSUMES, KEEPING, NAME_PREFIX, OF_CLASS
 from scheduler.model.node import Protection
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import NOT_READY
 from scheduler.placement.ledger import Ledger
+from scheduler.placement.reservations import ReservationKind
 
-_BETWEEN_LOOKS, _BEFORE_REPEATING = 1.0, 30.0
+_BEFORE_REPEATING = 30.0
+_NO_REQUEST = f"{NAME_PREFIX}over-quota"
+
+
+def brings_own_request(pod: Pod) -> bool:
+    return CONSUMED_BEFORE in pod.annotations or not pod.annotations.get(CONSUMES, NAME_PREFIX).startswith(NAME_PREFIX)
 
 
 @dataclass(eq=False)
@@ -32,7 +40,9 @@ class AutoscalerAnnotations:
     """By UID: the node of each running member of a gang."""
     _members: Counter[str] = field(default_factory=Counter, init=False)
     _sent: dict[Subject, tuple[object, float]] = field(default_factory=dict, init=False)
-    _looked: tuple[int | None, float] = field(default=(None, -math.inf), init=False)
+
+    def __post_init__(self) -> None:
+        self._last_look = LastLook(self._store, self._ledger)
 
     def _is_due(self, subject: Subject, write: object) -> bool:
         """Nothing answers these writes, so one that has not shown after a while is made again."""
@@ -55,25 +65,40 @@ class AutoscalerAnnotations:
             self._members[node] -= 1
             if not self._members[node]:
                 del self._members[node]
-        if new and new.occupies and in_gang:
+        if new and new.live and in_gang:
             self._member_on[uid] = new.node
             self._members[new.node] += 1
 
-    def consume(self, gang: Gang, scale_up: ScaleUp | None) -> None:
-        """Ties its pods to their request, or unties them."""
+    def consume(self, gang: Gang, scale_ups: Sequence[ScaleUp]) -> None:
+        """Ties its pods to their requests, or unties them. One that has no request of its own yet gets the last."""
         if not self._store.settings.autoscaling.pools:
             return
-        name, its_class = (scale_up.subject.name, scale_up.pool.provisioning_class) if scale_up else (None, None)
+        classes = {one.subject.name: one.pool.provisioning_class for one in scale_ups if one.pool.provisioning_class}
+        last = next(reversed(classes), None)
         for pod in (*gang.roster.pending.values(), *gang.roster.live.values()):
-            has = pod.annotations.get(CONSUMES)
-            if has != name and (has or NAME_PREFIX).startswith(NAME_PREFIX) and not pod.placeholder:
-                self._annotate(Subject("Pod", pod.namespace, pod.name, pod.uid), {CONSUMES: name, OF_CLASS: its_class})
-                self._work_queue.wake(gang, self._work_queue.now() + _BEFORE_REPEATING)
+            if not (pod.live and pod.annotations.get(CONSUMES) in classes):
+                self._tie(gang, pod, last, classes.get(last or ""))
 
-    def show(self, gang: Gang, seated: Collection[int]) -> None:
-        """An autoscaler sees no gated pod. It is shown the members that lack a node, and no others."""
-        for rank, pod in gang.minimal_demand.pods.items() if gang.demands else ():
-            if rank not in seated and keys.GANG in pod.gates and not pod.placeholder:
+    def withhold(self, gang: Gang) -> None:
+        """On a full cluster kube-scheduler marks a pod unschedulable without asking Berth.
+
+        Cluster Autoscaler leaves alone one that names a request, though there is no such request.
+        """
+        its_class = next(filter(None, (pool.provisioning_class for pool in self._pools.active.values())), None)
+        for pod in gang.roster.pending.values():
+            if its_class and pod.refusal and pod.scheduler not in self._store.settings.direct_names:
+                self._tie(gang, pod, _NO_REQUEST, its_class)
+
+    def _tie(self, gang: Gang, pod: Pod, request: str | None, its_class: str | None) -> None:
+        has = pod.annotations.get(CONSUMES)
+        if has != request and not (brings_own_request(pod) or pod.placeholder):
+            self._annotate(Subject("Pod", pod.namespace, pod.name, pod.uid), {CONSUMES: request, OF_CLASS: its_class})
+            self._work_queue.wake(gang, self._work_queue.now() + _BEFORE_REPEATING)
+
+    def show(self, gang: Gang) -> None:
+        """An autoscaler sees no gated pod. It is shown them all, since it first fits what it can on the held nodes."""
+        for pod in gang.minimal_demand.pods.values() if gang.demands else ():
+            if keys.GANG in pod.gates and not pod.placeholder:
                 if self._is_due(Subject("Pod", pod.namespace, pod.name, pod.uid), LiftGate):
                     self._outbox.add(LiftGate(pod))
                 self._work_queue.wake(gang, self._work_queue.now() + _BEFORE_REPEATING)
@@ -81,31 +106,29 @@ class AutoscalerAnnotations:
     # Nodes.
 
     @property
-    def _version(self) -> int:
-        return self._ledger.version + self._store.version
-
-    @property
     def next_due(self) -> float:
-        version, at = self._looked
         if not (self._store.settings.autoscaling.pools or self._store.protected or self._sent):
             return math.inf
-        if version != self._version:
-            return at + _BETWEEN_LOOKS
-        return at + _BEFORE_REPEATING if self._sent else math.inf
+        return min(self._last_look.next_due, self._last_look.at + _BEFORE_REPEATING if self._sent else math.inf)
 
     def protect_nodes(self) -> None:
         if (now := self._work_queue.now()) < self.next_due:
             return
-        self._looked = self._version, now
+        self._last_look.note(now)
         self._sent = {subject: sent for subject, sent in self._sent.items() if now < sent[1] + _BEFORE_REPEATING}
         pools = self._pools.active if self._store.settings.autoscaling.protect else {}
-        in_use = {seat.node for reservation in self._ledger.reservations for seat in reservation.seats}.union(
-            self._members
-        )
+        in_use = {*self._members, *self._held()}
         wanted = in_use.intersection(node for name in pools for node in self._pools.nodes(name))
         for name in sorted(wanted | self._store.protected.keys()):
             if notes := self._changes(self._store.protected.get(name, Protection()), name in wanted):
                 self._annotate(Subject("Node", "", name), notes)
+
+    def _held(self) -> Iterator[str]:
+        """A node that has died is left for the autoscaler to remove. One that is on order may still be booting."""
+        for reservation in self._ledger.reservations:
+            for node in filter(None, map(self._ledger.nodes.get, reservation.nodes)):
+                if NOT_READY not in node.taints or reservation.kind is ReservationKind.SCALE_UP:
+                    yield node.name
 
     def _changes(self, has: Protection, wanted: bool) -> Mapping[str, str | None]:
         scheduler = self._pools.scheduler

@@ -1,21 +1,30 @@
 """The pools that can grow as things stand, their nodes, and the ProvisioningRequests that are Berth's."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
+
+from msgspec.structs import replace
 
 from scheduler.cluster.store import Store
 from scheduler.engine.autoscaling.scale_up import ScaleUp
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import WorkQueue
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import CancelScaleUp, Subject
 from scheduler.model.autoscaling import REQUEST_KIND, Pool
 from scheduler.model.formats import OrderRecord
 from scheduler.model.indexes import is_listed
-from scheduler.model.node import Node, product_of
+from scheduler.model.node import PRODUCT_KEYS, Node, product_of
 from scheduler.model.objects import Key, NodeRequest
-from scheduler.model.selectors import equalities
+from scheduler.model.resources import resources
+from scheduler.model.selectors import HOSTNAME, equalities
+from scheduler.placement.fleet import ARCHITECTURE
 from scheduler.placement.ledger import Ledger
 from topology.schemes import read_site
 
@@ -49,13 +58,20 @@ class Pools:
 
     def nodes(self, name: str) -> list[str]:
         fleet, pool = self._ledger.fleet, self._store.settings.autoscaling.pools[name]
-        return [fleet.node(row).name for row in fleet.matching(equalities(pool.labels)).nonzero()[0]]
+        rows = fleet.matching(equalities(pool.group_labels)).nonzero()[0]
+        return [node.name for node in map(fleet.node, rows) if not pool.late_labels or pool.has(node.labels)]
 
-    def new_node(self, name: str) -> Node:
+    def new_node(self, name: str, demand: Demand) -> Node:
+        """What the settings leave out is taken from the pool's present nodes, where they all agree."""
         settings = self._store.settings
-        pool = settings.autoscaling.pools[name]
+        pool, present = settings.autoscaling.pools[name], [self._ledger.nodes[one] for one in self.nodes(name)]
+        booted = [node for node in present if not node.cards and pool.size_is_offered_by(node.allocatable)]
+        labels, size = _shared_labels(booted, demand) | pool.labels, _least_of(booted) | dict(pool.size)
         site = read_site(pool.labels, settings.topology)
-        return self._store.equipped(Node("", pool.labels, pool.size, site, pool.node_taints, product_of(pool.labels)))
+        node = Node("", labels, resources(size), site, pool.node_taints, product_of(labels))
+        if booted:
+            node = replace(node, features=booted[0].features, unchecked=booted[0].unchecked)
+        return self._store.equipped(node)
 
     def request(self, key: Key) -> NodeRequest | None:
         found = self._store.objects.get(key)
@@ -81,10 +97,11 @@ class Pools:
         believed = self._store.signer.believes(record, "/".join(key)) or not self._ownership.deciding
         return believed and record.scheduler == self.scheduler
 
-    def request_for(self, gang: Gang) -> tuple[NodeRequest, OrderRecord] | None:
-        """One that has not been given up."""
-        key = min(self._by_gang.get((gang.namespace, gang.name), set()) - self._cancelled, default=())
-        return (request, self._requests[key]) if (request := self.request(key)) else None
+    def requests_for(self, gang: Gang) -> list[tuple[NodeRequest, OrderRecord]]:
+        """Those that have not been given up, the oldest first."""
+        keys = sorted(self._by_gang.get((gang.namespace, gang.name), set()) - self._cancelled)
+        found = [(request, self._requests[key]) for key in keys if (request := self.request(key))]
+        return sorted(found, key=lambda entry: entry[0].created)
 
     def cancel(self, scale_up: ScaleUp) -> None:
         if scale_up.pool.provisioning_class:
@@ -109,3 +126,19 @@ class Pools:
             elif now >= when + _BEFORE_DELETING:
                 del self._unwanted_since[key]
                 self._cancelled.discard(key)
+
+
+def _shared_labels(nodes: Sequence[Node], demand: Demand) -> dict[str, str]:
+    """Those that it selects by, and the hardware's. Any other may name a domain, which a new node need not share."""
+    if not nodes:
+        return {}
+    choices = (choice for role in demand.request.roles for choice in role.shape.constraints.required)
+    wanted = {need.key for choice in choices for term in choice for need in term} | {ARCHITECTURE, *PRODUCT_KEYS}
+    first, placing = nodes[0].labels, {HOSTNAME, *(label.key for label in nodes[0].site.labels)}
+    keys = (wanted - placing) & first.keys()
+    return {key: first[key] for key in sorted(keys) if all(node.labels.get(key) == first[key] for node in nodes)}
+
+
+def _least_of(nodes: Sequence[Node]) -> dict[str, int]:
+    sizes = [Counter(dict(size)) for size in {node.allocatable for node in nodes}]
+    return dict(reduce(and_, sizes)) if sizes else {}

@@ -1,4 +1,4 @@
-"""Requests the nodes that a gang lacks, and reserves them as they come. A new leader takes up its requests."""
+"""Requests the nodes that a gang lacks, and reserves them as they come."""
 
 import hashlib
 import math
@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from scheduler.analysis.scale_ups import Need, Offer, nodes_to_request
+from scheduler.analysis.scale_ups import Need, Offer, Unmet, nodes_to_request
 from scheduler.analysis.snapshot import Snapshot
-from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations
+from scheduler.engine.autoscaling.annotations import AutoscalerAnnotations, brings_own_request
+from scheduler.engine.autoscaling.lone_pods import LonePods
 from scheduler.engine.autoscaling.pools import Pools
-from scheduler.engine.autoscaling.scale_up import ScaleUp
+from scheduler.engine.autoscaling.scale_up import SCATTERED, ScaleUp
+from scheduler.engine.autoscaling.scale_up_book import ScaleUpBook
+from scheduler.engine.eviction.suspensions import Suspensions
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.quota_check import QuotaCheck
 from scheduler.engine.loop.search_log import SearchLog
@@ -19,13 +22,12 @@ from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.engine.loop.workers import Workers
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Lane, Note, RequestScaleUp, Subject, Work
+from scheduler.model.actions import Lane, RequestScaleUp, Subject, Work
 from scheduler.model.amounts import Cards
-from scheduler.model.autoscaling import CONSUMES, NAME_PREFIX, REQUEST_KIND
+from scheduler.model.autoscaling import NAME_PREFIX, REQUEST_KIND
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.formats import SIGNED_VERSION, OrderRecord
-from scheduler.model.objects import Key
-from scheduler.model.pod import Shape
+from scheduler.model.pod import Owner, Shape
 from scheduler.model.request import Seat
 from scheduler.model.retry import Backoff
 from scheduler.model.selectors import HOSTNAME
@@ -36,48 +38,58 @@ from topology.errors import InputError
 
 _BETWEEN_SEARCHES = 10.0
 _REST = Backoff(60.0, 3600.0)
+_MOST_SCATTERED, _MOST_OWNERS = 2, 16
 
 
 @dataclass
 class _Track:
     failures: int = 0
+    scattered: int = 0
     setback: str = ""
+    unmet: str = ""
+    last_came: float | None = None
+    """Of the order whose nodes it keeps while it asks for the rest."""
 
 
 @dataclass(eq=False)
 class Provisioning:
     _pools: Pools
+    _book: ScaleUpBook
+    _lone_pods: LonePods
+    _annotations: AutoscalerAnnotations
     _ledger: Ledger
     _quota_check: QuotaCheck
-    _annotations: AutoscalerAnnotations
+    _suspensions: Suspensions
     _workers: Workers
     _work_queue: WorkQueue
     _outbox: Outbox
     _tracks: dict[Gang, _Track] = field(default_factory=dict, init=False)
     _searched_for: SearchLog = field(default_factory=SearchLog, init=False)
-    _scale_ups: dict[Gang, ScaleUp] = field(default_factory=dict, init=False)
 
     def note(self, gang: Gang) -> str:
-        if scale_up := self._scale_ups.get(gang):
+        if scale_up := self._book.open.get(gang):
             return scale_up.note
-        return self._tracks[gang].setback if gang in self._tracks else ""
+        return (track.unmet or track.setback) if (track := self._tracks.get(gang)) else ""
 
     def hides(self, gang: Gang) -> bool:
         """Whether an autoscaler should not see its pods as unschedulable. It sizes those of lone pods best itself."""
         if not self._pools.active or gang.attempt:
             return False
-        if scale_up := self._scale_ups.get(gang):
+        if scale_up := self._book.open.get(gang):
             return bool(scale_up.pool.provisioning_class)
-        return not (gang.solo and gang.demands and not self._quota_check.rejection(gang, gang.minimal_demand))
+        if not (gang.solo and gang.demands) or self._lone_pods.is_withheld(gang):
+            return True
+        return self._quota_check.rejection(gang, gang.minimal_demand) is not None
 
     # Ordering.
 
-    def _offers(self) -> list[Offer]:
-        offers = []
-        for name, pool in self._pools.active.items():
-            coming = sum(scale_up.lacking for scale_up in self._scale_ups.values() if scale_up.pool_name == name)
-            if (room := pool.max_nodes - len(self._pools.nodes(name)) - coming) > 0:
-                offers.append(Offer(name, pool, self._pools.new_node(name), room))
+    def _offers(self, gang: Gang) -> list[Offer]:
+        offers, pools = [], self._pools
+        for name, pool in pools.active.items():
+            if pool.provisioning_class or not _is_seen_by_itself(gang):
+                coming = sum(scale_up.lacking for scale_up in self._book.open.values() if scale_up.pool_name == name)
+                room = pool.max_nodes - len(pools.nodes(name)) - coming
+                offers.append(Offer(name, pool, pools.new_node(name, gang.minimal_demand), room))
         return offers
 
     @property
@@ -85,13 +97,14 @@ class Provisioning:
         return bool(self._pools.active)
 
     def due_at(self, gang: Gang, version: int) -> float:
-        if not self._pools.active or gang in self._scale_ups:
+        if not self._pools.active or gang in self._book.open:
             return math.inf
         demand = gang.minimal_demand
-        pods = demand.pods.values()
-        theirs = any(not pod.annotations.get(CONSUMES, NAME_PREFIX).startswith(NAME_PREFIX) for pod in pods)
-        doubtful = demand.request.unchecked or gang.setbacks.refused or not pods
-        if theirs or doubtful or (gang.solo and not any(pod.gates or pod.placeholder for pod in pods)):
+        doubtful = demand.request.unchecked or gang.setbacks.refused or not demand.pods
+        if doubtful or any(map(brings_own_request, demand.pods.values())):
+            return math.inf
+        # An autoscaler buys for a lone pod by itself, unless it sees room for it, as it does in what Berth holds.
+        if _is_seen_by_itself(gang) and not self._ledger.unused().slots(demand.pods[0].labelled_shape).any():
             return math.inf
         return self._searched_for.due_at(gang, version)
 
@@ -102,37 +115,62 @@ class Provisioning:
         demand = gang.minimal_demand
         self._tracks.setdefault(gang, _Track())
         self._searched_for.note(gang, version, self._work_queue.now(), _BETWEEN_SEARCHES)
-        if not (offers := self._offers()):
+        if self._quota_check.late_rejection(gang, demand) or not (offers := self._offers(gang)):
             self._release(gang)
             return None
         search = partial(nodes_to_request, snapshot(), gang.id, demand, offers)
         return self._workers.start(Lane.SEARCH, gang, search, partial(self._searched, gang, demand))
 
-    def _searched(self, gang: Gang, demand: Demand, need: Need | Exception | None) -> None:
+    def _searched(self, gang: Gang, demand: Demand, need: Need | Unmet | Exception | None) -> None:
         if isinstance(need, Exception) and not isinstance(need, (InputError, Cancelled)):
             raise need
-        if not isinstance(need, Need) or not gang.still_asks(demand):
+        if not gang.still_asks(demand):
             return self._release(gang)
-        room = {offer.name: offer.room for offer in self._offers()}
+        if isinstance(need, Need) and not self._pools.active[need.pool].provisioning_class:
+            need = self._if_it_can_be_shown(gang, demand, need)
+        self._note_unmet(gang, f"no nodes are ordered: {need.why}" if isinstance(need, Unmet) else "")
+        if not (isinstance(need, Need) and self._order(gang, demand, need)):
+            self._release(gang)
+
+    def _if_it_can_be_shown(self, gang: Gang, demand: Demand, need: Need) -> Need | Unmet | None:
+        """An autoscaler that takes no requests buys only for pods that exist."""
+        if demand.is_placeholder:
+            self._suspensions.let_own_pods_ask(gang)
+            return None
+        late = (role for role in demand.request.roles if not demand.pods.keys() >= set(role.ranks))
+        if any(role.shape.accelerated for role in late):
+            return Unmet(f"pool {need.pool} grows only for pods that exist, and some of these come after the others")
+        return need
+
+    def _note_unmet(self, gang: Gang, text: str) -> None:
+        if (track := self._tracks[gang]).unmet != text:
+            track.unmet = text
+            self._work_queue.add(gang)
+
+    def _order(self, gang: Gang, demand: Demand, need: Need) -> bool:
+        """False if things have changed since the search."""
+        room = {offer.name: offer.room for offer in self._offers(gang)}
         seats, now = demand.request.seats(need.present), self._work_queue.now()
         if room.get(need.pool, 0) < need.nodes or self._quota_check.view(need.option).unseated(seats):
-            return self._release(gang)
+            return False
         pool, earlier = self._pools.active[need.pool], set(self._pools.nodes(need.pool))
         unique = hashlib.sha256(f"{gang.id} {now}".encode()).hexdigest()[:8]
         subject = Subject(REQUEST_KIND, gang.namespace, f"{NAME_PREFIX}{_as_name(gang.name)}{unique}")
         scale_up = ScaleUp(subject, need.pool, pool, need.nodes, need.load, now, demand.request, seats, earlier)
+        scale_up.last_came = self._tracks[gang].last_came
         if not self._reserve(gang, scale_up):
-            return self._release(gang)
-        self._scale_ups[gang] = scale_up
+            return False
+        self._book.open[gang] = scale_up
         if pool.provisioning_class:
             record = OrderRecord(
                 SIGNED_VERSION, self._pools.scheduler, gang.name, need.pool, need.nodes, dict(need.load)
             )
             hosts = sorted(self._ledger.nodes[name].labels.get(HOSTNAME, name) for name in earlier)
-            owner = next((pod for pod in demand.pods.values() if not pod.placeholder), None)
-            self._outbox.add(RequestScaleUp(subject, self._pools.signed(record, scale_up.key), pool, hosts, owner))
+            signed = self._pools.signed(record, scale_up.key)
+            self._outbox.add(RequestScaleUp(subject, signed, pool, hosts, _owners(demand)))
         self._outbox.decided("ordered", gang, pool=need.pool, nodes=need.nodes)
         self._work_queue.add(gang)
+        return True
 
     def _release(self, gang: Gang) -> None:
         if self._ledger.reservations.of(gang.id, ReservationKind.SCALE_UP):
@@ -141,145 +179,91 @@ class Provisioning:
 
     def _reserve(self, gang: Gang, scale_up: ScaleUp) -> bool:
         """The nodes that it has and its quota. False if its queue has no quota for it."""
-        demand, ledger = gang.minimal_demand, self._ledger
-        option = self._quota_check.quota_snapshot.on_model(
-            gang.id, demand, Cards.of(self._pools.new_node(scale_up.pool_name))
-        )
-        if option.excess:
+        demand, ledger, kind = gang.minimal_demand, self._ledger, ReservationKind.SCALE_UP
+        cards = Cards.of(self._pools.new_node(scale_up.pool_name, demand))
+        if (option := self._quota_check.quota_snapshot.on_model(gang.id, demand, cards)).excess:
             return False
         seats = (*scale_up.present, *(Seat(-1, node, Shape(scale_up.load)) for node in scale_up.arrived))
-        if [reservation.seats for reservation in ledger.reservations.of(gang.id, ReservationKind.SCALE_UP)] != [seats]:
+        stalled = bool(seats) and self._work_queue.now() >= scale_up.stalls_at
+        if [(one.seats, one.stalled) for one in ledger.reservations.of(gang.id, kind)] != [(seats, stalled)]:
             holder = option.claimant._replace(
                 request=None, reserved_at=min(option.claimant.reserved_at, scale_up.placed_at)
             )
-            ledger.release_all(gang.id, ReservationKind.SCALE_UP, ReservationKind.BACKFILL)
+            ledger.release_all(gang.id, kind, ReservationKind.BACKFILL)
             ledger.reserve(
                 Reservation(
-                    gang.id, ReservationKind.SCALE_UP, seats, demand.queue, scale_up.longest, holder, claim=option.asked
+                    gang.id, kind, seats, demand.queue, scale_up.longest, holder, claim=option.asked, stalled=stalled
                 )
             )
         return True
 
     # Following.
 
-    def node_changed(self, name: str) -> None:
-        """Before the pass, so that nobody else is given a node that has just come."""
-        node = self._ledger.nodes.get(name)
-        takers = []
-        for gang, scale_up in self._scale_ups.items():
-            if name in scale_up.arrived or any(seat.node == name for seat in scale_up.present):
-                return self._work_queue.add(gang)
-            if (
-                node
-                and gang.demands
-                and scale_up.lacking
-                and name not in scale_up.earlier
-                and scale_up.pool.has(node.labels)
-            ):
-                takers.append((gang, scale_up))
-        if node and takers:
-            sites = {
-                scale_up: {self._ledger.nodes[one].site for one in self._there(scale_up)} for _, scale_up in takers
-            }
-            gang, scale_up = min(takers, key=lambda taker: (node.site not in sites[taker[1]], bool(sites[taker[1]])))
-            scale_up.arrived.append(name)
-            self._work_queue.add(gang)
-
-    def _there(self, scale_up: ScaleUp) -> list[str]:
-        return [name for name in scale_up.arrived if name in self._ledger.nodes]
-
-    def request_changed(self, key: Key) -> None:
-        self._pools.request_changed(key)
-        self._work_queue.add(*(gang for gang, scale_up in self._scale_ups.items() if scale_up.key == key))
-
     def review(self, gang: Gang) -> None:
-        """Brings its scale-up, its reservation and its pods' annotations up to date."""
-        if gang not in self._scale_ups:
-            self._take_up(gang)
-        scale_up = self._scale_ups.get(gang)
-        if scale_up and gang.demands:
-            self._follow(gang, scale_up)
-        elif scale_up and not gang.attempt:
-            self._follow_out_of_line(gang, scale_up)
-        scale_up = self._scale_ups.get(gang)
-        if scale_up and not scale_up.pool.provisioning_class:
-            self._annotations.show(gang, {seat.rank for seat in scale_up.present})
-        elif scale_up or gang not in self._tracks:
+        """Brings its scale-ups, its reservation and its pods' annotations up to date."""
+        book = self._book
+        book.take_up(gang)
+        if gang in book.open and gang.demands:
+            self._tracks.setdefault(gang, _Track())
+            self._follow(gang, book.open[gang])
+        elif gang in book.open and not gang.attempt:
+            self._close(gang)
+            self.forget(gang)
+        if not gang.attempt:
+            book.drop_unused(gang)
+        if gang in book.open and not book.open[gang].pool.provisioning_class:
+            self._annotations.show(gang)
+        elif gang not in book.open and self._lone_pods.is_beyond_limit(gang):
+            self._annotations.withhold(gang)
+        elif book.of(gang) or gang.solo or gang not in self._tracks:
             # Between two requests, the autoscaler is still not to act by itself.
-            self._annotations.consume(gang, scale_up)
-
-    def _take_up(self, gang: Gang) -> None:
-        """The request of an earlier leader. Which present nodes it counted on is not stored."""
-        if not (gang.demands or gang.roster.live) or (found := self._pools.request_for(gang)) is None:
-            return
-        request, record = found
-        if (pool := self._pools.active.get(record.pool)) is None or request.key in self._wanted:
-            return
-        nodes = [self._ledger.nodes[name] for name in self._pools.nodes(record.pool)]
-        earlier = {node.name for node in nodes if node.created <= request.created}
-        subject, load = Subject(*request.key), tuple(sorted(record.load.items()))
-        asked = gang.minimal_demand.request if gang.demands else None
-        count = min(record.nodes, asked.pods) if asked else record.nodes
-        self._scale_ups[gang] = ScaleUp(subject, record.pool, pool, count, load, request.created, asked, [], earlier)
-        self._tracks.setdefault(gang, _Track())
-        for node in nodes:
-            self.node_changed(node.name)
+            self._annotations.consume(gang, book.of(gang))
 
     def _follow(self, gang: Gang, scale_up: ScaleUp) -> None:
         now, view = self._work_queue.now(), self._ledger.unused().emptied()
-        scale_up.arrived = self._there(scale_up)
+        scale_up.arrived = [name for name in scale_up.arrived if name in self._ledger.nodes]
         if scale_up.lacking or not all(self._is_ready(name, scale_up) for name in scale_up.arrived):
             scale_up.ready_since = math.inf
         else:
             scale_up.ready_since = min(scale_up.ready_since, now)
         scale_up.present = [seat for seat in scale_up.present if view.suits(seat.node, seat.shape)]
-        current = self._pools.request(scale_up.key)
-        end, why = scale_up.end(current)
-        scale_up.seen = current or scale_up.seen
+        end, why = scale_up.end(self._pools.request(scale_up.key))
         making_room = self._ledger.reservations.of(gang.id, ReservationKind.CLEARING)
         if making_room or gang.minimal_demand.request != scale_up.request or not self._reserve(gang, scale_up):
-            self._cancel(gang)
+            self._close(gang)
+        elif scale_up.fell_short and not (scale_up.pool.provisioning_class and scale_up.lacking):
+            self._close(gang, keep_nodes=True)  # A request that may still be met keeps its place in the cloud's queue.
         elif now >= end:
             self._give_up(gang, scale_up, why)
         else:
-            self._work_queue.wake(gang, end)
+            self._work_queue.wake(gang, min(end, scale_up.stalls_at) if now < scale_up.stalls_at else end)
 
     def _is_ready(self, name: str, scale_up: ScaleUp) -> bool:
         node = self._ledger.nodes[name]
         has = dict(node.allocatable)
         return set(node.taints) <= set(scale_up.pool.node_taints) and all(has.get(one) for one, _ in scale_up.load)
 
-    def _follow_out_of_line(self, gang: Gang, scale_up: ScaleUp) -> None:
-        """A request stays while its gang runs on the nodes, since a provider may take them back with it."""
-        self._release(gang)
-        current, nodes = self._pools.request(scale_up.key), {pod.node for pod in gang.roster.live.values()}
-        on_its_nodes = nodes.intersection(self._pools.nodes(scale_up.pool_name)) - scale_up.earlier
-        scale_up.nodes, scale_up.request = len(scale_up.arrived), None
-        revoked = current.conditions.get("CapacityRevoked") if current else None
-        if revoked and revoked.is_true:
-            text = f"the autoscaler is taking back its nodes: {revoked.message[:300] or revoked.reason}"
-            self._outbox.extend(Note(pod, "CapacityRevoked", text) for pod in gang.roster.live.values())
-        if not current or (revoked and revoked.is_true) or not on_its_nodes:
-            self.discard(gang)
-
     def _give_up(self, gang: Gang, scale_up: ScaleUp, why: str) -> None:
         """Where some nodes came, it asks for the rest at once, and keeps those until it has."""
         track, now = self._tracks[gang], self._work_queue.now()
         progressed = bool(scale_up.arrived and scale_up.lacking)
-        rest = 0 if progressed else _REST.pause(2 * track.failures)
+        again = now if progressed else now + _REST.pause(2 * track.failures)
         track.failures += 1
-        self._searched_for.postpone(gang, now + rest)
-        track.setback = (
-            f"its order from pool {scale_up.pool_name} ended, as {why}; asking again at {timestamp(now + rest)}"
-        )
+        track.scattered += why == SCATTERED
+        if track.scattered >= _MOST_SCATTERED:
+            again, then = math.inf, "that was the second time, so no more are ordered; check the pool's `together`"
+        else:
+            then = f"asking again at {timestamp(again)}"
+        self._searched_for.postpone(gang, again)
+        track.setback = f"its order from pool {scale_up.pool_name} ended, as {why}; {then}"
         self._outbox.decided("order failed", gang, pool=scale_up.pool_name, why=why)
-        self._cancel(gang, keep_nodes=progressed)
+        self._close(gang, keep_nodes=progressed)
 
-    def _cancel(self, gang: Gang, *, keep_nodes: bool = False) -> None:
-        if scale_up := self._scale_ups.pop(gang, None):
+    def _close(self, gang: Gang, *, keep_nodes: bool = False) -> None:
+        if scale_up := self._book.open.get(gang):
+            self._tracks.setdefault(gang, _Track()).last_came = scale_up.last_came if keep_nodes else None
             self.search_again(gang)
-            self._pools.cancel(scale_up)
-            self._ledger.reconsider()  # The pool has room again.
+            self._book.close(gang)
         if not keep_nodes:
             self._release(gang)
 
@@ -289,28 +273,41 @@ class Provisioning:
 
     def forget(self, gang: Gang) -> None:
         """The gang has started."""
-        if gang not in self._scale_ups:
+        if gang not in self._book.open:
             self._tracks.pop(gang, None)
             self._searched_for.forget(gang)
 
     def discard(self, gang: Gang) -> None:
-        """The gang has gone, or has left the nodes."""
-        self._cancel(gang)
+        """The gang has gone, and so have its seats."""
+        self._close(gang)
+        self._book.drop_unused(gang)
         self.forget(gang)
 
     # Upkeep.
 
     @property
-    def _wanted(self) -> set[Key]:
-        return {scale_up.key for scale_up in self._scale_ups.values()}
-
-    @property
     def next_due(self) -> float:
-        return min(self._annotations.next_due, self._pools.next_due(self._wanted))
+        requests_due = self._pools.next_due(self._book.request_keys)
+        return min(self._annotations.next_due, self._lone_pods.next_due, requests_due)
 
     def run(self) -> None:
         self._annotations.protect_nodes()
-        self._pools.delete_unwanted(self._wanted)
+        self._lone_pods.run()
+        self._pools.delete_unwanted(self._book.request_keys)
+
+
+def _is_seen_by_itself(gang: Gang) -> bool:
+    return gang.solo and not any(pod.gates or pod.placeholder for pod in gang.minimal_demand.pods.values())
+
+
+def _owners(demand: Demand) -> list[Owner]:
+    """Its job, or else some of its pods, any of which may be replaced while the request waits."""
+    pods = list(demand.pods.values())
+    if job := pods[0].job:
+        return [Owner(job.kind, job.name, job.uid)]
+    if (owner := pods[0].owner) and owner.kind in ("StatefulSet", "ReplicaSet"):
+        return [owner]
+    return [Owner("Pod", pod.name, pod.uid) for pod in pods[:_MOST_OWNERS]]
 
 
 def _as_name(gang: str) -> str:

@@ -20,9 +20,11 @@ from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Answer, Bind, Nominate
+from scheduler.model.cards import shares_in
 from scheduler.model.formats import BindingRecord
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
+from scheduler.model.resources import NVIDIA_GPU
 from scheduler.model.retry import Backoff
 from scheduler.model.settings import Settings
 from scheduler.model.text import listed
@@ -184,7 +186,7 @@ class Attempts:
         if now >= nudge_at:
             if problem := self._unusable_node(gang, attempt) or self._overtaken(gang, attempt, unheard[0]):
                 return self.abandon(gang, problem)
-            asleep = any(_ABOUT_PODS.search(_own_refusal(gang.roster.pending[uid])) for uid in unheard)
+            asleep = any(_may_be_asleep(gang.roster.pending[uid]) for uid in unheard)
             if asleep and attempt.nudges >= _NUDGES_BEFORE_TAKING_OVER and self._take_over(gang, attempt):
                 return None
             self._nominate(gang, attempt, unheard)
@@ -212,8 +214,10 @@ class Attempts:
         now, missing = self._work_queue.now(), attempt.called - attempt.arrived
         stuck = [gang.roster.pending[uid] for uid in attempt.seats if uid in missing]
         why = f"kube-scheduler did not bring {listed(pod.name for pod in stuck)} to bind in time"
+        if any(pod.device_claims and pod.uid in attempt.accepted for pod in stuck):
+            why += f"; if its devices take over {self._timing.reservation:g} s to attach, raise timing.reservation"
         for pod in stuck:
-            if _ABOUT_NODES.search(_own_refusal(pod)) or pod.uid in attempt.accepted:
+            if (_ABOUT_NODES.search(_own_refusal(pod)) and not _misses_new_cards(pod)) or pod.uid in attempt.accepted:
                 gang.setbacks.refuse(pod.shape, {attempt.seats[pod.uid].node: _most_beside(attempt, pod.uid)}, why, now)
         said = next(filter(None, map(_own_refusal, stuck)), "")
         gang.setbacks.back_off(f"{why}: {said[:400]}" if said else why, now)
@@ -416,6 +420,15 @@ def _most_beside(attempt: Attempt, uid: str) -> int:
     seat = attempt.seats[uid]
     alike = {other for other, one in attempt.seats.items() if (one.node, one.shape) == (seat.node, seat.shape)} - {uid}
     return max(len(alike & attempt.accepted), 1) if alike else 0
+
+
+def _may_be_asleep(pod: Pod) -> bool:
+    return bool(_ABOUT_PODS.search(_own_refusal(pod))) or _misses_new_cards(pod)
+
+
+def _misses_new_cards(pod: Pod) -> bool:
+    """kube-scheduler wakes a pod for a node's new GPUs only if all would fit, even the resources that it ignores."""
+    return bool(shares_in(pod.shape.requests)) and f"Insufficient {NVIDIA_GPU}" in _own_refusal(pod)
 
 
 def _own_refusal(pod: Pod) -> str:

@@ -1,6 +1,7 @@
 """Which members Berth brings to bind itself: those with a direct schedulerName, and those that it takes over."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from scheduler.cluster.store import Store
@@ -12,6 +13,7 @@ from scheduler.model import keys
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import listed
+from scheduler.model.versions import UNREAD_VERSION
 from scheduler.placement.ledger import Ledger
 
 _SECONDS_PER_MEMBER = 0.003
@@ -55,11 +57,25 @@ class Direct:
 
     @property
     def _take_over_delay(self) -> float:
-        return self._store.settings.timing.take_over if self._store.settings.take_over else math.inf
+        settings = self._store.settings
+        wanted = UNREAD_VERSION.key not in self._store.objects if settings.take_over is None else settings.take_over
+        return settings.timing.take_over if wanted else math.inf
 
     def may_take_over(self, gang: Gang, attempt: Attempt) -> bool:
-        rest = (gang.roster.pending[uid] for uid in attempt.seats.keys() - attempt.arrived - attempt.own)
-        return all(map(self._needs_no_kube_scheduler, rest)) and self._rules_allow(attempt)
+        rest = attempt.seats.keys() - attempt.arrived - attempt.own
+        if self._node_beyond_berth(attempt, rest):
+            return False
+        return all(self._needs_no_kube_scheduler(gang.roster.pending[uid]) for uid in rest) and self._rules_allow(
+            attempt
+        )
+
+    def _node_beyond_berth(self, attempt: Attempt, uids: Iterable[str]) -> str:
+        """The first on which one of these members would need a kube-scheduler."""
+        for seat in (attempt.seats[uid] for uid in uids) if self._ledger.fleet.beyond_berth else ():
+            node = self._ledger.nodes.get(seat.node)
+            if node and any(one.concerns(dict(seat.shape.requests)) for one in node.unchecked):
+                return seat.node
+        return ""
 
     def _needs_no_kube_scheduler(self, pod: Pod) -> bool:
         """Berth has evaluated every rule that kube-scheduler would, and that has nothing more to do for the pod."""
@@ -89,4 +105,6 @@ class Direct:
         """What has changed since the plan that kube-scheduler would have noticed."""
         if obstacle := self.obstacle(gang):
             return obstacle.text
+        if node := self._node_beyond_berth(attempt, attempt.own):
+            return f"node {node} now needs a kube-scheduler"
         return "" if self._rules_allow(attempt) else "other pods have moved, and the rules between pods no longer hold"

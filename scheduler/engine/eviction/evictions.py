@@ -8,7 +8,7 @@ still made, so that the API server judges the disruption budgets by its own rule
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -40,6 +40,8 @@ LONGEST_GRACE = 3600.0
 USUAL_GRACE = 30
 TIME_TO_SUSPEND = USUAL_GRACE + EXIT_MARGIN
 """For a controller to begin deleting its pods, which does not depend on their grace periods."""
+_PODS_PER_SECOND = 4
+"""The MPI Operator, which is the slowest, makes five calls a second."""
 _CANNOT_RESUME = "; its Job sets no completions and a pod has succeeded, so it cannot resume and this work is lost"
 _JUDGING_SHARE = 0.1
 """Of the time, for checking that a large eviction is still justified while its writes go out."""
@@ -82,8 +84,13 @@ def overdue_at(pod: Pod) -> float:
     return due - max(pod.grace - LONGEST_GRACE, 0) + EXIT_MARGIN
 
 
-def longest_exit(pods: Iterable[Pod]) -> float:
-    return min(max((pod.grace for pod in pods), default=0), LONGEST_GRACE) + EXIT_MARGIN
+def longest_exit(pods: Collection[Pod]) -> float:
+    return min(max((pod.grace for pod in pods), default=0), LONGEST_GRACE) + EXIT_MARGIN + operator_time(len(pods))
+
+
+def operator_time(pods: int) -> float:
+    """What an operator needs to delete or to create so many, beyond the margin that every deadline has."""
+    return max(pods / _PODS_PER_SECOND - EXIT_MARGIN / 2, 0)
 
 
 class Evictions:
@@ -248,9 +255,10 @@ class Evictions:
             if stop.record.ended:  # Its pods will soon have gone, and no placeholder speaks for it.
                 subject = Subject(stop.job.kind, stop.job.namespace, stop.job.name, stop.job.uid)
                 self._outbox.add(Announcement(subject, eviction.reason, f"suspended for good, as {stop.record.why}"))
-            self._records.expect_stopped(job_uid, self._work_queue.now() + TIME_TO_SUSPEND)
+            delay = operator_time(len(stop.pods))
+            self._records.expect_stopped(job_uid, self._work_queue.now() + TIME_TO_SUSPEND + delay)
             for pod in stop.pods:
-                self._count_removed(eviction, pod)
+                self._count_removed(eviction, pod, delay)
 
     def follow_job(self, old: Pod | None, new: Pod | None) -> None:
         """The pods of a suspended job are as good as evicted, whoever suspended it, and until it is resumed."""
@@ -289,11 +297,11 @@ class Evictions:
             self._store.budgets.refund(pod.uid)
             self._work_queue.add(*filter(None, [self._cache.of.get(pod.uid)]))
 
-    def _count_removed(self, eviction: Eviction, pod: Pod) -> None:
+    def _count_removed(self, eviction: Eviction, pod: Pod, delay: float = 0) -> None:
         lost = _CANNOT_RESUME if pod.job and pod.job.ends_if_stopped else ""
         self._outbox.add(Note(pod, eviction.reason, eviction.message + lost))
         if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
-            self._removed[pod.uid] = self._work_queue.now() + longest_exit([pod])
+            self._removed[pod.uid] = self._work_queue.now() + longest_exit([pod]) + delay
         eviction.removed += 1
         if eviction.removed == 1:
             self._touch_victims(eviction)

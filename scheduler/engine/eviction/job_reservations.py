@@ -14,6 +14,14 @@ from scheduler.placement.ledger import Ledger
 from scheduler.placement.reservations import AWAITING_PODS, RESUMING, Reservation, ReservationKind
 from scheduler.workloads.jobs import maker_of
 
+GangKey = str | int
+"""A gang among its controller's: its name, or else its replica, which keeps its number through an update."""
+
+
+def gang_key(gang: Gang, pod: Pod) -> GangKey:
+    declaration = gang.roster.declarations.get(pod.uid)
+    return gang.name if declaration is None or declaration.replica is None else declaration.replica
+
 
 def controller_of(gang: Gang, pod: Pod) -> Key:
     """The object that outlives a restart of the pod. Empty if there is none."""
@@ -28,18 +36,20 @@ class JobReservations:
     _store: Store
     _ledger: Ledger
     _ownership: Ownership
-    _reserved: dict[Key, dict[str, Reservation]] = field(default_factory=dict, init=False)
-    """By controller, and by the name of the gang that each is for."""
+    _reserved: dict[Key, dict[GangKey, Reservation]] = field(default_factory=dict, init=False)
+    """By controller, and by the gang that each is for."""
 
     def expects_pods(self, controller: Key) -> bool:
         found = self._store.objects.get(controller)
         return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
 
-    def _pods_wanted(self, controller: Key) -> int:
-        if not self.expects_pods(controller):
-            return 0
+    def _pods_wanted(self, controller: Key, gang: GangKey) -> int:
         found = self._store.objects.get(controller)
-        maker = maker_of(found, self._store.objects.get) if isinstance(found, Workload) else None
+        if not (isinstance(found, Workload) and self.expects_pods(controller)):
+            return 0
+        if isinstance(gang, int) and gang >= found.replicas:
+            return 0
+        maker = maker_of(found, self._store.objects.get)
         return maker.pods if maker and maker.roles else MAX_GANG_SIZE
 
     def _has_been_ended(self, controller: Key) -> bool:
@@ -50,9 +60,9 @@ class JobReservations:
             switch and (switch.finished or (switch.suspended and not switch.awaits_resumption))
         )
 
-    def keep(self, controller: Key, gang_name: str, reservation: Reservation) -> Reservation:
-        self._release(controller, [gang_name])
-        reservation = self._reserved.setdefault(controller, {})[gang_name] = replace(
+    def keep(self, controller: Key, gang: GangKey, reservation: Reservation) -> Reservation:
+        self._release(controller, [gang])
+        reservation = self._reserved.setdefault(controller, {})[gang] = replace(
             reservation, owner=f"{controller[1]}/{controller[2]}#{controller[0]}"
         )
         self._ledger.reserve(reservation)
@@ -77,7 +87,7 @@ class JobReservations:
             if reservation.kind is ReservationKind.DESTINATION and self._has_been_ended(key):
                 self._release(key, [name])
             elif reservation.kind is ReservationKind.RESTART and len(reservation.seats) > (
-                wanted := self._pods_wanted(key)
+                wanted := self._pods_wanted(key, name)
             ):
                 self._release(key, [name])
                 if wanted:
@@ -95,7 +105,7 @@ class JobReservations:
         for controller, reservations in list(self._reserved.items()):
             self._release(controller, [name for name, reservation in reservations.items() if reservation is unwanted])
 
-    def _release(self, controller: Key, names: Iterable[str], *, filled: bool = False) -> None:
+    def _release(self, controller: Key, names: Iterable[GangKey], *, filled: bool = False) -> None:
         reservations = self._reserved.get(controller, {})
         for reservation in filter(None, [reservations.pop(name, None) for name in names]):
             if reservation in self._ledger.reservations:
@@ -109,12 +119,13 @@ class JobReservations:
         if first is None or first.placeholder or gang.attempt or gang.over:
             return None
         reservations = self._reserved.get(controller := controller_of(gang, first), {})
+        own = gang_key(gang, first)
         if roster.live:  # It runs on after all, as when its nodes have come back.
-            restarting = gang.name in reservations and reservations[gang.name].kind is ReservationKind.RESTART
-            return self._release(controller, [gang.name] if restarting else [])
+            restarting = own in reservations and reservations[own].kind is ReservationKind.RESTART
+            return self._release(controller, [own] if restarting else [])
         # Lone pods, and the RayCluster of a RayJob, are resumed under new names.
         resumed = (name for name, reservation in reservations.items() if reservation.kind in RESUMING)
-        name = gang.name if gang.name in reservations else next(resumed, None)
+        name = own if own in reservations else next(resumed, None)
         if name is not None and not self._ledger.reservations.of(gang.id, *AWAITING_PODS):
             reservation = reservations[name]
             taken = reservation in self._ledger.reservations and self._ownership.covers(gang)

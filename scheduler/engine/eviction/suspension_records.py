@@ -122,6 +122,9 @@ class SuspensionRecords:
         first, *others = {pod.shape.constraints.tolerations for pod in pods if pod.shape.accelerated} or {()}
         tolerations = sorted((one for one in first if all(one in other for other in others)), key=repr)
         ends = [pod.binding.ends for pod in pods if pod.binding and pod.binding.ends]
+        time_left = max(min(ends) - counted_until, 1) if ends else None
+        if not job.resumable:
+            why, time_left = f"{why}; a new cluster would not know its job, so submit it again", 0
         return SuspensionRecord(
             SIGNED_VERSION,
             job.uid,
@@ -133,7 +136,7 @@ class SuspensionRecords:
             all(pod.preempts for pod in pods),
             tuple(tolerations[:_MOST_TOLERATIONS]),
             has_borrowed=any(pod.lenders for pod in pods),
-            time_left=max(min(ends) - counted_until, 1) if ends else None,
+            time_left=time_left,
         )
 
     def _backed_off(self, gang: Gang, job: Job, record: SuspensionRecord) -> SuspensionRecord:

@@ -13,9 +13,10 @@ from functools import partial
 
 from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import PodChange, Store
-from scheduler.engine.eviction.evictions import RETRY_SECONDS, overdue_at
+from scheduler.engine.eviction.evictions import RETRY_SECONDS, operator_time, overdue_at
 from scheduler.engine.eviction.job_reservations import JobReservations
 from scheduler.engine.eviction.placeholders import Placeholders
+from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.loop.guards import Guards
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
@@ -24,7 +25,7 @@ from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import WITHHELD, Decision, Refusal, SetSuspended, Step
+from scheduler.model.actions import WITHHELD, Announcement, Decision, Refusal, SetSuspended, Step, Subject
 from scheduler.model.formats import SuspensionRecord
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
@@ -59,6 +60,7 @@ class _Track:
     doubted_since: float | None = None
     needs_own_pods: bool = False
     """Room would be made for it, which is not done on the word of an unproven record."""
+    told_of_no_pods: bool = False
     write: SetSuspended | None = None
     """In flight, or else made and not yet shown by the watch."""
     write_after: float = -math.inf
@@ -78,6 +80,7 @@ class Suspensions:
     _ledger: Ledger
     _cache: GangCache
     _job_pods: JobPods
+    _records: SuspensionRecords
     _placeholders: Placeholders
     _job_reservations: JobReservations
     _quota_check: QuotaCheck
@@ -201,7 +204,9 @@ class Suspensions:
         held = any(gang.roster.terms.held for gang in gangs) or is_held(track.workload)
 
         gone_at = max((overdue_at(pod) for pod in pods if pod.terminating), default=-math.inf)
-        if over or (running and not pending and not switch.suspended):
+        if not (switch.suspended or over or pods) and now >= gap_ends:
+            self._say_no_pods_came(track)
+        if over or (running and not pending and not switch.suspended) or self._did_not_reach_child(track):
             self._write(track, Step.RELEASE)
         elif not switch.suspended:
             if record.resumed is None:
@@ -217,6 +222,23 @@ class Suspensions:
         only_waits = switch.suspended and not held and now >= track.turn_ends and track.doubted_since is None
         again = now + _LOOK_SECONDS if in_line and not only_waits else math.inf
         self._wake(track, again, gap_ends, gone_at, record.not_before, track.turn_ends, track.write_after)
+
+    def _suspended_child(self, track: _Track) -> Workload | None:
+        child = maker_of(track.workload, self._store.objects.get)
+        return child if child and child is not track.workload and child.switch and child.switch.suspended else None
+
+    def _did_not_reach_child(self, track: _Track) -> bool:
+        """Trainer cannot pass a suspension on once the runtime has changed. Its JobSet runs on, so the job says so."""
+        has_child = maker_of(track.workload, self._store.objects.get) not in (None, track.workload)
+        given_up = has_child and track.workload.uid in self._records.denied
+        return given_up and track.switch.suspended and not self._suspended_child(track)
+
+    def _say_no_pods_came(self, track: _Track) -> None:
+        if self._ownership.deciding and not track.told_of_no_pods:
+            job, child, track.told_of_no_pods = track.job, self._suspended_child(track), True
+            why = f"its {child.kind} {child.name} is still suspended" if child else "see its operator's log"
+            subject = Subject(job.kind, job.namespace, job.name, job.uid)
+            self._outbox.add(Announcement(subject, "NoPods", f"it was resumed, and no pods have come; {why}"))
 
     def _stay_ended(self, track: _Track) -> None:
         """Its owner may resume it by hand, and it then has its whole time limit again."""
@@ -340,7 +362,8 @@ class Suspensions:
             self._work_queue.now(),
         )
         exits = (overdue_at(pod) for one in tracks for pod in self._job_pods.of(one.workload.uid) if pod.terminating)
-        ends = max([now, *exits]) + (_UNPROVEN_RESERVATION if demand.unproven else self._settings.timing.resumption)
+        lasts = self._settings.timing.resumption + operator_time(len(demand.pods))
+        ends = max([now, *exits]) + (_UNPROVEN_RESERVATION if demand.unproven else lasts)
         for track in tracks:
             track.turn_began = now
             track.turn_ends = ends = track.turn_ends if now < track.turn_ends else ends

@@ -91,7 +91,7 @@ class QuotaCheck:
             return Options(
                 [], Rejection(Reason(Cause.OVER_QUOTA, excess.text), Shortfall(None, limited_by)), limited_by
             )
-        rejection = self._late_rejection(gang, demand) if gang and _asks_for_new_seats(gang, demand) else None
+        rejection = self.late_rejection(gang, demand) if gang else None
         options = [] if rejection else quota_snapshot.open(choices, demand)
         return Options(quota_snapshot.or_borrowing(options, demand) if gang else options, rejection, limited_by)
 
@@ -146,7 +146,9 @@ class QuotaCheck:
             .over_limit(reservation.queue, counted)
         )
 
-    def _late_rejection(self, gang: Gang, demand: Demand) -> Rejection | None:
+    def late_rejection(self, gang: Gang, demand: Demand) -> Rejection | None:
+        if not _asks_for_new_seats(gang, demand):
+            return None
         if (until := self._late_barred_until.get(gang.namespace, -math.inf)) > self._work_queue.now():
             text = f"room held in this namespace for late members went unused; none is held until {timestamp(until)}"
             return Rejection(Reason(Cause.BACKING_OFF, text), NOT_ROOM, until)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from scheduler.cluster.failures import LOST_A_GPU
 from scheduler.engine.eviction.evictions import Eviction, Evictions
-from scheduler.engine.eviction.job_reservations import JobReservations, controller_of
+from scheduler.engine.eviction.job_reservations import GangKey, JobReservations, controller_of, gang_key
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
@@ -37,6 +37,7 @@ TOLERATION = 300.0
 class _Loss(NamedTuple):
     pod: Pod
     controller: Key
+    gang_key: GangKey
     news: bool
     """Otherwise it is a member on a failed node, which has come a step nearer to being replaced."""
 
@@ -64,7 +65,9 @@ class Recovery:
         seated = (stopped or going) and old.record and self._ownership.has_had_its_seat(old)
         if seated and not self._evictions.is_removing(old.uid):
             pod = new or replace(old, terminating=True)
-            self._lost.setdefault(gang, []).append(_Loss(pod, controller_of(gang, old), news=stopped))
+            self._lost.setdefault(gang, []).append(
+                _Loss(pod, controller_of(gang, old), gang_key(gang, old), news=stopped)
+            )
 
     def node_changed(self, node: str) -> None:
         self._outages.node_changed(node)
@@ -113,7 +116,7 @@ class Recovery:
             seated = (
                 pod for pod in roster.on_failed_node.values() if pod.record and self._ownership.has_had_its_seat(pod)
             )
-            lost = [_Loss(pod, controller_of(gang, pod), news=False) for pod in seated]
+            lost = [_Loss(pod, controller_of(gang, pod), gang_key(gang, pod), news=False) for pod in seated]
         if any(loss.pod.on_failed_node or loss.pod.phase == "Failed" for loss in lost):
             self._failed.add(gang)
         elif not (lost or roster.shortfall):
@@ -162,10 +165,11 @@ class Recovery:
         self._ledger.reserve(reservation)
 
     def _keep_for_restart(self, gang: Gang, lost: list[_Loss]) -> None:
-        """Only a controller that can be suspended says when it is done. Any other may be scaling down."""
-        (last, controller, _), now = lost[-1], self._work_queue.now()
+        """Only a controller that can be suspended, or counts its replicas, says when it is done with a gang."""
+        (last, controller, key, _), now = lost[-1], self._work_queue.now()
         timed_out = (end := last.ends_by(now)) is not None and end <= now
-        expected = self._job_reservations.expects_pods(controller) and (last.job is not None or gang in self._failed)
+        restarts = last.job is not None or isinstance(key, int) or gang in self._failed
+        expected = restarts and self._job_reservations.expects_pods(controller)
         vacancies = self._ledger.reservations.vacancies(gang.id)
         if expected and not timed_out and (vacancies or any(loss.news for loss in lost)):
             seats = vacancies | self._seats_of(gang, lost)
@@ -174,7 +178,7 @@ class Recovery:
             reservation = Reservation(
                 gang.id, ReservationKind.RESTART, tuple(seats.values()), last.queue, self._expiry(gang), holder
             )
-            self._job_reservations.keep(controller, gang.name, reservation)
+            self._job_reservations.keep(controller, key, reservation)
             self._job_reservations.object_changed(controller)
             self._work_queue.add(*self._cache.other_runs(gang))
 

@@ -95,7 +95,9 @@ class Suspects:
             if pod.uid in self._stuck:
                 self._stuck_no_longer(family, pod, started=running)
         recent = old is not None or now < (pod.started or pod.created) + self._settings.timing.suspect
-        if new and recent and (why := _rejection(new)) and why != (old and _rejection(old)):
+        # A plugin that is down shows on the node, and is over once it no longer does.
+        explained = pod.node in self._ledger.nodes and self._ledger.nodes[pod.node].fault == hami.DOWN
+        if new and recent and not explained and (why := _rejection(new)) and why != (old and _rejection(old)):
             self._record_failure(family, new, why, _weight_of_rejection(old, new))
         elif running and old and _rejection(old):
             self._withdraw(family, pod.node)

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from scheduler.model.indexes import Lookup
+from scheduler.model.indexes import DEVICES, UNKNOWN_FIELDS, VOLUMES, Lookup
+from scheduler.model.objects import Key, Named
 from scheduler.model.pod import Pod, shared
 from scheduler.model.resources import resources, total
 from scheduler.model.volumes import VolumeClaim
@@ -17,14 +18,25 @@ def with_attachments(pod: Pod, lookup: Lookup) -> Pod:
         pod = with_cards(pod, lookup)
     if not pod.has_claims or pod.finished:
         return pod
-    needs, shape = Needs(lookup, masks=set(pod.shape.constraints.masks)), pod.shape
+    shape, unknown_fields = pod.shape, set(pod.shape.unknown_fields)
+
+    def examining(key: Key) -> Named | None:
+        if (found := lookup(key)) and not pod.node:
+            unknown_fields.update(found.unknown_fields)
+        return found
+
+    needs = Needs(examining, masks=set(shape.constraints.masks))
     add_devices(pod, needs)
     add_volumes(pod, needs)
+    uses = {DEVICES: pod.device_claims or shape.by_class_name, VOLUMES: pod.volume_claims or pod.scratch_volumes}
+    for family in (family for family, used in uses.items() if used and not pod.node):
+        unknown_fields |= UNKNOWN_FIELDS.read(lookup, family)
     shape = replace(
         shape,
         requests=total((shape.requests, resources(needs.asked))),
         constraints=replace(shape.constraints, masks=tuple(sorted(needs.masks, key=lambda mask: mask.text))),
         unchecked=tuple(sorted({*shape.unchecked, *needs.unchecked})),
+        unknown_fields=tuple(sorted(unknown_fields)),
     )
     return replace(
         pod,

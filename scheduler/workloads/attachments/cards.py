@@ -19,7 +19,7 @@ def with_cards(pod: Pod, lookup: Lookup) -> Pod:
     elif pod.node:
         return pod
     shape = pod.shape
-    asks_for_part = any(name in hami.PARTS for name, _ in shape.requests)
+    asks_for_part = any(name in hami.UNOFFERED for name, _ in shape.requests)
     if not asks_for_part and (hami.is_plain(pod.containers) or not REGISTERED.read(lookup, "")):
         return pod  # Where there is no HAMi, its annotations mean nothing.
     faults = (NodeMask((), fault) for fault in sorted({one.fault for one in pod.containers if one.fault}))

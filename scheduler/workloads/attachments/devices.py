@@ -88,7 +88,15 @@ def _count(claim: DeviceClaim, needs: Needs) -> Counter[str]:
             needs.unchecked.add("requests for a device's capacity")
         for resource in _resources(request, needs):
             counts.update(dict.fromkeys(_names(resource, needs), request.count))
+        if profile := _profile(request, needs):
+            counts[profile] += request.count
     return +counts
+
+
+def _profile(request: DeviceRequest, needs: Needs) -> str:
+    device_class = needs.lookup(("DeviceClass", "", request.device_class))
+    profile = request.profile or (device_class.profile if isinstance(device_class, DeviceClass) else "")
+    return profile if profile and needs.knows("ResourceSlice", "MIG profiles") else ""
 
 
 def _share(request: DeviceRequest, needs: Needs) -> Share | None:

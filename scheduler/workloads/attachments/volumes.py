@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from scheduler.model.pod import Pod
-from scheduler.model.selectors import NODE_NAME, AnyOf, Requirement, on_node
+from scheduler.model.selectors import NODE_NAME, AnyOf, Requirement, on_node, with_feature
 from scheduler.model.text import listed
 from scheduler.model.uses import Sharing, Use
 from scheduler.model.volumes import (
@@ -15,9 +15,11 @@ from scheduler.model.volumes import (
     RESERVED_VOLUMES,
     SHARED_CLAIMS,
     StorageClass,
+    StorageDriver,
     Volume,
     VolumeClaim,
     attach_resource,
+    driver_feature,
 )
 from scheduler.workloads.attachments.needs import Needs, cited
 from scheduler.workloads.attachments.unbound import Unbound, add_unbound, provision
@@ -150,6 +152,9 @@ class _Volumes:
             self.unbound.setdefault(storage_class, []).append(unbound)
 
     def mount(self, driver: str, volume: str, claim: VolumeClaim) -> None:
+        found = self.lookup(("CSIDriver", "", driver)) if driver and not self.pod.node else None
+        if isinstance(found, StorageDriver) and found.required_on_node and self.needs.knows("CSINode", "its drivers"):
+            self.needs.confine(with_feature(driver_feature(driver)), f"without the CSI driver {driver}")
         if driver and LIMITED_DRIVERS.read(self.lookup, driver):
             self.mounts.setdefault(driver, set()).add(_Mount(volume, self.is_shared(claim)))
         elif driver and not self.pod.node:

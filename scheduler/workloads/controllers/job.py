@@ -8,12 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.model import wire
-from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.suspension import Switch
 from scheduler.model.text import whole_number
 from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.controllers.suspension import Outcome, Status, Suspension
+from scheduler.workloads.conventions.kubernetes import Constraints
 from scheduler.workloads.positions import Lookup, Position, Spent, StatedGang, in_role, index_of, workload_of
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -31,6 +32,21 @@ class FailurePolicy(wire.Wire, frozen=True):
     rules: tuple[FailureRule, ...] = ()
 
 
+class GangPolicy(wire.Wire, frozen=True):
+    min_count: wire.Int32 | None = None
+
+
+class SchedulingPolicy(wire.Wire, frozen=True):
+    gang: GangPolicy | None = None
+
+
+class Scheduling(wire.Wire, frozen=True):
+    """From Kubernetes 1.37, which makes a PodGroup of it."""
+
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+    scheduling_constraints: Constraints = Constraints()
+
+
 class JobSpec(wire.Wire, frozen=True):
     parallelism: wire.Int32 = 1
     completions: wire.Int32 | None = None
@@ -40,6 +56,7 @@ class JobSpec(wire.Wire, frozen=True):
     backoff_limit: wire.Int32 = 6
     backoff_limit_per_index: wire.Int32 | None = None
     pod_failure_policy: FailurePolicy | None = None
+    scheduling: Scheduling | None = None
 
     @property
     def width(self) -> int:
@@ -96,11 +113,19 @@ def _progress(job: Job) -> Progress | None:
     return Progress(job.spec.completions, width, status.succeeded + sum(map(len, failed)), dict(ended))
 
 
+def _stated_terms(spec: JobSpec) -> Terms:
+    if not (spec.scheduling and (gang := spec.scheduling.scheduling_policy.gang)):
+        return Terms()
+    minimum = spec.width if gang.min_count is None else gang.min_count
+    return Terms(max(minimum, 1), required=spec.scheduling.scheduling_constraints.level)
+
+
 def read_job(source: Source, job: Job) -> Workload:
     return source.with_roles(
         [WorkloadRole("", job.spec.width, source.pod(job.spec.template))],
         deadline=source.deadline(job.status.start_time, job.spec.active_deadline_seconds),
         details=_progress(job),
+        terms=_stated_terms(job.spec),
     )
 
 
@@ -118,6 +143,8 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     job = workload_of(pod, lookup, "Job", owner.name, owner.uid)
     submitter = pod.labels.get(_MADE_BY_RAY) == "RayJob" or bool(job and job.owner and job.owner.kind == "RayJob")
     found = in_role("Job", owner.name, job, "", index)._replace(lineage=owner, outsider=submitter, one_wave=True)
+    stated_size = job.terms.minimum if job else None
+    found = found._replace(automatic=stated_size is not None)
     if job is None or not isinstance(progress := job.details, Progress):
         return found
     size, found = progress.wave_size(index), found._replace(one_wave=progress.completions <= progress.width)
@@ -131,7 +158,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         # The gang spans several Jobs, so this one's progress says nothing of it.
         return position._replace(rank=index, lineage=owner, in_waves=False).with_minimum(stated.minimum)
 
-    return found._replace(in_waves=True, adapt=adapt).with_minimum(size)
+    return found._replace(in_waves=True, adapt=adapt).with_minimum(min(stated_size or size, size))
 
 
 def _spare_failures(job: Job) -> float:

@@ -21,6 +21,7 @@ _TYPE, _INDEX = _KUBEFLOW + "replica-type", _KUBEFLOW + "replica-index"
 class ReplicaSpec(wire.Wire, frozen=True):
     replicas: wire.Int32 | None = None
     template: wire.Pod = wire.Pod()
+    restart_policy: str = ""
 
 
 class ElasticPolicy(wire.Wire, frozen=True):
@@ -33,12 +34,18 @@ class SchedulingPolicy(wire.Wire, frozen=True):
 
 class RunPolicy(wire.Wire, frozen=True):
     active_deadline_seconds: wire.Int64 | None = None
+    backoff_limit: wire.Int32 | None = None
     scheduling_policy: SchedulingPolicy | None = None
     suspend: bool | None = None
 
 
 class JobSpec(wire.Wire, frozen=True):
     run_policy: RunPolicy = RunPolicy()
+
+    @property
+    def replaces_workers(self) -> bool:
+        """Whether the job goes on without a worker that is deleted. Any other has failed from that moment."""
+        return False
 
 
 class JobStatus(Status, frozen=True):
@@ -48,6 +55,12 @@ class JobStatus(Status, frozen=True):
 class Job(wire.Object, frozen=True):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
+
+
+def restarts_workers(specs: Mapping[str, ReplicaSpec]) -> bool:
+    """For the kinds whose default is OnFailure."""
+    policies = (spec.restart_policy for name, spec in specs.items() if name.lower() == "worker")
+    return all(policy in ("", "OnFailure", "Always") for policy in policies)
 
 
 def roles_of(
@@ -96,7 +109,8 @@ def make_pod(role: WorkloadRole, index: int) -> Pod:
 def suspension(make_pod: Callable[[WorkloadRole, int], Pod]) -> Suspension:
     def read(job: Job) -> Switch:
         policy = job.spec.run_policy
-        return job.status.switch(policy.suspend, time_limit=policy.active_deadline_seconds)
+        spare = None if job.spec.replaces_workers and policy.backoff_limit is None else 0
+        return job.status.switch(policy.suspend, spare_failures=spare, time_limit=policy.active_deadline_seconds)
 
     return Suspension(read, partial(every_pod, make_pod), ("spec", "runPolicy", "suspend"))
 

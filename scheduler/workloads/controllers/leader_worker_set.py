@@ -38,6 +38,7 @@ class Template(wire.Wire, frozen=True):
 class Spec(wire.Wire, frozen=True):
     leader_worker_template: Template = Template()
     startup_policy: str = ""
+    replicas: wire.Int32 = 1
 
 
 class LeaderWorkerSet(wire.Object, frozen=True):
@@ -60,7 +61,8 @@ def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
     leader = pod(group.leader_template) if group.leader_template else worker
     late_from = 0 if spec.startup_policy == "LeaderReady" else None
     return source.with_roles(
-        [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)]
+        [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)],
+        replicas=spec.replicas,
     )
 
 
@@ -140,6 +142,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         workload=workload,
         role="worker" if index else "leader",
         rank=index,
+        replica=index_of(pod, _LWS + "group-index"),
     )
     # The pod's own size comes first: in a rolling update the object already has the next revision's.
     if notes.get(_SIZE):

@@ -45,7 +45,8 @@ def _locate(pod: Pod, lookup: Lookup) -> Position | None:
     found = kubeflow.locate("MPIJob", pod, lookup)
     if found and found.role == "worker" and found.rank is not None:
         return found._replace(rank=found.rank - found.pod_set.start)
-    return found
+    # The operator keeps to WaitForWorkersReady at the first start alone, and not when it resumes a job.
+    return found and found._replace(last=found.role == "launcher" and bool(found.late))
 
 
 def _make_pod(role: WorkloadRole, index: int) -> Pod:

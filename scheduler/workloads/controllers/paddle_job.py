@@ -9,6 +9,10 @@ class Spec(kubeflow.JobSpec, frozen=True):
     paddle_replica_specs: dict[str, kubeflow.ReplicaSpec] = {}
     elastic_policy: kubeflow.ElasticPolicy = kubeflow.ElasticPolicy()
 
+    @property
+    def replaces_workers(self) -> bool:
+        return self.elastic_policy.min_replicas is not None and kubeflow.restarts_workers(self.paddle_replica_specs)
+
 
 class PaddleJob(kubeflow.Job, frozen=True):
     spec: Spec = Spec()

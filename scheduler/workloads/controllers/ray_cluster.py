@@ -109,7 +109,7 @@ def _make_pod(role: WorkloadRole, index: int) -> Pod:
 def _switch(cluster: RayCluster) -> Switch:
     """A RayService would put another cluster in its place."""
     served = any(owner.kind == "RayService" for owner in cluster.metadata.owner_references or ())
-    return Switch(bool(cluster.spec.suspend), usable=not served)
+    return Switch(bool(cluster.spec.suspend), usable=not served, head_has_state=True)
 
 
 cluster_pods = partial(every_pod, _make_pod)

@@ -18,6 +18,7 @@ class RayJobSpec(wire.Wire, frozen=True):
     ray_cluster_spec: ClusterSpec | None = None
     cluster_selector: dict[str, str] | None = None
     submission_mode: str = "K8sJobMode"
+    job_id: str = ""
     submitter_pod_template: wire.Pod | None = None
     suspend: bool | None = None
     shutdown_after_job_finishes: bool = False
@@ -56,8 +57,15 @@ def _switch(job: RayJob) -> Switch:
     spec, status = job.spec, job.status.job_deployment_status
     usable = spec.shutdown_after_job_finishes and not spec.cluster_selector and status != "Waiting"
     succeeded, failed = status == "Complete", status in ("Failed", "ValidationFailed")
+    submitted_by_hand = spec.submission_mode == "InteractiveMode" and bool(spec.job_id)
     return Switch(
-        bool(spec.suspend), succeeded or failed, succeeded, failed, usable, time_limit=spec.active_deadline_seconds
+        bool(spec.suspend),
+        succeeded or failed,
+        succeeded,
+        failed,
+        usable,
+        resumable=not submitted_by_hand,
+        time_limit=spec.active_deadline_seconds,
     )
 
 

@@ -7,6 +7,11 @@ from scheduler.workloads.controllers.base import Source
 
 class Spec(kubeflow.JobSpec, frozen=True):
     tf_replica_specs: dict[str, kubeflow.ReplicaSpec] = {}
+    enable_dynamic_worker: bool = False
+
+    @property
+    def replaces_workers(self) -> bool:
+        return self.enable_dynamic_worker
 
 
 class TFJob(kubeflow.Job, frozen=True):

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from scheduler.model import wire
 from scheduler.model.objects import Terms, Workload
+from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source
 from scheduler.workloads.controllers.job import JobSpec, JobTemplate
 from scheduler.workloads.controllers.job_set import JobSet, JobSetSpec, ReplicatedJob, read_job_set
-from scheduler.workloads.controllers.suspension import Status, Suspension
+from scheduler.workloads.controllers.suspension import Outcome, Status, Suspension
 from scheduler.workloads.controllers.training_runtime import CLUSTER_WIDE, NAMESPACED, TRAINER_GROUP, TrainingRuntime
 from scheduler.workloads.positions import Lookup
 from topology.errors import InputError
@@ -55,15 +56,24 @@ class Spec(wire.Wire, frozen=True):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     suspend: bool | None = None
+    active_deadline_seconds: wire.Int64 | None = None
     # Three forms of the same thing, in the order of Trainer's releases.
     pod_spec_overrides: tuple[PodSpecOverride, ...] = ()
     pod_template_overrides: tuple[PodTemplateOverride, ...] = ()
     runtime_patches: tuple[RuntimePatch, ...] = ()
 
 
+class DatedOutcome(Outcome, frozen=True):
+    last_transition_time: str | None = None
+
+
+class DatedStatus(Status, frozen=True):
+    conditions: tuple[DatedOutcome, ...] | None = None
+
+
 class TrainJob(wire.Object, frozen=True):
     spec: Spec = Spec()
-    status: Status = Status()
+    status: DatedStatus = DatedStatus()
 
 
 class Unfilled(Struct, frozen=True):
@@ -156,12 +166,25 @@ def _job_set(job: Workload, lookup: Lookup) -> Workload:
     return replace(read_job_set(source, job_set), kind="JobSet")
 
 
+def _read(source: Source, job: TrainJob) -> Workload:
+    """Its deadline counts from its last resumption, which the status shows a moment after the spec."""
+    last = next((one for one in job.status.conditions or () if one.type == "Suspended"), None)
+    started = last.last_transition_time if last else job.metadata.creation_timestamp
+    suspended = job.spec.suspend or (last and last.status != "False")
+    deadline = None if suspended else source.deadline(started, job.spec.active_deadline_seconds)
+    return source.with_roles((), deadline=deadline, details=Unfilled(source, job.spec))
+
+
+def _switch(job: TrainJob) -> Switch:
+    return job.status.switch(job.spec.suspend, time_limit=job.spec.active_deadline_seconds or None)
+
+
 TRAIN_JOB = Controller(
     "TrainJob",
     TRAINER_GROUP,
     ("v1alpha1",),
     TrainJob,
-    lambda source, job: source.with_roles((), details=Unfilled(source, job.spec)),
+    _read,
     creates=_job_set,
-    suspension=Suspension(lambda job: job.status.switch(job.spec.suspend), through="JobSet"),
+    suspension=Suspension(_switch, through="JobSet"),
 )

@@ -66,6 +66,7 @@ class GroupKind:
     struct: type[wire.Object]
     read: Callable[[Any, Settings], Terms | dict[str, Terms]]
     """An object that describes several gangs gives the terms of each by name."""
+    awaits_admission: Callable[[Any], bool] = lambda _: False
 
     @property
     def stored_as(self) -> str:

@@ -1,7 +1,5 @@
 """Kubernetes' own gangs: a Workload with several pod groups in 1.35, and a PodGroup from 1.36 on."""
 
-from typing import Any
-
 from scheduler.model import wire
 from scheduler.model.objects import Terms
 from scheduler.model.settings import Settings
@@ -23,9 +21,8 @@ class Policy(wire.Wire, frozen=True):
     gang: Gang | None = None
 
     @property
-    def minimum(self) -> int:
-        """0 for the basic policy, which is no gang."""
-        return max(self.gang.min_count, 0) if self.gang else 0
+    def terms(self) -> Terms:
+        return Terms(max(self.gang.min_count, 0)) if self.gang else Terms(basic=True)
 
 
 class TopologyKey(wire.Wire, frozen=True):
@@ -35,12 +32,15 @@ class TopologyKey(wire.Wire, frozen=True):
 class Constraints(wire.Wire, frozen=True):
     topology: tuple[TopologyKey, ...] = ()
 
+    @property
+    def level(self) -> str:
+        return next((one.key for one in self.topology), "")
+
 
 class PodGroupSpec(wire.Wire, frozen=True):
     scheduling_policy: Policy | None = None
     scheduling_constraints: Constraints = Constraints()
     priority_class_name: str = ""
-    disruption_mode: Any = None
     resource_claims: tuple[wire.Name, ...] = ()
     parent_composite_pod_group_name: str = ""
 
@@ -70,15 +70,12 @@ _NOTES = {
 
 def _pod_group_terms(group: PodGroup, _: Settings) -> Terms:
     spec = group.spec
-    notes = notes_on(spec, _NOTES)
-    if spec.disruption_mode and spec.disruption_mode not in ("PodGroup", {"all": {}}):
-        notes += ("disruptionMode is not honoured: a gang is preempted whole, or down to its minimum",)
-    required = next((level.key for level in spec.scheduling_constraints.topology), "")
-    return Terms(spec.scheduling_policy.minimum if spec.scheduling_policy else 1, required=required, notes=notes)
+    policy = spec.scheduling_policy.terms if spec.scheduling_policy else Terms(1)
+    return policy.over(Terms(required=spec.scheduling_constraints.level, notes=notes_on(spec, _NOTES)))
 
 
 def _workload_terms(workload: Workload, _: Settings) -> dict[str, Terms]:
-    return {part.name: Terms(part.policy.minimum) for part in workload.spec.pod_groups}
+    return {part.name: part.policy.terms for part in workload.spec.pod_groups}
 
 
 _POD_GROUP = GroupKind("PodGroup", "scheduling.k8s.io", ("v1beta1", "v1alpha3", "v1alpha2"), PodGroup, _pod_group_terms)

@@ -20,7 +20,7 @@ from topology.errors import InputError
 from topology.schemes import scoped
 
 VOLCANO = "volcano"
-"""The scope of the levels that HyperNodes name."""
+"""Its scheduler's name, and the scope of the levels that HyperNodes name."""
 TASK, PARTITION = "volcano.sh/task-spec", "volcano.sh/partition-id"
 TASK_INDEX, _MIN_MEMBER = "volcano.sh/task-index", "scheduling.volcano.sh/group-min-member"
 
@@ -49,8 +49,13 @@ class PodGroupSpec(wire.Wire, frozen=True):
     priority_class_name: str = ""
 
 
+class PodGroupStatus(wire.Wire, frozen=True):
+    phase: str = ""
+
+
 class PodGroup(wire.Object, frozen=True):
     spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
 
 
 def _tier_level(tier: object, settings: Settings) -> str:
@@ -104,7 +109,11 @@ def pod_group_terms(group: PodGroup, settings: Settings) -> Terms:
     ).over(subgroups)
 
 
-_POD_GROUP = GroupKind("PodGroup", "scheduling.volcano.sh", ("v1beta1",), PodGroup, pod_group_terms)
+def _awaits_admission(group: PodGroup) -> bool:
+    return group.status.phase in ("", "Pending")
+
+
+POD_GROUP = GroupKind("PodGroup", "scheduling.volcano.sh", ("v1beta1",), PodGroup, pod_group_terms, _awaits_admission)
 
 
 def _read(meta: Metadata) -> Reference:
@@ -120,11 +129,11 @@ def _read(meta: Metadata) -> Reference:
     return Reference(
         name,
         terms,
-        _POD_GROUP.key(meta.pod, name),
+        POD_GROUP.key(meta.pod, name),
         role=meta.get(TASK),
         rank=parse_index(TASK_INDEX, meta.get(TASK_INDEX)),
         asks=hard or (terms.minimum or 0) > 1,
     )
 
 
-CONVENTION = Convention(30, ("scheduling.k8s.io/", "scheduling.volcano.sh/", "volcano.sh/"), _read, (_POD_GROUP,))
+CONVENTION = Convention(30, ("scheduling.k8s.io/", "scheduling.volcano.sh/", "volcano.sh/"), _read, (POD_GROUP,))
