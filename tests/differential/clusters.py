@@ -115,6 +115,7 @@ class RandomCluster:
                     "resources": self.container("", 5)["resources"],
                 }
                 for container in document["spec"][kind]
+                if kind == "containers" or container.get("restartPolicy")  # No other can be resized before 1.36.
             ]
         if reason := self.chance.choice(("", "Deferred", "Infeasible", "Infeasible")):
             status["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": reason}]

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
 
 from scheduler.kube.kinds import WATCHED
+from scheduler.model.versions import minor_of
 from tests import claims
 from tests.builders import merged, pod
 from tests.e2e.control_plane import ControlPlane, collection
@@ -23,6 +24,7 @@ class Judge(ExitStack):
         self.folder, self.offered, self.uids, self.collections, self.kept = folder, {}, {}, set(), []
         self.plane = self.enter_context(ControlPlane(folder, audit=False, controllers=False, flags=[_GATES]))
         self.api = self.plane.api
+        self.minor = minor_of(self.api.get("/version").json()["gitVersion"])
         self.plane.create(namespaces)
         self.extender = self.enter_context(HTTPServer(("127.0.0.1", 0), self._handler()))
         threading.Thread(target=self.extender.serve_forever, daemon=True).start()
@@ -49,7 +51,8 @@ class Judge(ExitStack):
         probes = [merged(probe, {"spec": {"schedulingGates": [{"name": "example.com/ready"}]}}) for probe in probes]
         owned = [document for document in documents if "ownerReferences" in document["metadata"]]
         for document in (*(document for document in documents if document not in owned), *probes, *owned):
-            self._create(document)
+            for part in self._parts_of(document):
+                self._create(part)
         # A new kube-scheduler lists everything before it starts, so it cannot judge by half a cluster.
         with self._kube_scheduler():
             self._await_volumes()
@@ -59,6 +62,14 @@ class Judge(ExitStack):
         objects = [document for kind in WATCHED for document in self._list(kind)]
         self._clear()
         return offered, objects
+
+    def _parts_of(self, document):
+        """From 1.35, a pool's counters need a slice of their own."""
+        if not document.get("spec", {}).get("sharedCounters") or self.minor < 35:
+            return [document]
+        both = merged(document, {"spec": {"pool": {"resourceSliceCount": 2}}})
+        counters = {"metadata": {"name": f"{both['metadata']['name']}-counters"}, "spec": {"devices": None}}
+        return [merged(both, counters), merged(both, {"spec": {"sharedCounters": None}})]
 
     def _create(self, document):
         document = copy.deepcopy(document)

@@ -72,10 +72,10 @@ def test_berth_knows_the_fields_of_this_versions_pods(judge):
             if name not in known:
                 yield name
             elif known[name]:
-                (inner,) = field.get("items", field)["allOf"]
+                item = field.get("items", field)
+                (inner,) = item.get("allOf", [item])
                 yield from unknown(schemas[inner["$ref"].rpartition("/")[2]], known[name])
 
     translated_to_csi = {"azureDisk", "azureFile", "cinder", "portworxVolume", "vsphereVolume"}
-    needs_a_node_feature_later = {"restartPolicyRules"}
     found = set(unknown(schemas["io.k8s.api.core.v1.PodSpec"], wire.PodSpec))
-    assert found == translated_to_csi | needs_a_node_feature_later
+    assert found == translated_to_csi
