@@ -9,10 +9,10 @@ from pathlib import Path
 from tests.agent.node import UUIDS, write_smi
 from tests.nodes.device_plugin import device_plugin
 from tests.nodes.images import BUSYBOX
+from tests.nodes.namespaces import CONFINE
 from tests.nodes.programs import debian
 from tests.tools import Process, eventually, program, run
 
-CONFINE = ["sh", str(Path(__file__).with_name("confine.sh"))]
 BRIDGE = "cluster"
 _CONTAINERD = """
 version = 2
@@ -65,6 +65,7 @@ class Node(ExitStack):
         super().__init__()
         self.name, self._plane, self._address = name, plane, addresses[1]
         self._folder = folder = Path(tempfile.mkdtemp(prefix=name))
+        self.kubelet_folder = folder / "kubelet"
         self._configure(network, addresses)
         kubelet = [
             program("kubelet"),
@@ -105,12 +106,15 @@ class Node(ExitStack):
     def _ctr(self, *arguments):
         return run(debian("usr/bin/ctr"), f"--address={self._folder}/containerd.sock", "--namespace=k8s.io", *arguments)
 
-    def prepare(self, archives):
-        """Returns once it has the images and its GPUs."""
+    def load(self, archives):
         eventually(lambda: self._plane.api.get(f"/api/v1/nodes/{self.name}").is_success, f"{self.name} registers")
         for archive in archives:
             self._ctr("images", "import", archive)
-        self.enter_context(device_plugin(self._folder / "kubelet/device-plugins"))
+
+    def prepare(self, archives):
+        """Returns once it has the images and its GPUs."""
+        self.load(archives)
+        self.enter_context(device_plugin(self.kubelet_folder / "device-plugins"))
         eventually(lambda: self._status()["allocatable"].get("nvidia.com/gpu") == str(len(UUIDS)), "it has GPUs")
 
     def lose_power(self):
