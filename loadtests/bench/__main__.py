@@ -24,6 +24,7 @@ BENCHMARKS = (
     "memory",
     "cluster",
     "binds",
+    "rivals",
 )
 
 if __name__ == "__main__":

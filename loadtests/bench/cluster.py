@@ -43,7 +43,7 @@ class Trial:
         """After a small run that opens the connections."""
         driver = self.driver
         await driver.bind_all(lambda name, labels: members(name, 64, labels=labels), create)
-        driver.cpu, driver.pods = Counter(), 0
+        driver.measure()
         for case, (gangs, size) in CASES.items():
 
             def build(name, labels, gangs=gangs, size=size):
@@ -134,8 +134,8 @@ async def _drive(plane, nodes, measure):
         await measure(trial)
 
 
-def on_cluster(nodes, measure):
-    options = {"audit": False, "controllers": False, "flags": ["--delete-collection-workers=8"]}
+def on_cluster(nodes, measure, standing=()):
+    options = {"audit": False, "controllers": False, "standing": standing, "flags": ["--delete-collection-workers=8"]}
     with tempfile.TemporaryDirectory() as name, ControlPlane(Path(name), **options) as plane:
         asyncio.run(_drive(plane, nodes, measure))
 

@@ -15,14 +15,20 @@ from tests.e2e.control_plane import PODS
 _runs = count()
 
 
-def cpu_seconds():
-    """By program: the control plane's, Berth's and the driver's own."""
-    return Counter({one.name(): sum(one.cpu_times()[:2]) for one in [psutil.Process(), *psutil.Process().children()]})
-
-
 class Driver:
     def __init__(self, session):
-        self.session, self.cpu, self.pods = session, Counter(), 0
+        self.session, self.nodes = session, []
+        """Those of the last run's pods."""
+        self.measure()
+
+    def measure(self, processes=None):
+        """Counts CPU time afresh: of these, or else of the control plane, the scheduler and the driver itself."""
+        self.cpu, self.pods, self._measured = Counter(), 0, processes
+
+    def _cpu_seconds(self):
+        """By program."""
+        measured = self._measured or [psutil.Process(), *psutil.Process().children()]
+        return Counter({one.name(): sum(one.cpu_times()[:2]) for one in measured if one.is_running()})
 
     async def create(self, documents, path=PODS, created=lambda document: None):
         queue = iter(flatten(documents))
@@ -75,19 +81,20 @@ class Driver:
             "fieldSelector": "spec.nodeName!=",
             "labelSelector": f"run={name}",
         }
-        began, bound, cpu = time.monotonic(), set(), cpu_seconds()
+        began, bound, cpu = time.monotonic(), {}, self._cpu_seconds()
         creating = asyncio.create_task((create or self.create)(pods))
         async with asyncio.timeout(patience):
             while len(bound) < len(pods):
                 async with self.session.get(PODS, params=query) as watch:
                     async for line in watch.content:
-                        meta = json.loads(line)["object"]["metadata"]
-                        bound.add(meta["name"])
+                        meta = (found := json.loads(line)["object"])["metadata"]
+                        bound[meta["name"]] = found["spec"]["nodeName"]
                         query["resourceVersion"] = meta["resourceVersion"]
                         if len(bound) == len(pods):
                             break
         took = time.monotonic() - began
-        self.cpu += cpu_seconds() - cpu
+        self.cpu += self._cpu_seconds() - cpu
+        self.nodes = list(bound.values())
         self.pods += len(pods)
         await creating
         await self.clear(f"run={name}")
