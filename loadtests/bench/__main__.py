@@ -9,7 +9,6 @@ BENCHMARKS = (
     "planner",
     "rules",
     "network",
-    "quality",
     "delay",
     "moves",
     "packing",
