@@ -135,7 +135,7 @@ def gpu_slice(node, gpus, product="H100", *, halved=False, generation=1):
     for gpu in range(gpus) if halved else ():
         devices += [device(f"gpu-{gpu}-half-{half}", "mig", gpu, 40) for half in range(2)]
         counters.append({"name": f"gpu-{gpu}", "counters": {"memory": {"value": "80Gi"}}})
-    return _slice(node, "gpu.nvidia.com", devices, generation, sharedCounters=counters or None)
+    return _slice(node, "gpu.nvidia.com", devices, generation, **({"sharedCounters": counters} if halved else {}))
 
 
 def device_claim(name, of_class, count=1, **meta):
