@@ -166,7 +166,8 @@ def test_an_elastic_pytorch_job_gives_up_a_node_and_does_not_fail(cluster, polic
     first = runs(cluster, "ddp", 4)
     give_back = take_nodes(cluster, 1)
     eventually(lambda: len(uids(first) & uids(running(cluster, "ddp"))) == left)
-    eventually(lambda: left or "Suspended" in {one["type"] for one in status_of(cluster, job)["conditions"]})
+    # It may have been resumed already, on three nodes, so only its generation shows that it was suspended.
+    assert (cluster.api.get(path_of(job)).json()["metadata"]["generation"] > 1) == (not left)
     give_back()
     runs(cluster, "ddp", 4)
     assert "Failed" not in [one["type"] for one in status_of(cluster, job)["conditions"]]
