@@ -79,6 +79,19 @@ def test_a_master_and_workers_that_differ_are_told_how_many_nodes_they_need_in_a
     assert "needs 4 nodes; the cluster has 3" in world.said("master-0")
 
 
+def test_a_kubeflow_job_is_not_resumed_until_its_operator_has_seen_the_pods_go():
+    workers = replicas(4, restartPolicy="Never")
+    elastic = kubeflow_job("PyTorchJob", "pytorchReplicaSpecs", ELASTIC, Worker=workers)
+    world = World(nodes("a1 a2 a3 a4"), elastic, [kubeflow("PyTorchJob", "worker", index) for index in range(4)])
+    world.add(gang("urgent", 1, **URGENT))
+    world.wait(3)
+    world.delete(*(f"worker-{index}" for index in range(4)))
+    world.wait(3)
+    assert spec_of(world, "PyTorchJob")["runPolicy"]["suspend"]
+    world.wait(3)
+    assert not spec_of(world, "PyTorchJob")["runPolicy"].get("suspend")
+
+
 def test_a_launcher_is_never_surplus():
     elastic = kubeflow_job("MPIJob", "mpiReplicaSpecs", AT_LEAST, Launcher=replicas(1), Worker=replicas(2))
     members = [kubeflow("MPIJob", "launcher", 0), *(kubeflow("MPIJob", "worker", index) for index in range(2))]

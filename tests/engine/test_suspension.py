@@ -288,5 +288,6 @@ def test_each_operator_is_suspended_by_its_own_field_and_resumed_with_its_room_h
     assert (suspended(), world.removed) == (True, [])
     world.delete(*members)
     assert (world.where("urgent"), world.explain("j").minimum) == (["a1", "a2"], len(members))
+    world.wait(5)
     world.finish("urgent-0", "urgent-1")
     assert (suspended(), set(world.reservations())) == (False, {("a1", "resumption"), ("a2", "resumption")})

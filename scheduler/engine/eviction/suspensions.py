@@ -46,6 +46,9 @@ _AFTER_REFUSAL = RETRY._replace(longest=RETRY_SECONDS)
 _UNPROVEN_RESERVATION = 10.0
 """How long room is held on the word of a record that may be forged. A controller brings its pods in a second or two."""
 
+_COUNT_STOPPED_PODS = frozenset({"PyTorchJob", "TFJob", "PaddleJob", "JAXJob", "XGBoostJob", "MPIJob"})
+_FOR_ITS_CACHE = 5.0
+
 
 @dataclass(eq=False)
 class _Track:
@@ -61,6 +64,9 @@ class _Track:
     needs_own_pods: bool = False
     """Room would be made for it, which is not done on the word of an unproven record."""
     told_of_no_pods: bool = False
+    has_pods: bool = True
+    """At the last look. Before the first, they may have gone only just now."""
+    settles_at: float = -math.inf
     write: SetSuspended | None = None
     """In flight, or else made and not yet shown by the watch."""
     write_after: float = -math.inf
@@ -204,6 +210,7 @@ class Suspensions:
         held = any(gang.roster.terms.held for gang in gangs) or is_held(track.workload)
 
         gone_at = max((overdue_at(pod) for pod in pods if pod.terminating), default=-math.inf)
+        gone_at = max(gone_at, self._operator_has_seen_at(track, bool(pods)))
         if not (switch.suspended or over or pods) and now >= gap_ends:
             self._say_no_pods_came(track)
         if over or (running and not pending and not switch.suspended) or self._did_not_reach_child(track):
@@ -222,6 +229,13 @@ class Suspensions:
         only_waits = switch.suspended and not held and now >= track.turn_ends and track.doubted_since is None
         again = now + _LOOK_SECONDS if in_line and not only_waits else math.inf
         self._wake(track, again, gap_ends, gone_at, record.not_before, track.turn_ends, track.write_after)
+
+    def _operator_has_seen_at(self, track: _Track, has_pods: bool) -> float:
+        """Kubeflow fails a job that is resumed while its own cache still has the stopped pods."""
+        if track.has_pods and not has_pods and track.job.kind in _COUNT_STOPPED_PODS:
+            track.settles_at = self._work_queue.now() + _FOR_ITS_CACHE
+        track.has_pods = has_pods
+        return track.settles_at
 
     def _suspended_child(self, track: _Track) -> Workload | None:
         child = maker_of(track.workload, self._store.objects.get)
