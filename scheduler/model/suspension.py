@@ -22,6 +22,8 @@ class Switch(Struct, frozen=True):
     """Its controller makes no more pods, and calls it complete once those that run have gone."""
     resumable: bool = True
     """Otherwise its pods would come back, but not its work."""
+    counts_stopped_pods: bool = False
+    """Its operator takes them for failures, if it still sees them once the job is resumed."""
     head_has_state: bool = False
     """Its head keeps what a new one would not have, and its operator replaces workers under it."""
     spare_failures: float | None = None

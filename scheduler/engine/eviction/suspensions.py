@@ -45,8 +45,6 @@ _LOOK_SECONDS = 30.0
 _AFTER_REFUSAL = RETRY._replace(longest=RETRY_SECONDS)
 _UNPROVEN_RESERVATION = 10.0
 """How long room is held on the word of a record that may be forged. A controller brings its pods in a second or two."""
-
-_COUNT_STOPPED_PODS = frozenset({"PyTorchJob", "TFJob", "PaddleJob", "JAXJob", "XGBoostJob", "MPIJob"})
 _FOR_ITS_CACHE = 5.0
 
 
@@ -232,7 +230,7 @@ class Suspensions:
 
     def _operator_has_seen_at(self, track: _Track, has_pods: bool) -> float:
         """Kubeflow fails a job that is resumed while its own cache still has the stopped pods."""
-        if track.has_pods and not has_pods and track.job.kind in _COUNT_STOPPED_PODS:
+        if track.has_pods and not has_pods and track.switch.counts_stopped_pods:
             track.settles_at = self._work_queue.now() + _FOR_ITS_CACHE
         track.has_pods = has_pods
         return track.settles_at

@@ -110,7 +110,9 @@ def suspension(make_pod: Callable[[WorkloadRole, int], Pod]) -> Suspension:
     def read(job: Job) -> Switch:
         policy = job.spec.run_policy
         spare = None if job.spec.replaces_workers and policy.backoff_limit is None else 0
-        return job.status.switch(policy.suspend, spare_failures=spare, time_limit=policy.active_deadline_seconds)
+        return job.status.switch(
+            policy.suspend, spare_failures=spare, time_limit=policy.active_deadline_seconds, counts_stopped_pods=True
+        )
 
     return Suspension(read, partial(every_pod, make_pod), ("spec", "runPolicy", "suspend"))
 
