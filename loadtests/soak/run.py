@@ -34,6 +34,17 @@ def growth(readings):
     return slope * (len(readings) - 1) / start
 
 
+def leaks(readings, minutes):
+    """The last readings of each replica that leaks, given each minute's for all of them.
+
+    A standby that begins to lead grows too, but only to what a leader has needed before.
+    """
+    warm = int(WARMING * minutes)
+    needed = max(resident for minute in readings[:warm] for resident in minute if resident)
+    lasts = zip(*readings[warm:minutes], strict=True)
+    return [own for own in lasts if growth(own) > MOST_GROWTH and own[-1] > needed]
+
+
 class Run:
     def __init__(self, options, cluster, replicas, lease, timeline):
         self._options, self._cluster, self._replicas, self._timeline = options, cluster, replicas, timeline
@@ -97,9 +108,8 @@ class Run:
 
     def _judge(self):
         observer, counts, minutes = self._observer, self._timeline.counts, self._options.seconds // 60
-        for own in zip(*self._readings[int(WARMING * minutes) : minutes], strict=True) if self._long else ():
-            if growth(own) > MOST_GROWTH:
-                observer.complain(f"memory grew: {own} MB")
+        for own in leaks(self._readings, minutes) if self._long else ():
+            observer.complain(f"memory grew: {own} MB")
         lines = [line for replica in self._replicas for line in replica.logged()]
         for line in lines:
             if line["level"] == "error":
