@@ -2,8 +2,9 @@
 
 from html import escape
 
-from scheduler.queries import models
-from scheduler.queries.wording import Block, Line, Table, in_full, printable
+from scheduler.queries import models, past_jobs
+from scheduler.queries.blocks import Block, Line, Table, printable
+from scheduler.queries.wording import in_full
 
 _ROWS_SHOWN = 100
 
@@ -74,4 +75,8 @@ class Quota(Shown, models.QuotaAnswer):
 
 
 class Usage(Shown, models.UsageAnswer):
+    pass
+
+
+class History(Shown, past_jobs.HistoryAnswer):
     pass

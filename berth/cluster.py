@@ -74,10 +74,37 @@ class Cluster:
         return self._ask("Quota", answers.Quota, queue=queue, namespace=namespace)
 
     def usage(
-        self, *, since: str = "7d", by: str | Sequence[str] = "queue", queue: str = "", namespace: str = ""
+        self,
+        *,
+        since: str = "7d",
+        until: str | None = None,
+        by: str | Sequence[str] = "queue",
+        queue: str = "",
+        namespace: str = "",
     ) -> answers.Usage:
-        """GPU-hours since a span ago or a date, by any of day, queue, namespace and model."""
-        return self._ask("Usage", answers.Usage, since=since, by=by, queue=queue, namespace=namespace)
+        """GPU-hours since a span ago or a date, by any of day, queue, namespace, model, job and user."""
+        return self._ask("Usage", answers.Usage, since=since, until=until, by=by, queue=queue, namespace=namespace)
+
+    def history(
+        self,
+        name: str = "",
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        queue: str | None = None,
+        namespace: str | None = None,
+        user: str | None = None,
+        stopped: bool | None = None,
+        stopped_by: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> answers.History:
+        """What happened to NAMESPACE/NAME, or else to the last week's jobs. It needs a recorder."""
+        fields = {key: value for key, value in locals().items() if key != "self"}
+        if name:
+            own, _, fields["name"] = name.rpartition("/")
+            fields["namespace"] = own or namespace or self._asker.namespace
+        return self._ask("History", answers.History, **fields)
 
     def capacity(
         self,

@@ -46,8 +46,22 @@ gpuPolicy:
   # The key of the GPU nodes' taint. With it, any pod that tolerates it or sets nodeName is held to the same.
   poolTaint: ""
 
-# As in docs/settings.md. The chart sets `hami`, `leader`, `own_kube_scheduler`, `record_key_secret`, `usage.config_map` and the file paths under `security`.
+# As in docs/settings.md. The chart sets `hami`, `history.recorder`, `leader`, `own_kube_scheduler`, `record_key_secret`, `usage.config_map` and the file paths under `security`.
 settings: {}
+
+# The recorder, which keeps every GPU job's history. See docs/history.md.
+history:
+  # With auto it runs wherever it has somewhere to keep that, and so not on a cluster with no default storage class.
+  enabled: auto
+  storageClass: ""  # The cluster's default.
+  size: 10Gi
+  # A claim of your own, in place of one that the chart makes.
+  existingClaim: ""
+  # A Secret whose key `url` is a postgresql:// URL. The recorder then needs no volume.
+  databaseSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 384Mi}
+    limits: {memory: 1Gi}
 
 # Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.
 matrices: {}

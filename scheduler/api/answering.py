@@ -20,6 +20,7 @@ from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.queries import respond
 from scheduler.kube.kinds import PODS
 from scheduler.model import wire
+from scheduler.model.history import HistoryAway
 from scheduler.queries.catalogue import QUERIES
 from scheduler.queries.cutting import Cut
 from scheduler.queries.facts import Facts
@@ -34,7 +35,9 @@ log = logging.getLogger("berth")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Placement"]
 STANDBY = "this is a standby's answer, without the leader's reservations and latest use"
-_REFUSALS: dict[str, type[Exception]] = {kind.__name__: kind for kind in (NotFound, Forbidden, InputError, Busy)}
+_REFUSALS: dict[str, type[Exception]] = {
+    kind.__name__: kind for kind in (NotFound, Forbidden, HistoryAway, InputError, Busy)
+}
 """Those that are the leader's answer. After any other failure, the standby answers for itself."""
 
 

@@ -16,6 +16,7 @@ from scheduler.api.answering import SERVICE, Answering, Call
 from scheduler.api.guard import Guard, Unauthenticated
 from scheduler.api.handlers import Extender
 from scheduler.api.proto import placement_pb2 as pb
+from scheduler.model.history import HistoryAway
 from scheduler.model.limits import MAX_QUERY_BYTES
 from scheduler.queries.catalogue import QUERIES
 from scheduler.queries.sight import Forbidden
@@ -37,6 +38,7 @@ class _Refused(Exception):
 _CODES = {
     NotFound: grpc.StatusCode.NOT_FOUND,
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+    HistoryAway: grpc.StatusCode.UNAVAILABLE,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     msgspec.ValidationError: grpc.StatusCode.INVALID_ARGUMENT,
     DecodeError: grpc.StatusCode.INVALID_ARGUMENT,

@@ -1,9 +1,9 @@
 """Who is asking, and what they may see."""
 
-import hmac
 from contextlib import suppress
 from pathlib import Path
 
+from scheduler.api.security import is_shared_token
 from scheduler.kube.client import ApiError
 from scheduler.kube.files import read_text
 from scheduler.queries.sight import Forbidden
@@ -32,7 +32,7 @@ class Guard:
             with suppress(*REFUSALS):
                 return await self._kubernetes_caller(token, address)
             return OPERATOR
-        return OPERATOR if self._is_shared(self._file, token) else await self._kubernetes_caller(token, address)
+        return OPERATOR if is_shared_token(self._file, token) else await self._kubernetes_caller(token, address)
 
     async def _kubernetes_caller(self, token: str, address: str) -> Caller:
         try:
@@ -46,15 +46,6 @@ class Guard:
         if caller.sight.namespaces == frozenset():
             raise Forbidden(f"{caller.user.username[:200]} may list pods in no namespace")
         return caller
-
-    @staticmethod
-    def _is_shared(file: Path, offered: str) -> bool:
-        """The file is read each time, so a rotated Secret takes effect without a restart."""
-        try:
-            token = read_text(file).strip()
-        except InputError:
-            return False
-        return bool(token) and hmac.compare_digest(offered.encode(errors="replace"), token.encode())
 
 
 REFUSALS = (Unauthenticated, Forbidden, Busy, Unavailable)

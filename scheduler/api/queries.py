@@ -10,18 +10,20 @@ from pydantic import BaseModel
 from scheduler.api.confining import confined
 from scheduler.kube.dump import read_manifest
 from scheduler.queries import models
-from scheduler.queries.accounts import quota, usage
+from scheduler.queries.accounts import quota
 from scheduler.queries.capacity import capacity
 from scheduler.queries.cutting import Cut
 from scheduler.queries.defrag import defrag
 from scheduler.queries.drain import drain
 from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
+from scheduler.queries.history import history
 from scheduler.queries.line import list_gangs, list_jobs
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.overview import topology
 from scheduler.queries.placements import place
 from scheduler.queries.sight import EVERYTHING
+from scheduler.queries.usage import usage
 from topology.errors import InputError
 
 
@@ -31,6 +33,13 @@ def _manifest(facts: Facts, query: models.ManifestQuery) -> models.PlacementAnsw
     if sight.home != "default" and len(sight.namespaces or ()) > 1:
         facts = replace(facts, notices=(*facts.notices, f"what names no namespace is taken to be in {sight.home}"))
     return place_manifest(facts, values)
+
+
+def _usage(facts: Facts, query: models.UsageQuery) -> models.UsageAnswer:
+    snapshot = facts.snapshot
+    found = usage(facts.archive, snapshot.past_use.days, snapshot.settings.usage.days, query)
+    provenance = facts.provenance(warnings=found.warnings, of_queues=facts.past is None)
+    return found.model_copy(update={**provenance, "age_seconds": found.age_seconds or provenance["age_seconds"]})
 
 
 _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
@@ -44,7 +53,8 @@ _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
     "Gangs": list_gangs,
     "Queue": list_jobs,
     "Quota": quota,
-    "Usage": usage,
+    "Usage": _usage,
+    "History": lambda facts, query: history(facts.archive, query),
 }
 
 

@@ -23,8 +23,9 @@ from scheduler.api.answering import Answering, Call
 from scheduler.api.bodies import TooLarge, read_body, until_hang_up
 from scheduler.api.guard import REFUSALS, Guard, Unauthenticated
 from scheduler.api.handlers import Extender
+from scheduler.model.history import HistoryAway
 from scheduler.model.limits import MAX_QUERY_BYTES
-from scheduler.queries import models
+from scheduler.queries import models, past_jobs
 from scheduler.queries.sight import Forbidden, Sight
 from scheduler.runtime import peers
 from scheduler.runtime.callers import Caller
@@ -36,7 +37,7 @@ from topology.strict import describe
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"}
-_STATUS = {Forbidden: 403, NotFound: 404, InputError: 422, Busy: 429, Unavailable: 503}
+_STATUS = {Forbidden: 403, NotFound: 404, HistoryAway: 503, InputError: 422, Busy: 429, Unavailable: 503}
 _NOTHING = Sight(frozenset(), nodes=False)
 _MOST_FROM_A_STANDBY = 8 * MAX_QUERY_BYTES
 
@@ -226,8 +227,13 @@ def _queries(service: Service, answering: Answering) -> APIRouter:
 
     @router.get("/usage", response_model=models.UsageAnswer)
     async def usage(request: Request, query: Annotated[models.UsageQuery, Query()]) -> Response:
-        """GPU-hours by day, queue, namespace or model."""
+        """GPU-hours by day, queue, namespace or model; with a recorder, by job and user too."""
         return await ask(request, "Usage", query)
+
+    @router.get("/history", response_model=past_jobs.HistoryAnswer)
+    async def history(request: Request, query: Annotated[past_jobs.HistoryQuery, Query()]) -> Response:
+        """Each job's waits, runs and stops, from the recorder."""
+        return await ask(request, "History", query)
 
     @router.get("/snapshot")
     async def snapshot(request: Request) -> Response:

@@ -21,6 +21,7 @@ from scheduler.api.guard import Guard
 from scheduler.api.handlers import Extender
 from scheduler.api.process import return_free_memory, tune_process
 from scheduler.api.routes import query_app
+from scheduler.api.security import listening_socket
 from scheduler.model.security import Security
 from scheduler.runtime.service import Service
 from topology.errors import InputError
@@ -43,14 +44,6 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Binds must finish before any listener closes, so `serve` handles the signals.
-
-
-def listening_socket(host: str, port: int) -> socket.socket:
-    """`::` is every address of both families, as it is for gRPC, or of IPv4 where the kernel has no other."""
-    if host != "::":
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    both = socket.has_dualstack_ipv6()
-    return socket.create_server(("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
 
 
 def _listen(

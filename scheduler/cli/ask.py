@@ -11,12 +11,15 @@ from scheduler.cli.options import (
     Add,
     Clusters,
     Csv,
+    Database,
     InQueue,
     Json,
     Like,
     Namespace,
     OwnNamespace,
+    Since,
     Source,
+    Until,
     split_name,
     with_source,
 )
@@ -185,15 +188,22 @@ def quota(source: Source, queue: InQueue = None, namespace: Namespace = None, as
 @with_source
 def usage(
     source: Source,
-    since: Annotated[str, typer.Option(help="A span such as 12h, 7d or 4w, or a date.")] = "7d",
-    by: Annotated[str, typer.Option(help="Any of day, queue, namespace and model, with commas.")] = "queue",
+    since: Since = "7d",
+    until: Until = "",
+    by: Annotated[str, typer.Option(help="Any of day, queue, namespace, model, job and user, with commas.")] = "queue",
     queue: InQueue = None,
     namespace: Namespace = None,
+    database: Database = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
-    """GPU-hours used. Only a running Berth has counted them, so give --server."""
-    answer = answer_to(source, "Usage", since=since, by=by, queue=queue, namespace=namespace)
+    """GPU-hours used, in whole UTC days. Berth and the recorder count them, so give --server or --database."""
+    from scheduler.cli.history import archive_of
+    from scheduler.client.asking import question_for
+
+    fields = {"since": since, "until": until or None, "by": by, "queue": queue, "namespace": namespace}
+    asker = None if source.snapshots and not database else archive_of(source, database)
+    answer: Any = asker.ask("Usage", question_for("Usage", **fields)) if asker else answer_to(source, "Usage", **fields)
     _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from scheduler.cli import neighbours, tenancy
+from scheduler.cli import neighbours, switching, tenancy
 from scheduler.cli.findings import Finding
 from scheduler.cli.options import Source
 from scheduler.cli.sources import dump_of, local_of
@@ -58,6 +58,7 @@ def examine(source: Source, scheduler_config: Path | None, read_only: bool) -> I
     try:
         facts = local_of(source).facts()
         yield from _labels(facts)
+        yield from switching.differences(facts.snapshot)
         if not read_only:
             yield from tenancy.others_pods(list(facts.snapshot.pods.values()), settings)
             yield from neighbours.stuck_work(facts.snapshot)

@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import ask, defrag, operate, steer
+from scheduler.cli import ask, defrag, history, importing, operate, steer
 from topology.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Jobs": [ask.queue, ask.explain, ask.place, steer.top, steer.hold, steer.release],
+    "Jobs": [ask.queue, ask.explain, history.history, ask.place, steer.top, steer.hold, steer.release],
     "The cluster": [
         ask.quota,
         ask.usage,
@@ -26,11 +26,12 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         ask.inspect,
         ask.simulate,
     ],
+    "Try Berth": [history.record, importing.import_queues, history.report],
     "Operate": [operate.serve, operate.scheduler_config, operate.doctor, operate.resume_all, operate.agent],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command("import" if command is importing.import_queues else None, rich_help_panel=panel)(command)
 
 
 def _version(asked: bool) -> None:
@@ -73,7 +74,7 @@ def complete_for_kubectl() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from scheduler.queries.wording import printable
+    from scheduler.queries.blocks import printable
 
     print(f"berth: {printable(message)}", file=sys.stderr)
     sys.exit(status)

@@ -48,6 +48,7 @@ def serve(
     import uvloop
 
     from scheduler.api import server
+    from scheduler.client.past import DemoPast, past_of
     from scheduler.kube.client import connect
     from scheduler.runtime.live import Live
     from scheduler.runtime.logs import configure_logging
@@ -61,6 +62,7 @@ def serve(
     async def main() -> None:
         # No kube-scheduler stands behind a dump's own pending pods, so only those seen in filter are placed.
         service = Service(settings, read_only, only_offered=dump is not None)
+        service.past = DemoPast() if demo else past_of(settings)
         if config:
             service.chores.append(partial(follow_settings, service, config))
         if reader:
@@ -146,7 +148,7 @@ def doctor(
 
     from scheduler.cli import terminal
     from scheduler.cli.doctor import examine
-    from scheduler.queries.wording import Tone
+    from scheduler.queries.blocks import Tone
 
     findings = list(examine(Source(snapshot, demo, kubeconfig, context, config), scheduler_config, read_only))
     if as_json:

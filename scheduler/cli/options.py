@@ -53,6 +53,12 @@ Clusters = Annotated[
         "--cluster", metavar="NAME=FILE|URL|context:NAME", help="Repeat, to compare them.", rich_help_panel=_CLUSTER
     ),
 ]
+Database = Annotated[
+    str | None,
+    typer.Option(metavar="FILE|URL", help="The history: a SQLite file, or postgresql://... Default: history.database."),
+]
+Since = Annotated[str, typer.Option(help="A span such as 12h, 7d or 4w, a date, or a time. UTC unless it says.")]
+Until = Annotated[str, typer.Option(help="Likewise. All of a date counts. Default: now.", show_default=False)]
 Add = Annotated[int | None, typer.Option(min=1, help="Answer as if this many were bought...")]
 Like = Annotated[str | None, typer.Option(metavar="LEVEL=NAME|NODE", help="...of this domain or node.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

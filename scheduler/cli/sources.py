@@ -13,7 +13,7 @@ from scheduler.cli import terminal
 from scheduler.cli.options import Source
 from scheduler.client.asking import Asker
 from scheduler.client.remote import Remote
-from scheduler.queries.wording import printable
+from scheduler.queries.blocks import printable
 from topology.errors import InputError
 
 if TYPE_CHECKING:

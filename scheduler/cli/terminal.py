@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from scheduler.queries.wording import Block, Table, Tone, printable
+from scheduler.queries.blocks import Block, Table, Tone, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -4,8 +4,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from scheduler.queries.catalogue import QUERIES
-from scheduler.queries.models import Answer
+from scheduler.queries.parts import Answer
 from topology.errors import InputError
 from topology.strict import describe
 
@@ -21,6 +20,8 @@ class Asker(Protocol):
 
 
 def question_for(method: str, /, **fields: Any) -> BaseModel:
+    from scheduler.queries.catalogue import QUERIES
+
     return checked(QUERIES[method].question, **fields)
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from scheduler.client.asking import Asker
 from scheduler.model.text import counted
+from scheduler.queries.blocks import Block, Line, Table, spans
 from scheduler.queries.models import UNKNOWN_FIT, Answer, CapacityAnswer, PlacementAnswer
-from scheduler.queries.wording import Block, Line, Table, spans
 from topology.errors import InputError
 
 _NO_NETWORK = 1 << 30

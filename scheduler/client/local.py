@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.api.queries import respond
+from scheduler.client.past import DemoPast, past_of
 from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
@@ -36,12 +37,14 @@ class Local:
     def __init__(self, settings_file: Path | None) -> None:
         self._settings = checked_settings(settings_file)
         self._engine = Engine(self._settings, time.time)
-        self._warnings, self._made_up = list[str](), False
+        self._warnings, self._made_up, self._past = list[str](), False, past_of(self._settings)
         self._taken: float | None = time.time()
 
     def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
         self.read_objects(dump.objects(self._warnings.append, watch))
         self._taken, self._made_up = dump.taken, dump.generate is samples.demo
+        if self._made_up:
+            self._past = DemoPast()
 
     def read_live(self, kubeconfig: Path | None, context: str | None) -> None:
         self.read_objects(read_live(kubeconfig, context, self._warnings.append))
@@ -61,7 +64,7 @@ class Local:
         warm_up()
         snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
-        return Facts(snapshot, age, tuple(self._warnings), self._made_up)
+        return Facts(snapshot, age, tuple(self._warnings), self._made_up, past=self._past)
 
     def ask(self, name: str, question: BaseModel) -> Answer:
         return respond(self.facts(), name, question)

@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import ssl
 import threading
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 from urllib.parse import quote, urlencode, urlsplit
 
 from pydantic import BaseModel, ValidationError
@@ -20,7 +22,9 @@ _MOST_BYTES = 1 << 30
 class Remote:
     namespace = "default"
 
-    def __init__(self, url: str, token: str = "", timeout: float | None = None) -> None:
+    def __init__(
+        self, url: str, token: str = "", timeout: float | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
         try:
             parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
             self._host, self._port = parts.hostname or "", parts.port
@@ -29,7 +33,8 @@ class Remote:
         if parts.scheme not in ("http", "https") or not self._host or parts.username is not None:
             raise InputError("give the server as http://HOST:PORT or https://HOST:PORT, and any token apart from it")
         self.url, self._prefix = f"{parts.scheme}://{parts.netloc}", quote(parts.path.rstrip("/"), safe="/:%")
-        self._connection = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        secure = partial(http.client.HTTPSConnection, context=tls)
+        self._connection = secure if parts.scheme == "https" else http.client.HTTPConnection
         self._timeout = timeout or _TIMEOUT
         self._use(token)
 

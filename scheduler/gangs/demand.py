@@ -206,6 +206,11 @@ class Demand:
         """What those who borrow from it know it by. A job's UID outlasts a suspension."""
         return self.whole_job.uid if self.whole_job else self.pods[min(self.pods)].uid if self.pods else ""
 
+    @property
+    def pod_uid(self) -> str:
+        """By which its victims' records name it. History knows only the pods that have accelerators."""
+        return max(self.pods.values(), key=lambda pod: pod.shape.accelerated).uid if self.pods else ""
+
     @cached_property
     def deadlines(self) -> dict[tuple[float | None, ...], Pod]:
         """One pod for each distinct limit on how long it runs."""

@@ -22,6 +22,7 @@ from scheduler.kube.watch import (
     Page,
     decoded_item,
     events,
+    is_before,
     meta_of,
     page_of,
     pages,
@@ -59,10 +60,6 @@ class Sink(Protocol):
 
     def status(self, source: str, problem: str) -> None:
         """Also called whenever the source has shut or opened the gate."""
-
-
-def _is_before(version: str, other: str) -> bool:
-    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 
 class Follower:
@@ -151,7 +148,7 @@ class Follower:
 
     async def _fresh_page(self, path: str, query: dict[str, str] | None = None) -> Page:
         page = await page_of(self._api, path, query)
-        if _is_before(page.metadata.version, self._version):
+        if is_before(page.metadata.version, self._version):
             raise Rewound(f"the version of {self._name} has gone back from {self._version} to {page.metadata.version}")
         return page
 
@@ -161,9 +158,9 @@ class Follower:
         known, page = self._known(), await self._fresh_page(path)
         fresh, slow = page.metadata.version, (page.metadata.left or 0) > _QUICKLY_LISTED
         if self._resumable and slow and fresh.isdecimal() and self._version.isdecimal():
-            if _is_before(self._version, fresh):
+            if is_before(self._version, fresh):
                 await self._watch(path, _BOOKMARK_SECONDS, until=fresh)
-            if not _is_before(self._version, fresh):
+            if not is_before(self._version, fresh):
                 return self._caught_up()
             known, page = self._known(), await self._fresh_page(path)
         return await self._list(page, known)
@@ -181,7 +178,7 @@ class Follower:
                     if event.type == "DELETED":
                         self._remove(self._kind.key(meta))
                     self._version = meta.resource_version or self._version
-                    if until and not _is_before(self._version, until):
+                    if until and not is_before(self._version, until):
                         return
         except TimeoutError as error:
             raise ApiError(0, f"the watch of {self._name} is over {_MOST_LAG} s behind") from error

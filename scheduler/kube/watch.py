@@ -98,6 +98,10 @@ async def sharing_the_loop(items: Iterable[Item]) -> AsyncIterator[Item]:
             resumed = time.monotonic()
 
 
+def is_before(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
 def watch_query(version: str, seconds: int = WATCH_SECONDS) -> dict[str, str]:
     return {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
 

@@ -5,6 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
 from itertools import count
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ from scheduler.kube.suspension import SUSPENDABLE
 from scheduler.model import formats, keys
 from scheduler.model.actions import (
     PLACED,
+    WITHHELD,
     AdmitGroup,
     Annotate,
     Announcement,
@@ -52,7 +54,7 @@ _SCHEDULED = "PodScheduled"
 
 
 class Writer:
-    def __init__(self, api: Api, clear_to_send: Callable[[Notice], bool]) -> None:
+    def __init__(self, api: Api, clear_to_send: Callable[[Notice | Remove], bool]) -> None:
         self._api, self._clear_to_send = api, clear_to_send
         self._nominations = Latest(self._nominate)
         self._reports = Latest(self._report)
@@ -226,6 +228,21 @@ class Writer:
         return bool(current["metadata"]["uid"] == pod.uid and current["spec"].get("nodeName") == node)
 
     async def remove(self, action: Remove) -> Refusal | None:
+        """Its record goes on the pod first, so that no crash leaves a stop unexplained."""
+        if action.record is None:
+            return await self._remove(action)
+        await self._note_stop(action.pod, formats.encode(action.record))
+        refusal = await self._remove(action) if self._clear_to_send(action) else WITHHELD
+        if refusal and not refusal.in_doubt:
+            await self._note_stop(action.pod, None)
+        return refusal
+
+    async def _note_stop(self, pod: Pod, record: str | None) -> None:
+        with suppress(ApiError):  # History must not hold up scheduling.
+            meta = {"uid": pod.uid, "annotations": {keys.STOP: record}}
+            await self._api.patch_quietly(_path(pod), {"metadata": meta}, MERGE_PATCH)
+
+    async def _remove(self, action: Remove) -> Refusal | None:
         pod, dry = action.pod, action.how is Removal.DRY_EVICTION
         options: dict[str, object] = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry else []}
         try:

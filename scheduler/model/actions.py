@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
 from scheduler.model.cards import Slices
-from scheduler.model.formats import BindingRecord, OrderRecord, PlanRecord, SuspensionRecord
+from scheduler.model.formats import BindingRecord, OrderRecord, PlanRecord, StopRecord, SuspensionRecord
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.signing import UNKEYED, Signer
 from scheduler.model.suspension import Job
@@ -55,6 +55,7 @@ class Remove:
     how: Removal
     grace: int | None = None
     """In place of the pod's own grace period."""
+    record: StopRecord | None = None
 
 
 class Step(StrEnum):

@@ -90,6 +90,8 @@ class SuspensionRecord(Signed, frozen=True):
     """It was stopped while it borrowed reserved nodes, so it borrows no more."""
     time_left: _Time | None = None
     """Of its time limit. With none left it has ended, and is not resumed."""
+    reason: Annotated[str, msgspec.Meta(max_length=100)] = ""
+    """That of the Event on its pods, where they ran."""
 
     @property
     def ended(self) -> bool:
@@ -102,6 +104,15 @@ class SuspensionRecord(Signed, frozen=True):
     def same_as(self, other: "SuspensionRecord") -> bool:
         """Of one suspension, at whichever step."""
         return (self.uid, self.at) == (other.uid, other.at)
+
+
+class StopRecord(_Versioned, frozen=True):
+    """On a pod that Berth is about to evict or delete. Only the recorder reads it."""
+
+    at: _Time
+    reason: Annotated[str, msgspec.Meta(max_length=100)]
+    why: Annotated[str, msgspec.Meta(max_length=1000)]
+    room_for: Annotated[str, msgspec.Meta(max_length=600)] = ""
 
 
 _Day = Annotated[int, msgspec.Meta(ge=0, le=2**35 // 86400)]

@@ -33,11 +33,15 @@ HOLD = "berth.dev/hold"
 """Annotation, on a pod or its controller: `true` keeps the job from starting."""
 IN_LINE_SINCE = "berth.dev/in-line-since"
 """Annotation, on a pod or its controller: it waits as if created then, in Unix seconds. Only a later time counts."""
+USER = "berth.dev/user"
+"""Annotation or label, on a pod or its controller: who submitted it, for its history."""
 
 PLAN = "berth.dev/plan"
 """Annotation that Berth writes as a member binds."""
 BINDING = "record.berth.dev/binding"
 """Annotation that Berth writes and signs as it binds any pod."""
+STOP = "record.berth.dev/stop"
+"""Annotation that Berth writes on a pod just before it evicts or deletes it."""
 NUDGE = "berth.dev/nudge"
 """Annotation that Berth changes to make kube-scheduler look at a pod again."""
 PLACED = "berth.dev/Placed"
@@ -70,6 +74,7 @@ POD_KEYS = frozenset(
         BACKFILL,
         HOLD,
         IN_LINE_SINCE,
+        USER,
         PLAN,
         NUDGE,
     }

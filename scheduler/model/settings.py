@@ -62,6 +62,18 @@ class UsageOptions(Strict):
     days: int = Field(90, ge=1, le=3660, description="How many days of GPU-hours are kept.")
 
 
+class HistoryOptions(Strict):
+    database: str = Field(
+        "", description="A SQLite file, or a `postgresql://` URL. `berth record` defaults to `berth-history.db`."
+    )
+    recorder: str = Field(
+        "", description="The URL of a recorder to ask, in place of its database. The chart sets this."
+    )
+    retention_days: int | None = Field(
+        None, ge=1, le=36600, description="Jobs are dropped this long after they end. By default none is."
+    )
+
+
 class Timing(Strict):
     bind_wait: Seconds = Field(30, description="A plan is dropped when its members stall for this long.")
     take_over: Seconds = Field(0.05, description="A gang is taken over once kube-scheduler has stayed away this long.")
@@ -127,6 +139,7 @@ class Settings(Strict):
     defragmentation: Defragmentation = Defragmentation()
     autoscaling: Autoscaling = Autoscaling()
     usage: UsageOptions = UsageOptions()
+    history: HistoryOptions = HistoryOptions()
     record_key_secret: str = Field(
         "kube-system/berth-record-key",
         pattern="^[^/]+/[^/]+$",

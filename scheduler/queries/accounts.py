@@ -1,13 +1,12 @@
-"""Who may use what, who uses it, and who did."""
+"""Who may use what, and who uses it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import date, timedelta
 
 from scheduler.analysis.loans import Owed, loans, owed
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.model.amounts import Amounts, amount_of, cards_in, in_units
+from scheduler.model.history import DAY, HistoryAway, Reading
 from scheduler.model.queues import DEFAULT_QUEUE, Account, Booking
 from scheduler.model.text import timestamp
 from scheduler.queries.facts import Facts
@@ -16,17 +15,12 @@ from scheduler.queries.models import (
     QueueQuota,
     QuotaAnswer,
     QuotaQuery,
-    UsageAnswer,
-    UsageQuery,
-    UsageRow,
 )
 from scheduler.queries.parts import Loan
-from scheduler.queues.history import DAY
 from topology.errors import InputError
 
 _MOST_JOBS = 20
-_EPOCH = date(1970, 1, 1)
-_SECONDS_IN = {"h": 3600, "d": DAY, "w": 7 * DAY}
+_SHORTFALL_DAYS = 7
 
 
 def quota(facts: Facts, query: QuotaQuery) -> QuotaAnswer:
@@ -39,11 +33,12 @@ def quota(facts: Facts, query: QuotaQuery) -> QuotaAnswer:
     queues = (gang.representative_pod.queue for gang in snapshot.jobs.values() if gang.pending and not gang.plan)
     waiting = Counter(account.name for queue in queues for account in tree.path(queue))
     rows, due = (row for row in _below(snapshot, "", 0, 1, waiting) if row.name in shown), owed(snapshot)
-    return QuotaAnswer(
+    answer = QuotaAnswer(
         queues=[_with_loans(snapshot, row, due[row.name]) if row.name in due else row for row in rows],
         bookings=[_booking(snapshot, booking) for booking in snapshot.settings.bookings],
         **facts.provenance(of_queues=True),
     )
+    return _with_shortfalls(facts, answer)
 
 
 def _with_loans(snapshot: Snapshot, row: QueueQuota, due: Owed) -> QueueQuota:
@@ -104,46 +99,15 @@ def _booking(snapshot: Snapshot, booking: Booking) -> BookingAnswer:
     )
 
 
-def usage(facts: Facts, query: UsageQuery) -> UsageAnswer:
-    snapshot, first = facts.snapshot, _first_day(query.since, facts.snapshot.now)
-    days, queues = snapshot.past_use.days, None
-    if query.queue:  # One that has been removed from the settings still has a past.
-        removed = query.queue not in snapshot.settings.queues
-        had_use = removed and any(meter.queue == query.queue for day in days.values() for meter in day)
-        queues = {query.queue} if had_use else snapshot.settings.tree.within(query.queue)
-    seconds: dict[tuple[str, ...], float] = {}
-    for day, meters in days.items():
-        for meter, used in meters.items() if day >= first else ():
-            if query.namespace in ("", meter.namespace) and (queues is None or meter.queue in queues):
-                key = tuple(_date(day) if name == "day" else getattr(meter, name) for name in query.by)
-                seconds[key] = seconds.get(key, 0) + used
-    kept = snapshot.settings.usage.days
-    warnings = (
-        [f"use is kept for {kept:,} days (the setting usage.days)"] if first <= snapshot.now // DAY - kept else []
-    )
-    return UsageAnswer(
-        since=_date(first),
-        by=list(query.by),
-        rows=[
-            UsageRow(**dict(zip(query.by, key, strict=True)), gpu_hours=round(seconds[key] / 3600, 3))
-            for key in sorted(seconds)
-        ],
-        gpu_hours=round(sum(seconds.values()) / 3600, 3),
-        **facts.provenance(warnings=warnings, of_queues=True),
-    )
-
-
-def _date(day: int) -> str:
-    return (_EPOCH + timedelta(day)).isoformat()
-
-
-def _first_day(since: str, now: float) -> int:
-    """Use is kept by whole UTC days."""
-    if span := re.fullmatch(r"([0-9]{1,5}) ?([hdw])", since.strip().lower()):
-        return max(int((now - int(span[1]) * _SECONDS_IN[span[2]]) // DAY), 0)
+def _with_shortfalls(facts: Facts, answer: QuotaAnswer) -> QuotaAnswer:
+    if facts.past is None or not any(row.guaranteed for row in answer.queues):
+        return answer
+    archive = facts.archive
     try:
-        return (date.fromisoformat(since.strip().replace("/", "-")) - _EPOCH).days
-    except ValueError:
-        raise InputError(
-            f"since is {since!r}; give a span such as 12h, 7d or 4w, or a date such as 2027-01-31"
-        ) from None
+        found = archive.read(Reading("shortfalls", archive.now - (_SHORTFALL_DAYS - 1) * DAY))
+    except HistoryAway as error:
+        return answer.model_copy(update={"not_checked": [*answer.not_checked, f"time below guarantees, as {error}"]})
+    longest_first = sorted(found.shortfalls, key=lambda row: -row[2])
+    for row in answer.queues:
+        row.below_guarantee_seconds = {cause: round(time) for queue, cause, time in longest_first if queue == row.name}
+    return answer

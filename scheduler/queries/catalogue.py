@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from scheduler.queries import models
+from scheduler.queries import models, past_jobs
 
 
 class Query(NamedTuple):
@@ -26,4 +26,5 @@ QUERIES = {
     "Queue": Query(models.QueueQuery, models.QueueAnswer, "GET", "/v1/queue"),
     "Quota": Query(models.QuotaQuery, models.QuotaAnswer, "GET", "/v1/quota"),
     "Usage": Query(models.UsageQuery, models.UsageAnswer, "GET", "/v1/usage"),
+    "History": Query(past_jobs.HistoryQuery, past_jobs.HistoryAnswer, "GET", "/v1/history"),
 }

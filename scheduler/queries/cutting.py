@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from scheduler.model.privacy import concealed, of_other_teams
 from scheduler.model.selectors import HOSTNAME
-from scheduler.queries import models
+from scheduler.queries import models, past_jobs
 from scheduler.queries.facts import Facts
 from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, Loan, OtherJobs, OtherNodes
 
@@ -56,6 +56,14 @@ class Cut:
         if self._sight.nodes:
             return text
         return _WORD.sub(lambda word: self.node(word[0]) if word[0] in self._node_words else word[0], text)
+
+    def past_text(self, text: str) -> str:
+        """It may name a namespace that has since gone. A count, as in 0/5 nodes, is none."""
+        return self.text(concealed(text, lambda word: not (word.isdecimal() or self._sight.sees(word))))
+
+    def stopper(self, name: str) -> str:
+        """A job, or a program."""
+        return self.job(name) if "/" in name else name
 
     def texts(self, texts: Iterable[str]) -> list[str]:
         return [self.text(text) for text in texts]
@@ -242,10 +250,25 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
     },
     models.QueueAnswer: {"jobs": Cut.queued_jobs},
     Loan: {"jobs": Cut.jobs, **_public("queue", "resource", "why")},
-    models.QueueQuota: _public("name", "parent", "guaranteed", "limit", "used", "borrowed"),
+    models.QueueQuota: _public("name", "parent", "guaranteed", "limit", "used", "borrowed", "below_guarantee_seconds"),
     models.BookingAnswer: {"domain": Cut.text, **_public("name", "start", "until", "queues")},
-    models.UsageRow: {"namespace": Cut.namespace, **_public("day", "queue", "model")},
-    models.UsageAnswer: {"rows": Cut.usage_rows, **_public("since", "by")},
+    # Jobs and users are read only from the caller's own namespaces, and nodes only if it may list them.
+    models.UsageRow: {"namespace": Cut.namespace, "job": Cut.job, **_public("day", "queue", "model", "user")},
+    models.UsageAnswer: {"rows": Cut.usage_rows, **_public("since", "until", "by")},
+    past_jobs.RecordedWait: {"reason": Cut.past_text, **_public("started", "ended", "cause")},
+    past_jobs.RecordedStop: {"stopped_by": Cut.stopper, "why": Cut.past_text, **_public("at", "kind")},
+    past_jobs.RecordedRun: {
+        "stopped_by": Cut.stopper,
+        "why": Cut.past_text,
+        **_public("started", "ended", "nodes", "outcome", "spans"),
+    },
+    past_jobs.RecordedJob: {
+        "namespace": Cut.namespace,
+        **_public("name", "user", "queue", "submitted", "ended", "outcome", "kind", "scheduler", "gpu_hours_by_model"),
+    },
+    past_jobs.RecordedGap: _public("since", "until"),
+    past_jobs.RecordedNode: {"name": Cut.node, **_public("model", "domains")},
+    past_jobs.HistoryAnswer: _public("since", "until", "recorded_since"),
 }
 
 

@@ -10,28 +10,77 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
 from scheduler.model.estimates import START_UNKNOWN
+from scheduler.model.history import HistoryAway, Reading
 from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
-from scheduler.model.text import counted
+from scheduler.model.text import as_text, counted
 from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.exact import span_order
 from scheduler.placement.planner import plan
 from scheduler.queries.facts import Facts
+from scheduler.queries.history import recorded_job
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.models import ExplainQuery, Explanation
+from scheduler.queries.past_jobs import RecordedJob
 from scheduler.queries.placements import answer
 from scheduler.workloads.controllers import CONTROLLERS
-from scheduler.workloads.jobs import pods_called
+from scheduler.workloads.jobs import owners_of, pods_called
 from topology.errors import InputError, NotFound
+
+_PAST_JOBS = 3
 
 
 def explain(facts: Facts, query: ExplainQuery) -> Explanation:
-    subject = subject_of(facts.snapshot, query)
+    try:
+        subject = subject_of(facts.snapshot, query)
+    except NotFound:
+        if past := _past_of(facts, query.namespace, query.name)[0]:
+            return _explain_gone(facts, past)
+        raise
     if isinstance(subject, GangSummary):
-        return _explain_gang(facts, subject)
-    return _explain_pod(facts, subject) if isinstance(subject, Pod) else _explain_without_pods(facts, subject)
+        found = _explain_gang(facts, subject)
+    else:
+        found = _explain_pod(facts, subject) if isinstance(subject, Pod) else _explain_without_pods(facts, subject)
+    found.past, unread = _past_of(facts, query.namespace, query.name, *_job_names(facts.snapshot, subject))
+    found.not_checked = [*found.not_checked, *unread]
+    return found
+
+
+def _job_names(snapshot: Snapshot, subject: GangSummary | Pod | Workload) -> list[str]:
+    """Those under which it may be recorded."""
+    if isinstance(subject, Workload):
+        return [subject.owner.name] if subject.owner else []
+    pod = subject if isinstance(subject, Pod) else subject.representative_pod
+    return [subject.name, *(owner.name for owner in owners_of(pod, snapshot.objects.get))]
+
+
+def _past_of(facts: Facts, namespace: str, *names: str) -> tuple[list[RecordedJob], list[str]]:
+    """With what could not be read."""
+    if facts.past is None:
+        return [], []
+    reading = Reading("jobs", namespaces=[as_text(namespace)], names=sorted(map(as_text, names)), limit=_PAST_JOBS)
+    try:
+        found = facts.archive.read(reading)
+    except HistoryAway as error:
+        return [], [f"its past, as {error}"]
+    return [recorded_job(job, found.heard) for job in found.jobs], []
+
+
+def _explain_gone(facts: Facts, past: list[RecordedJob]) -> Explanation:
+    job = past[0]
+    ending = f"; it ended at {job.ended} ({job.outcome})" if job.ended else ""
+    return Explanation(
+        **dict(answer(facts, Verdict(), {}), reason=f"{job.kind} {job.name} is no longer in the cluster{ending}"),
+        name=f"{job.namespace}/{job.name}",
+        state=PublicState.FINISHED,
+        members=0,
+        minimum=job.pods,
+        place_in_line=None,
+        best_spans={},
+        past=past,
+    )
 
 
 def subject_of(snapshot: Snapshot, query: ExplainQuery) -> GangSummary | Pod | Workload:

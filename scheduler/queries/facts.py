@@ -8,10 +8,12 @@ from typing import TypedDict
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.history import Past
 from scheduler.model.privacy import namespaces_named
 from scheduler.model.resources import Resources
 from scheduler.model.text import counted
 from scheduler.placement.purchases import copies
+from scheduler.queries.history import Archive
 from scheduler.queries.models import WhatIf
 from scheduler.queries.sight import EVERYTHING, Sight
 
@@ -35,6 +37,11 @@ class Facts:
     notices: tuple[str, ...] = ()
     """Warnings about the answer itself, which are for every caller."""
     sight: Sight = EVERYTHING
+    past: Past | None = None
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.past, self.snapshot.now, self.snapshot.settings.tree, self.sight)
 
     @cached_property
     def namespaces(self) -> frozenset[str]:

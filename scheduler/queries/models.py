@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
-from scheduler.queries.parts import Loan, Message, OtherJobs, OtherNodes, Part
+from scheduler.queries.parts import Answer as Answer
+from scheduler.queries.parts import Loan, Message, Name, OtherJobs, OtherNodes, Part
+from scheduler.queries.past_jobs import RecordedJob
 from topology.strict import Strict
 
-Name = Annotated[str, Field(max_length=320)]
 Count = Annotated[StrictInt, Field(ge=1, le=MAX_GANG_SIZE)]
 AnyState = Literal["waiting", "held", "gathering", "reserved", "binding", "running", "degraded", ""]
-Grouping = Literal["day", "queue", "namespace", "model"]
+Grouping = Literal["day", "queue", "namespace", "model", "job", "user"]
 Gpus = Annotated[StrictInt, Field(ge=0, le=1024)]
 UNKNOWN_FIT = "unknown"
 """The cause where the caller may not read enough of the cluster to tell."""
@@ -144,16 +145,11 @@ def _split(values: Any) -> Any:
 class UsageQuery(QuotaQuery):
     since: Name = Field("7d", description="A span such as 12h, 7d or 4w, or a date. All of that UTC day counts.")
     by: Annotated[list[Grouping], BeforeValidator(_split)] = ["queue"]
+    until: Name = Field("", description="Likewise. By default, now.")
 
 
 class NoQuery(Strict):
     pass
-
-
-class Answer(Part):
-    age_seconds: float = Field(description="How old the data is.")
-    not_checked: list[Message] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
-    warnings: list[Message]
 
 
 class Assignment(Part):
@@ -215,6 +211,7 @@ class Explanation(PlacementAnswer):
     blocked_by: list[str] = Field([], description="This and the estimate are as in the queue.")
     earliest_start_seconds: int | None = None
     latest_start_seconds: int | None = None
+    past: list[RecordedJob] = Field([], description="The latest jobs of this name, where there is a recorder.")
 
 
 class Devices(Part):
@@ -415,6 +412,10 @@ class QueueQuota(Part):
     waiting_jobs: int
     owed_gpus: int = Field(0, description="What its own jobs wait for, within a guarantee.")
     loans: list[Loan] = []
+    below_guarantee_seconds: dict[str, int] = Field(
+        {},
+        description="By cause: for how long in the last 7 days a job waited within its guarantee. From the recorder.",
+    )
 
 
 class BookingAnswer(Part):
@@ -440,6 +441,8 @@ class UsageRow(Part):
     namespace: str = ""
     model: str = ""
     gpu_hours: float
+    job: str = ""
+    user: str = ""
 
 
 class UsageAnswer(Answer):
@@ -447,3 +450,4 @@ class UsageAnswer(Answer):
     by: list[str]
     rows: list[UsageRow]
     gpu_hours: float
+    until: str = Field("", description="The last UTC day counted, if one was asked for.")

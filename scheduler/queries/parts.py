@@ -7,11 +7,18 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from scheduler.model.text import as_text
 
 POD_MOVES, POD_HAS_NO_ROOM = "pod moves", "pod has no room"
+Name = Annotated[str, Field(max_length=320)]
 Message = Annotated[str, AfterValidator(as_text)]
 
 
 class Part(BaseModel):
     model_config = ConfigDict(defer_build=True)  # A command uses one answer, and starts sooner without the rest.
+
+
+class Answer(Part):
+    age_seconds: float = Field(description="How old the data is.")
+    not_checked: list[Message] = Field(description="What only kube-scheduler, the kubelet or the running Berth knows.")
+    warnings: list[Message]
 
 
 class OtherJobs(Part):

@@ -1,80 +1,30 @@
-"""Answers, for people: lines and tables, which the terminal and a notebook each draw in their own way."""
+"""Answers, for people."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import singledispatch
-from itertools import repeat
-from typing import Literal, NamedTuple
 
-from scheduler.model.text import counted, domains, listed, roughly
+from scheduler.model.text import counted, listed, roughly
 from scheduler.queries import models
+from scheduler.queries.blocks import Block, Line, Table, first_of, footer, spans
+from scheduler.queries.history_wording import history_blocks, story
 from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, OtherJobs, OtherNodes
+from scheduler.queries.past_jobs import HistoryAnswer
 
-Tone = Literal["", "strong", "good", "bad", "faint", "warning"]
 _NODES_LISTED = 200
 _UNITS = {"gpu": "GPUs", "cpu": "CPUs"}
 
 
-class Line(NamedTuple):
-    text: str
-    tone: Tone = ""
-
-
-class Table(NamedTuple):
-    headings: Sequence[str]
-    rows: Sequence[Collection[object]]
-
-    @property
-    def cells(self) -> list[list[str]]:
-        return list(map(list, zip(*self._columns(), strict=True)))
-
-    def _columns(self) -> list[list[str]]:
-        return [_texts(column) for column in zip(*self.rows, strict=True)]
-
-    def as_lines(self) -> list[str]:
-        """Empty if it has no rows."""
-        if not self.rows:
-            return []
-        *columns, last = ([heading, *texts] for heading, texts in zip(self.headings, self._columns(), strict=True))
-        padded = (map(str.ljust, column, repeat(max(map(len, column)))) for column in columns)
-        return [line.rstrip() for line in map("  ".join, zip(*padded, last, strict=True))]
-
-
-Block = Line | Table
-
-
-def printable(value: object) -> str:
-    """No control character is left to reach a terminal."""
-    text = str(value)
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _texts(column: Sequence[object]) -> list[str]:
-    """Each distinct value is formatted once, since a long table repeats most of them."""
-    texts = {
-        value: "-" if value is None else f"{value:,}" if isinstance(value, int) else printable(value)
-        for value in set(column)
-    }
-    return list(map(texts.__getitem__, column))
-
-
 def in_full(answer: models.Answer, own: Iterable[Block] | None = None) -> Iterator[Block]:
     yield from blocks(answer) if own is None else own
-    checked = f" Not checked: {'; '.join(answer.not_checked)}." if answer.not_checked else ""
-    if not checked and isinstance(answer, models.Explanation) and answer.state == "waiting":
-        checked = " Every scheduling rule that applies was checked."
-    yield Line(f"Data is {roughly(answer.age_seconds)} old.{checked}", "faint")
-    yield from (Line(warning, "warning") for warning in answer.warnings)
+    waits = isinstance(answer, models.Explanation) and answer.state == "waiting"
+    yield from footer(answer, " Every scheduling rule that applies was checked." if waits else "")
 
 
 @singledispatch
 def blocks(answer: models.Answer) -> Iterator[Block]:
     raise TypeError(f"no wording for {type(answer).__name__}")
-
-
-def spans(counts: Mapping[str, int], leaving_out: Collection[str] = ()) -> str:
-    return ", ".join(domains(count, level) for level, count in counts.items() if level not in leaving_out)
 
 
 def host_list(assignments: Sequence[models.Assignment]) -> Iterator[tuple[str, str]]:
@@ -176,6 +126,11 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
     if answer.assignments:
         yield from _where(answer)
     yield from _remedies(answer)
+    for job in reversed(answer.past):
+        yield from story(job)
+
+
+blocks.register(HistoryAnswer, history_blocks)
 
 
 @blocks.register
@@ -290,10 +245,6 @@ def _starts(job: models.QueuedJob | models.Explanation) -> str:
     return f"in {latest}" if earliest == latest else f"in {earliest} to {latest}"
 
 
-def _first_of(names: Sequence[str]) -> str | None:
-    return f"{names[0]} +{len(names) - 1}" if len(names) > 1 else next(iter(names), None)
-
-
 @blocks.register
 def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
     yield Table(
@@ -310,9 +261,9 @@ def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
                 job.gpus,
                 roughly(job.age_seconds),
                 None if job.elapsed_seconds is None else roughly(job.elapsed_seconds),
-                _first_of(job.nodes),
+                first_of(job.nodes),
                 _starts(job) if job.position else None,
-                _first_of(job.blocked_by),
+                first_of(job.blocked_by),
                 job.reason,
             )
             for job in answer.jobs
@@ -351,6 +302,10 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
             for one in answer.queues
         ],
     )
+    for one in filter(lambda queue: queue.below_guarantee_seconds, answer.queues):
+        causes = ", ".join(f"{cause} {roughly(seconds)}" for cause, seconds in one.below_guarantee_seconds.items())
+        in_all = roughly(sum(one.below_guarantee_seconds.values()))
+        yield Line(f"In the last 7 days, queue {one.name} had jobs waiting below its guarantee for {in_all}: {causes}.")
     for one in filter(lambda queue: queue.owed_gpus, answer.queues):
         yield Line(f"Queue {one.name} waits for {counted(one.owed_gpus, 'GPU')} within its guarantee.", "warning")
         yield Table(
@@ -372,4 +327,5 @@ def _usage(answer: models.UsageAnswer) -> Iterator[Block]:
         [*(name.title() for name in answer.by), "GPU-hours"],
         [(*(getattr(row, name) for name in answer.by), f"{row.gpu_hours:,.1f}") for row in answer.rows],
     )
-    yield Line(f"{answer.gpu_hours:,.1f} GPU-hours since {answer.since} (UTC).", "strong")
+    until = answer.until and f", to the end of {answer.until}"
+    yield Line(f"{answer.gpu_hours:,.1f} GPU-hours since {answer.since}{until} (UTC).", "strong")

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 from scheduler.gangs.gang import Gang
 from scheduler.model.amounts import CARD
+from scheduler.model.history import DAY
 from scheduler.model.past_use import Meter, PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.run_times import JobKind, RunTimes
 from scheduler.model.settings import Settings
 from scheduler.placement.usage import Usage
 
-DAY = 86400
 _REFRESH_SECONDS = 60.0
 
 

@@ -28,6 +28,7 @@ from scheduler.model.actions import (
     Work,
     Write,
 )
+from scheduler.model.history import Past
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.settings import Settings
 from scheduler.placement.warm import warm_up
@@ -94,6 +95,8 @@ class Service:
     def __init__(self, settings: Settings, read_only: bool = False, only_offered: bool = False) -> None:
         self.settings, self.read_only = settings, read_only
         self.engine = Engine(settings, time.time, only_offered=only_offered)
+        self.past: Past | None = None
+        """Only questions read it, in their threads."""
         self.metrics = Metrics()
         self.metrics.read_only.set(read_only)
         self.metrics.leader.set_function(lambda: self.engine.deciding)
@@ -338,6 +341,7 @@ class Service:
             self.backend.age,
             (*filter(None, self._troubles.values()), *self._warnings),
             notices=tuple(stale[:1]),
+            past=self.past,
         )
 
     async def namespaces(self) -> frozenset[str]:

@@ -23,11 +23,11 @@ from scheduler.model.actions import (
     Step,
     Work,
 )
-from scheduler.model.node import Node
+from scheduler.model.node import PRODUCT_KEYS, Node
 from scheduler.model.objects import Workload, WorkloadRole
-from scheduler.model.pod import Owner, Pod, Shape, shared
+from scheduler.model.pod import Constraints, Owner, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
-from scheduler.model.selectors import CORDON, NOT_READY
+from scheduler.model.selectors import CORDON, NOT_READY, equalities
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Switch
 from scheduler.sim.kube_scheduler import schedule
@@ -124,7 +124,9 @@ class Berth:
         amounts = {self._device: run.gpus_per_pod, PODS: 1}
         if self._shares_cards and job.part < 1:
             amounts[hami.PERCENT] = math.ceil(round(100 * job.part, 6))
-        shape, containers = shared(Shape(resources(amounts))), (hami.container_of(amounts),) * self._shares_cards
+        constraints = Constraints(((equalities({PRODUCT_KEYS[0]: job.product}),),) if job.product else ())
+        shape = shared(Shape(resources(amounts), constraints))
+        containers = (hami.container_of(amounts),) * self._shares_cards
         queued = job.queue in self._queues
         labels = ({keys.GANG: name} if run.pods > 1 else {}) | ({keys.QUEUE: job.queue} if queued else {})
         notes = {keys.REQUIRED_TOPOLOGY: job.required} if job.required else {}

@@ -24,6 +24,7 @@ class Course:
     """In its last run."""
     cut_short: bool = False
     """By its queue's time limit."""
+    gpu_seconds_lost: float = 0
 
 
 class Delay(BaseModel):
@@ -38,8 +39,12 @@ class Delay(BaseModel):
         done = [(one.job, one.end) for one in courses if one.end is not None and not one.cut_short]
         if not done:
             return None
-        seconds = np.maximum([end - job.submit - job.duration for job, end in done], 0)
-        by_gpu = np.average(seconds, weights=[job.gpus * job.part for job, _ in done])
+        return cls.over([end - job.submit - job.duration for job, end in done], [job for job, _ in done])
+
+    @classmethod
+    def over(cls, delays: Sequence[float], jobs: Sequence[Job]) -> "Delay":
+        seconds = np.maximum(delays, 0)
+        by_gpu = np.average(seconds, weights=[job.gpus * job.part for job in jobs])
         return cls(mean=seconds.mean(), by_gpu=by_gpu, longest=seconds.max())
 
 

@@ -65,8 +65,11 @@ def network_of(fleet: Fleet) -> Network:
     return Network([np.arange(len(fleet)), *(fleet.fabric.domain_of[level] for level in (*levels[1:], CLUSTER))])
 
 
+def fewest_leaves(network: Network, gpus: Ints, pods: int, gpus_per_pod: int) -> int:
+    """That an empty cluster allows, where the nodes have these GPUs."""
+    largest_first = np.sort(np.bincount(network.tiers[1], gpus // gpus_per_pod))[::-1]
+    return int(np.searchsorted(np.cumsum(largest_first), pods)) + 1
+
+
 def in_fewest_leaves(network: Network, gpus: Ints, run: Run, rows: Iterable[int]) -> bool:
-    """As few as an empty cluster allows, where the nodes have these GPUs."""
-    leaf_of = network.tiers[1]
-    largest_first = np.sort(np.bincount(leaf_of, gpus // run.gpus_per_pod))[::-1]
-    return len(set(leaf_of[list(rows)].tolist())) <= int(np.searchsorted(np.cumsum(largest_first), run.pods)) + 1
+    return len(set(network.tiers[1][list(rows)].tolist())) <= fewest_leaves(network, gpus, run.pods, run.gpus_per_pod)

@@ -48,6 +48,8 @@ class Scenario:
     """At the last submission, and not once every job has run."""
     observer: Callable[[Policy, float, Sequence[Run]], object] = lambda *_: None
     """Called after each round of decisions, with the time and the jobs that started."""
+    measured_until: float | None = None
+    """For shares of time, in place of the last submission."""
 
     def patience(self, queue: str) -> float:
         return self.settings.tree.patience(queue if queue in self.settings.queues else DEFAULT_QUEUE) or 0
@@ -139,6 +141,7 @@ class _Replay:
     def run(self) -> Outcome:
         arrivals, events, jobs, outages = self.runs(), self.events, self.scenario.jobs, self.scenario.outages
         first, last = jobs[0].submit, jobs[-1].submit if jobs[-1].submit > jobs[0].submit else math.inf
+        last = self.scenario.measured_until or last
         if outages:
             for when, row in outages.draw(len(self.size), first, max(job.submit + job.duration for job in jobs)):
                 self.at(when, partial(self.fail, row, outages.downtime))
@@ -162,7 +165,7 @@ class _Replay:
             while arrivals and arrivals[0].job.submit <= then:
                 self.policy.submit(arrivals.popleft())
             self.decide()
-        window = max(min(last, self.now) - first, 1e-9)
+        window = max((self.scenario.measured_until or min(last, self.now)) - first, 1e-9)
         return Outcome(
             policy=self.name,
             reimplementation=self.name in BASELINES,
@@ -214,7 +217,9 @@ class _Replay:
         life, job = self.lives[run], run.job
         left = min(life.work_left, job.duration) if job.saves else job.duration
         left += RESTART_SECONDS if job.saves or why is Stop.MOVED else 0
-        self.lost[why] += run.gpus * (left - life.work_left) * life.pace
+        lost = run.gpus * (left - life.work_left) * life.pace
+        self.lost[why] += lost
+        self.courses[run.number].gpu_seconds_lost += lost
         life.work_left = left
 
     def book(self, run: Run) -> None:

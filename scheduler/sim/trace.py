@@ -91,6 +91,8 @@ class Job(NamedTuple):
     """It keeps its progress when it is stopped."""
     line: int = 0
     """Of the trace."""
+    product: str = ""
+    """The only GPU that it runs on, as the nodes' label of GPU Feature Discovery has it."""
 
 
 class Trace(NamedTuple):

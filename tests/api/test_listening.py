@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from scheduler.api.server import listening_socket
+from scheduler.api.security import listening_socket
 
 
 @pytest.fixture

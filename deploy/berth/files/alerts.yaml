@@ -44,3 +44,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Queue {{ $labels.queue }} has waited 20 minutes for GPUs that it is guaranteed.
+      - alert: BerthRecorderBehind
+        expr: berth_recorder_lag_seconds > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The recorder cannot save the history of jobs, or cannot follow the cluster.

@@ -81,6 +81,34 @@ capabilities: {drop: [ALL]}
 {{- toJson $keys }}
 {{- end }}
 
+{{/* Not empty if history is kept in PostgreSQL. */}}
+{{- define "berth.historyIsRemote" -}}
+{{ if or (dig "history" "databaseSecret" "" .Values.AsMap) (hasPrefix "postgres" (dig "history" "database" "" .Values.settings)) }}yes{{ end }}
+{{- end }}
+
+{{/*
+Not empty if the recorder runs. A claim that nothing can fill would fail an upgrade that waits, and a volume that goes
+with the pod would lose the history. With no cluster to ask, as under Argo CD, a default storage class is assumed.
+*/}}
+{{- define "berth.keepsHistory" -}}
+{{- $history := .Values.history | default dict }}
+{{- $enabled := dig "enabled" "auto" $history | toString }}
+{{- $storage := or (include "berth.historyIsRemote" .) $history.storageClass $history.existingClaim }}
+{{- if and (eq $enabled "auto") (not $storage) }}
+{{- $claim := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (printf "%s-history" (include "berth.name" .)) }}
+{{- $storage = or $claim (not (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
+{{- $storage = or $storage (dig "metadata" "annotations" "storageclass.kubernetes.io/is-default-class" "" . | eq "true") }}
+{{- end }}
+{{- end }}
+{{- if or (eq $enabled "true") (and (eq $enabled "auto") $storage) }}yes{{ end }}
+{{- end }}
+
+{{- define "berth.recorderSelector" -}}
+app.kubernetes.io/name: berth-recorder
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{- define "berth.settings" -}}
 {{- $mode := include "berth.mode" . }}
 {{- $own := dict "security" (dict) }}
@@ -103,6 +131,10 @@ capabilities: {drop: [ALL]}
 {{- end }}
 {{- if .Values.tls.secretName }}
 {{- $_ := merge $own.security (dict "tls_cert_file" "/etc/berth/tls/tls.crt" "tls_key_file" "/etc/berth/tls/tls.key") }}
+{{- end }}
+{{- if include "berth.keepsHistory" . }}
+{{- $scheme := empty .Values.tls.secretName | ternary "http" "https" }}
+{{- $_ := set $own "history" (dict "recorder" (printf "%s://%s-recorder.%s.svc:8080" $scheme (include "berth.name" .) .Release.Namespace)) }}
 {{- end }}
 {{- if ne $mode "read-only" }}
 {{- $_ := set $own "usage" (dict "config_map" (printf "%s/%s-usage" .Release.Namespace (include "berth.name" .))) }}

@@ -1,5 +1,6 @@
 // The frame around the views: where to go, how old the data is, and the token.
 import { Fit } from "./fit.js";
+import { History } from "./history.js";
 import { ClusterMap } from "./map.js";
 import { Moves } from "./moves.js";
 import { html, roughly } from "./parts.js";
@@ -12,6 +13,7 @@ import { render } from "./vendor/preact.js";
 
 const VIEWS = new Map([
   ["queue", ["Queue", Queue]],
+  ["history", ["History", History]],
   ["fit", ["Will it fit?", Fit]],
   ["map", ["Map", ClusterMap]],
   ["moves", ["Moves", Moves]],

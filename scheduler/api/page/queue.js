@@ -1,4 +1,5 @@
 // Where is my job, and when will it start?
+import { Story } from "./history.js";
 import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
 import { link, linkWith, route } from "./route.js";
 import { get } from "./service.js";
@@ -46,6 +47,7 @@ function Job({ name, job }) {
       ${found.remedies.length > 0 && html`<h3>Any one of these makes it fit</h3>
         <ul>${found.remedies.map((remedy) => html`<li>${remedy.summary}</li>`)}</ul>`}
       ${job?.position && html`<p class="soft">To steer it: <code>berth top</code>, <code>hold</code> or <code>release</code>.</p>`}
+      ${found.past.length > 0 && html`<h3>Its past</h3>${found.past.map((one) => html`<${Story} job=${one} />`)}`}
       <${Caveats} answer=${found} />`}
   <//>`;
 }

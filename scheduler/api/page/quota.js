@@ -1,5 +1,5 @@
 // Who uses what: the tree of queues, use by day, and the bookings.
-import { Caveats, Filter, Pending, Table, count, html, moment, sum } from "./parts.js";
+import { Caveats, Filter, Pending, Table, count, html, moment, roughly, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
@@ -26,7 +26,7 @@ const queueRow = (queue) => [
   count(queue.waiting_jobs),
 ];
 
-function History({ usage, by }) {
+function Use({ usage, by }) {
   const totals = [...Map.groupBy(usage.rows, (row) => row[by])].map(([name, rows]) => ({ name, hours: sum(rows, "gpu_hours") }));
   if (!totals.length) return html`<p class="soft">No use has been counted since ${usage.since}.</p>`;
   totals.sort((one, other) => other.hours - one.hours);
@@ -59,6 +59,13 @@ const Owed = ({ queue }) => html`<h3>${queue.name} waits for ${count(queue.owed_
         headings=${["Borrower", "Has borrowed", "Jobs", "Why it is not back"]} />`
     : html`<p class="soft">No other queue borrows them. <a href=${link({ view: "queue", queue: queue.name })}>Its jobs</a> say why they wait.</p>`}`;
 
+function Shortfall({ queue }) {
+  const causes = Object.entries(queue.below_guarantee_seconds);
+  const total = causes.reduce((seconds, [, more]) => seconds + more, 0);
+  return causes.length > 0 && html`<p>In the last 7 days, <b>${queue.name}</b> had jobs waiting below its guarantee for ${roughly(total)}:${" "}
+    ${causes.map(([cause, seconds]) => `${cause} ${roughly(seconds)}`).join(", ")}.</p>`;
+}
+
 export function Quota() {
   const { queue, namespace, since = "30d", by = "queue" } = route();
   const [whole, quota] = [get("quota"), get("quota", { queue, namespace })];
@@ -73,14 +80,15 @@ export function Quota() {
     ${!quota.answer ? html`<${Pending} reply=${quota} />` : html`
       <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow}
         headings=${["Queue", "Used", "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
+      ${quota.answer.queues.map((one) => html`<${Shortfall} key=${one.name} queue=${one} />`)}
       ${quota.answer.queues.filter((one) => one.owed_gpus).map((one) => html`<${Owed} key=${one.name} queue=${one} />`)}
       <${Caveats} answer=${quota.answer} />`}
     <h2>Use over time</h2>
     <div class="tools">
       <${Filter} name="since" label="Last" all="30d" choices=${["7d", "90d"]} />
-      <${Filter} name="by" label="By" all="queue" choices=${["namespace", "model"]} />
+      <${Filter} name="by" label="By" all="queue" choices=${["namespace", "model", "user"]} />
     </div>
-    ${usage.answer ? html`<${History} usage=${usage.answer} by=${usage.answer.by.at(-1)} />` : html`<${Pending} reply=${usage} />`}
+    ${usage.answer ? html`<${Use} usage=${usage.answer} by=${usage.answer.by.at(-1)} />` : html`<${Pending} reply=${usage} />`}
     <h2>Bookings</h2>
     ${bookings.length
       ? html`<${Table} label="Bookings" rows="bookings" headings=${["Booking", "State", "Domain", "Nodes", "From", "Until", "For"]} items=${bookings} row=${bookingRow} />`

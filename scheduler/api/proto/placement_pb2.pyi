@@ -170,16 +170,44 @@ class QuotaQuery(_message.Message):
     def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ...) -> None: ...
 
 class UsageQuery(_message.Message):
-    __slots__ = ("queue", "namespace", "since", "by")
+    __slots__ = ("queue", "namespace", "since", "by", "until")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
     queue: str
     namespace: str
     since: str
     by: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...
+    until: str
+    def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., until: _Optional[str] = ...) -> None: ...
+
+class HistoryQuery(_message.Message):
+    __slots__ = ("namespace", "name", "since", "until", "queue", "user", "stopped", "stopped_by", "limit", "before", "nodes")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_BY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    since: str
+    until: str
+    queue: str
+    user: str
+    stopped: bool
+    stopped_by: str
+    limit: int
+    before: int
+    nodes: bool
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., queue: _Optional[str] = ..., user: _Optional[str] = ..., stopped: _Optional[bool] = ..., stopped_by: _Optional[str] = ..., limit: _Optional[int] = ..., before: _Optional[int] = ..., nodes: _Optional[bool] = ...) -> None: ...
 
 class OtherJobs(_message.Message):
     __slots__ = ("state", "jobs", "gpus", "ahead")
@@ -304,7 +332,7 @@ class PlacementAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Explanation(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels", "blocked_by", "earliest_start_seconds", "latest_start_seconds")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "past")
     class SpansEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -340,6 +368,7 @@ class Explanation(_message.Message):
     BLOCKED_BY_FIELD_NUMBER: _ClassVar[int]
     EARLIEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LATEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PAST_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -361,7 +390,8 @@ class Explanation(_message.Message):
     blocked_by: _containers.RepeatedScalarFieldContainer[str]
     earliest_start_seconds: int
     latest_start_seconds: int
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ...) -> None: ...
+    past: _containers.RepeatedCompositeFieldContainer[RecordedJob]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., past: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ...) -> None: ...
 
 class Devices(_message.Message):
     __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable", "partly_used", "free_mebibytes", "booked")
@@ -761,7 +791,7 @@ class QueueAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueueQuota(_message.Message):
-    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans")
+    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans", "below_guarantee_seconds")
     class GuaranteedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -790,6 +820,13 @@ class QueueQuota(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class BelowGuaranteeSecondsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     DEPTH_FIELD_NUMBER: _ClassVar[int]
@@ -804,6 +841,7 @@ class QueueQuota(_message.Message):
     WAITING_JOBS_FIELD_NUMBER: _ClassVar[int]
     OWED_GPUS_FIELD_NUMBER: _ClassVar[int]
     LOANS_FIELD_NUMBER: _ClassVar[int]
+    BELOW_GUARANTEE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     parent: str
     depth: int
@@ -818,7 +856,8 @@ class QueueQuota(_message.Message):
     waiting_jobs: int
     owed_gpus: int
     loans: _containers.RepeatedCompositeFieldContainer[Loan]
-    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ...) -> None: ...
+    below_guarantee_seconds: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ..., below_guarantee_seconds: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Loan(_message.Message):
     __slots__ = ("queue", "resource", "amount", "jobs", "why")
@@ -867,21 +906,25 @@ class QuotaAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[_Union[QueueQuota, _Mapping]]] = ..., bookings: _Optional[_Iterable[_Union[Booking, _Mapping]]] = ...) -> None: ...
 
 class UsageRow(_message.Message):
-    __slots__ = ("day", "queue", "namespace", "model", "gpu_hours")
+    __slots__ = ("day", "queue", "namespace", "model", "gpu_hours", "job", "user")
     DAY_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     day: str
     queue: str
     namespace: str
     model: str
     gpu_hours: float
-    def __init__(self, day: _Optional[str] = ..., queue: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
+    job: str
+    user: str
+    def __init__(self, day: _Optional[str] = ..., queue: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., job: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class UsageAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "since", "by", "rows", "gpu_hours")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "since", "by", "rows", "gpu_hours", "until")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -889,6 +932,7 @@ class UsageAnswer(_message.Message):
     BY_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -896,7 +940,169 @@ class UsageAnswer(_message.Message):
     by: _containers.RepeatedScalarFieldContainer[str]
     rows: _containers.RepeatedCompositeFieldContainer[UsageRow]
     gpu_hours: float
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., gpu_hours: _Optional[float] = ...) -> None: ...
+    until: str
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., gpu_hours: _Optional[float] = ..., until: _Optional[str] = ...) -> None: ...
+
+class RecordedWait(_message.Message):
+    __slots__ = ("started", "ended", "seconds", "cause", "reason", "held_seconds")
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    HELD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    started: str
+    ended: str
+    seconds: int
+    cause: str
+    reason: str
+    held_seconds: int
+    def __init__(self, started: _Optional[str] = ..., ended: _Optional[str] = ..., seconds: _Optional[int] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., held_seconds: _Optional[int] = ...) -> None: ...
+
+class RecordedStop(_message.Message):
+    __slots__ = ("at", "kind", "stopped_by", "why")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_BY_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    at: str
+    kind: str
+    stopped_by: str
+    why: str
+    def __init__(self, at: _Optional[str] = ..., kind: _Optional[str] = ..., stopped_by: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
+
+class RecordedRun(_message.Message):
+    __slots__ = ("started", "ended", "nodes", "stopped_by", "why", "outcome", "spans", "gpus", "pods", "gpu_hours", "partial_seconds", "partial_gpu_hours", "stops")
+    class SpansEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_BY_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    STOPS_FIELD_NUMBER: _ClassVar[int]
+    started: str
+    ended: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    stopped_by: str
+    why: str
+    outcome: str
+    spans: _containers.ScalarMap[str, int]
+    gpus: float
+    pods: int
+    gpu_hours: float
+    partial_seconds: int
+    partial_gpu_hours: float
+    stops: _containers.RepeatedCompositeFieldContainer[RecordedStop]
+    def __init__(self, started: _Optional[str] = ..., ended: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., stopped_by: _Optional[str] = ..., why: _Optional[str] = ..., outcome: _Optional[str] = ..., spans: _Optional[_Mapping[str, int]] = ..., gpus: _Optional[float] = ..., pods: _Optional[int] = ..., gpu_hours: _Optional[float] = ..., partial_seconds: _Optional[int] = ..., partial_gpu_hours: _Optional[float] = ..., stops: _Optional[_Iterable[_Union[RecordedStop, _Mapping]]] = ...) -> None: ...
+
+class RecordedJob(_message.Message):
+    __slots__ = ("namespace", "name", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours", "runs", "waits", "kind", "scheduler", "priority", "pods", "gpu_hours_by_model")
+    class GpuHoursByModelEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULER_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_BY_MODEL_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    user: str
+    queue: str
+    gpus: float
+    submitted: str
+    ended: str
+    outcome: str
+    gpu_hours: float
+    runs: _containers.RepeatedCompositeFieldContainer[RecordedRun]
+    waits: _containers.RepeatedCompositeFieldContainer[RecordedWait]
+    kind: str
+    scheduler: str
+    priority: int
+    pods: int
+    gpu_hours_by_model: _containers.ScalarMap[str, float]
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[float] = ..., submitted: _Optional[str] = ..., ended: _Optional[str] = ..., outcome: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., runs: _Optional[_Iterable[_Union[RecordedRun, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[RecordedWait, _Mapping]]] = ..., kind: _Optional[str] = ..., scheduler: _Optional[str] = ..., priority: _Optional[int] = ..., pods: _Optional[int] = ..., gpu_hours_by_model: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class RecordedGap(_message.Message):
+    __slots__ = ("since", "until")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    since: str
+    until: str
+    def __init__(self, since: _Optional[str] = ..., until: _Optional[str] = ...) -> None: ...
+
+class RecordedNode(_message.Message):
+    __slots__ = ("name", "model", "gpus", "domains", "seconds")
+    class DomainsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    DOMAINS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    model: str
+    gpus: int
+    domains: _containers.ScalarMap[str, str]
+    seconds: int
+    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., gpus: _Optional[int] = ..., domains: _Optional[_Mapping[str, str]] = ..., seconds: _Optional[int] = ...) -> None: ...
+
+class HistoryAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "since", "until", "recorded_since", "gaps", "next", "nodes")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    jobs: _containers.RepeatedCompositeFieldContainer[RecordedJob]
+    since: str
+    until: str
+    recorded_since: str
+    gaps: _containers.RepeatedCompositeFieldContainer[RecordedGap]
+    next: int
+    nodes: _containers.RepeatedCompositeFieldContainer[RecordedNode]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., recorded_since: _Optional[str] = ..., gaps: _Optional[_Iterable[_Union[RecordedGap, _Mapping]]] = ..., next: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[RecordedNode, _Mapping]]] = ...) -> None: ...
 
 class SnapshotChunk(_message.Message):
     __slots__ = ("data",)

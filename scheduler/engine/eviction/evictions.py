@@ -12,8 +12,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.suspension_records import Stop, SuspensionRecords
+from scheduler.engine.eviction.suspension_records import LONGEST_WHY, Stop, SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Requester, WorkQueue
@@ -30,6 +32,7 @@ from scheduler.model.actions import (
     Step,
     Subject,
 )
+from scheduler.model.formats import VERSION, StopRecord
 from scheduler.model.pod import Pod
 from scheduler.model.retry import RETRY
 
@@ -66,6 +69,8 @@ class Eviction:
     """Set where pods that have been told to stop are deleted again, with a shorter grace period."""
     stops: dict[str, Stop] = field(default_factory=dict)
     """By UID: the jobs that are yet to be suspended, in place of removing their pods."""
+    room_for: str = ""
+    """The UID of a pod of the gang for which they go."""
     removed: int = 0
     refused: dict[str, Refusal] = field(default_factory=dict)
     """By UID, in the latest round. Once it has ended, passing errors are left out, since they spare nobody."""
@@ -175,11 +180,13 @@ class Evictions:
         by_controller = {pod.uid for stop in stops for pod in stop.pods if not dry}
         step, signer = Step.DRY_SUSPEND if dry else Step.SUSPEND, self._store.signer
         writes: dict[str, Remove | SetSuspended] = {
-            stop.job.uid: SetSuspended(stop.job, step, stop.record, signer) for stop in stops
+            stop.job.uid: SetSuspended(stop.job, step, replace(stop.record, reason=eviction.reason), signer)
+            for stop in stops
         }
         for uid, pod in remaining.items():
             if uid not in by_controller and not (dry and uid in eviction.forced):
-                writes[uid] = Remove(pod, Removal.DELETION if uid in eviction.forced else eviction.how, eviction.grace)
+                how = Removal.DELETION if uid in eviction.forced else eviction.how
+                writes[uid] = Remove(pod, how, eviction.grace, None if dry else self._stop_record(eviction, pod))
         if dry:
             writes = {uid: write for uid, write in writes.items() if uid not in eviction.passed}
         eviction.refused, eviction.unanswered = {}, set(writes)
@@ -188,6 +195,12 @@ class Evictions:
         self._sent |= dict.fromkeys(writes.values(), eviction)
         self._outbox.extend(writes.values())
         self._touch_victims(eviction)
+
+    def _stop_record(self, eviction: Eviction, pod: Pod) -> StopRecord | None:
+        if pod.terminating or not pod.shape.accelerated:
+            return None
+        why = self._outbox.as_shown_in(pod.namespace, eviction.message)[:LONGEST_WHY]
+        return StopRecord(VERSION, self._work_queue.now(), eviction.reason, why, eviction.room_for)
 
     def clear_to_send(self, write: Remove | SetSuspended) -> bool:
         """Judged at the moment of the write, which may have queued. One that is no longer justified ends here."""

@@ -23,6 +23,7 @@ from scheduler.model.retry import Backoff
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Job
 
+LONGEST_WHY = 400
 _DENIED_SECONDS = 600.0
 _AFTER_ROLLBACK = Backoff(30.0, 3600.0)
 _MOST_TOLERATIONS = 32
@@ -63,8 +64,7 @@ class SuspensionRecords:
 
         Those that are `forced` would be deleted, which no job's failure policy forgives.
         """
-        room_for = next((pod.uid for pod in newcomer.pods.values()), "") if newcomer else ""
-        lender = newcomer.lender if newcomer else ""
+        room_for, lender = (newcomer.pod_uid, newcomer.lender) if newcomer else ("", "")
         return {
             job.uid: Stop(job, lost, replace(self._record(job, lost, why, lender), room_for=room_for))
             for job, lost in self._by_job(pods)
@@ -130,7 +130,7 @@ class SuspensionRecords:
             job.uid,
             self._settings.served_names[0],
             now,
-            self._outbox.as_shown_in(job.namespace, why)[:400],
+            self._outbox.as_shown_in(job.namespace, why)[:LONGEST_WHY],
             pods[0].queue,
             min(pod.priority for pod in pods),
             all(pod.preempts for pod in pods),

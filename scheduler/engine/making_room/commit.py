@@ -171,7 +171,8 @@ class Commits:
             stops = self._records.for_eviction(pods.values(), proposal.message, forced, demand)
             checks = partial(self._is_justified, proposal), partial(self._progressed, proposal)
             what = proposal.requester, dict(pods), Removal.DRY_EVICTION, proposal.reason, proposal.message
-            self._evictions.begin(Eviction(*what, *checks, forced, stops=stops))
+            room_for = demand.pod_uid if demand else ""
+            self._evictions.begin(Eviction(*what, *checks, forced, stops=stops, room_for=room_for))
 
     def leaving_for(self, proposal: Proposal) -> list[Pod]:
         """The pods that were on their way off the newcomer's nodes already."""

@@ -242,7 +242,8 @@ class Mover:
         if not found.consented:
             self._budget.spend(lost, self._rate)
             self._upkeep_budget.spend(lost if requester is _UPKEEP else 0, _UPKEEP_SHARE * self._rate)
-        details = {"jobs": len(moves), "names": listed(move.name for move in moves), "gpu_hours": lost / _HOUR}
+        names = listed((move.name for move in moves), len(moves))
+        details = {"jobs": len(moves), "names": names, "gpu_hours": lost / _HOUR}
         self._outbox.add(Decision("moved", requester.full_name, details))
 
     def _given_up(self, found: Moves, eviction: Eviction) -> None:

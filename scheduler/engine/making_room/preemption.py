@@ -244,7 +244,7 @@ class Preemption:
     def _stopping(self, newcomer: Newcomer, found: Victims) -> None:
         names, pods = _names(found), {pod.uid: pod for victim in found.victims for pod in victim.pods}.values()
         jobs = len({victim.gang or victim.pods[0].uid for victim in found.victims})
-        self._outbox.decided("preempted", newcomer.gang, victims=names, pods=len(pods), jobs=jobs)
+        self._outbox.decided("preempted", newcomer.gang, victims=_names(found, jobs), pods=len(pods), jobs=jobs)
         self._set_note(newcomer.gang, f"preempting {names} ({counted(len(pods), 'pod')})")
         if others := [pod for pod in pods if pod.queue != newcomer.demand.queue]:
             self._recall(newcomer, found, others)
@@ -271,5 +271,5 @@ class Preemption:
             self._work_queue.add(gang)
 
 
-def _names(found: Victims) -> str:
-    return listed({victim.name for victim in found.victims})
+def _names(found: Victims, most: int = 3) -> str:
+    return listed({victim.name for victim in found.victims}, most)

@@ -110,7 +110,8 @@ class TakeBack:
         return Victim(list(pods.values()), summary)
 
     def _stopping(self, newcomer: Newcomer, victims: list[Victim]) -> None:
-        names, pods = listed(victim.name for victim in victims), [pod for victim in victims for pod in victim.pods]
+        names = listed((victim.name for victim in victims), len(victims))
+        pods = [pod for victim in victims for pod in victim.pods]
         self._outbox.decided("took back", newcomer.gang, victims=names, jobs=len(victims))
         deadline = self._work_queue.now() + min(max(pod.grace for pod in pods), LONGEST_BORROWERS_GRACE) + EXIT_MARGIN
         self._recalls.enforce(pods, deadline, partial(self._commits.is_awaited_by, newcomer), _TOO_SLOW)

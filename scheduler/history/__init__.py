@@ -1,0 +1,1 @@
+"""The history database, in SQLite or PostgreSQL. The recorder alone writes to it."""
