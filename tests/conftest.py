@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.postgres import Postgres
 from tests.tools import SHARED_DATA, Berth, Missing
 
 settings.register_profile(
@@ -42,3 +43,19 @@ def demo(tmp_path_factory):
     """A server on the demo cluster, for tests that change nothing."""
     with Berth(tmp_path_factory.mktemp("demo"), "--demo") as server:
         yield server.ready()
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The location of a new one."""
+    return (
+        str(tmp_path / "history.db")
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres").new_database()
+    )

@@ -22,6 +22,7 @@ K8S_VERSION = os.environ.get("BERTH_K8S_VERSION", "1.34")
 _PACKAGES = {
     "grpcurl": ["grpcurl"],
     "bwrap": ["bubblewrap"],
+    "postgres": ["postgresql"],
     "kubelet": [f"kubernetes-node={K8S_VERSION}"],
     "k8s": [f"kubernetes-server={K8S_VERSION}", "kubernetes-client", "etcd", "kubernetes-helm"],
 }

@@ -51,6 +51,12 @@ class DraftQueue:
     min_runtime: float = 0
     namespaces: list[str] = field(default_factory=list)
 
+    def lower_guarantee(self, key: str, amount: int) -> None:
+        """What it would have lent goes first."""
+        if key in self.lend:
+            self.lend[key] = max(self.lend[key] - (self.guaranteed[key] - amount), 0)
+        self.guaranteed[key] = amount
+
 
 def spec_of(document: Document, kind: type[Spec], what: str) -> Spec:
     try:
@@ -110,13 +116,12 @@ class Draft:
             queue, children = self.queues[name], self.children_of(name)
             for key in (key for key, amount in queue.guaranteed.items() if amount > queue.limit.get(key, amount)):
                 self.leave("a guarantee above its limit was lowered to that", name)
-                queue.guaranteed[key] = queue.limit[key]
-            queue.lend = {key: min(amount, queue.guaranteed.get(key, 0)) for key, amount in queue.lend.items()}
+                queue.lower_guarantee(key, queue.limit[key])
             for key, most in (queue.limit | queue.guaranteed).items():
                 if (promised := sum(self._promised(child, key) for child in children)) > most:
                     self.leave("guarantees that add up to more than their parent has were scaled down", name)
                     for child in children:
-                        self.queues[child].guaranteed[key] = self._promised(child, key) * most // promised
+                        self.queues[child].lower_guarantee(key, self._promised(child, key) * most // promised)
             self._within_bounds(children)
 
     def _promised(self, name: str, key: str) -> int:

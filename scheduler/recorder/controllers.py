@@ -15,6 +15,7 @@ from scheduler.recorder.stamps import Stamps, as_message, as_name, user_in
 from scheduler.workloads.jobs import is_held
 
 _QUEUED_BY_KUEUE = "kueue.x-k8s.io/queue-name"
+_LEADER_WORKER_SET = "LeaderWorkerSet"
 _VOLCANO_ENDS = {"Completed": SUCCEEDED, "Failed": FAILED, "Terminated": FAILED, "Aborted": "aborted"}
 
 
@@ -25,7 +26,8 @@ def read_controller(
     workload, meta = kind.decode(value, settings), value.metadata
     assert isinstance(workload, Workload)
     roles = [role for role in workload.roles if requests_of(role.template) or role.template.device_claims]
-    if workload.roles and not roles:
+    leads_to_workers = _LEADER_WORKER_SET in (workload.kind, workload.owner and workload.owner.kind)
+    if workload.roles and not (roles or leads_to_workers):
         return None
     changed, copies = min(stamps.changed(now), now), max(workload.replicas, 1)
     templates = [role.template for role in roles]

@@ -25,6 +25,7 @@ from tests.api.test_queries import rpc
 from tests.builders import gang, merged, node, pod, template, thing
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.install import CHART, Release, Replica
+from tests.e2e.recording import Recording
 from tests.e2e.workloads import job, prepare
 from tests.tools import BERTH, eventually, free_port, make_certificates, program, run
 
@@ -52,6 +53,7 @@ QUESTIONS = {
     "Queue": {},
     "Quota": {},
     "Usage": {"by": ["namespace"]},
+    "History": {},
 }
 
 
@@ -101,11 +103,12 @@ def plane(tmp_path_factory):
 @contextmanager
 def two_replicas(plane, folder, **values):
     """The leader, and then the standby."""
-    release, secure = Release(plane, folder, settings=SETTINGS, **values), "tls" in values
+    release, secure = Release(plane, folder, settings=SETTINGS, history={"enabled": True}, **values), "tls" in values
     if secure:
         shutil.copytree(plane.folder, folder / "berth/tls", ignore=lambda _, names: set(names) - {"tls.crt", "tls.key"})
         release.berth = partial(release.berth, verify=ssl.create_default_context(cafile=plane.folder / "ca.crt"))
     with ExitStack() as stack:
+        stack.enter_context(Recording(release, str(folder / "history.db"))).began()
         leader = stack.enter_context(Replica(release, "first")).leading()
         standby = stack.enter_context(Replica(release, "second"))
         trust = grpc.ssl_channel_credentials((plane.folder / "ca.crt").read_bytes()) if secure else None
@@ -164,7 +167,17 @@ class TestBesideKubeSchedulerWithTls:
                 assert "secret" not in json.dumps(over_grpc(server, plane.editor, method, question))
                 if method in QUERIES:
                     assert "secret" not in over_http(server, plane.editor, method, question).raise_for_status().text
-            assert told >= {"Place", "PlaceManifest", "Explain", "Drain", "Topology", "Gangs", "Queue", "Usage"}
+            assert told >= {
+                "Place",
+                "PlaceManifest",
+                "Explain",
+                "Drain",
+                "Topology",
+                "Gangs",
+                "Queue",
+                "Usage",
+                "History",
+            }
 
             saved = server.http.get("/v1/snapshot", headers=bearer(plane.editor)).raise_for_status().json()
             assert {one["metadata"].get("namespace") for one in saved["items"]} == {"red"}
