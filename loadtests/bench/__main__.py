@@ -23,6 +23,7 @@ BENCHMARKS = (
     "memory",
     "cluster",
     "binds",
+    "history",
     "rivals",
 )
 

@@ -14,7 +14,7 @@ from scheduler.model.pod import Pod
 from scheduler.model.suspension import KUEUE_KEYS
 from scheduler.model.tenancy import is_infrastructure
 from scheduler.model.text import counted, listed, roughly
-from scheduler.workloads.declarations import Declaration
+from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import owners_of
 
 _CHECK = "under Berth"
@@ -30,8 +30,7 @@ def differences(snapshot: Snapshot) -> Iterator[Finding]:
     for pod in snapshot.pods.values():
         theirs = pod.scheduler not in settings.served_names and not is_infrastructure(pod, settings)
         if theirs and pod.shape.accelerated and (pod.pending or pod.live):
-            top = [pod.name, *(owner.name for owner in owners_of(pod, snapshot.objects.get))][-1]
-            jobs[f"{pod.namespace}/{pod.job.name if pod.job else top}"].append(pod)
+            jobs[f"{pod.namespace}/{_job_name(snapshot, pod)}"].append(pod)
     found, used = defaultdict[_Difference, list[str]](list), Counter[str]()
     for name, pods in sorted(jobs.items(), key=lambda entry: entry[1][0].created):
         as_berths = replace(pods[0], scheduler=settings.served_names[0], node="", phase="Pending")
@@ -42,6 +41,12 @@ def differences(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("warning", _CHECK, f"{listed(names, _NAMES_SHOWN)} {fact}", remedy)
     if jobs and not found:
         yield Finding("ok", _CHECK, f"found no difference for {counted(len(jobs), 'GPU job')} of other schedulers")
+
+
+def _job_name(snapshot: Snapshot, pod: Pod) -> str:
+    if owners := list(owners_of(pod, snapshot.objects.get)):
+        return (pod.job or owners[-1]).name
+    return declare(pod, snapshot.objects.get, snapshot.settings).name or pod.name
 
 
 def _of_job(pods: Sequence[Pod], pod: Pod, declared: Declaration) -> Iterator[_Difference]:

@@ -206,3 +206,18 @@ def test_the_api_docs_need_no_internet(page, demo):
     page.goto(demo.url)
     page.get_by_role("link", name="API").click()
     expect(page.get_by_text("/v1/queue", exact=True)).to_be_visible()
+
+
+def test_history_leads_from_a_victim_to_the_job_that_it_made_room_for_and_back(page, demo):
+    page.goto(f"{demo.url}/#/history?since=30d")
+    page.get_by_label("Show").select_option("stopped")
+    victim = demo.http.get("/v1/history?since=30d&stopped=true").json()["jobs"]
+    expect(rows(page, "Past jobs")).to_have_count(len(victim))
+    name, newcomer = f"{victim[0]['namespace']}/{victim[0]['name']}", victim[0]["runs"][0]["stopped_by"]
+    page.get_by_role("link", name=name, exact=True).click()
+    details = page.get_by_label("Details")
+    expect(details).to_contain_text(re.compile(f"Submitted.*Started on.*preempted for {newcomer}.*Started on.*Ended"))
+    details.get_by_role("link", name=newcomer).click()
+    expect(details).to_contain_text(f"Stopped to make room for it{name}")
+    page.goto(f"{demo.url}/#/queue?job=research/finetune")
+    expect(details).to_contain_text("Its past")

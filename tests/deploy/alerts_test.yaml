@@ -8,6 +8,7 @@ tests:
       - {series: 'berth_leader{job="berth", instance="b"}', values: 0x120}
       - {series: 'berth_read_only{job="berth", instance="a"}', values: 0x120}
       - {series: 'berth_read_only{job="berth", instance="b"}', values: 0x120}
+      - {series: 'berth_recorder_lag_seconds{job="berth-recorder"}', values: 3x120}
       - {series: 'berth_leader{job="observer"}', values: 0x120}
       - {series: 'berth_read_only{job="observer"}', values: 1x120}
       - {series: 'berth_gangs{job="berth", state="degraded"}', values: 0x55 1x5 0x60}
@@ -29,12 +30,14 @@ tests:
       - {series: 'berth_preemptions_total{job="berth"}', values: 0+6x60}
       - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x60}
       - {series: 'berth_queue_owed_gpus{job="berth", queue="llm"}', values: 8x60}
+      - {series: 'berth_recorder_lag_seconds{job="berth-recorder"}', values: 0+60x60}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 1h
         exp_samples:
           - {labels: '{alertname="BerthGuaranteeNotKept"}', value: 1}
           - {labels: '{alertname="BerthPartialGang"}', value: 1}
+          - {labels: '{alertname="BerthRecorderBehind"}', value: 1}
           - {labels: '{alertname="BerthStaleWatch"}', value: 1}
           - {labels: '{alertname="BerthNoLeader"}', value: 1}
           - {labels: '{alertname="BerthFailingBinds"}', value: 1}

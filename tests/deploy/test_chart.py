@@ -80,3 +80,12 @@ def test_kube_scheduler_gets_its_gates_and_flags():
     values = "kubeScheduler.featureGates.DRAConsumableCapacity=true", "kubeScheduler.extraArgs={--v=4}"
     command = rendered("Deployment", *values)["spec"]["template"]["spec"]["containers"][1]["command"]
     assert command[-2:] == ["--feature-gates=DRAConsumableCapacity=true", "--v=4"]
+
+
+def test_with_postgresql_the_recorder_has_no_volume_and_only_it_has_the_password():
+    text = run(
+        program("helm"), "template", ROOT / "deploy/berth", "--kube-version=1.34.0", "--set=history.databaseSecret=pg"
+    ).stdout
+    naming_it = [found for found in yaml.safe_load_all(text) if found and "'name': 'pg'" in str(found)]
+    assert [found["metadata"]["name"] for found in naming_it] == ["release-name-berth-recorder"]
+    assert "PersistentVolumeClaim" not in text

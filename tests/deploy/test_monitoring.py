@@ -5,6 +5,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from scheduler.model.settings import Settings
+from scheduler.recorder.recorder import Recorder
 from tests.builders import gang
 from tests.tools import ROOT, Berth, eventually, program, run
 
@@ -49,11 +51,11 @@ def test_each_alert_has_a_runbook_entry():
 
 
 def test_queries_parse_and_use_real_metrics_and_labels(berth, tmp_path):
-    labels = {
-        sample.name: set(sample.labels)
-        for family in text_string_to_metric_families(berth.http.get("/metrics").text)
-        for sample in family.samples
-    }
+    families = (
+        *text_string_to_metric_families(berth.http.get("/metrics").text),
+        *Recorder(None, Settings()).registry.collect(),
+    )
+    labels = {sample.name: set(sample.labels) for family in families for sample in family.samples}
     queries = PANELS + [rule["expr"] for rule in RULES]
     for query in queries:
         known = set().union(*(labels[name] for name in re.findall(r"berth_\w+", query)), {"job"})

@@ -3,12 +3,13 @@ import yaml
 from scheduler.kube.kinds import WATCHED
 from scheduler.kube.leftovers import WITH_TEMPLATES
 from scheduler.kube.suspension import SUSPENDABLE
+from scheduler.recorder.sources import OTHER_SOURCES, POD_SOURCE
 from tests.tools import ROOT, program, run
 
 
 def allowed(*values, scope="--no-hooks"):
-    """To Berth's own account, and not to the agent's or the hook's, unless the scope says so."""
-    options = ["--kube-version=v1.34.0", scope, *(f"--set={value}" for value in values)]
+    """To Berth's own account, and not to the agent's, the recorder's or the hook's, unless the scope says so."""
+    options = ["--kube-version=v1.34.0", scope, *(f"--set={value}" for value in ("history.enabled=false", *values))]
     rendered = run(program("helm"), "template", ROOT / "deploy/berth", *options).stdout
     return {
         (verb, group, resource)
@@ -44,3 +45,9 @@ def test_the_uninstall_hook_may_list_every_controller_and_resume_jobs_though_sus
     needed = {("list", kind.group, kind.plural) for kind in WITH_TEMPLATES}
     needed |= {("patch", kind.group, kind.plural) for kind in SUSPENDABLE.values()}
     assert needed <= allowed("settings.suspend_jobs=false", scope="--show-only=templates/uninstall.yaml")
+
+
+def test_the_recorder_may_list_and_watch_its_kinds_and_do_nothing_else():
+    kinds = {(source.kind.group, source.kind.plural) for source in (*OTHER_SOURCES, POD_SOURCE)} | {("", "namespaces")}
+    granted = allowed("history.enabled=true", scope="--show-only=templates/recorder.yaml")
+    assert granted == {(verb, *kind) for kind in kinds for verb in ("list", "watch")}

@@ -1,6 +1,7 @@
 """The recorder as the chart runs it, and a watch of its own to hold it to."""
 
 import json
+import re
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Recording(Process):
         plane, name = release.plane, f"{release.name}-recorder"
         pod = plane.api.get(f"/apis/apps/v1/namespaces/berth/deployments/{name}").json()["spec"]["template"]["spec"]
         self.database, self.port = database, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
         arguments = [release.localised(argument) for argument in pod["containers"][0]["args"]]
         kubeconfig = plane.write_kubeconfig(name, plane.token_of(pod["serviceAccountName"]))
         own = f"--database={database}", f"--port={self.port}", f"--kubeconfig={kubeconfig}"
@@ -36,6 +38,9 @@ class Recording(Process):
 
     def jobs(self):
         return {job.name: job for job in answer.jobs} if (answer := self.history()) else {}
+
+    def lag(self):
+        return float(re.search(r"(?m)^berth_recorder_lag_seconds (.*)", httpx.get(f"{self.url}/metrics").text)[1])
 
     def began(self):
         eventually(self.history, "the recorder begins")

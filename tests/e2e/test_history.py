@@ -155,13 +155,13 @@ def test_a_database_that_takes_no_writes_is_reported_loses_nothing_and_stops_no_
                 said = replica.berth.http.get("/v1/history").text
                 assert "the recorder cannot write the history" in said or "the recorder is not answering" in said
                 plane.delete("meanwhile-0")
-                metrics = httpx.get(f"http://127.0.0.1:{recorder.port}/metrics").text
+                metrics = httpx.get(f"{recorder.url}/metrics").text
                 assert "berth_recorder_write_failures_total 0.0" not in metrics
             assert len(recorder.shows("meanwhile", "deleted").runs) == 1
             asking = f"--server={replica.berth.url}", f"--token-file={release.folder}/berth/token/token", "--json"
             eventually(lambda: not run(BERTH, "history", *asking, check=False).returncode)
             assert json.loads(run(BERTH, "report", *asking).stdout)["jobs"] == 1
-        assert httpx.post(f"http://127.0.0.1:{recorder.port}/read", json={"what": "jobs"}).status_code == 401
+        assert httpx.post(f"{recorder.url}/read", json={"what": "jobs"}).status_code == 401
     assert PASSWORD not in recorder.log.read_text() + replica.berth.log + said
 
 

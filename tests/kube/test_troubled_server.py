@@ -19,6 +19,7 @@ from scheduler.kube.kinds import PODS, find_kind
 from scheduler.kube.version import follow_version
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Refusal, Removal, Remove
+from scheduler.model.formats import StopRecord
 from scheduler.model.settings import Settings
 from scheduler.model.versions import NEWEST_MINOR, UNREAD_VERSION
 from tests.builders import decode, merged, pod
@@ -229,3 +230,27 @@ def test_the_doctor_reads_hamis_settings_and_the_quotas_that_only_it_enforces(tm
 
     factor, unenforced = asyncio.run(asking(tmp_path, reply, hami_features))
     assert ("memoryFactor is 1024" in factor.fact, unenforced.fact.endswith("a/q")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("marking", "evicting", "still_wanted", "calls"),
+    [
+        (200, 201, True, "mark evict"),
+        (403, 201, True, "mark evict"),
+        (200, 429, True, "mark evict clear"),
+        (200, 201, False, "mark clear"),
+    ],
+)
+def test_a_stop_record_goes_first_holds_up_no_eviction_and_outlasts_none_in_vain(
+    tmp_path, marking, evicting, still_wanted, calls
+):
+    remove, made = Remove(decode(pod("p", on="a1")), Removal.EVICTION, record=StopRecord(1, 0, "Preempted", "")), []
+
+    def reply(request):
+        if request.method == "GET":
+            return web.json_response({})
+        made.append("evict" if request.method == "POST" else "clear" if made else "mark")
+        return web.json_response({}, status=evicting if request.method == "POST" else marking)
+
+    refusal = asyncio.run(asking(tmp_path, reply, lambda api: Writer(api, lambda _: still_wanted).remove(remove)))
+    assert (" ".join(made), refusal is None) == (calls, calls == "mark evict")

@@ -15,6 +15,8 @@ def control_plane(tmp_path_factory):
     bring_up_loopback()
     with ControlPlane(tmp_path_factory.mktemp("plane"), standing=definitions()) as plane:
         prepare(plane)
+        if definitions():
+            plane.kubectl("wait", "--for=condition=Established", "--all", "--timeout=90s", "crds")
         yield plane
 
 

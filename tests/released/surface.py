@@ -23,6 +23,7 @@ from scheduler.cli.main import app
 from scheduler.model import keys
 from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
+from scheduler.recorder.recorder import Recorder
 from scheduler.runtime.config import load_settings
 from scheduler.runtime.metrics import Metrics
 from scheduler.sim import trace
@@ -189,7 +190,8 @@ def object_keys():
 
 def metrics():
     # A metric shows its labels only once it has a sample, so they are read from the collectors.
-    for collector in Metrics().registry._collector_to_names:
+    registries = Metrics().registry, Recorder(None, Settings()).registry
+    for collector in (collector for registry in registries for collector in registry._collector_to_names):
         for family in collector.collect():
             if family.name.startswith("berth_"):
                 yield f"metric {family.name}: {family.type}"
