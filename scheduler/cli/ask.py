@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from scheduler.cli.completion import JobName
+from scheduler.cli.history import archive_of, asker_with_past
 from scheduler.cli.options import (
     Add,
     Clusters,
@@ -149,13 +150,13 @@ def explain(
     source: Source,
     name: JobName,
     namespace: OwnNamespace = None,
+    database: Database = None,
     as_json: Json = False,
 ) -> None:
-    """Why a pod or gang is pending; or, if it runs, how well it sits."""
-    from scheduler.cli.sources import asker_of
+    """Why a pod or gang is pending; or, if it runs, how well it sits. With a recorder, its past too."""
     from scheduler.client.asking import question_for
 
-    asker = asker_of(source)
+    asker = asker_with_past(source, database)
     namespace, name = split_name(name, namespace or ("" if "/" in name else asker.namespace))
     show(asker.ask("Explain", question_for("Explain", namespace=namespace, name=name)), as_json)
 
@@ -180,9 +181,14 @@ def queue(
 
 
 @with_source
-def quota(source: Source, queue: InQueue = None, namespace: Namespace = None, as_json: Json = False) -> None:
+def quota(
+    source: Source, queue: InQueue = None, namespace: Namespace = None, database: Database = None, as_json: Json = False
+) -> None:
     """The tree of queues, with what each is guaranteed, uses and has borrowed; and the bookings."""
-    show(answer_to(source, "Quota", queue=queue, namespace=namespace), as_json)
+    from scheduler.client.asking import question_for
+
+    question = question_for("Quota", queue=queue, namespace=namespace)
+    show(asker_with_past(source, database).ask("Quota", question), as_json)
 
 
 @with_source
@@ -198,11 +204,10 @@ def usage(
     as_csv: Csv = False,
 ) -> None:
     """GPU-hours used, in whole UTC days. Berth and the recorder count them, so give --server or --database."""
-    from scheduler.cli.history import archive_of
     from scheduler.client.asking import question_for
 
     fields = {"since": since, "until": until or None, "by": by, "queue": queue, "namespace": namespace}
-    asker = None if source.snapshots and not database else archive_of(source, database)
+    asker = archive_of(source, database)
     answer: Any = asker.ask("Usage", question_for("Usage", **fields)) if asker else answer_to(source, "Usage", **fields)
     _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
 

@@ -25,34 +25,63 @@ from topology.errors import InputError
 
 if TYPE_CHECKING:
     from scheduler.client.asking import Asker
+    from scheduler.model.history import Past
+    from scheduler.model.settings import Settings
 
 _DEFAULT_FILE = "berth-history.db"
 _COLUMNS = ("namespace", "name", "kind", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours")
+
+
+def _past_for(source: Source, database: str | None, settings: "Settings") -> "Past | None":
+    from scheduler.client.past import DemoPast, past_of
+
+    if source.demo:
+        return DemoPast()
+    if not database and (past := past_of(settings)):
+        return past
+    if not (database or (Path(_DEFAULT_FILE).is_file() and not source.snapshots)):
+        return None
+    from scheduler.history.reader import Reader
+
+    return Reader(database or _DEFAULT_FILE)
+
+
+def _check_one_source(source: Source, database: str | None) -> None:
+    if database and (source.server or source.demo):
+        raise InputError("give only one of --database, --server and --demo")
 
 
 def archive_of(source: Source, database: str | None) -> "Asker | None":
     """Whatever knows the past without reading a cluster."""
     from scheduler.client.archived import Archived
 
-    if database and (source.server or source.demo):
-        raise InputError("give only one of --database, --server and --demo")
-    if database and not source.config:
+    _check_one_source(source, database)
+    if database and not source.config:  # Loading the settings would take longer than the answer.
         from scheduler.history.reader import Reader
 
         return Archived(Reader(database))
     from scheduler.cli.sources import remote_of
-    from scheduler.client.past import DemoPast, past_of
     from scheduler.runtime.config import load_settings
 
     if not database and (remote := remote_of(source)):
         return remote
     settings = load_settings(source.config)
-    past = DemoPast() if source.demo else None if database else past_of(settings)
-    if past is None and (database or Path(_DEFAULT_FILE).is_file()):
-        from scheduler.history.reader import Reader
-
-        past = Reader(database or _DEFAULT_FILE)
+    past = _past_for(source, database, settings)
     return Archived(past, settings.tree) if past else None
+
+
+def asker_with_past(source: Source, database: str | None) -> "Asker":
+    """For a question about the cluster as it is, to which history adds."""
+    from scheduler.cli.sources import asker_of
+
+    _check_one_source(source, database)
+    asker = asker_of(source)
+    if not source.url:
+        from scheduler.client.local import Local
+
+        if isinstance(asker, Local):
+            asker.past = _past_for(source, database, asker.settings)
+    return asker
 
 
 def required_archive(source: Source, database: str | None) -> "Asker":

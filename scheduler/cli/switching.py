@@ -14,12 +14,12 @@ from scheduler.model.pod import Pod
 from scheduler.model.suspension import KUEUE_KEYS
 from scheduler.model.tenancy import is_infrastructure
 from scheduler.model.text import counted, listed, roughly
+from scheduler.workloads.controllers.job import COMPLETION_INDEX
 from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import owners_of
 
 _CHECK = "under Berth"
 _NAMES_SHOWN = 10
-_INDEXED = "batch.kubernetes.io/job-completion-index"
 _GANG_SCHEDULERS = ("volcano", "kai-scheduler", "yunikorn", "scheduler-plugins-scheduler")
 _Difference = tuple[str, str]
 """What the jobs would do, and the way out."""
@@ -57,7 +57,7 @@ def _of_job(pods: Sequence[Pod], pod: Pod, declared: Declaration) -> Iterator[_D
         yield f"would run, but {note}", "see whether it depends on that"
     if len(pods) > 1 and declared.name and not (by_kueue or pods[0].scheduler in _GANG_SCHEDULERS):
         yield "would start whole or not at all, and now may start in part", "nothing, unless its pods are independent"
-    if len(pods) > 1 and not declared.name and _INDEXED in {*pod.labels, *pod.annotations}:
+    if len(pods) > 1 and not declared.name and COMPLETION_INDEX in {*pod.labels, *pod.annotations}:
         yield "would start pod by pod, as it declares no gang", f"if its pods need each other, label them {keys.GANG}"
     if pod.shape.not_checked:
         yield f"would need a kube-scheduler, for {listed(pod.shape.not_checked)}", "do not give it to berth-direct"

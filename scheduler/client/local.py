@@ -35,22 +35,22 @@ class Local:
     namespace = "default"
 
     def __init__(self, settings_file: Path | None) -> None:
-        self._settings = checked_settings(settings_file)
-        self._engine = Engine(self._settings, time.time)
-        self._warnings, self._made_up, self._past = list[str](), False, past_of(self._settings)
+        self.settings = checked_settings(settings_file)
+        self._engine = Engine(self.settings, time.time)
+        self._warnings, self._made_up, self.past = list[str](), False, past_of(self.settings)
         self._taken: float | None = time.time()
 
     def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
         self.read_objects(dump.objects(self._warnings.append, watch))
         self._taken, self._made_up = dump.taken, dump.generate is samples.demo
         if self._made_up:
-            self._past = DemoPast()
+            self.past = DemoPast()
 
     def read_live(self, kubeconfig: Path | None, context: str | None) -> None:
         self.read_objects(read_live(kubeconfig, context, self._warnings.append))
 
     def read_objects(self, objects: Iterable[Raw]) -> None:
-        for value in to_model(objects, self._settings, self._warnings.append):
+        for value in to_model(objects, self.settings, self._warnings.append):
             self._engine.apply(value)
 
     def snapshot(self) -> Snapshot:
@@ -64,7 +64,7 @@ class Local:
         warm_up()
         snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
-        return Facts(snapshot, age, tuple(self._warnings), self._made_up, past=self._past)
+        return Facts(snapshot, age, tuple(self._warnings), self._made_up, past=self.past)
 
     def ask(self, name: str, question: BaseModel) -> Answer:
         return respond(self.facts(), name, question)

@@ -11,6 +11,7 @@ from scheduler.history.schema import VERSION, VERSION_TABLE
 from scheduler.model.history import HistoryAway
 from topology.errors import InputError
 
+_LIMIT_TIME = "SET LOCAL statement_timeout = '60s'"
 _POSTGRESQL = {
     "connect_timeout": "3",
     "tcp_user_timeout": "15000",
@@ -49,6 +50,7 @@ class Database:
             event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql(begin))
         elif not writes:
             self._engine.update_execution_options(isolation_level="REPEATABLE READ")
+            event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql(_LIMIT_TIME))
         if self.file and writes:  # Readers then never hold up the recorder.
             event.listen(self._engine, "connect", lambda raw, _: raw.execute("PRAGMA journal_mode=WAL"))
 

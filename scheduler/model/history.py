@@ -91,6 +91,7 @@ class PastJob(Stored):
     pods: int = 0
     ended: float | None = None
     outcome: str = ""
+    gang: bool = False
     gpu_seconds: dict[str, float] = {}
     """By model, without the holdings."""
     holdings: list[Holding] = []
@@ -136,7 +137,7 @@ class Reading(Stored):
 class Found(Stored):
     began: float
     heard: float
-    """When the recorder first and last followed the cluster."""
+    """The history is whole from when the recorder began, or retention does, to when it last followed the cluster."""
     gaps: list[Gap] = []
     trouble: str = ""
     jobs: list[PastJob] = []

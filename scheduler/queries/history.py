@@ -133,6 +133,7 @@ def recorded_job(job: PastJob, heard: float) -> past_jobs.RecordedJob:
         scheduler=job.scheduler,
         priority=job.priority,
         pods=job.pods,
+        gang=job.gang,
         gpu_hours_by_model={model: _hours(seconds) for model, seconds in sorted(by_model.items())},
     )
 

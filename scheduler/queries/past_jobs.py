@@ -74,6 +74,7 @@ class RecordedJob(Part):
     priority: int
     pods: int
     gpu_hours_by_model: dict[str, float]
+    gang: bool = Field(description="Its pods need each other.")
 
 
 class RecordedGap(Part):

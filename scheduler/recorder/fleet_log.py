@@ -24,16 +24,12 @@ class FleetLog:
         counts = node.usable and node.gpus > 0
         if counts and before and (before.model, before.gpus, before.domains) == (model, node.gpus, node.domains):
             return
-        self._close(node.name, now)
+        self.close(node.name, now)
         if counts:
             self._open[node.name] = PastNode(self._new_id(), node.name, model, node.gpus, node.domains, now)
             self.stretches.put(str(self._open[node.name].id), self._open[node.name])
 
-    def remove(self, name: str, now: float) -> None:
-        self._close(name, now)
-        self.nodes.drop(name)
-
-    def _close(self, name: str, now: float) -> None:
+    def close(self, name: str, now: float) -> None:
         if stretch := self._open.pop(name, None):
             stretch.until = max(now, stretch.since)
             self.stretches.touch(str(stretch.id))

@@ -91,9 +91,12 @@ class JobLog(Stored):
         return self.runs[-1] if self.runs and self.runs[-1].working else None
 
     @property
+    def _pods_needed(self) -> float:
+        return self.minimum or ((self.asked_pods or math.inf) if self.is_gang else 1)
+
+    @property
     def in_part(self) -> bool:
-        needed = self.minimum or ((self.asked_pods or math.inf) if self.is_gang else 0)
-        return bool(self.pending and self.running and self.running.working < needed)
+        return bool(self.pending and self.running and self.running.working < self._pods_needed)
 
     def _advance(self, now: float) -> None:
         if self.in_part and self.running and now > self.changed:
@@ -232,6 +235,7 @@ class JobLog(Stored):
         elif whole := [run.gpus for run in runs if run.pods >= job.pods]:
             job.gpus = max(whole)  # What a slice comes to is known only on its node.
         job.gpu_seconds = dict(sum(map(Counter, self.used.values()), Counter[str]()))
+        job.gang = job.pods > 1 and self._pods_needed > 1
         job.partial_since = self.changed if self.in_part else None
         return job
 

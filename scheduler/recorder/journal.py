@@ -6,6 +6,7 @@ Showing it the same version of an object twice changes nothing.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from scheduler.history.writer import Batch, Saved
@@ -75,6 +76,8 @@ class Journal:
         self._verdicts = Tracked("verdict", Verdict, saved.tracked)
         self._claims = Tracked("claim", ClaimSighting, saved.tracked)
         self._local_queues = Tracked("local-queue", LocalQueueSighting, saved.tracked)
+        self._deleted = Tracked("deleted", float, saved.tracked)
+        """When each of those, or a node, went. It is kept for a while, since the pods' watch may be behind."""
         self._fleet, self._shortfalls = FleetLog(saved.tracked, self._new_id), Shortfalls(saved.tracked)
         self._gaps: list[Gap] = []
         self._verdict_on = {
@@ -145,6 +148,7 @@ class Journal:
 
     def see(self, seen: Seen, now: float) -> None:
         key, sighting, deleted = seen
+        self._deleted.drop(key)
         match sighting:
             case PodSighting():
                 self._see_pods([sighting])
@@ -177,16 +181,16 @@ class Journal:
     def _keys_of(self, resource: str) -> Iterator[str]:
         if resource == PODS.resource:
             yield from (key_of(resource, uid) for uid, member in self._members.items() if member.deleted is None)
-        if resource == NODES.resource:
-            yield from (key_of(resource, name) for name in self._fleet.nodes)
+        nodes = (key_of(NODES.resource, name) for name in self._fleet.nodes)
         controllers = (link.key for link in self._links.values() if link.deleted is None)
-        others = (*controllers, *self._verdicts, *self._claims, *self._local_queues)
-        yield from (key for key in others if key.startswith(f"{resource}/"))
+        others = chain(nodes, controllers, self._verdicts, self._claims, self._local_queues)
+        yield from (key for key in others if key.startswith(f"{resource}/") and key not in self._deleted)
 
     def _remove(self, key: str, end: End) -> None:
         resource, _, name = key.partition("/")
         if resource == NODES.resource:
-            self._fleet.remove(name, end.at)
+            self._fleet.close(name, end.at)
+            self._deleted.put(key, end.at)
         elif member := self._members.get(name):
             if not member.ended:
                 self._logs[str(member.job)].end_member(member, end)
@@ -199,10 +203,17 @@ class Journal:
             if link.is_top and log.end is None:
                 log.end = end
                 self._changed(log)
-        for subject in self._verdicts[key].subjects if key in self._verdicts else ():
-            self._verdict_on.pop(key_of(self._verdicts[key].namespace, subject), None)
-        for table in (self._verdicts, self._claims, self._local_queues):
+        else:
+            self._deleted.put(key, end.at)
+
+    def _forget(self, key: str) -> None:
+        if verdict := self._verdicts.get(key):
+            for subject in (key_of(verdict.namespace, subject) for subject in verdict.subjects):
+                if self._verdict_on.get(subject) == key:
+                    del self._verdict_on[subject]
+        for table in (self._verdicts, self._claims, self._local_queues, self._deleted):
             table.drop(key)
+        self._fleet.nodes.drop(key.removeprefix(f"{NODES.resource}/"))
 
     def _see_controller(self, key: str, controller: ControllerSighting) -> None:
         link = self._links.get(key_of(controller.namespace, controller.uid))
@@ -280,7 +291,7 @@ class Journal:
         if pod.uid not in self._members and device_of(requests := self._requests(pod)):
             log = self._log_for_pod(pod)
             self._describe(log, pod)
-            log.is_gang, log.minimum = log.is_gang or bool(pod.gang), log.minimum or pod.minimum
+            log.is_gang, log.minimum = log.is_gang or pod.needs_peers, log.minimum or pod.minimum
             log.job.priority = log.job.priority if log.priority_is_stated else pod.priority
             self._members.put(pod.uid, log.arrive(gpus_in(requests, Cards()), pod.created))
             self._take_verdict_on(log, pod.uid)
@@ -339,6 +350,8 @@ class Journal:
 
     def _sweep(self, before: float) -> None:
         """Only what has been saved is forgotten."""
+        for key in [key for key, at in self._deleted.items() if at < before]:
+            self._forget(key)
         _drop_deleted(self._members, before)
         _drop_deleted(self._links, before)
         watched = {one.job for one in self._members.values()} | {one.job for one in self._links.values() if one.key}
@@ -355,12 +368,9 @@ class Journal:
 
     @property
     def _tables(self) -> list[Tracked[Any]]:
-        own = self.versions, self._counters, self._logs, self._members, self._links, self._verdicts, self._claims
-        return [*own, self._local_queues, self._fleet.nodes, self._fleet.stretches, self._shortfalls.seconds]
-
-    @property
-    def unsaved_jobs(self) -> int:
-        return len(self._logs.unsaved)
+        of_jobs = self._logs, self._members, self._links
+        looked_up = self._verdicts, self._claims, self._local_queues, self._fleet.nodes, self._deleted
+        return [self.versions, self._counters, *of_jobs, *looked_up, self._fleet.stretches, self._shortfalls.seconds]
 
     @contextmanager
     def saving(self) -> Iterator[Batch]:

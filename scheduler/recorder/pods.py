@@ -15,6 +15,7 @@ from scheduler.model.settings import Settings
 from scheduler.model.tenancy import stated_queue
 from scheduler.recorder.sightings import DELETED, ControllerSighting, End, PodSighting, Reason, Seen, key_of
 from scheduler.recorder.stamps import Stamps, as_message, as_name, user_in
+from scheduler.workloads.controllers.job import COMPLETION_INDEX
 from scheduler.workloads.declarations import Declaration, declare
 
 BERTH = "berth"
@@ -76,6 +77,8 @@ def read_pod(value: wire.Pod, stamps: Stamps, settings: Settings, now: float, de
         requests=requests,
         claims=tuple(name for name, _ in pod.device_claims if name),
         gang=as_name(declared.name),
+        # An Indexed Job has a subdomain so that its pods can find each other.
+        needs_peers=bool(declared.name or (stamps.spec.subdomain and COMPLETION_INDEX in pod.annotations)),
         minimum=declared.terms.minimum or 0,
         priority=pod.priority,
         node=pod.node,

@@ -101,7 +101,9 @@ class Recorder:
                 await asyncio.to_thread(self._writer.write, batch)
             self._saved_to = batch.heard or self._saved_to
             if (days := self._settings.history.retention_days) and time.time() >= self._prune_at:
-                more = await asyncio.to_thread(self._writer.prune, time.time() - days * DAY)
+                horizon = time.time() - days * DAY
+                more = await asyncio.to_thread(self._writer.prune, horizon)
+                journal.began = journal.began and max(journal.began, horizon)
                 self._prune_at = 0 if more else time.time() + _PRUNE_SECONDS
         except HistoryAway as error:
             return self._failed(error)

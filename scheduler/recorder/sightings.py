@@ -54,6 +54,7 @@ class PodSighting(Submission, gc=False):
     requests: Resources = ()
     claims: tuple[str, ...] = ()
     gang: str = ""
+    needs_peers: bool = False
     minimum: int = 0
     priority: int = 0
     node: str = ""

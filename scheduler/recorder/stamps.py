@@ -1,4 +1,4 @@
-"""The fields of any object that say when things happened, and for whom. Scheduling reads none of them."""
+"""The fields of any object that history needs and scheduling does not read, most of which say when things happened."""
 
 from collections.abc import Iterable
 
@@ -61,8 +61,13 @@ class _Status(wire.Wire, frozen=True):
     """A Volcano Job's is a phase, and a RayCluster's a word."""
 
 
+class _Spec(wire.Wire, frozen=True):
+    subdomain: str = ""
+
+
 class Stamps(wire.Wire, frozen=True):
     metadata: _Meta = _Meta()
+    spec: _Spec = _Spec()
     status: _Status = _Status()
 
     def changed(self, otherwise: float) -> float:

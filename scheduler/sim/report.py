@@ -99,7 +99,7 @@ def compare(period: Period, settings: Settings, saves: bool, progress: Callable[
     if not pairs:
         raise InputError("Berth could run none of the jobs: each exceeds the nodes of that time, or its queue's limit")
     whole, gpus = _group("all jobs", pairs), sum(node.whole_devices[1] for node in nodes)
-    gangs = [pair for pair in pairs if pair.work.job.nodes > 1]
+    gangs = [pair for pair in pairs if pair.work.recorded.gang]
     spread, spread_by_berth = _spread(gangs, nodes)
     happened = _as_it_happened(period, works[0].job.submit, gpus, whole.happened, spread, saves)
     berth = Side(
@@ -110,7 +110,7 @@ def compare(period: Period, settings: Settings, saves: bool, progress: Callable[
         lost_gpu_hours=sum(course.gpu_seconds_lost for course in courses) / HOUR,
     )
     by_size, by_team = _by_size(pairs), _by_team(pairs)
-    differences = list(_differences(happened, berth, [*by_size, *by_team]))
+    differences = list(_differences(happened, berth, by_size, by_team))
     worse = [text for sign, text in differences if sign > 0]
     warnings = [*period.warnings, *_left_out(period, works, courses), *_about_queues(period, settings)]
     return Report(
@@ -193,12 +193,13 @@ def _sign(happened: float, berth: float, least: float) -> int:
     return 1 if berth > happened else -1
 
 
-def _differences(happened: Side, berth: Side, groups: Sequence[Group]) -> Iterator[tuple[int, str]]:
+def _differences(happened: Side, berth: Side, by_size: list[Group], by_team: list[Group]) -> Iterator[tuple[int, str]]:
     delays = [
         ("the mean delay", happened.delay_seconds.mean, berth.delay_seconds.mean),
         ("the delay by GPU", happened.delay_seconds.by_gpu, berth.delay_seconds.by_gpu),
         ("the longest delay", happened.delay_seconds.longest, berth.delay_seconds.longest),
-        *((f"the mean delay of {group.name}", group.happened.mean, group.berth.mean) for group in groups),
+        *((f"the mean delay of jobs of {one.name}", one.happened.mean, one.berth.mean) for one in by_size),
+        *((f"the mean delay of team {one.name}", one.happened.mean, one.berth.mean) for one in by_team),
     ]
     for what, before, after in delays:
         yield _sign(before, after, _LEAST_SECONDS), f"{what}, {roughly(after)} against {roughly(before)}"

@@ -75,10 +75,10 @@ class Tape:
                 self.backlog.add(Heard(self.now, source.kind.resource, str(next(self._versions)), seen, is_list=True))
         self.save()
 
-    def kill(self):
+    def kill(self, pods_first=False):
         """It starts again, and each watch goes on from what was saved: all of one kind, and then the next."""
         self._open()
-        for source in SOURCES[::-1]:
+        for source in SOURCES[:: -1 if pods_first else 1]:
             saved = int(self.journal.versions.get(source.kind.resource, 0))
             for version, document, deleted in self.changes:
                 if source_of(document) is source and version > saved:

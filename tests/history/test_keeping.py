@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from scheduler.history import schema
 from scheduler.history.reader import Reader
 from scheduler.history.writer import Superseded
+from scheduler.kube import samples
 from scheduler.model import keys
 from scheduler.model.history import DAY, HistoryAway, Reading
 from scheduler.model.past_use import Meter
-from tests.builders import pod
+from tests.builders import node, pod, thing
 from tests.history.tape import HOUR, START, Tape, job, members
 from tests.tools import free_port
 from topology.errors import InputError
@@ -25,7 +26,7 @@ from topology.errors import InputError
 STEPS = st.tuples(
     st.integers(0, 2), st.sampled_from(["go on", "go on", "stop", "delete"]), st.sampled_from([3, 40, 900])
 )
-AFTER = st.sampled_from(["save", "kill", "nothing"])
+AFTER = st.sampled_from(["save", "kill", "kill, and pods come first", "nothing"])
 
 
 def play(tape, script, with_kills):
@@ -57,8 +58,8 @@ def play(tape, script, with_kills):
         if not with_kills or after == "save":
             tape.save()
         tape.now += seconds
-        if with_kills and after == "kill":
-            tape.kill()
+        if with_kills and after.startswith("kill"):
+            tape.kill(pods_first=after != "kill")
     for slot, began in since.items():
         counted[jobs[slot]["metadata"]["name"]][0] += 16 * (tape.now - began)
     return counted
@@ -233,3 +234,15 @@ def test_what_is_no_history_is_named_and_no_password_is(tmp_path, location, said
         Reader(location.format(tmp_path, port=free_port())).read(Reading("jobs"))
     assert "hunter2" not in str(refused.value)
     assert not (tmp_path / "none.db").exists()
+
+
+def test_a_pod_is_counted_though_its_claim_and_its_node_went_while_the_recorder_was_away(tape):
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}
+    claim = thing("resource.k8s.io/v1", "ResourceClaim", "two", {"devices": {"requests": [request]}})
+    tape.add(bought := node("c1"), claim, pods := [pod("p", 0, resourceClaims=[{"resourceClaimName": "two"}])])
+    tape.bind(pods, "c1")
+    tape.now += HOUR
+    tape.finish(pods)
+    tape.delete(pods, claim, bought)
+    tape.kill(pods_first=False)
+    assert tape.job("p").gpu_hours_by_model == {samples.H100: 2}

@@ -109,3 +109,14 @@ def test_what_is_left_out_is_said_and_a_teams_name_stays_text(tape):
 def test_with_no_job_to_compare(tape):
     with pytest.raises(InputError, match="record for longer"):
         report_of(tape)
+
+
+@pytest.mark.parametrize(("subdomain", "gangs"), [("", 0), ("ranks", 1)])
+def test_pods_that_do_not_need_each_other_are_no_gang_to_be_spread_or_in_part(tape, subdomain, gangs):
+    indexed = {"batch.kubernetes.io/job-completion-index": "0"}
+    tape.add(ranks := job("ranks", 2), pods := members(ranks, 2, labels={}, notes=indexed, subdomain=subdomain))
+    for one, name in zip(pods, ("a1", "b1"), strict=True):
+        tape.bind([one], name)
+        tape.wait(HOUR)
+    found = report_of(tape)
+    assert (found.gangs, found.happened.spread_gangs, found.happened.partial_gpu_hours) == (gangs, gangs, 8 * gangs)

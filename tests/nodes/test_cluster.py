@@ -169,14 +169,25 @@ def test_a_job_lives_through_an_upgrade_a_preemption_and_the_loss_of_a_node(star
     running(cluster, "long", 2)
 
 
-def test_on_ipv6_the_probes_pass_and_uninstalling_resumes_a_suspended_job(start):
+def test_on_ipv6_the_probes_pass_the_recorder_keeps_its_volume_and_uninstalling_resumes_a_suspended_job(start):
     cluster = start(IPV6, "n1")
-    install(cluster, CHART, "current", replicas=1, agent={"enabled": False})
+    (disk := cluster.folder / "disk").mkdir()
+    volume = {"storageClassName": "disk", "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"]}
+    here = on("n1")["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    volume |= {"local": {"path": str(disk)}, "nodeAffinity": {"required": here}}
+    cluster.create(thing("v1", "PersistentVolume", "disk", volume, namespace=""))
+    install(cluster, CHART, "current", replicas=1, agent={"enabled": False}, history={"storageClass": "disk"})
     cluster.create(job("train", 1, retries=0))
     running(cluster, "train", 1)
     cluster.create(worker("urgent", priorityClassName="high"))
     running(cluster, "urgent", 1)
     assert cluster.api.get(f"{JOBS}/train").json()["spec"]["suspend"]
+    asking = "exec", "-n", "berth", "deployment/berth-recorder", "--", "berth", "history", "--stopped"
+    eventually(
+        lambda: (
+            "preempted for default/urgent" in cluster.kubectl(*asking, "--database=/var/lib/berth/history.db").stdout
+        )
+    )
     cluster.helm("uninstall", "berth")
     assert not cluster.api.get(f"{JOBS}/train").json()["spec"]["suspend"]
     log = cluster.kubectl("logs", "-n", "berth", "job/berth-resume").stdout

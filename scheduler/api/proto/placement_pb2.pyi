@@ -1009,7 +1009,7 @@ class RecordedRun(_message.Message):
     def __init__(self, started: _Optional[str] = ..., ended: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., stopped_by: _Optional[str] = ..., why: _Optional[str] = ..., outcome: _Optional[str] = ..., spans: _Optional[_Mapping[str, int]] = ..., gpus: _Optional[float] = ..., pods: _Optional[int] = ..., gpu_hours: _Optional[float] = ..., partial_seconds: _Optional[int] = ..., partial_gpu_hours: _Optional[float] = ..., stops: _Optional[_Iterable[_Union[RecordedStop, _Mapping]]] = ...) -> None: ...
 
 class RecordedJob(_message.Message):
-    __slots__ = ("namespace", "name", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours", "runs", "waits", "kind", "scheduler", "priority", "pods", "gpu_hours_by_model")
+    __slots__ = ("namespace", "name", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours", "runs", "waits", "kind", "scheduler", "priority", "pods", "gpu_hours_by_model", "gang")
     class GpuHoursByModelEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1033,6 +1033,7 @@ class RecordedJob(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     PODS_FIELD_NUMBER: _ClassVar[int]
     GPU_HOURS_BY_MODEL_FIELD_NUMBER: _ClassVar[int]
+    GANG_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     user: str
@@ -1049,7 +1050,8 @@ class RecordedJob(_message.Message):
     priority: int
     pods: int
     gpu_hours_by_model: _containers.ScalarMap[str, float]
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[float] = ..., submitted: _Optional[str] = ..., ended: _Optional[str] = ..., outcome: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., runs: _Optional[_Iterable[_Union[RecordedRun, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[RecordedWait, _Mapping]]] = ..., kind: _Optional[str] = ..., scheduler: _Optional[str] = ..., priority: _Optional[int] = ..., pods: _Optional[int] = ..., gpu_hours_by_model: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    gang: bool
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[float] = ..., submitted: _Optional[str] = ..., ended: _Optional[str] = ..., outcome: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., runs: _Optional[_Iterable[_Union[RecordedRun, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[RecordedWait, _Mapping]]] = ..., kind: _Optional[str] = ..., scheduler: _Optional[str] = ..., priority: _Optional[int] = ..., pods: _Optional[int] = ..., gpu_hours_by_model: _Optional[_Mapping[str, float]] = ..., gang: _Optional[bool] = ...) -> None: ...
 
 class RecordedGap(_message.Message):
     __slots__ = ("since", "until")
