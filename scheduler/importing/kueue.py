@@ -131,6 +131,8 @@ def _models(flavors: list[Document], specs: dict[str, _Spec], draft: Draft) -> d
             draft.leave(
                 "Berth adds no node selector or toleration to pods; put the flavor's on them", flavor.metadata.name
             )
+    if missing := sorted(used - products.keys()):
+        draft.leave("the ResourceFlavor was not found, so its GPU model is unknown", *missing)
     if all(products.get(name) for name in used):
         return {name: Cards(products[name]).model for name in used}
     if len(used) > 1:

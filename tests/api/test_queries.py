@@ -37,8 +37,14 @@ QUESTIONS = {
     "Queue": ("queue -n research", "/v1/queue?namespace=research", {"namespace": "research"}),
     "Quota": ("quota", "/v1/quota", {}),
     "Usage": ("usage --by queue,model", "/v1/usage?by=queue,model", {"by": ["queue", "model"]}),
+    "History": (
+        "history research/finetune",
+        "/v1/history?namespace=research&name=finetune",
+        {"namespace": "research", "name": "finetune"},
+    ),
 }
 IN_PYTHON = {
+    "History": lambda cluster: cluster.history("research/finetune"),
     "Place": lambda cluster: cluster.place(8, 8, required="leaf"),
     "PlaceManifest": lambda cluster: cluster.place_manifest(JOB),
     "Explain": lambda cluster: cluster.explain("research/vision"),
@@ -63,10 +69,10 @@ def rpc(port, method, question, credentials=None, **options):
 def timeless(answer):
     """Without the use and the jobs' ages, which grow from one call to the next."""
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds")
+    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until")
     read = json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
     for job in read.get("jobs", ()):
-        del job["age_seconds"]
+        job.pop("age_seconds", None)
     return read
 
 
@@ -79,7 +85,7 @@ def test_http_grpc_python_and_the_cli_give_the_same_answer(demo, method):
         MessageToDict(ParseDict(expected, type(over_grpc)()), preserving_proto_field_name=True)
     )
     sources = {f"--server={demo.url}": berth.connect(demo.url)} if command else {}
-    if command and method != "Usage":  # Only a running Berth has counted any.
+    if command and method not in ("Usage", "History"):  # Each demo's past ends as it starts.
         sources["--demo"] = berth.demo()
     for flag, cluster in sources.items():
         assert timeless(run(BERTH, *command.split(), flag, "--json", check=False).stdout) == timeless(expected)

@@ -33,7 +33,7 @@ SAID = {
     "queue --demo --queue absent": (2, "absent"),
     "quota --demo": (0, "193 GPUs"),
     "usage --demo --since yesteryear": (2, "yesteryear"),
-    "usage --demo --by colour": (2, "'day', 'queue', 'namespace' or 'model'"),
+    "usage --demo --by colour": (2, "'day', 'queue', 'namespace', 'model', 'job' or 'user'"),
     "place --demo --pods 40 --gpus 8": (1, "Does not fit"),
     "place --demo --pods 40 --gpus 8 --add 2 --like leaf=leaf-a": (0, "Fits"),
     "capacity --demo --add 2 --like leaf=leaf-a": (0, "Room for 45 pods of 8 GPUs."),

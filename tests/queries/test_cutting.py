@@ -1,6 +1,7 @@
 """A caller with rights in one namespace. Whatever it must not learn has the word "secret" in it."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 from typing import Literal, get_args, get_origin
 
@@ -8,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from scheduler.api.queries import respond
+from scheduler.history.reader import Reader
 from scheduler.queries import models
 from scheduler.queries.catalogue import QUERIES
 from scheduler.queries.cutting import Cut, rules_of, types_in
@@ -15,6 +17,7 @@ from scheduler.queries.parts import Part
 from scheduler.queries.sight import EVERYTHING, Forbidden, Sight
 from scheduler.queries.wording import in_full
 from tests.builders import budget, gang, merged, node, pod, template, thing
+from tests.history.tape import Tape
 from tests.world import still
 from topology.errors import InputError
 
@@ -34,7 +37,10 @@ def avoiding(**term):
 
 
 @pytest.fixture(scope="module")
-def facts():
+def facts(tmp_path_factory):
+    with closing(Tape(tmp_path_factory.mktemp("past") / "history.db")) as tape:
+        tape.run("secret-past", "a1", 1, **THEIRS)
+        tape.save()
     world = still(
         node("a1"),
         [node(f"secret-node-{number}", leaf=leaf) for number, leaf in enumerate("AABBB")],
@@ -48,7 +54,7 @@ def facts():
         gang("secret-last", 5, priority=-5, **THEIRS),
     )
     warnings = ("skipped Job secret-team/secret-job: bad", "skipped Job red/own: bad", "secret-gone is forbidden")
-    return replace(world.facts(), warnings=warnings)
+    return replace(world.facts(), warnings=warnings, past=Reader(tape.database))
 
 
 def ask(facts, method, sight=RED, **question):
@@ -69,6 +75,8 @@ QUESTIONS = [
     ("Queue", {}),
     ("Quota", {}),
     ("Usage", {"by": "namespace"}),
+    ("Usage", {"by": "job,user"}),
+    ("History", {}),
 ]
 
 

@@ -8,6 +8,7 @@ _FOR_DEVELOPERS = {"architecture.md", "performance.md"}
 _NOT_PROMISED = {
     *("gpu_memory_fabric_id", "hpc_island_id", "local_block_id", "network_block_id"),  # In Oracle's node labels.
     *("tls.crt", "tls.key"),  # Keys of a Secret.
+    "settings.yaml",  # A file's name, in an example.
     *("BERTH_DIFFERENTIAL_SEEDS", "BERTH_K8S_BIN", "BERTH_NEIGHBOURS"),  # Of the tests.
 }
 _FLAG = r"(?<![\w-])--[a-z][a-z-]*"
