@@ -70,13 +70,11 @@ def questions(location):
 
 
 async def keeping_up(trial):
-    """Each node runs four jobs of one GPU. Then gangs come, and then as many jobs of one pod."""
+    """Half the nodes are full of jobs of one GPU. Then gangs come, and then as many jobs of one pod."""
     driver, running = trial.driver, range(4 * trial.nodes)
-    await driver.create(
-        [realistic(samples.pod(f"load-{at}", 1, on=f"gpu-{at // 4:05}", namespace="kube-public")) for at in running]
-    )
+    load = [realistic(samples.pod(f"load-{at}", 1, on=f"gpu-{at // 8:05}", namespace="kube-public")) for at in running]
+    await driver.create(load, "/api/v1/namespaces/kube-public/pods")
     release = Release(trial.plane, trial.folder, history={"enabled": True})
-    trial.gpus = 4
     with Recording(release, str(trial.folder / "history.db")) as recorder:
         process = psutil.Process(recorder.began().popen.pid)
 

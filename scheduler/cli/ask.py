@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from scheduler.cli.collector import keeping_all
 from scheduler.cli.completion import JobName
 from scheduler.cli.history import archive_of, asker_with_past
 from scheduler.cli.options import (
@@ -204,11 +205,13 @@ def usage(
     as_csv: Csv = False,
 ) -> None:
     """GPU-hours used, in whole UTC days. Berth and the recorder count them, so give --server or --database."""
-    from scheduler.client.asking import question_for
+    with keeping_all():
+        from scheduler.cli.sources import asker_of
+        from scheduler.client.asking import question_for
 
-    fields = {"since": since, "until": until or None, "by": by, "queue": queue, "namespace": namespace}
-    asker = archive_of(source, database)
-    answer: Any = asker.ask("Usage", question_for("Usage", **fields)) if asker else answer_to(source, "Usage", **fields)
+        question = question_for("Usage", since=since, until=until or None, by=by, queue=queue, namespace=namespace)
+        archive = archive_of(source, database)
+    answer: Any = (archive or asker_of(source)).ask("Usage", question)
     _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
 
 

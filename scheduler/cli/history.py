@@ -1,12 +1,12 @@
 """Commands about the past."""
 
-import gc
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from scheduler.cli.collector import keeping_all
 from scheduler.cli.options import (
     Config,
     Csv,
@@ -118,8 +118,7 @@ def history(
     as_csv: Csv = False,
 ) -> None:
     """What happened to jobs: each wait and its reason, each run and its nodes, and who stopped it."""
-    gc.disable()  # Most of its time is imports, whose objects are all kept.
-    try:
+    with keeping_all():
         _show_history(
             required_archive(source, database),
             name,
@@ -135,9 +134,6 @@ def history(
             limit=limit,
             before=before,
         )
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _show_history(asker: "Asker", name: str, as_json: bool, as_csv: bool, **fields: object) -> None:

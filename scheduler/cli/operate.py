@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from scheduler.cli.collector import keeping_all
 from scheduler.cli.options import Config, Demo, Json, Kubeconfig, KubeContext, Snapshots, Source
 from topology.errors import InputError
 
@@ -32,7 +33,7 @@ def serve(
 ) -> None:
     """Run the extender and the placement service. On a dump, binds change only the copy in memory."""
     from scheduler.api.security import check_exposure
-    from scheduler.cli.sources import dump_of, keeping_all, loading
+    from scheduler.cli.sources import dump_of, loading
     from scheduler.kube.reader import Reader
     from scheduler.runtime.config import checked_settings
 

@@ -1,6 +1,5 @@
 """Gets the cluster for a command that asks once. What a running Berth can answer loads none of the engine."""
 
-import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO, cast
 
 from scheduler.cli import terminal
+from scheduler.cli.collector import keeping_all
 from scheduler.cli.options import Source
 from scheduler.client.asking import Asker
 from scheduler.client.remote import Remote
@@ -70,17 +70,6 @@ def dump_of(source: Source) -> "Dump | None":
     if source.demo:
         return Dump(generate=samples.demo)
     return Dump(source.snapshots) if source.snapshots else None
-
-
-@contextmanager
-def keeping_all() -> Iterator[None]:
-    """The collector would only scan, again and again, what is all being kept."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager

@@ -105,8 +105,10 @@ def _ended_use(connection: Connection, reading: Reading) -> Iterator[tuple[Any, 
     else:
         last = max((at for at, column in enumerate(_METER) if column in reading.by), default=0)
         meter = [usage[column] for column in _METER[: last + 1]]
-        total = total.add_columns(*meter).group_by(*meter)
-    return ((row, row["seconds"]) for row in connection.execute(total).mappings())
+        metered = total.add_columns(*meter).group_by(*meter).subquery()
+        asked = [metered.c[column] for column in reading.by]
+        total = select(func.sum(metered.c.seconds).label("seconds"), *asked).group_by(*asked)
+    return ((row, row["seconds"]) for row in connection.execute(total).mappings() if row["seconds"])
 
 
 def _running_use(connection: Connection, reading: Reading, heard: float) -> Iterator[tuple[Any, float]]:

@@ -20,7 +20,7 @@ from scheduler.history.migrations import upgrade
 from scheduler.model.history import DAY, FOREVER, Gap, PastJob, PastNode
 from topology.errors import InputError
 
-_PRUNED_AT_ONCE = 5000
+_ROWS_AT_ONCE = 2000
 
 
 class Superseded(InputError):
@@ -115,13 +115,13 @@ class Writer:
         """Drops some of what ended before then, and says whether there may be more."""
         jobs = schema.jobs.c
         with self.database.transaction() as connection:
-            old = connection.scalars(select(jobs.id).where(jobs.ended < before).limit(_PRUNED_AT_ONCE)).all()
+            old = connection.scalars(select(jobs.id).where(jobs.ended < before).limit(_ROWS_AT_ONCE)).all()
             for column in (jobs.id, schema.runs.c.job, schema.usage.c.job):
                 connection.execute(delete(column.table).where(column.in_(old)))
             for column in (schema.nodes.c.until, schema.gaps.c.until):
                 connection.execute(delete(column.table).where(column < before))
             connection.execute(delete(schema.shortfalls).where(schema.shortfalls.c.day < before // DAY))
-        return len(old) == _PRUNED_AT_ONCE
+        return len(old) == _ROWS_AT_ONCE
 
 
 def _put(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -129,4 +129,6 @@ def _put(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]
         return
     insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
+    upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):  # SQLAlchemy copies all that it is given, several times.
+        connection.execute(upsert, rows[first : first + _ROWS_AT_ONCE])

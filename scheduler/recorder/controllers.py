@@ -21,14 +21,15 @@ _VOLCANO_ENDS = {"Completed": SUCCEEDED, "Failed": FAILED, "Terminated": FAILED,
 
 def read_controller(
     kind: Kind, value: wire.Object, stamps: Stamps, settings: Settings, now: float, deleted: bool
-) -> Seen | None:
-    """None where its templates show that it makes no GPU pod."""
+) -> Seen:
+    """One whose templates show that it makes no GPU pod counts as deleted, since it may have made some before."""
     workload, meta = kind.decode(value, settings), value.metadata
     assert isinstance(workload, Workload)
+    key = key_of(kind.resource, workload.namespace, workload.uid)
     roles = [role for role in workload.roles if requests_of(role.template) or role.template.device_claims]
     leads_to_workers = _LEADER_WORKER_SET in (workload.kind, workload.owner and workload.owner.kind)
     if workload.roles and not (roles or leads_to_workers):
-        return None
+        return Seen(key, None, deleted=True)
     changed, copies = min(stamps.changed(now), now), max(workload.replicas, 1)
     templates = [role.template for role in roles]
     queues = (stated_queue(one) or declaration_of(one, settings).terms.queue for one in templates)
@@ -48,7 +49,7 @@ def read_controller(
         gpus=copies * sum(role.count * float(Cards().taken_by(requests_of(role.template))) for role in roles),
         pods=copies * sum(role.count for role in roles),
     )
-    return Seen(key_of(kind.resource, workload.namespace, workload.uid), sighting, deleted)
+    return Seen(key, sighting, deleted)
 
 
 def _held_back(workload: Workload, changed: float, scaled_to_zero: bool) -> tuple[Reason, Stop | None]:

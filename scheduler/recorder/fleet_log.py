@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from msgspec.structs import replace
-
 from scheduler.history.writer import Batch
 from scheduler.model.history import PastNode
 from scheduler.recorder.sightings import NodeSighting
@@ -12,14 +10,12 @@ from scheduler.recorder.tracked import Tracked
 
 class FleetLog:
     def __init__(self, saved: Mapping[str, str], new_id: Callable[[], int]) -> None:
-        self.nodes = Tracked("node", NodeSighting, saved)
         self.stretches = Tracked("stretch", PastNode, saved)
         """By number. One that has ended is kept only until it is written."""
         self._open = {one.name: one for one in self.stretches.values() if one.until is None}
         self._new_id = new_id
 
     def see(self, node: NodeSighting, now: float) -> None:
-        self.nodes.put(node.name, replace(node, changed=0))
         before, model = self._open.get(node.name), node.cards.model
         counts = node.usable and node.gpus > 0
         if counts and before and (before.model, before.gpus, before.domains) == (model, node.gpus, node.domains):

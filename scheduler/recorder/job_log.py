@@ -5,6 +5,7 @@ matched to a run or a wait only as the job is written, so that it does not matte
 """
 
 import math
+import sys
 from bisect import insort
 from collections import Counter
 from collections.abc import Mapping
@@ -48,7 +49,7 @@ class OpenRun(Stored):
     """Of those present, the pods that have not been told to stop."""
     working_gpus: float = 0
     last_end: End | None = None
-    domains: dict[str, set[str]] = {}
+    domains: dict[str, tuple[str, ...]] = {}
 
 
 class JobLog(Stored):
@@ -79,7 +80,7 @@ class JobLog(Stored):
     stops: list[Stop] = []
     """Of the job as a whole. Those of single pods are in their runs."""
     last_stop: float = 0
-    stopped_by: set[str] = set()
+    stopped_by: frozenset[str] = frozenset()
     """In the runs that are no longer here."""
     changed: float = 0
     """When a pod last came or went."""
@@ -138,7 +139,8 @@ class JobLog(Stored):
         run.nodes.add(node)
         for at, level in enumerate(domains):  # A switch's name may repeat under another.
             above = [name for wider, name in list(domains.items())[at + 1 :] if wider != NVLINK]
-            current.domains.setdefault(level, set()).add("/".join([*above, domains[level]]))
+            path, known = sys.intern("/".join([*above, domains[level]])), current.domains.get(level, ())
+            current.domains[level] = known if path in known else (*known, path)
         self._hold(member, gpus)
 
     def _hold(self, member: Member, gpus: float) -> None:

@@ -14,15 +14,15 @@ from scheduler.kube.kinds import NODES, PODS
 from scheduler.model.amounts import Cards
 from scheduler.model.history import UNKNOWN, Gap, PastJob, Stop, Stored
 from scheduler.model.queues import DEFAULT_QUEUE
-from scheduler.model.resources import Resources, device_of, total
+from scheduler.model.resources import Resources, device_of
 from scheduler.model.settings import Settings
+from scheduler.recorder.accounts import note_own_queue, note_stated_queue
 from scheduler.recorder.fleet_log import FleetLog
 from scheduler.recorder.job_log import JobLog, Member
+from scheduler.recorder.lookups import Lookups
 from scheduler.recorder.shortfalls import Shortfalls
 from scheduler.recorder.sightings import (
-    CLAIMS,
     DELETED,
-    LOCAL_QUEUES,
     ClaimSighting,
     ControllerSighting,
     End,
@@ -73,18 +73,9 @@ class Journal:
         """By UID."""
         self._links = Tracked("link", Link, saved.tracked)
         """By namespace and subject, since an owner reference can name any UID."""
-        self._verdicts = Tracked("verdict", Verdict, saved.tracked)
-        self._claims = Tracked("claim", ClaimSighting, saved.tracked)
-        self._local_queues = Tracked("local-queue", LocalQueueSighting, saved.tracked)
-        self._deleted = Tracked("deleted", float, saved.tracked)
-        """When each of those, or a node, went. It is kept for a while, since the pods' watch may be behind."""
-        self._fleet, self._shortfalls = FleetLog(saved.tracked, self._new_id), Shortfalls(saved.tracked)
+        self._lookups, self._shortfalls = Lookups(saved.tracked), Shortfalls(saved.tracked)
+        self._fleet = FleetLog(saved.tracked, self._new_id)
         self._gaps: list[Gap] = []
-        self._verdict_on = {
-            key_of(verdict.namespace, subject): key
-            for key, verdict in self._verdicts.items()
-            for subject in verdict.subjects
-        }
         self._sampled = self._swept = 0.0
 
     def _new_id(self) -> int:
@@ -129,17 +120,7 @@ class Journal:
         job = log.job
         job.user, job.scheduler = job.user or sighting.user, sighting.scheduler or job.scheduler
         log.model = log.model or sighting.model
-        is_settled = log.runs or (log.queue_is_stated and not self._is_berths_choice(log))
-        if not is_settled and (sighting.queue or job.queue == DEFAULT_QUEUE or log.queue_is_stated):
-            job.queue = self._queue_of(sighting.queue, job)
-
-    def _queue_of(self, named: str, job: PastJob) -> str:
-        """No job is counted against a queue of Berth's that its namespace may not use."""
-        settings = self.settings
-        is_foreign = named not in settings.queues and not (settings.queues and job.scheduler in settings.served_names)
-        if named and (is_foreign or settings.tree.admits(named, job.namespace)):
-            return named
-        return settings.tree.home_of(job.namespace)
+        note_own_queue(log, sighting.queue, self.settings)
 
     def _changed(self, log: JobLog) -> None:
         self._logs.touch(str(log.job.id))
@@ -148,7 +129,6 @@ class Journal:
 
     def see(self, seen: Seen, now: float) -> None:
         key, sighting, deleted = seen
-        self._deleted.drop(key)
         match sighting:
             case PodSighting():
                 self._see_pods([sighting])
@@ -157,17 +137,16 @@ class Journal:
             case Verdict():
                 self._see_verdict(key, sighting)
             case NodeSighting():
+                self._lookups.see(key, sighting)
                 self._fleet.see(sighting, min(max(sighting.changed, self.heard or 0), now))
-            case ClaimSighting():
-                self._claims.put(key, sighting)
-            case LocalQueueSighting():
-                self._local_queues.put(key, sighting)
+            case ClaimSighting() | LocalQueueSighting():
+                self._lookups.see(key, sighting)
         if deleted:
             self._remove(key, End(now, DELETED))
 
     def see_all(self, resource: str, listed: Iterable[Seen], now: float) -> None:
         """A list, in place of changes that can no longer be had. What it lacks ended at some time since `heard`."""
-        present = {seen.key: seen for seen in listed}
+        present = {seen.key: seen for seen in listed if seen.sighting}
         for key in set(self._keys_of(resource)) - present.keys():
             self._remove(key, End(self.heard or now, UNKNOWN))
         self._see_pods([seen.sighting for seen in present.values() if isinstance(seen.sighting, PodSighting)])
@@ -181,39 +160,26 @@ class Journal:
     def _keys_of(self, resource: str) -> Iterator[str]:
         if resource == PODS.resource:
             yield from (key_of(resource, uid) for uid, member in self._members.items() if member.deleted is None)
-        nodes = (key_of(NODES.resource, name) for name in self._fleet.nodes)
-        controllers = (link.key for link in self._links.values() if link.deleted is None)
-        others = chain(nodes, controllers, self._verdicts, self._claims, self._local_queues)
-        yield from (key for key in others if key.startswith(f"{resource}/") and key not in self._deleted)
+        others = chain((link.key for link in self._links.values() if link.deleted is None), self._lookups.present())
+        yield from (key for key in others if key.startswith(f"{resource}/"))
 
     def _remove(self, key: str, end: End) -> None:
         resource, _, name = key.partition("/")
+        self._lookups.remove(key, end.at)
         if resource == NODES.resource:
             self._fleet.close(name, end.at)
-            self._deleted.put(key, end.at)
         elif member := self._members.get(name):
             if not member.ended:
                 self._logs[str(member.job)].end_member(member, end)
                 self._logs.touch(str(member.job))
             member.deleted = end.at
             self._members.touch(name)
-        elif (link := self._links.get(name)) and link.key == key:
+        elif (link := self._links.get(name)) and link.key == key and not link.deleted:
             link.deleted, log = end.at, self._logs[str(link.job)]
             self._links.touch(name)
             if link.is_top and log.end is None:
                 log.end = end
                 self._changed(log)
-        else:
-            self._deleted.put(key, end.at)
-
-    def _forget(self, key: str) -> None:
-        if verdict := self._verdicts.get(key):
-            for subject in (key_of(verdict.namespace, subject) for subject in verdict.subjects):
-                if self._verdict_on.get(subject) == key:
-                    del self._verdict_on[subject]
-        for table in (self._verdicts, self._claims, self._local_queues, self._deleted):
-            table.drop(key)
-        self._fleet.nodes.drop(key.removeprefix(f"{NODES.resource}/"))
 
     def _see_controller(self, key: str, controller: ControllerSighting) -> None:
         link = self._links.get(key_of(controller.namespace, controller.uid))
@@ -227,7 +193,7 @@ class Journal:
             log.asked_gpus, log.asked_pods = controller.gpus or log.asked_gpus, controller.pods or log.asked_pods
         if is_top:
             self._follow_top(log, controller)
-        if link is None or link.key != key:
+        if link is None or link.key != key or link.deleted:
             self._link(log, controller.uid, key, is_top=is_top)
         self._changed(log)
 
@@ -243,22 +209,18 @@ class Journal:
             log.note(reason)
 
     def _see_verdict(self, key: str, verdict: Verdict) -> None:
-        before = self._verdicts.get(key)
-        self._verdicts.put(key, verdict)
-        self._verdict_on |= dict.fromkeys((key_of(verdict.namespace, subject) for subject in verdict.subjects), key)
+        before = self._lookups.verdict(key)
+        self._lookups.see(key, verdict)
         logs = (self._log_of(verdict.namespace, subject) for subject in verdict.subjects)
         if (log := next(filter(None, logs), None)) and verdict != before:
             self._take(log, verdict, clears=bool(before and before.reason and before.reason.cause))
 
     def _take_verdict_on(self, log: JobLog, subject: str) -> None:
-        if key := self._verdict_on.get(key_of(log.job.namespace, subject)):
-            self._take(log, self._verdicts[key], clears=False)
+        if verdict := self._lookups.verdict_on(log.job.namespace, subject):
+            self._take(log, verdict, clears=False)
 
     def _take(self, log: JobLog, verdict: Verdict, *, clears: bool) -> None:
-        local = self._local_queues.get(key_of(LOCAL_QUEUES, verdict.namespace, verdict.local_queue))
-        named = verdict.queue or (local.cluster_queue if local else "")
-        if named and not (log.runs and log.queue_is_stated) and not self._is_berths_choice(log):
-            log.job.queue, log.queue_is_stated = self._queue_of(named, log.job), True
+        note_stated_queue(log, self._lookups.queue_in(verdict), self.settings)
         if verdict.priority is not None:
             log.job.priority, log.priority_is_stated = verdict.priority, True
         log.minimum = verdict.minimum or log.minimum
@@ -268,27 +230,20 @@ class Journal:
             log.stop(verdict.stop)
         self._changed(log)
 
-    def _is_berths_choice(self, log: JobLog) -> bool:
-        return bool(self.settings.queues) and log.job.scheduler in self.settings.served_names
-
     def _see_pods(self, pods: list[PodSighting]) -> None:
         """In the order of time, since a list shows at once what happened in turn."""
-        steps: list[tuple[float, int, int, Any]] = []
+        steps: list[tuple[float, int, int]] = []
         for at, pod in enumerate(pods):
             ended = pod.end and max(pod.end.at, pod.bound, pod.created)
             stopping = pod.stopping and min(max(pod.stopping, pod.bound, pod.created), ended or pod.stopping)
             times = (pod.created, pod.bound, stopping, ended)
-            actions = (self._arrive, self._bind, self._begin_stopping, self._end)
-            steps += [(when, stage, at, actions[stage]) for stage, when in enumerate(times) if when]
-        for _, _, at, step in sorted(steps, key=lambda step: step[:3]):
-            step(pods[at])
-
-    def _requests(self, pod: PodSighting) -> Resources:
-        claims = (self._claims.get(key_of(CLAIMS, pod.namespace, name)) for name in pod.claims)
-        return total([pod.requests, *(claim.requests for claim in claims if claim)]) if pod.claims else pod.requests
+            steps += [(when, stage, at) for stage, when in enumerate(times) if when]
+        stages = self._arrive, self._bind, self._begin_stopping, self._end
+        for _, stage, at in sorted(steps):
+            stages[stage](pods[at])
 
     def _arrive(self, pod: PodSighting) -> None:
-        if pod.uid not in self._members and device_of(requests := self._requests(pod)):
+        if pod.uid not in self._members and device_of(requests := self._lookups.requests_of(pod)):
             log = self._log_for_pod(pod)
             self._describe(log, pod)
             log.is_gang, log.minimum = log.is_gang or pod.needs_peers, log.minimum or pod.minimum
@@ -311,10 +266,17 @@ class Journal:
     def _bind(self, pod: PodSighting) -> None:
         if not (found := self._open_member(pod)) or found[0].run is not None:
             return
-        (member, log), node = found, self._fleet.nodes.get(pod.node)
+        (member, log), node = found, self._lookups.node(pod.node)
         cards, domains = (node.cards, node.domains) if node else (Cards(), {})
         self._describe(log, pod)
-        log.bind(member, pod.node, domains, cards.model, gpus_in(self._requests(pod), cards) or member.gpus, pod.bound)
+        log.bind(
+            member,
+            pod.node,
+            domains,
+            cards.model,
+            gpus_in(self._lookups.requests_of(pod), cards) or member.gpus,
+            pod.bound,
+        )
         self._member_changed(pod, log)
 
     def _begin_stopping(self, pod: PodSighting) -> None:
@@ -350,8 +312,7 @@ class Journal:
 
     def _sweep(self, before: float) -> None:
         """Only what has been saved is forgotten."""
-        for key in [key for key, at in self._deleted.items() if at < before]:
-            self._forget(key)
+        self._lookups.sweep(before)
         _drop_deleted(self._members, before)
         _drop_deleted(self._links, before)
         watched = {one.job for one in self._members.values()} | {one.job for one in self._links.values() if one.key}
@@ -368,9 +329,8 @@ class Journal:
 
     @property
     def _tables(self) -> list[Tracked[Any]]:
-        of_jobs = self._logs, self._members, self._links
-        looked_up = self._verdicts, self._claims, self._local_queues, self._fleet.nodes, self._deleted
-        return [self.versions, self._counters, *of_jobs, *looked_up, self._fleet.stretches, self._shortfalls.seconds]
+        own = self.versions, self._counters, self._logs, self._members, self._links
+        return [*own, *self._lookups.tables, self._fleet.stretches, self._shortfalls.seconds]
 
     @contextmanager
     def saving(self) -> Iterator[Batch]:

@@ -108,7 +108,7 @@ Sighting = ControllerSighting | PodSighting | Verdict | NodeSighting | ClaimSigh
 class Seen(NamedTuple):
     key: str
     """The same for every version of the object."""
-    sighting: Sighting
+    sighting: Sighting | None
     deleted: bool = False
 
 

@@ -239,3 +239,18 @@ def test_a_tenant_cannot_put_its_use_on_another_teams_queue_or_job(new_tape):
     tape.bind([forged], "a1")
     tape.wait(HOUR)
     assert tape.usage("queue,job") == {("own", "default/big"): 8}
+
+
+def test_a_controller_that_gives_up_its_gpus_ends_as_a_gpu_job(tape):
+    tape.add(model := job("model", kind="StatefulSet"), pods := members(model, 1))
+    tape.bind(pods, "a1")
+    tape.wait(HOUR)
+    tape.patch(model, spec={"template": template(0)})
+    tape.stop(pods)
+    assert tape.job("model").ended == tape.time
+
+
+def test_a_tenant_cannot_leave_its_queue_for_a_made_up_one(new_tape):
+    tape = new_tape(queues={"own": {"namespaces": ["default"]}})
+    tape.add(pod("p", labels={keys.QUEUE: "nowhere"}, schedulerName="default-scheduler"))
+    assert tape.job("p").queue == "own"
