@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources.proto
-INSTALL_TESTS := tests/differential $(patsubst %,tests/e2e/test_%.py,direct history installs outages queues)
-SLOW_TESTS := agent api cli deploy differential e2e fuzz history/test_keeping.py released soak/test_short_run.py test_loadtests.py
+INSTALL_TESTS := tests/differential $(patsubst %,tests/e2e/test_%.py,direct history idle installs outages queues)
+SLOW_TESTS := agent api cli dcgm deploy differential e2e fuzz history/test_keeping.py released soak/test_short_run.py test_loadtests.py
 
 .PHONY: run test test-plane test-installs test-rest test-soak test-quick test-nodes test-neighbours lint proto cluster loadtest soak bench test-versions lock
 

@@ -80,3 +80,7 @@ class Usage(Shown, models.UsageAnswer):
 
 class History(Shown, past_jobs.HistoryAnswer):
     pass
+
+
+class Idle(Shown, models.IdleAnswer):
+    pass

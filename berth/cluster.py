@@ -85,6 +85,10 @@ class Cluster:
         """GPU-hours since a span ago or a date, by any of day, queue, namespace, model, job and user."""
         return self._ask("Usage", answers.Usage, since=since, until=until, by=by, queue=queue, namespace=namespace)
 
+    def idle(self, *, queue: str = "", namespace: str = "") -> answers.Idle:
+        """Jobs whose GPUs do nothing, and those that could do with less. It needs the setting gpu_use."""
+        return self._ask("Idle", answers.Idle, queue=queue, namespace=namespace)
+
     def history(
         self,
         name: str = "",

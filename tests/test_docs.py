@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from scheduler.gangs.states import TRANSITIONS, State
 from scheduler.model import keys
 from scheduler.model.autoscaling import Pool
-from scheduler.model.queues import Booking, Queue
+from scheduler.model.queues import Booking, GpuBudget, Queue
 from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
 from scheduler.runtime.metrics import Metrics
@@ -23,7 +23,8 @@ _INTRODUCTION = """# Settings
 Settings come from `--config FILE` (YAML) and from `BERTH_*` variables, which win. In a variable, `__` steps into a
 section, as in `BERTH_TIMING__BIND_WAIT=60`, and lists and maps are JSON. Times are in seconds. A matrix file is found
 relative to the settings file. After changing `timing`, print the scheduler configuration again; the chart does.
-Queues, bookings, `fair_share` and `urgent_priority` [change with no restart](queues.md#changing-queues-and-bookings).
+Queues, bookings, `fair_share`, `urgent_priority` and `prices`
+[change with no restart](queues.md#changing-queues-and-bookings).
 
 | Setting | Default | Meaning |
 |---|---|---|
@@ -38,7 +39,7 @@ def _rows(model, prefix=""):
         default = json.dumps(field.default, default=str)
         shown = "needed" if field.is_required() else f"`{default}`" if len(default) < 60 else "built in"
         yield f"| `{prefix}{field.alias or name}` | {shown} | {field.description} |\n"
-        for entry, place in ((Queue, ".NAME."), (Pool, ".NAME."), (Booking, "[].")):
+        for entry, place in ((Queue, ".NAME."), (Pool, ".NAME."), (Booking, "[]."), (GpuBudget, ".")):
             if entry in typing.get_args(field.annotation):
                 yield from _rows(entry, prefix + name + place)
 

@@ -34,12 +34,10 @@ class Missing(Exception):
 
 @cache
 def program(name):
-    if name in ("promtool", "chromium", "openssl"):
+    if name in ("prometheus", "promtool", "chromium", "openssl"):
         if found := shutil.which(name):
             return found
-        raise Missing(
-            f"{name} is not on PATH; on Debian, install the packages promtool (or prometheus), chromium and openssl"
-        )
+        raise Missing(f"{name} is not on PATH; on Debian, install the packages prometheus, chromium and openssl")
     group = name if name in _PACKAGES else "k8s"
     if group == "k8s" and "BERTH_K8S_BIN" in os.environ:
         return str(Path(os.environ["BERTH_K8S_BIN"]) / name)

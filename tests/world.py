@@ -38,6 +38,7 @@ from scheduler.model.actions import (
     SetSuspended,
     Signal,
     Step,
+    Stopped,
     Unlock,
     Work,
 )
@@ -62,7 +63,7 @@ class World:
     def __init__(self, *documents, active=True, **settings):
         self.settings, self.now, self.active = Settings(**settings), START, active
         self.store, self.models, self.record_key = {}, {}, b"known to Berth alone"
-        self.writes, self.decisions, self.removed, self.events = [], [], [], []
+        self.writes, self.decisions, self.removed, self.events, self.stops = [], [], [], [], []
         self.forbids = lambda pod, node: False
         """kube-scheduler's own refusals."""
         self.refusal = "0/9 nodes are available: 9 node(s) did not match."
@@ -96,6 +97,10 @@ class World:
 
     def read_clock(self):
         return self.now
+
+    @property
+    def time(self):
+        return timestamp(self.now)
 
     def restart(self):
         self._boot()
@@ -286,6 +291,8 @@ class World:
             match action:
                 case Decision():
                     self.decisions.append(action)
+                case Stopped():
+                    self.stops.append(action)
                 case Planned():
                     self.plans += 1
                 case Fault():
@@ -451,8 +458,8 @@ class World:
         sized = {"pods": pods, "gpus_per_pod": 8 if gpus is None else gpus} if pods else {}
         return place(self.facts(), PlacementQuery(**sized, **query))
 
-    def explain(self, name):
-        return explain(self.facts(), ExplainQuery(namespace="default", name=name))
+    def explain(self, name, namespace="default"):
+        return explain(self.facts(), ExplainQuery(namespace=namespace, name=name))
 
 
 def _with_conditions(document, *conditions):

@@ -63,6 +63,9 @@ history:
     requests: {cpu: 100m, memory: 384Mi}
     limits: {memory: 1Gi}
 
+# A Secret to mount at /etc/berth/prometheus, for the files that settings.gpu_use names. See docs/use.md.
+prometheusLoginSecret: ""
+
 # Saved `nvidia-smi topo -m` outputs by file name, for settings.topology.matrices.
 matrices: {}
 

@@ -16,12 +16,14 @@ from loadtests.objects import realistic
 from scheduler.history.writer import Batch, Writer
 from scheduler.kube import samples
 from scheduler.model.history import DAY, PastJob, Run, Wait, by_day
+from scheduler.model.utilisation import UNUSED, Utilisation
 from tests.builders import pod
 from tests.e2e.install import Release
 from tests.e2e.recording import Recording
 from tests.tools import BERTH, run
 
 JOBS, TURNS = 1_000_000, 15
+_MEASURED = Utilisation(8, 7.9, 5.1, 0.7)
 
 
 def fill(location, jobs, days):
@@ -42,7 +44,7 @@ def fill(location, jobs, days):
             whose = f"user-{user}", team, "berth"
             job = PastJob(number + 1, team, f"job-{number}", "Job", submitted, *whose, 0, 8, 1, ended, "succeeded")
             job.runs, job.gpu_seconds = [own], {model: seconds}
-            batch.add_job(job, {day: {model: 8 * part} for day, part in by_day(started, ended)}, [])
+            batch.add_job(job, {(day, model): UNUSED.plus(_MEASURED, part) for day, part in by_day(started, ended)}, [])
             last = job
         writer.write(batch)
     writer.database.close()

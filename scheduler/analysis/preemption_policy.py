@@ -2,17 +2,19 @@
 
 Priority preempts within a queue, and urgency anywhere. Otherwise only a guarantee reaches into another queue: some
 account on the gang's side of where the two meet must be within its guarantee, and every account on the victim's side
-must be above its own. The victim can then never do the same in return.
+must be above its own. The victim can then never do the same in return. Idle jobs, and those that started over
+their queue's budget, give way whatever their priority and their guarantee.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from scheduler.analysis.snapshot import by_queue
 from scheduler.cluster.budgets import Budgets
 from scheduler.gangs.demand import Demand
+from scheduler.model.actions import StopCause
 from scheduler.model.amounts import NOTHING, Amounts, amount_of, plus
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
@@ -49,12 +51,14 @@ class PreemptionPolicy:
         option: QuotaOption,
         reservations: Iterable[Reservation],
         being_bound: Iterable[Pod],
+        idle: Container[str],
         *,
         giving_up: Iterable[Pod] = (),
         forcing: bool = False,
     ) -> None:
         """The gang's guarantee is reckoned without those of `giving_up` that it outranks in its own queue.
 
+        `idle` has the UIDs of the pods that give way.
         With `forcing`, the disruption budgets of other queues have had their time.
         """
         self._quota_snapshot, self._settings, self._budgets, self.forcing = (
@@ -64,7 +68,7 @@ class PreemptionPolicy:
             forcing,
         )
         self._demand, self._option, self._borrowed_in = demand, option, dict[str, BorrowedQuota | None]()
-        self._as_they_are = quota_snapshot.quotas(option.claimant.owner, demand)
+        self._as_they_are, self._idle = quota_snapshot.quotas(option.claimant.owner, demand), idle
         self._given_up_already = [pod for pod in leaving if self._is_own_victim(pod)]
         self._claiming = self._after_giving_up(giving_up)
         self._soon = self._without(self._as_they_are, leaving)
@@ -106,6 +110,8 @@ class PreemptionPolicy:
 
     def _borrowed_given(self, quotas: Quotas, queue: str) -> BorrowedQuota | None:
         tree, own = self._settings.tree, self._demand.queue
+        if own in tree.over_budget:
+            return None
         claims = ((quotas.claim(account, self._option.asked), account) for account in tree.apart(own, queue))
         return next((BorrowedQuota(tree.apart(queue, own), keys, account) for keys, account in claims if keys), None)
 
@@ -114,12 +120,29 @@ class PreemptionPolicy:
             self._borrowed_in[queue] = self._borrowed_given(self._claiming, queue)
         return self._borrowed_in[queue]
 
-    def outranks(self, pod: Pod) -> bool:
+    def gives_way(self, pod: Pod) -> StopCause | None:
+        """Why it goes for this gang whatever their priorities, if it does."""
+        if pod.uid in self._idle:
+            return StopCause.IDLE
+        if pod.binding is None:
+            return None
         if pod.overstays(self._quota_snapshot.now) or self._demand.lender in pod.lenders:
+            return StopCause.TAKE_BACK
+        over_budget = self._settings.tree.over_budget
+        is_unwanted = pod.started_over_budget and pod.queue in over_budget and self._demand.queue not in over_budget
+        return StopCause.BUDGET if is_unwanted else None
+
+    def outranks(self, pod: Pod) -> bool:
+        if self.gives_way(pod):
             return True
         if self.is_own(pod):
             return pod.priority < self._demand.priority
         return self._option.claimant.urgency > self._settings.urgency(pod.queue, pod.priority)
+
+    def cause(self, victim: Pod) -> StopCause:
+        if not self.outranks(victim):
+            return StopCause.RECLAIM
+        return self.gives_way(victim) or (StopCause.PRIORITY if self.is_own(victim) else StopCause.URGENCY)
 
     def may_go(self, pod: Pod) -> bool:
         """Urgent work is not reclaimed, or it would preempt again at once."""

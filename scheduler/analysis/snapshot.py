@@ -15,6 +15,7 @@ from scheduler.model.amounts import Amounts
 from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.cards import UNKNOWN_CARDS
+from scheduler.model.gpu_use import GpuUse, IdleJob
 from scheduler.model.indexes import is_listed
 from scheduler.model.objects import Key, Named
 from scheduler.model.past_use import PastUse
@@ -77,6 +78,8 @@ class Snapshot:
     deciding: bool
     namespaces: frozenset[str]
     """All that a message may name."""
+    gpu_use: GpuUse
+    giving_way: Mapping[str, IdleJob]
 
     @property
     def quotas(self) -> Quotas:

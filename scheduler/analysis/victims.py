@@ -1,7 +1,7 @@
 """Chooses whom to preempt."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import product
 from typing import NamedTuple
@@ -11,8 +11,10 @@ from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.whole_jobs import as_whole_jobs, must_go_whole
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.summary import GangSummary
+from scheduler.model.actions import StopCause
 from scheduler.model.amounts import amount_of
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.gpu_use import IdleJob
 from scheduler.model.pod import Pod
 from scheduler.model.queues import Account
 from scheduler.placement.clearing import Blocker, clear_room
@@ -26,6 +28,12 @@ from scheduler.queues.quotas import Excess
 _GENTLE_ROUNDS, _ROUNDS = 5, 10
 _LATER_KIND = 100
 """How much dearer a victim is for each kind that goes before its own."""
+_TIERS: dict[StopCause | None, float] = {
+    StopCause.IDLE: -math.inf,
+    StopCause.BUDGET: -(2.0**33),
+    StopCause.TAKE_BACK: -(2.0**32),
+}
+"""Of work that gives way. They are below every priority."""
 
 
 class _Kind(IntEnum):
@@ -71,6 +79,8 @@ class Victims(NamedTuple):
     """Those of the victims, in other queues, that go only once `timing.reclaim_grace` is over."""
     lingering: Sequence[Pod] = ()
     """Pods of other queues that are being deleted, and whose grace period must then be cut short."""
+    idle: Sequence[IdleJob] = ()
+    """Those of the victims that go because they are."""
 
 
 def work_lost(pods: Collection[Pod], now: float, size: Callable[[Pod], float] = weight) -> float:
@@ -135,6 +145,7 @@ def policy_on(
         option,
         snapshot.reservations,
         snapshot.being_bound,
+        snapshot.giving_way,
     )
     return PreemptionPolicy(*as_it_is, giving_up=giving_up, forcing=forcing)
 
@@ -156,14 +167,27 @@ class _Search:
         ]
         self.view = demand.within(snapshot.view_for(option)).without((*snapshot.leaving, *self.lingering))
         occupants = snapshot.occupants(self.may_go, among=snapshot.may_stop, shrink=True, exclude=option.claimant.owner)
-        self.occupants = as_whole_jobs(snapshot, occupants, whole, policy.forcing)
+        self.occupants = [*as_whole_jobs(snapshot, occupants, whole, policy.forcing), *self.idle(option.claimant.owner)]
         self.nobody_yet = policy.victim_set()
         self.blockers = [self.blocker(occupant) for occupant in self.occupants]
         if snapshot.settings.queues:
             self.put_borrowers_first()
 
     def may_go(self, pod: Pod) -> bool:
-        return self.policy.may_go(pod) and (pod.uid not in self.eviction_refused or self.policy.may_force(pod))
+        return self.policy.may_go(pod) and pod.uid not in self.snapshot.giving_way and self.can_be_evicted(pod)
+
+    def can_be_evicted(self, pod: Pod) -> bool:
+        return pod.uid not in self.eviction_refused or self.policy.may_force(pod)
+
+    def idle(self, owner: str | None) -> Iterator[Occupant]:
+        """Each goes whole, since it is not to come back. None goes for more of itself."""
+        snapshot = self.snapshot
+        own = {owner, *(pod.job.uid for pod in self.demand.pods.values() if pod.job)}
+        for job in {job.holders[0]: job for job in snapshot.giving_way.values()}.values():
+            pods = tuple(pod for one in job.pods if (pod := snapshot.pods.get(one.uid)) and pod.live)
+            stoppable = all(pod.uid not in snapshot.spoken_for and self.can_be_evicted(pod) for pod in pods)
+            if pods and stoppable and job.ties.isdisjoint(own):
+                yield Occupant(pods, snapshot.gang_of.get(pods[0].uid))
 
     def needs_force(self, pod: Pod) -> bool:
         return self.policy.may_force(pod) and (
@@ -177,8 +201,8 @@ class _Search:
 
     def blocker(self, occupant: Occupant) -> Blocker:
         pods, now = self.pods_of(occupant), self.snapshot.now
-        on_sufferance = any(pod.overstays(now) or self.demand.lender in pod.lenders for pod in pods)
-        tier = -math.inf if on_sufferance else max(pod.priority for pod in pods)
+        tier = min(_TIERS.get(self.policy.gives_way(pod), math.inf) for pod in pods)
+        tier = min(tier, max(pod.priority for pod in pods))
         blocker = occupant.blocker(tier, work_lost(pods, now))
         if (self.snapshot.budgets or pods[0].queue != self.demand.queue) and self.nobody_yet.cost(pods) is None:
             return blocker._replace(loads=())
@@ -192,7 +216,8 @@ class _Search:
 
         Within a branch the furthest queue goes first, and then the lowest priority. Priorities are never compared
         between queues, since each chooses its own. Work that is partly within its guarantee goes after all that is
-        wholly borrowed, and then the gang's own queue. A budget is overridden last.
+        wholly borrowed, and then the gang's own queue. Idle work, and work that is over its queue's budget of
+        GPU-hours, go before all of these. A disruption budget is overridden last.
         """
         quotas, blockers, own = self.policy.running, self.blockers, self.demand.queue
         branches: dict[str, list[_Borrower]] = {}
@@ -219,6 +244,9 @@ class _Search:
                     any(map(self.needs_force, pods)), kind, -left if branches.keys() - {top.name} else 0, inner, tier
                 )
                 left -= amount_of(key, self.policy.amounts(self.occupants[index].pods)) / top.weight
+        for index, blocker in enumerate(blockers):
+            if blocker.tier <= _TIERS[StopCause.BUDGET]:
+                places[index] = _Place(places[index].forced, _Kind.BORROWED, -math.inf, -math.inf, blocker.tier)
         for index, occupant in enumerate(self.occupants):
             places[index] = max(places[at] for at in (index, *occupant.implies))
         tiers = {place: tier for tier, place in enumerate(sorted(set(places)))}
@@ -264,6 +292,7 @@ class _Search:
             nodes,
             forced=[pod for pod in self.pods_in(chosen) if self.needs_force(pod)],
             lingering=[pod for pod in self.lingering if pod.node in wanted],
+            idle=[job for occupant in occupants if (job := self.snapshot.giving_way.get(occupant.pods[0].uid))],
         )
 
     def pods_in(self, indices: Iterable[int]) -> list[Pod]:

@@ -18,6 +18,7 @@ from scheduler.queries.drain import drain
 from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
 from scheduler.queries.history import history
+from scheduler.queries.idle import idle
 from scheduler.queries.line import list_gangs, list_jobs
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.overview import topology
@@ -54,6 +55,7 @@ _ANSWERS: dict[str, Callable[[Facts, Any], models.Answer]] = {
     "Queue": list_jobs,
     "Quota": quota,
     "Usage": _usage,
+    "Idle": idle,
     "History": lambda facts, query: history(facts.archive, query),
 }
 

@@ -230,6 +230,11 @@ def _queries(service: Service, answering: Answering) -> APIRouter:
         """GPU-hours by day, queue, namespace or model; with a recorder, by job and user too."""
         return await ask(request, "Usage", query)
 
+    @router.get("/idle", response_model=models.IdleAnswer)
+    async def idle(request: Request, query: Annotated[models.QuotaQuery, Query()]) -> Response:
+        """Jobs whose GPUs do nothing, those that could do with less, and how busy each model is."""
+        return await ask(request, "Idle", query)
+
     @router.get("/history", response_model=past_jobs.HistoryAnswer)
     async def history(request: Request, query: Annotated[past_jobs.HistoryQuery, Query()]) -> Response:
         """Each job's waits, runs and stops, from the recorder."""

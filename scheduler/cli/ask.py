@@ -208,11 +208,23 @@ def usage(
     with keeping_all():
         from scheduler.cli.sources import asker_of
         from scheduler.client.asking import question_for
+        from scheduler.queries.gpu_hours import known_columns
 
         question = question_for("Usage", since=since, until=until or None, by=by, queue=queue, namespace=namespace)
         archive = archive_of(source, database)
     answer: Any = (archive or asker_of(source)).ask("Usage", question)
-    _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours"])
+    _show_rows(answer, as_json, as_csv, answer.rows, [*answer.by, "gpu_hours", *known_columns(answer.rows)])
+
+
+@with_source
+def idle(
+    source: Source, queue: InQueue = None, namespace: Namespace = None, as_json: Json = False, as_csv: Csv = False
+) -> None:
+    """Jobs whose GPUs do nothing, with their owners, and those that could do with less. It needs DCGM's metrics."""
+    from scheduler.queries.models import IdleJobAnswer
+
+    answer = answer_to(source, "Idle", queue=queue, namespace=namespace)
+    _show_rows(answer, as_json, as_csv, answer.jobs, list(IdleJobAnswer.model_fields))
 
 
 @with_source

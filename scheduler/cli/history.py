@@ -67,7 +67,7 @@ def archive_of(source: Source, database: str | None) -> "Asker | None":
         return remote
     settings = load_settings(source.config)
     past = _past_for(source, database, settings)
-    return Archived(past, settings.tree) if past else None
+    return Archived(past, settings) if past else None
 
 
 def asker_with_past(source: Source, database: str | None) -> "Asker":
@@ -142,6 +142,7 @@ def _show_history(asker: "Asker", name: str, as_json: bool, as_csv: bool, **fiel
     from scheduler.client.asking import checked
     from scheduler.queries.blocks import footer
     from scheduler.queries.history_wording import history_blocks
+    from scheduler.queries.parts import GpuHours
     from scheduler.queries.past_jobs import HistoryQuery
 
     if as_json and as_csv:
@@ -154,12 +155,13 @@ def _show_history(asker: "Asker", name: str, as_json: bool, as_csv: bool, **fiel
         return print(answer.model_dump_json(indent=2))
     if not as_csv:
         return terminal.show([*history_blocks(answer), *footer(answer)])
+    columns = *_COLUMNS, *GpuHours.model_fields
     jobs = (job for page in chain([answer], () if fields["limit"] else pages) for job in page.jobs)
     rows = (
-        [*(getattr(job, column) for column in _COLUMNS), sum(wait.seconds for wait in job.waits), len(job.runs)]
+        [*(getattr(job, column) for column in columns), sum(wait.seconds for wait in job.waits), len(job.runs)]
         for job in jobs
     )
-    terminal.write_csv([*_COLUMNS, "waited_seconds", "runs"], rows)
+    terminal.write_csv([*columns, "waited_seconds", "runs"], rows)
     for warning in answer.warnings:
         terminal.warn(warning)
 

@@ -18,6 +18,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "The cluster": [
         ask.quota,
         ask.usage,
+        ask.idle,
         ask.capacity,
         ask.drain,
         defrag.defrag,

@@ -50,9 +50,11 @@ def serve(
 
     from scheduler.api import server
     from scheduler.client.past import DemoPast, past_of
+    from scheduler.dcgm.sources import use_source
     from scheduler.kube.client import connect
     from scheduler.runtime.live import Live
     from scheduler.runtime.logs import configure_logging
+    from scheduler.runtime.measuring import follow_gpu_use
     from scheduler.runtime.offline import Offline
     from scheduler.runtime.reloading import follow_settings
     from scheduler.runtime.service import Service
@@ -66,6 +68,8 @@ def serve(
         service.past = DemoPast() if demo else past_of(settings)
         if config:
             service.chores.append(partial(follow_settings, service, config))
+        if use := use_source(settings, demo):
+            service.chores.append(partial(follow_gpu_use, service, use))
         if reader:
             service.backend = Offline(service, reader.dump, pod_lifetime)
             with keeping_all():

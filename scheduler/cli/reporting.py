@@ -13,6 +13,7 @@ from scheduler.model.history import MOST_JOBS
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, roughly
 from scheduler.queries.blocks import Block, Line, Table
+from scheduler.queries.gpu_hours import cells, known_columns
 from scheduler.queries.models import QuotaAnswer, QuotaQuery
 from scheduler.queries.past_jobs import HistoryQuery
 from scheduler.runtime.config import checked_settings
@@ -100,6 +101,9 @@ def _blocks(report: Report) -> Iterator[Block]:
                 for one in groups
             ],
         )
+    if columns := known_columns([report.use]):
+        rows = [(one.name, f"{one.gpu_hours:,.1f}", *cells(one, columns)) for one in (*report.use_by_team, report.use)]
+        yield Table(["Team", "GPU-hours", *columns.values()], rows)
     if report.worse:
         yield Line("Berth would have done worse in:", "bad")
         yield from (Line(f"  - {text}") for text in report.worse)

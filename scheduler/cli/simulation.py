@@ -80,6 +80,11 @@ def run_simulation(
     outcomes = [outcome for outcome, _ in played]
     if cut_short := max(outcome.cut_short for outcome in outcomes):
         notes.append(f"{counted(cut_short, 'job')} reached a queue's time limit, and count in no delay")
+    for one in filter(lambda outcome: outcome.idle_gpu_hours, outcomes):
+        stopped = counted(one.stopped_as_idle, "job")
+        notes.append(
+            f"under {one.policy}, idle jobs held {one.idle_gpu_hours:,.0f} GPU-hours, and it stopped {stopped}"
+        )
     if not any(outcome.jobs for outcome in outcomes):
         raise InputError(f"no job of {trace} can run: each has no GPUs, or exceeds the cluster or its queue's limit")
     if as_json:

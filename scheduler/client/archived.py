@@ -14,17 +14,21 @@ from scheduler.queries.past_jobs import HistoryAnswer, HistoryQuery
 from topology.errors import InputError
 
 if TYPE_CHECKING:
-    from scheduler.model.queues import QueueTree
+    from scheduler.model.settings import Settings
 
 
 class Archived:
     namespace = "default"
 
-    def __init__(self, past: Past, tree: "QueueTree | None" = None) -> None:
-        self._past, self._tree = past, tree
+    def __init__(self, past: Past, settings: "Settings | None" = None) -> None:
+        self._past, self._tree, self._prices = (
+            past,
+            settings.tree if settings else None,
+            settings.prices if settings else {},
+        )
 
     def ask(self, name: str, question: BaseModel) -> Answer:
-        archive = Archive(self._past, time.time(), self._tree)
+        archive = Archive(self._past, time.time(), self._tree, prices=self._prices)
         if isinstance(question, HistoryQuery):
             return history(archive, question)
         from scheduler.queries.models import UsageQuery

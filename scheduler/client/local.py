@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.api.queries import respond
 from scheduler.client.past import DemoPast, past_of
+from scheduler.dcgm.sources import UseSource, use_source
 from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
@@ -17,6 +18,9 @@ from scheduler.placement.warm import warm_up
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Answer
 from scheduler.runtime.config import checked_settings
+from scheduler.workloads.holders import holders_among
+
+_SHOWING_USE = ("Idle", "Queue", "Quota", "Explain")
 
 
 def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:
@@ -39,6 +43,7 @@ class Local:
         self._engine = Engine(self.settings, time.time)
         self._warnings, self._made_up, self.past = list[str](), False, past_of(self.settings)
         self._taken: float | None = time.time()
+        self._use: UseSource | None = None
 
     def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
         self.read_objects(dump.objects(self._warnings.append, watch))
@@ -64,7 +69,15 @@ class Local:
         warm_up()
         snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
-        return Facts(snapshot, age, tuple(self._warnings), self._made_up, past=self.past)
+        warnings = *filter(None, [snapshot.gpu_use.trouble]), *self._warnings
+        return Facts(snapshot, age, warnings, self._made_up, past=self.past)
+
+    def _read_gpu_use(self) -> None:
+        self._use = self._use or use_source(self.settings, self._made_up)
+        if self._use:
+            self._engine.gpu_use_read(self._use.read(holders_among(self.snapshot().pods.values()), time.time()))
 
     def ask(self, name: str, question: BaseModel) -> Answer:
+        if name in _SHOWING_USE:
+            self._read_gpu_use()
         return respond(self.facts(), name, question)

@@ -1,7 +1,7 @@
 """Everything known about the cluster. Objects go in, in any order; the ledger follows, and pod changes come out."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from scheduler.cluster.resolution import Resolver
 from scheduler.model import hami, keys
 from scheduler.model.cards import Slices
 from scheduler.model.formats import BindingRecord, PlanRecord
+from scheduler.model.gpu_use import GpuUse, IdleJob
 from scheduler.model.indexes import Entry
 from scheduler.model.node import Node, Protection
 from scheduler.model.node_cards import CARDS_KIND, REGISTERED, NodeCards
@@ -66,6 +67,11 @@ class Store:
         """By UID, for the pods that backfilled on a deadline that their owner can change."""
         self.borrowers = Buckets[str, str]()
         """By lender: the UIDs of the running pods that borrow its reserved nodes."""
+        self.started_over_budget = Buckets[str, str]()
+        """By queue: the UIDs of the running pods that started while its budget was spent."""
+        self.gpu_use = GpuUse()
+        self.giving_way: Mapping[str, IdleJob] = {}
+        """By the UID of each pod: the idle jobs that any waiting work may have stopped."""
         self.terminating: set[str] = set()
         """Pods that are being deleted and still take room."""
         self.nominated: set[str] = set()
@@ -129,6 +135,14 @@ class Store:
         self._ledger.usage.replant(settings.tree)
         if before.tree.membership != settings.tree.membership:
             self._outdated |= dict.fromkeys(self.pods)
+
+    def set_giving_way(self, jobs: Collection[IdleJob]) -> None:
+        if jobs or self.giving_way:
+            self.giving_way = {pod.uid: job for job in jobs for pod in job.pods}
+            self.version += 1
+
+    def is_still_idle(self, job: IdleJob, now: float) -> bool:
+        return now < self.gpu_use.expires and self.gpu_use.sampled_while_quiet(job) >= job.since
 
     def keys(self, kind: str) -> list[Key]:
         if kind in ("Pod", "Node"):
@@ -375,6 +389,8 @@ class Store:
                 self._assigned.set(node, pod.uid, present)
             for lender in pod.lenders:
                 self.borrowers.set(lender, pod.uid, present and pod.live)
+            if pod.started_over_budget:
+                self.started_over_budget.set(pod.queue, pod.uid, present and pod.live)
         if new and new.terminating and new.occupies:
             self.terminating.add(new.uid)
         if new and new.nominated and new.pending:

@@ -32,6 +32,7 @@ from scheduler.model.actions import (
     Work,
     Write,
 )
+from scheduler.model.gpu_use import GpuUse
 from scheduler.model.objects import ClusterObject, Key
 from scheduler.model.past_use import PastUse
 from scheduler.model.pod import Pod
@@ -113,9 +114,8 @@ class Engine:
     def reconfigure(self, settings: Settings) -> None:
         """Only the live settings may differ."""
         parts = self._parts
-        parts.store.reconfigure(settings)
-        parts.history.reconfigure(settings, parts.work_queue.now())
-        parts.bookings.reconfigure()
+        self._events.settings_changed(settings.given_spent(parts.store.settings.tree.spent))
+        parts.gpu_budgets.reconsider()
 
     @property
     def signer(self) -> Signer:
@@ -133,6 +133,10 @@ class Engine:
 
     def restore_past_use(self, saved: PastUse) -> None:
         self._parts.history.restore(saved, self._parts.work_queue.now())
+        self._parts.gpu_budgets.reconsider()
+
+    def gpu_use_read(self, use: GpuUse) -> None:
+        self._parts.idleness.read(use)
 
     # Deciding.
 
@@ -150,8 +154,9 @@ class Engine:
             parts.ownership.term += 1
         for part in (parts.admission, parts.searches, parts.reporter, parts.reconciler, parts.nominations):
             part.leadership_changed()
-        for stopper in (parts.recalls, parts.suspensions, parts.time_limits):
+        for stopper in (parts.recalls, parts.suspensions, parts.time_limits, parts.idleness):
             stopper.leadership_changed()
+        parts.gpu_budgets.reconsider()
         for gang in parts.cache.gangs.values():
             parts.attempts.stand_by(gang)
         parts.binder.carry_over(gang.attempt for gang in parts.cache.gangs.values() if deciding and gang.attempt)
@@ -231,7 +236,7 @@ class Engine:
         due = [parts.work_queue.next_due, parts.offered_pods.next_due, expiring.expires if expiring else math.inf]
         rested = parts.guards.due
         due += [parts.evictions.next_due, rested("suspect nodes", -math.inf if parts.suspects.outdated else math.inf)]
-        due.append(parts.bookings.next_due(deciding=False))
+        due += [parts.bookings.next_due(deciding=False), parts.gpu_budgets.next_due]
         if parts.ownership.deciding:
             due += [parts.admission.next_due, rested("bookings", parts.bookings.next_due(deciding=True))]
             due += [rested("searches", parts.searches.next_due), rested("reports", parts.reporter.next_due)]

@@ -9,6 +9,7 @@ from scheduler.model.actions import Fault, Note
 from scheduler.model.autoscaling import REQUEST_KIND
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
+from scheduler.model.settings import Settings
 from scheduler.placement.reservations import Reservation, ReservationKind
 
 
@@ -20,6 +21,7 @@ class Events:
             parts.suspensions.pod_changed,
             parts.evictions.follow_job,
             parts.time_limits.pod_changed,
+            parts.idle_holds.pod_changed,
             parts.dependencies.pod_changed,
             parts.mover.pod_changed,
             parts.scheduled_condition.pod_changed,
@@ -108,6 +110,15 @@ class Events:
         if key[0] == REQUEST_KIND:
             parts.scale_ups.request_changed(key)
 
+    def settings_changed(self, settings: Settings) -> None:
+        parts, were_over_budget = self._parts, self._parts.store.settings.tree.over_budget
+        parts.store.reconfigure(settings)
+        parts.history.reconfigure(settings, parts.work_queue.now())
+        parts.bookings.reconfigure()
+        parts.idleness.reconsider()
+        if changed := were_over_budget ^ settings.tree.over_budget:
+            parts.work_queue.add(*(gang for gang in parts.line if gang.minimal_demand.queue in changed))
+
     def follow_nodes(self) -> None:
         parts = self._parts
         for node in parts.ledger.take_changed_nodes():
@@ -124,6 +135,8 @@ class Events:
         if parts.suspects.outdated:
             parts.guards.step("suspect nodes", lambda: self.pods_changed(parts.suspects.settle()))
         parts.history.follow(parts.work_queue.now())
+        if (spent := parts.gpu_budgets.follow_clock()) != parts.store.settings.tree.spent:
+            self.settings_changed(parts.store.settings.given_spent(spent))
         if parts.bookings.follow_clock():
             parts.backfill.reconsider()
             parts.spares.reconsider()

@@ -9,6 +9,7 @@ from scheduler.engine.binding.direct import Direct
 from scheduler.engine.dependencies import Dependencies
 from scheduler.engine.eviction.deadlines import Deadlines
 from scheduler.engine.eviction.evictions import Evictions
+from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
 from scheduler.engine.eviction.suspensions import Suspensions
 from scheduler.engine.loop.outbox import Outbox
@@ -58,6 +59,7 @@ class Reconciler:
     _deadlines: Deadlines
     _job_reservations: JobReservations
     _dependencies: Dependencies
+    _idle_holds: IdleHolds
     _spares: Spares
     _provisioning: Provisioning
     _admission: Admission
@@ -171,7 +173,7 @@ class Reconciler:
         (pod,), now = gang.roster.pending.values(), self._work_queue.now()
         if pod.placeholder or self._ledger.reservations.of(gang.id, ReservationKind.DESTINATION):
             return False  # One that is being moved goes where its room is held.
-        if self._dependencies.obstacle(gang):
+        if self._dependencies.obstacle(gang) or self._idle_holds.obstacle(gang):
             return False
         if not self._ownership.decides_for(gang):
             return gang.state is State.UNQUEUED or not gang.blocked
@@ -209,7 +211,11 @@ class Reconciler:
         if gang.attempt or gang.state in STOPPING or not asks:
             self._built.pop(gang, None)
             return []
-        if obstacle := self._suspensions.obstacle(gang) or self._deadlines.obstacle(gang):
+        if (
+            obstacle := self._suspensions.obstacle(gang)
+            or self._deadlines.obstacle(gang)
+            or self._idle_holds.obstacle(gang)
+        ):
             return obstacle
         if not gang.roster.terms.error and (obstacle := self._dependencies.obstacle(gang)):
             return obstacle

@@ -59,9 +59,12 @@ class Snapshots:
     def take(self) -> Snapshot:
         """Of each gang as it was last reconciled, with any later pod and node events."""
         version, now = self.cluster_version(), self._work_queue.now()
-        if self._latest is None or self._latest[0] != version or now >= self._latest[1].now + _FRESH_SECONDS:
+        if self._latest is None or self._latest[0] != version or self._has_aged(self._latest[1], now):
             self._latest = version, self._copy(now)
         return self._latest[1]
+
+    def _has_aged(self, snapshot: Snapshot, now: float) -> bool:
+        return now >= snapshot.now + _FRESH_SECONDS or snapshot.gpu_use is not self._store.gpu_use
 
     def _copy(self, now: float) -> Snapshot:
         store, ledger, promised = self._store, self._ledger, self._promised_by_others()
@@ -86,6 +89,8 @@ class Snapshots:
             self._evictions.not_suspendable,
             self._ownership.deciding,
             frozenset(store.namespaces),
+            store.gpu_use,
+            store.giving_way,
         )
 
     def _promised_by_others(self) -> list[Reservation]:

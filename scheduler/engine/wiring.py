@@ -23,6 +23,7 @@ from scheduler.engine.binding.volumes import VolumeBinder
 from scheduler.engine.dependencies import Dependencies
 from scheduler.engine.eviction.deadlines import Deadlines
 from scheduler.engine.eviction.evictions import Evictions
+from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
 from scheduler.engine.eviction.placeholders import Placeholders
 from scheduler.engine.eviction.recalls import Recalls
@@ -31,6 +32,7 @@ from scheduler.engine.eviction.suspensions import Suspensions
 from scheduler.engine.eviction.time_limits import TimeLimits
 from scheduler.engine.extender.offered_pods import OfferedPods
 from scheduler.engine.extender.verbs import Verbs
+from scheduler.engine.gpu_budgets import GpuBudgets
 from scheduler.engine.loop.guards import Guards
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
@@ -40,6 +42,7 @@ from scheduler.engine.loop.workers import Workers
 from scheduler.engine.making_room.backfill import Backfill
 from scheduler.engine.making_room.bookings import Bookings
 from scheduler.engine.making_room.commit import Commits
+from scheduler.engine.making_room.idleness import Idleness
 from scheduler.engine.making_room.moves import Mover
 from scheduler.engine.making_room.patience import Patience
 from scheduler.engine.making_room.preemption import Preemption
@@ -79,7 +82,7 @@ class Parts:
         self.ownership = ownership = Ownership(() if only_offered else settings.served_names)
         self.workers = workers = Workers(*loop, timing.search)
         self.quota_check = quota_check = QuotaCheck(store, ledger, history, work_queue)
-        line = Line(ledger, quota_check.shares)
+        self.line = line = Line(ledger, quota_check.shares)
 
         self.binder = binder = Binder(settings, store, CardChooser(ledger, mix), *loop, ownership)
         self.locks = Locks(store, binder, ownership, *loop)
@@ -112,6 +115,7 @@ class Parts:
             guards,
             *loop,
         )
+        self.idle_holds = idle_holds = IdleHolds(store, *loop)
         self.snapshots = snapshots = Snapshots(store, history, ledger, cache, ownership, evictions, work_queue)
 
         self.spares = spares = Spares(timing, ledger, quota_check, work_queue)
@@ -130,7 +134,17 @@ class Parts:
         )
 
         commits = Commits(
-            store, ledger, cache, quota_check, evictions, records, recalls, job_reservations, suspensions, work_queue
+            store,
+            ledger,
+            cache,
+            quota_check,
+            evictions,
+            records,
+            recalls,
+            job_reservations,
+            suspensions,
+            idle_holds,
+            *loop,
         )
         self.preemption = preemption = Preemption(
             store, ledger, line, quota_check, commits, evictions, recalls, outages, workers, *loop
@@ -144,6 +158,7 @@ class Parts:
         )
         self.backfill = backfill = Backfill(store, ledger, line, quota_check, patience, take_back, workers, *loop)
         self.bookings = Bookings(store, ledger, commits, evictions, recalls, snapshots, workers, *loop)
+        self.idleness = Idleness(store, history, commits, snapshots, ownership, workers, *loop)
         searchers = mover, preemption, provisioning, backfill
         self.searches = searches = Searches(
             ledger, line, patience, *searchers, take_back, evictions, suspensions, snapshots, workers, work_queue
@@ -157,6 +172,7 @@ class Parts:
             interval, ledger, line, ownership, direct, quota_check, provisioning, snapshots, workers, *loop
         )
         self.pod_groups = PodGroups(store, ownership, *loop)
+        self.gpu_budgets = GpuBudgets(store, ledger, history, ownership, *loop)
         self.dependencies = dependencies = Dependencies(store, work_queue)
         self.reconciler = reconciler = Reconciler(
             timing,
@@ -173,6 +189,7 @@ class Parts:
             deadlines,
             job_reservations,
             dependencies,
+            idle_holds,
             spares,
             provisioning,
             admission,

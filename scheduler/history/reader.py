@@ -1,22 +1,24 @@
 """Answers a Reading from the database, in one transaction."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnCollection, ColumnElement, Connection, Table, func, select
 
 from scheduler.history import schema
 from scheduler.history.connection import Database
 from scheduler.model.history import DAY, FOREVER, Found, Gap, HistoryAway, PastJob, PastNode, Reading, Run, by_day
+from scheduler.model.utilisation import Utilisation, summed
 from topology.errors import InputError
 
 MOST_USAGE_ROWS = 200_000
 _MOST_GAPS = 1000
 _METER = ("day", "queue", "namespace", "model", "user")
 """In the order of the index, which then serves the grouping."""
+_SECONDS = ("gpu_seconds", "measured", "busy", "idle")
+"""In the order of a Utilisation."""
 
 
 class Reader:
@@ -84,18 +86,18 @@ def _days(table: Table, reading: Reading) -> ColumnElement[bool]:
     return table.c.day.between(int(reading.since // DAY), int((reading.until - 1) // DAY))
 
 
-def _usage(connection: Connection, reading: Reading, heard: float) -> list[tuple[list[str], float]]:
-    totals = defaultdict[tuple[Any, ...], float](float)
-    for meter, seconds in (*_ended_use(connection, reading), *_running_use(connection, reading, heard)):
-        totals[tuple(meter[name] for name in reading.by)] += seconds
+def _usage(connection: Connection, reading: Reading, heard: float) -> list[tuple[list[str], Utilisation]]:
+    parts = *_ended_use(connection, reading), *_running_use(connection, reading, heard)
+    totals = summed((tuple(meter[name] for name in reading.by), seconds) for meter, seconds in parts)
     if len(totals) > MOST_USAGE_ROWS:
         raise InputError(f"that is over {MOST_USAGE_ROWS:,} rows; ask about a shorter time, a queue or a namespace")
     return [([_date(part) if isinstance(part, int) else part for part in key], used) for key, used in totals.items()]
 
 
-def _ended_use(connection: Connection, reading: Reading) -> Iterator[tuple[Any, float]]:
+def _ended_use(connection: Connection, reading: Reading) -> Iterator[tuple[Any, Utilisation]]:
+    """With all that was measured, of running pods too."""
     usage, jobs = schema.usage.c, schema.jobs.c
-    total = select(func.sum(usage.gpu_seconds).label("seconds")).where(_days(schema.usage, reading))
+    total = select(*_sums(usage)).where(_days(schema.usage, reading))
     total = total.where(*_chosen(schema.usage, reading))
     if "job" in reading.by:
         name = (jobs.namespace + "/" + jobs.name).label("job")
@@ -107,18 +109,23 @@ def _ended_use(connection: Connection, reading: Reading) -> Iterator[tuple[Any, 
         meter = [usage[column] for column in _METER[: last + 1]]
         metered = total.add_columns(*meter).group_by(*meter).subquery()
         asked = [metered.c[column] for column in reading.by]
-        total = select(func.sum(metered.c.seconds).label("seconds"), *asked).group_by(*asked)
-    return ((row, row["seconds"]) for row in connection.execute(total).mappings() if row["seconds"])
+        total = select(*_sums(metered.c), *asked).group_by(*asked)
+    rows = ((row._mapping, Utilisation(*row[: len(_SECONDS)])) for row in connection.execute(total))
+    return (row for row in rows if any(row[1]))
 
 
-def _running_use(connection: Connection, reading: Reading, heard: float) -> Iterator[tuple[Any, float]]:
+def _sums(columns: ColumnCollection[str, Any]) -> list[Any]:
+    return [func.sum(columns[name]).label(name) for name in _SECONDS]
+
+
+def _running_use(connection: Connection, reading: Reading, heard: float) -> Iterator[tuple[Any, Utilisation]]:
     jobs = schema.jobs.c
     for text in connection.scalars(select(jobs.details).where(jobs.ended == FOREVER, *_chosen(schema.jobs, reading))):
         job = msgspec.json.decode(text, type=PastJob)
         meter = {"queue": job.queue, "namespace": job.namespace, "user": job.user, "job": f"{job.namespace}/{job.name}"}
         for holding in job.holdings:
             for day, seconds in by_day(max(holding.since, reading.since), min(heard, reading.until)):
-                yield meter | {"day": day, "model": holding.model}, holding.gpus * seconds
+                yield meter | {"day": day, "model": holding.model}, Utilisation(holding.gpus * seconds)
 
 
 def _date(day: int) -> str:

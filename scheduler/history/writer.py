@@ -18,6 +18,7 @@ from scheduler.history import schema
 from scheduler.history.connection import Database
 from scheduler.history.migrations import upgrade
 from scheduler.model.history import DAY, FOREVER, Gap, PastJob, PastNode
+from scheduler.model.utilisation import Utilisation
 from topology.errors import InputError
 
 _ROWS_AT_ONCE = 2000
@@ -44,7 +45,7 @@ class Batch:
     def _add(self, table: Table, **row: Any) -> None:
         self.rows.setdefault(table, []).append(row)
 
-    def add_job(self, job: PastJob, used: Mapping[int, Mapping[str, float]], stopped_by: Sequence[str]) -> None:
+    def add_job(self, job: PastJob, used: Mapping[tuple[int, str], Utilisation], stopped_by: Sequence[str]) -> None:
         """Runs that it no longer has stay as they were written. `used` is GPU-seconds by day and model."""
         owner = {"namespace": job.namespace, "user": job.user, "queue": job.queue}
         self._add(
@@ -59,9 +60,9 @@ class Batch:
         )
         for run in job.runs:
             self._add(schema.runs, job=job.id, number=run.number, details=as_json(run))
-        for day, models in used.items():
-            for model, seconds in models.items():
-                self._add(schema.usage, job=job.id, day=day, model=model, gpu_seconds=seconds, **owner)
+        for (day, model), (allocated, measured, busy, idle) in used.items():
+            seconds = {"gpu_seconds": allocated, "measured": measured, "busy": busy, "idle": idle}
+            self._add(schema.usage, job=job.id, day=day, model=model, **seconds, **owner)
 
     def add_node(self, node: PastNode) -> None:
         until = FOREVER if node.until is None else node.until

@@ -12,6 +12,7 @@ from scheduler.model.selectors import AnyOf, Term
 from scheduler.model.volumes import SELECTED_NODE
 from scheduler.workloads.controllers import CONTROLLER_PREFIXES
 from scheduler.workloads.conventions import is_convention_key
+from scheduler.workloads.users import USER_KEYS
 from topology.errors import InputError
 
 BIND_COMPLETED, BOUND_BY_CONTROLLER = "pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller"
@@ -23,7 +24,7 @@ _OF_CLAIMS = (SELECTED_NODE, BIND_COMPLETED, CLASS_ANNOTATION, IMPLICIT_CLAIM)
 @lru_cache(maxsize=4096)
 def is_read(annotation: str) -> bool:
     """The rest can be large, and `last-applied-configuration` holds whole environments."""
-    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES, CONSUMED_BEFORE, keys.BINDING)
+    prefixes = (*CONTROLLER_PREFIXES, *_OF_CLAIMS, CONSUMES, CONSUMED_BEFORE, keys.BINDING, *USER_KEYS)
     return is_convention_key(annotation) or annotation.startswith(prefixes) or annotation in hami.KEYS
 
 

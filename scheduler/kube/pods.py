@@ -58,7 +58,9 @@ def decode_pod(pod: wire.Pod) -> Pod:
     conditions = {condition.type: condition for condition in status.conditions or ()}
     scheduled, reported = conditions.get("PodScheduled"), conditions.get(keys.PLACED)
     generated = {claim.name: claim.resource_claim_name for claim in status.resource_claim_statuses}
-    volumes = spec.volumes or ()
+    volumes, ready = spec.volumes or (), conditions.get("Ready")
+    started = seconds(status.start_time or (scheduled.last_transition_time if scheduled and spec.node_name else None))
+    is_up = status.phase == "Running" and (ready is None or ready.status == "True")
     return Pod(
         uid=meta.uid or f"{namespace}/{meta.name}",
         namespace=namespace,
@@ -68,7 +70,8 @@ def decode_pod(pod: wire.Pod) -> Pod:
         record=_record(plan) if spec.node_name and plan else None,
         binding=formats.decode_if_sound(binding, formats.BindingRecord) if spec.node_name and binding else None,
         annotations_full=not spec.node_name and _annotation_bytes(meta) > _MOST_ANNOTATION_BYTES,
-        ready="Ready" in conditions and conditions["Ready"].status == "True",
+        ready=ready is not None and ready.status == "True",
+        ready_since=(seconds(ready.last_transition_time if ready else None) or started or 0) if is_up else None,
         annotations=annotations,
         owner=owner_of(meta),
         scheduler=sys.intern(spec.scheduler_name),
@@ -83,9 +86,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         preempts=spec.preemption_policy != "Never",
         restarts=spec.restart_policy == "Always",
         created=seconds(meta.creation_timestamp) or 0,
-        started=seconds(
-            status.start_time or (scheduled.last_transition_time if scheduled and spec.node_name else None)
-        ),
+        started=started,
         checkpoint=_checkpoint(annotations[keys.LAST_CHECKPOINT]) if keys.LAST_CHECKPOINT in annotations else None,
         time_limit=spec.active_deadline_seconds,
         group=_group(spec),

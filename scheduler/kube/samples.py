@@ -102,7 +102,9 @@ def demo() -> Iterator[Document]:
             yield _movable(member, gang) if gang == "vision" else member
     lone = [("e2", 1), ("f2", 2), ("f3", 1), ("nvl2-18", 1), ("infer1", 2), ("infer1", 1), ("infer2", 1)]
     for index, (name, gpus) in enumerate(lone):
-        yield _movable(pod(f"notebook-{index}", gpus, on=name, namespace="dev"), "notebook")
+        notebook = pod(f"notebook-{index}", gpus, on=name, namespace="dev")
+        notebook["metadata"]["labels"] |= {"notebook-name": "notebook", keys.USER: f"dev-user-{index % 3 + 1}"}
+        yield _movable(notebook, "notebook")
     for rank in range(8):
         yield pod(f"finetune-{rank}", namespace="research", gang="finetune", size=8, rank=rank, required="leaf")
     yield from (pod(f"sweep-{rank}", 2, namespace="dev", gang="sweep", size=4, rank=rank) for rank in range(3))

@@ -225,6 +225,25 @@ class Planned:
     seconds: float
 
 
+class StopCause(StrEnum):
+    PRIORITY = "priority"
+    URGENCY = "urgency"
+    RECLAIM = "reclaim"
+    IDLE = "idle"
+    BUDGET = "budget"
+    TAKE_BACK = "take-back"
+    MOVE = "move"
+    BOOKING = "booking"
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """For the metrics: a job of this queue is being stopped, whole or in part."""
+
+    queue: str
+    cause: StopCause
+
+
 @dataclass(frozen=True)
 class Fault:
     """For the log: a fault in Berth itself, met while working on this gang."""
@@ -239,6 +258,7 @@ class Lane(StrEnum):
     PLAN = "plan"
     SEARCH = "search"
     REPORT = "report"
+    USE = "use"
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,4 +281,4 @@ Signal = Annotate | LiftGate | RequestScaleUp | CancelScaleUp | Unlock | Reserve
 Notice = Nominate | Report | Note | Announcement | Signal
 """Writes whose result the engine does not wait for."""
 Write = Bind | Remove | SetSuspended
-Action = Notice | Write | Answer | Decision | Planned | Fault | Work[Any]
+Action = Notice | Write | Answer | Decision | Planned | Stopped | Fault | Work[Any]

@@ -28,7 +28,7 @@ CARD = 720_720
 """Parts in one card. Every number up to 16 divides it, so slices add up exactly."""
 
 _GFD_NUMBERS = ("count", "replicas", "memory")
-_MIG_PROFILE = re.compile(r"(?i)mig-(\d{1,2})g\.(\d{1,4})gb")
+MIG_PROFILE = re.compile(r"(?i)mig-(\d{1,2})g\.(\d{1,4})gb")
 _MEMORY_IN_NAME = re.compile(r"(?i)-(\d{1,4})GB")
 _OF_SLICES = re.compile(r"(?i)-(MIG-.*|SHARED)$")
 _FOUR_MIG_SLICES = re.compile(r"(?i)\b(A30|RTX)\b")
@@ -120,7 +120,7 @@ class Cards(NamedTuple):
         """Of a card, for one unit."""
         if resource == NVIDIA_GPU and not self.sliced:
             return Fraction(1)
-        if profile := _MIG_PROFILE.search(self.product if resource.startswith(NVIDIA_GPU) else resource):
+        if profile := MIG_PROFILE.search(self.product if resource.startswith(NVIDIA_GPU) else resource):
             shared = self.product.endswith("-SHARED") or resource.endswith(".shared")
             return self._mig_share(int(profile[1]), int(profile[2])) / (self.replicas if shared else 1)
         parts = next((count for start, count in _PARTITIONS.items() if resource.startswith(start)), self.replicas)
@@ -168,12 +168,19 @@ class Cards(NamedTuple):
 
     def _mig_share(self, compute: int, gigabytes: int) -> Fraction:
         """The larger of its shares of compute and of memory, which comes in eighths. A 3g profile has four of those."""
+        eighths = round(8 * gigabytes / self.gigabytes) if self.gigabytes else 4 * (compute == 3)
+        return min(max(Fraction(compute, self.mig_slices), Fraction(eighths, 8)), Fraction(1))
+
+    @property
+    def gigabytes(self) -> float:
+        """Of one card, or 0 if that is not known."""
         named = _MEMORY_IN_NAME.search(self.model)
-        whole = self.mebibytes / 1024 or (int(named[1]) if named else 0)
-        eighths = round(8 * gigabytes / whole) if whole else 4 * (compute == 3)
-        return min(
-            max(Fraction(compute, 4 if _FOUR_MIG_SLICES.search(self.model) else 7), Fraction(eighths, 8)), Fraction(1)
-        )
+        return self.mebibytes / 1024 or (int(named[1]) if named else 0)
+
+    @property
+    def mig_slices(self) -> int:
+        """Of compute, in one card."""
+        return 4 if _FOUR_MIG_SLICES.search(self.model) else 7
 
 
 @lru_cache(maxsize=8192)

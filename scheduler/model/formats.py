@@ -59,6 +59,8 @@ class BindingRecord(Signed, frozen=True):
     """It borrows nodes that are reserved for these gangs. Each is named by the UID of its job, or of a member."""
     ends: int | None = None
     """When its job's time limit is reached."""
+    over_budget: bool = False
+    """It started while its queue's budget of GPU-hours was spent."""
 
 
 class SuspensionRecord(Signed, frozen=True):
@@ -131,6 +133,8 @@ class UsageRecord(_Versioned, frozen=True):
     """By UTC day from 1970: an index into `meters`, and its use."""
     run_times: list[tuple[str, str, str, int, dict[_Count, _Count]]] = []
     """Queue, namespace, the stem of the name and GPUs; and how many runs ended in each bucket of time."""
+    activity: dict[_Day, list[tuple[_Count, _Count, _Count, _Count]]] = {}
+    """As `days`, with what was measured, busy and idle."""
 
 
 class OrderRecord(Signed, frozen=True):

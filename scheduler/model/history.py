@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct
 
+from scheduler.model.utilisation import Utilisation
 from topology.errors import ServerError
 
 DAY = 86400
@@ -94,6 +95,8 @@ class PastJob(Stored):
     gang: bool = False
     gpu_seconds: dict[str, float] = {}
     """By model, without the holdings."""
+    activity: dict[str, Utilisation] = {}
+    """GPU-seconds by model, without what was allocated."""
     holdings: list[Holding] = []
     partial_since: float | None = None
     wait: Wait | None = None
@@ -142,7 +145,7 @@ class Found(Stored):
     trouble: str = ""
     jobs: list[PastJob] = []
     """The newest first."""
-    usage: list[tuple[list[str], float]] = []
+    usage: list[tuple[list[str], Utilisation]] = []
     """GPU-seconds, each under its values of `by`."""
     shortfalls: list[tuple[str, str, float]] = []
     """A queue, a cause, and seconds."""

@@ -1,12 +1,12 @@
 """Past use of GPUs, and the record in which it is saved. Time is counted in seconds of whole cards."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from scheduler.model import formats
 from scheduler.model.run_times import BUCKETS, JobKind, Runs, RunTimes
+from scheduler.model.utilisation import UNUSED, Utilisation, summed
 from topology.errors import InputError
 
 MOST_BYTES = 900_000
@@ -25,7 +25,7 @@ class Meter(NamedTuple):
     model: str
 
 
-Day = Mapping[Meter, float]
+Day = Mapping[Meter, Utilisation]
 
 
 class PastUse(NamedTuple):
@@ -44,13 +44,16 @@ def encode(past: PastUse, most_bytes: int = MOST_BYTES) -> str:
     def text(cuts: int) -> str:
         numbers: dict[Meter, int] = {}
         rows = {
-            day: [(numbers.setdefault(meter, len(numbers)), round(seconds)) for meter, seconds in meters.items()]
+            day: {numbers.setdefault(meter, len(numbers)): used for meter, used in meters.items()}
             for age, day in enumerate(days)
             if age >= cuts - len(days)
             for meters in [_merged(past.days[day]) if age < cuts else past.days[day]]
         }
         decayed = {queue: round(seconds) for queue, seconds in past.decayed.items()}
-        return formats.encode(formats.UsageRecord(formats.VERSION, past.at, decayed, list(numbers), rows, run_times))
+        allocated = {day: [(at, round(used.allocated)) for at, used in own.items()] for day, own in rows.items()}
+        activity = {day: measured for day, own in rows.items() if (measured := _measured(own))}
+        record = formats.UsageRecord(formats.VERSION, past.at, decayed, list(numbers), allocated, run_times, activity)
+        return formats.encode(record)
 
     if len((whole := text(0)).encode()) <= most_bytes:
         return whole
@@ -67,17 +70,24 @@ def _commonest(run_times: RunTimes) -> list[tuple[str, str, str, int, dict[int, 
 
 
 def _merged(day: Day) -> Day:
-    merged = Counter[Meter]()
-    for meter, seconds in day.items():
-        merged[meter._replace(namespace=MERGED)] += round(seconds)
-    return merged
+    return summed((meter._replace(namespace=MERGED), used) for meter, used in day.items())
+
+
+def _measured(rows: Mapping[int, Utilisation]) -> list[tuple[int, int, int, int]]:
+    return [
+        (at, round(used.measured), round(used.busy), round(used.idle)) for at, used in rows.items() if used.measured
+    ]
 
 
 def decode(text: str) -> PastUse:
     record = formats.decode(text, formats.UsageRecord)
     meters = [Meter(*names) for names in record.meters]
     try:
-        days = {day: {meters[number]: seconds for number, seconds in rows} for day, rows in record.days.items()}
+        days = {day: {meters[at]: Utilisation(seconds) for at, seconds in rows} for day, rows in record.days.items()}
+        for day, rows in record.activity.items():
+            for at, *seconds in rows:
+                own = days.setdefault(day, {})
+                own[meters[at]] = own.get(meters[at], UNUSED).plus(Utilisation(0, *seconds))
     except IndexError:
         raise InputError("a day names a meter that is not listed") from None
     if any(not counts or max(counts) >= BUCKETS for *_, counts in record.run_times):

@@ -165,6 +165,8 @@ class Pod(Struct, frozen=True, gc=False):
     annotations_full: bool = False
     """It is pending, and its annotations leave no room for those that a bind adds."""
     ready: bool = False
+    ready_since: float | None = None
+    """None while its containers start, fail their probes or restart."""
     nominated: str = ""
     refusal: str = ""
     """kube-scheduler's message on an unschedulable pod."""
@@ -236,6 +238,10 @@ class Pod(Struct, frozen=True, gc=False):
         return self.occupies and not (self.terminating or self.on_failed_node)
 
     @property
+    def holds_gpus(self) -> bool:
+        return self.live and (self.shape.accelerated or bool(self.size.gpu))
+
+    @property
     def pending(self) -> bool:
         return not (self.node or self.finished or self.terminating)
 
@@ -260,6 +266,10 @@ class Pod(Struct, frozen=True, gc=False):
     def overstays(self, now: float) -> bool:
         """It was let into reserved room for a deadline that has passed."""
         return self.binding is not None and self.binding.until is not None and now >= self.binding.until
+
+    @property
+    def started_over_budget(self) -> bool:
+        return self.binding is not None and self.binding.over_budget
 
     @property
     def lenders(self) -> tuple[str, ...]:

@@ -3,9 +3,9 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
 
@@ -58,6 +58,16 @@ Weight = Annotated[float, Field(gt=0), AfterValidator(lambda weight: min(max(wei
 """A file may say `.inf`. Shares are divided by it, and must stay finite and distinct."""
 Duration = Annotated[float, Field(ge=0, le=_YEAR)]
 TimeLimit = Annotated[float, Field(ge=1, le=_YEAR)]
+_ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+WhenIdle = Literal["report", "yield", "stop"]
+_IDLE_EXEMPT = ("serving", "starting")
+
+
+class GpuBudget(Strict):
+    gpu_hours: float = Field(ge=0, le=1e12, description="What it and the queues below may be allocated in each period.")
+    period: Annotated[Literal["day", "week", "month"], _ANY_CASE] = Field(
+        "month", description="`day`, `week` (from Monday) or `month`, in UTC."
+    )
 
 
 class Queue(Strict):
@@ -81,6 +91,15 @@ class Queue(Strict):
     default_time_limit: TimeLimit | None = Field(None, description="For its jobs that state none. Inherited.")
     max_time_limit: TimeLimit | None = Field(
         None, description="The longest that its jobs may state, and the default if there is no other. Inherited."
+    )
+    when_idle: Annotated[WhenIdle, _ANY_CASE] | None = Field(
+        None, description="What becomes of its idle jobs: `report` (the default), `yield` or `stop`. Inherited."
+    )
+    idle_exempt: list[Annotated[Literal["serving", "starting"], _ANY_CASE]] | None = Field(
+        None, description="What is never taken for idle. By default `[serving, starting]`. Inherited."
+    )
+    budget: GpuBudget | None = Field(
+        None, description="Once it is spent, its jobs start only on what nobody else wants."
     )
     namespaces: list[str] = Field(
         [], description="The namespaces that may use it, and then no queue that leaves them out. `*` admits all."
@@ -143,12 +162,12 @@ def _check_name(name: str) -> None:
         raise ValueError(f"{name[:80]!r} cannot be a queue's name; give up to {MAX_NAME} letters, digits and dashes")
 
 
-def _inherited(option: str, lineage: Iterable[Queue]) -> float | None:
+def _inherited(option: str, lineage: Iterable[Queue]) -> Any:
     return next((value for queue in lineage if (value := getattr(queue, option)) is not None), None)
 
 
 class QueueTree:
-    def __init__(self, queues: Mapping[str, Queue]) -> None:
+    def __init__(self, queues: Mapping[str, Queue], spent: frozenset[str] = frozenset()) -> None:
         """Raises ValueError, naming the queue, for a tree that does not hold together."""
         for name in queues:
             _check_name(name)
@@ -167,10 +186,18 @@ class QueueTree:
             name: (*filter(None, [own.get(name)]), *(self.accounts[above] for above in lineage))
             for name, lineage in lineages.items()
         }
-        self._min_runtimes, self._patiences, self._movables, self._urgents, self._defaults, self._maxima = (
-            {name: _inherited(option, (queues[above] for above in lineage)) for name, lineage in lineages.items()}
-            for option in ("min_runtime", "patience", "movable", "urgent", "default_time_limit", "max_time_limit")
-        )
+
+        def inherited(option: str) -> dict[str, Any]:
+            return {name: _inherited(option, map(queues.__getitem__, lineage)) for name, lineage in lineages.items()}
+
+        self._min_runtimes, self._patiences = inherited("min_runtime"), inherited("patience")
+        self._movables, self._urgents = inherited("movable"), inherited("urgent")
+        self._defaults, self._maxima = inherited("default_time_limit"), inherited("max_time_limit")
+        self._when_idle, self._idle_exempt = inherited("when_idle"), inherited("idle_exempt")
+        self.spent = spent
+        """The queues whose own budget of GPU-hours is spent."""
+        self.over_budget = frozenset(name for name, lineage in lineages.items() if not spent.isdisjoint(lineage))
+        """Those, and the queues below them."""
         self.unlent = {name: self._unlent(name) for name, queue in queues.items() if queue.lend}
         """By queue: the part of its guarantee that is kept for it even while idle."""
         self._homes = {
@@ -297,7 +324,13 @@ class QueueTree:
         return bool(self._movables.get(queue))
 
     def urgent(self, queue: str) -> bool:
-        return bool(self._urgents.get(queue))
+        return bool(self._urgents.get(queue)) and queue not in self.over_budget
+
+    def when_idle(self, queue: str) -> WhenIdle:
+        return self._when_idle.get(queue) or "report"
+
+    def idle_exempt(self, queue: str) -> Collection[str]:
+        return _IDLE_EXEMPT if (stated := self._idle_exempt.get(queue)) is None else stated
 
     def model_keys(self, queue: str) -> tuple[str, ...]:
         """Of every guarantee and limit on its path, and of what any queue does not lend."""

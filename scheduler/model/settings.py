@@ -7,14 +7,16 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from scheduler.model.autoscaling import Autoscaling
+from scheduler.model.prices import Prices
 from scheduler.model.queues import DEFAULT_QUEUE, Booking, Duration, Queue, QueueTree
 from scheduler.model.security import Security
+from scheduler.model.use_options import GpuUseOptions
 from scheduler.model.versions import NEWEST_MINOR
 from topology.options import TopologyOptions
 from topology.strict import Strict
 
 NOT_URGENT = -math.inf
-LIVE = ("queues", "bookings", "fair_share", "urgent_priority")
+LIVE = ("queues", "bookings", "fair_share", "urgent_priority", "prices")
 """The settings that a running Berth takes up when its file changes."""
 
 _NVSENTINEL = [
@@ -140,6 +142,10 @@ class Settings(Strict):
     autoscaling: Autoscaling = Autoscaling()
     usage: UsageOptions = UsageOptions()
     history: HistoryOptions = HistoryOptions()
+    gpu_use: GpuUseOptions = GpuUseOptions()
+    prices: Prices = Field(
+        {}, description="For each GPU-hour, by model, as in `{H100: 2.5}`. `gpu` stands for the rest."
+    )
     record_key_secret: str = Field(
         "kube-system/berth-record-key",
         pattern="^[^/]+/[^/]+$",
@@ -186,6 +192,17 @@ class Settings(Strict):
             raise ValueError("give a name in scheduler_names or in direct_scheduler_names")
         return self
 
+    @model_validator(mode="after")
+    def _keeps_use_for_its_budgets(self) -> Self:
+        for name, queue in self.queues.items():
+            if queue.budget and self.usage.days < (days := {"day": 1, "week": 7, "month": 31}[queue.budget.period]):
+                raise ValueError(f"the budget of queue {name} needs usage.days to be {days} or more")
+        return self
+
+    def given_spent(self, queues: frozenset[str]) -> "Settings":
+        """As they are in force while the budgets of these queues are spent."""
+        return _InForce.model_construct(spent=queues, **{name: getattr(self, name) for name in Settings.model_fields})
+
     def with_live_part_of(self, other: "Settings") -> "Settings":
         return Settings(**{name: getattr(other if name in LIVE else self, name) for name in Settings.model_fields})
 
@@ -213,3 +230,11 @@ class Settings(Strict):
     @cached_property
     def tree(self) -> QueueTree:
         return QueueTree(self.queues)
+
+
+class _InForce(Settings):
+    spent: frozenset[str]
+
+    @cached_property
+    def tree(self) -> QueueTree:
+        return QueueTree(self.queues, self.spent)

@@ -73,10 +73,13 @@ class Claimant(NamedTuple):
     place_in_line: float = -math.inf
     borrows: bool = False
     """It takes the risk of being suspended for the gang whose nodes it uses."""
+    over_budget: bool = False
 
     def may_preempt(self, other: "Claimant") -> bool:
         if self.queue == other.queue:
             return self.preempts and self.priority > other.priority
+        if self.over_budget != other.over_budget:
+            return self.preempts and other.over_budget
         reclaims = bool(self.guaranteed) and not other.guaranteed and other.urgency == -math.inf
         return self.preempts and (reclaims or self.urgency > other.urgency)
 
@@ -85,9 +88,9 @@ class Claimant(NamedTuple):
 
         So neither a share that has shifted nor a short job that has come since can put off a start that was promised.
         """
-        mine, theirs = ((one.urgency, one.guaranteed, one.priority) for one in (self, other))
+        mine, theirs = ((not one.over_budget, one.urgency, one.guaranteed, one.priority) for one in (self, other))
         if self.queue != other.queue:
-            mine, theirs = (*mine[:2], 0), (*theirs[:2], 0)
+            mine, theirs = (*mine[:3], 0), (*theirs[:3], 0)
         return mine > theirs or (mine == theirs and self.reserved_at < other.reserved_at)
 
     def rivals(self, other: "Claimant") -> bool:

@@ -1,7 +1,7 @@
 """Who may use what, and who uses it."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from scheduler.analysis.loans import Owed, loans, owed
 from scheduler.analysis.snapshot import Snapshot
@@ -10,13 +10,16 @@ from scheduler.model.history import DAY, HistoryAway, Reading
 from scheduler.model.queues import DEFAULT_QUEUE, Account, Booking
 from scheduler.model.text import timestamp
 from scheduler.queries.facts import Facts
+from scheduler.queries.idle import UseNow, by_model
 from scheduler.queries.models import (
     BookingAnswer,
+    BudgetAnswer,
     QueueQuota,
     QuotaAnswer,
     QuotaQuery,
 )
 from scheduler.queries.parts import Loan
+from scheduler.queues.gpu_budgets import spending
 from topology.errors import InputError
 
 _MOST_JOBS = 20
@@ -38,7 +41,20 @@ def quota(facts: Facts, query: QuotaQuery) -> QuotaAnswer:
         bookings=[_booking(snapshot, booking) for booking in snapshot.settings.bookings],
         **facts.provenance(of_queues=True),
     )
+    _add_use_and_budgets(snapshot, answer.queues)
     return _with_shortfalls(facts, answer)
+
+
+def _add_use_and_budgets(snapshot: Snapshot, rows: Iterable[QueueQuota]) -> None:
+    below, budgets = defaultdict(list), spending(snapshot.settings, snapshot.past_use, snapshot.now)
+    for meter, used in UseNow(snapshot).cards.items():
+        for account in snapshot.settings.tree.path(meter.queue):
+            below[account.name].append((meter, used))
+    for row in rows:
+        row.models = by_model(below[row.name])
+        if one := budgets.get(row.name):
+            hours, renews = round(one.gpu_hours, 3), timestamp(one.renews)
+            row.budget = BudgetAnswer(**dict(one.budget), spent_gpu_hours=hours, renews=renews, state=one.state)
 
 
 def _with_loans(snapshot: Snapshot, row: QueueQuota, due: Owed) -> QueueQuota:

@@ -26,5 +26,6 @@ QUERIES = {
     "Queue": Query(models.QueueQuery, models.QueueAnswer, "GET", "/v1/queue"),
     "Quota": Query(models.QuotaQuery, models.QuotaAnswer, "GET", "/v1/quota"),
     "Usage": Query(models.UsageQuery, models.UsageAnswer, "GET", "/v1/usage"),
+    "Idle": Query(models.QuotaQuery, models.IdleAnswer, "GET", "/v1/idle"),
     "History": Query(past_jobs.HistoryQuery, past_jobs.HistoryAnswer, "GET", "/v1/history"),
 }

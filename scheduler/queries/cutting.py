@@ -15,7 +15,7 @@ from scheduler.model.privacy import concealed, of_other_teams
 from scheduler.model.selectors import HOSTNAME
 from scheduler.queries import models, past_jobs
 from scheduler.queries.facts import Facts
-from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, Loan, OtherJobs, OtherNodes
+from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, GpuHours, Loan, OtherJobs, OtherNodes
 
 Part = TypeVar("Part", bound=BaseModel)
 Rule = Callable[["Cut", Any], Any]
@@ -128,8 +128,10 @@ class Cut:
         others = self._others.setdefault(state, OtherJobs(state=state))
         others.jobs, others.gpus, others.ahead = others.jobs + 1, others.gpus + gpus, others.ahead + ahead
 
-    def _counted(self, rows: Iterable[Part], count: Callable[[Part], tuple[str, int]]) -> list[Part]:
-        own, hidden = self._split(rows)
+    def _counted(
+        self, rows: Iterable[Part], count: Callable[[Part], tuple[str, int]], owner: str = "name"
+    ) -> list[Part]:
+        own, hidden = self._split(rows, owner)
         for row in hidden:
             self._count(*count(row))
         return own
@@ -169,7 +171,13 @@ class Cut:
         return own + _summed(nameless, "gpus", "cards")
 
     def usage_rows(self, rows: Iterable[models.UsageRow]) -> list[models.UsageRow]:
-        return _summed(map(self.part, rows), "gpu_hours")
+        return _summed(map(self.part, rows), "gpu_hours", *GpuHours.model_fields)
+
+    def idle_jobs(self, rows: Iterable[models.IdleJobAnswer]) -> list[models.IdleJobAnswer]:
+        return self._counted(rows, lambda job: ("idle", job.gpus), "namespace")
+
+    def underused_jobs(self, rows: Iterable[models.UnderusedJob]) -> list[models.UnderusedJob]:
+        return self._counted(rows, lambda job: ("underused", job.gpus), "namespace")
 
 
 def _hostname(labels: Mapping[str, str]) -> list[str]:
@@ -182,9 +190,13 @@ def _summed(rows: Iterable[Part], *amounts: str) -> list[Part]:
     for row in rows:
         key = tuple(value for name, value in row if name not in amounts)
         if before := merged.get(key):
-            row = row.model_copy(update={one: round(getattr(before, one) + getattr(row, one), 3) for one in amounts})
+            row = row.model_copy(update={one: _sum(getattr(before, one), getattr(row, one)) for one in amounts})
         merged[key] = row
     return list(merged.values())
+
+
+def _sum(one: float | None, other: float | None) -> float | None:
+    return None if one is other is None else round((one or 0) + (other or 0), 3)
 
 
 def _public(*fields: str) -> dict[str, Rule]:
@@ -207,7 +219,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
     },
     models.Bottleneck: {"caveat": Cut.text, **_public("link", "inside_node", "sources")},
     models.PlacementAnswer: {"reason": Cut.text, **_public("spans", "cause", "missing_levels")},
-    models.Explanation: {"name": Cut.job, "blocked_by": Cut.jobs, **_public("state", "best_spans")},
+    models.Explanation: {"name": Cut.job, "blocked_by": Cut.jobs, **_public("state", "best_spans", "advice")},
     models.Devices: _public("model", "resource"),
     models.QueueUse: _public("name", "parent"),
     models.SpreadGang: {"name": Cut.job, **_public("spans", "best_spans")},
@@ -246,11 +258,17 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
         "namespace": Cut.namespace,
         "reason": Cut.text,
         "blocked_by": Cut.jobs,
-        **_public("name", "state", "queue", "since", "cause", "nodes"),
+        **_public("name", "state", "queue", "since", "cause", "nodes", "advice"),
     },
     models.QueueAnswer: {"jobs": Cut.queued_jobs},
     Loan: {"jobs": Cut.jobs, **_public("queue", "resource", "why")},
     models.QueueQuota: _public("name", "parent", "guaranteed", "limit", "used", "borrowed", "below_guarantee_seconds"),
+    models.ModelUse: _public("model"),
+    models.BudgetAnswer: _public("period", "renews"),
+    # These rows too are left out for other namespaces.
+    models.IdleJobAnswer: {"namespace": Cut.namespace, **_public("name", "queue", "user", "kind", "nodes")},
+    models.UnderusedJob: {"namespace": Cut.namespace, **_public("name", "queue", "user", "advice")},
+    models.IdleAnswer: {"jobs": Cut.idle_jobs, "underused": Cut.underused_jobs},
     models.BookingAnswer: {"domain": Cut.text, **_public("name", "start", "until", "queues")},
     # Jobs and users are read only from the caller's own namespaces, and nodes only if it may list them.
     models.UsageRow: {"namespace": Cut.namespace, "job": Cut.job, **_public("day", "queue", "model", "user")},

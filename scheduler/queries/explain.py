@@ -21,6 +21,7 @@ from scheduler.placement.exact import span_order
 from scheduler.placement.planner import plan
 from scheduler.queries.facts import Facts
 from scheduler.queries.history import recorded_job
+from scheduler.queries.idle import UseNow
 from scheduler.queries.manifests import place_manifest
 from scheduler.queries.models import ExplainQuery, Explanation
 from scheduler.queries.past_jobs import RecordedJob
@@ -45,7 +46,8 @@ def explain(facts: Facts, query: ExplainQuery) -> Explanation:
         found = _explain_pod(facts, subject) if isinstance(subject, Pod) else _explain_without_pods(facts, subject)
     found.past, unread = _past_of(facts, query.namespace, query.name, *_job_names(facts.snapshot, subject))
     found.not_checked = [*found.not_checked, *unread]
-    return found
+    pods = subject.roster.live.values() if isinstance(subject, GangSummary) else [subject]
+    return found.model_copy(update=UseNow(facts.snapshot).of_job(pod for pod in pods if isinstance(pod, Pod)))
 
 
 def _job_names(snapshot: Snapshot, subject: GangSummary | Pod | Workload) -> list[str]:
@@ -65,7 +67,7 @@ def _past_of(facts: Facts, namespace: str, *names: str) -> tuple[list[RecordedJo
         found = facts.archive.read(reading)
     except HistoryAway as error:
         return [], [f"its past, as {error}"]
-    return [recorded_job(job, found.heard) for job in found.jobs], []
+    return [recorded_job(job, found.heard, facts.archive.prices) for job in found.jobs], []
 
 
 def _explain_gone(facts: Facts, past: list[RecordedJob]) -> Explanation:

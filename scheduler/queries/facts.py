@@ -41,7 +41,8 @@ class Facts:
 
     @property
     def archive(self) -> Archive:
-        return Archive(self.past, self.snapshot.now, self.snapshot.settings.tree, self.sight)
+        settings = self.snapshot.settings
+        return Archive(self.past, self.snapshot.now, settings.tree, self.sight, settings.prices)
 
     @cached_property
     def namespaces(self) -> frozenset[str]:

@@ -1,12 +1,15 @@
 """What happened to jobs, from the recorder. It needs no cluster, and loads none of the engine."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from scheduler.model.history import FOREVER, Found, HistoryAway, Past, PastJob, PastNode, Reading, Run, Wait
+from scheduler.model.prices import about_unpriced
 from scheduler.model.text import as_text, by_number, counted, roughly, timestamp
+from scheduler.model.utilisation import Utilisation
 from scheduler.queries import past_jobs
+from scheduler.queries.gpu_hours import figures
 from scheduler.queries.periods import period
 from scheduler.queries.sight import EVERYTHING, Forbidden, Sight
 from topology.errors import InputError, NotFound
@@ -25,6 +28,7 @@ class Archive(NamedTuple):
     now: float
     tree: "QueueTree | None" = None
     sight: Sight = EVERYTHING
+    prices: Mapping[str, float] = {}
 
     def read(self, reading: Reading) -> Found:
         if self.past is None:
@@ -87,8 +91,10 @@ def history(archive: Archive, query: past_jobs.HistoryQuery) -> past_jobs.Histor
         name, began = f"{query.namespace}/{query.name}", timestamp(found.began)
         raise NotFound(f"no GPU job {name} has been recorded; the history begins at {began}")
     jobs = found.jobs[: query.limit]
+    recorded = [recorded_job(job, found.heard, archive.prices) for job in jobs]
+    unpriced = about_unpriced((model for job in recorded for model in job.gpu_hours_by_model), archive.prices)
     return past_jobs.HistoryAnswer(
-        jobs=[recorded_job(job, found.heard) for job in jobs],
+        jobs=recorded,
         since=timestamp(since),
         until=timestamp(min(until, found.heard)),
         recorded_since=timestamp(found.began),
@@ -97,7 +103,7 @@ def history(archive: Archive, query: past_jobs.HistoryQuery) -> past_jobs.Histor
         nodes=_recorded_nodes(found.nodes, max(since, found.began), min(until, found.heard)),
         age_seconds=round(max(archive.now - found.heard, 0), 1),
         not_checked=[],
-        warnings=list(archive.caveats(found)),
+        warnings=[*archive.caveats(found), *unpriced],
     )
 
 
@@ -109,7 +115,7 @@ def _time(seconds: float | None) -> str | None:
     return None if seconds is None else timestamp(seconds)
 
 
-def recorded_job(job: PastJob, heard: float) -> past_jobs.RecordedJob:
+def recorded_job(job: PastJob, heard: float, prices: Mapping[str, float]) -> past_jobs.RecordedJob:
     """What still runs is counted up to `heard`."""
     by_model, in_run = defaultdict(float, job.gpu_seconds), defaultdict[int, float](float)
     for holding in job.holdings:
@@ -126,7 +132,9 @@ def recorded_job(job: PastJob, heard: float) -> past_jobs.RecordedJob:
         submitted=timestamp(job.submitted),
         ended=_time(job.ended),
         outcome=job.outcome or ("running" if job.holdings else "waiting"),
-        gpu_hours=_hours(sum(by_model.values())),
+        **figures(
+            [*((model, Utilisation(seconds)) for model, seconds in by_model.items()), *job.activity.items()], prices, 6
+        ),
         runs=[_recorded_run(job, run, in_run[run.number], heard) for run in job.runs],
         waits=[_recorded_wait(wait, heard) for wait in waits if wait],
         kind=job.kind,

@@ -1,10 +1,11 @@
 """History, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import zip_longest
 
 from scheduler.model.text import counted, listed, roughly
 from scheduler.queries.blocks import Block, Line, Table, spans
+from scheduler.queries.gpu_hours import cells, known_columns, sentence
 from scheduler.queries.past_jobs import HistoryAnswer, RecordedJob, RecordedRun, RecordedStop
 
 
@@ -36,7 +37,7 @@ def story(job: RecordedJob) -> Iterator[Block]:
         events.append((_moment(job.ended), f"ended ({job.outcome})", ""))
     yield Table(["When (UTC)", "What", "Details"], events)
     if models:
-        yield Line(f"GPU-hours: {models}.")
+        yield Line(f"GPU-hours: {models}.{sentence(job)}")
 
 
 def _events_of(run: RecordedRun) -> Iterator[tuple[str | None, str, str]]:
@@ -53,6 +54,7 @@ def history_blocks(answer: HistoryAnswer) -> Iterator[Block]:
         for job in reversed(jobs):
             yield from story(job)
     else:
+        columns = known_columns(jobs)
         headings = [
             "Job",
             "User",
@@ -62,10 +64,11 @@ def history_blocks(answer: HistoryAnswer) -> Iterator[Block]:
             "Waited",
             "Runs",
             "GPU-hours",
+            *columns.values(),
             "Outcome",
             "Stops",
         ]
-        yield Table(headings, [_row(job) for job in jobs])
+        yield Table(headings, [_row(job, columns) for job in jobs])
         hours = sum(job.gpu_hours for job in jobs)
         yield Line(
             f"{counted(len(jobs), 'job')} from {answer.since} to {answer.until}, with {hours:,.1f} GPU-hours in all."
@@ -74,7 +77,7 @@ def history_blocks(answer: HistoryAnswer) -> Iterator[Block]:
         yield Line(f"There are older ones: narrow the question, or go on with --before {answer.next}.", "faint")
 
 
-def _row(job: RecordedJob) -> tuple[object, ...]:
+def _row(job: RecordedJob, columns: Collection[str]) -> tuple[object, ...]:
     return (
         f"{job.namespace}/{job.name}",
         job.user or None,
@@ -84,6 +87,7 @@ def _row(job: RecordedJob) -> tuple[object, ...]:
         roughly(sum(wait.seconds for wait in job.waits)),
         len(job.runs),
         f"{job.gpu_hours:,.1f}",
+        *cells(job, columns),
         job.outcome,
         "; ".join(dict.fromkeys(_stopped(stop) for run in job.runs for stop in run.stops)) or None,
     )

@@ -10,6 +10,7 @@ from scheduler.gangs.summary import GangSummary
 from scheduler.model.estimates import START_UNKNOWN
 from scheduler.queries.explain import others_word, standing
 from scheduler.queries.facts import Facts
+from scheduler.queries.idle import UseNow
 from scheduler.queries.listed_jobs import Listed, each_job, with_arrays_joined
 from scheduler.queries.models import GangAnswer, GangsAnswer, NoQuery, QueueAnswer, QueuedJob, QueueQuery
 
@@ -90,12 +91,12 @@ class _Listing:
         return in_queue and query.namespace in ("", job.first.namespace) and query.state in ("", job.state)
 
     def jobs(self) -> Iterator[QueuedJob]:
-        snapshot, starts = self.snapshot, forecast(self.snapshot)
+        snapshot, starts, use = self.snapshot, forecast(self.snapshot), UseNow(self.snapshot)
         wanted = filter(self.wants, each_job(snapshot, _in_order(snapshot)))
         # Other teams' tasks are counted one by one, as positions are.
         for job in with_arrays_joined(wanted, self.facts.sight.sees):
             waits = self.waiting(job.gang, starts.get(job.gang.id, UNFORESEEN)) if job.gang else {}
-            yield job.row(snapshot.now, **waits)
+            yield job.row(snapshot.now, **waits, **use.of_job(job.pods))
 
     def waiting(self, gang: GangSummary, start: Start) -> dict[str, Any]:
         snapshot, verdict = self.snapshot, self.verdicts.of(gang)

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictInt, model_valida
 
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_QUERY_BYTES, MAX_ROLES
 from scheduler.queries.parts import Answer as Answer
-from scheduler.queries.parts import Loan, Message, Name, OtherJobs, OtherNodes, Part
+from scheduler.queries.parts import GpuHours, Loan, Message, Name, OtherJobs, OtherNodes, Part
 from scheduler.queries.past_jobs import RecordedJob
 from topology.strict import Strict
 
@@ -212,6 +212,10 @@ class Explanation(PlacementAnswer):
     earliest_start_seconds: int | None = None
     latest_start_seconds: int | None = None
     past: list[RecordedJob] = Field([], description="The latest jobs of this name, where there is a recorder.")
+    activity: float | None = Field(None, description="This and the next three are as in the queue.")
+    busy_gpus: float | None = None
+    idle_seconds: int | None = None
+    advice: str = ""
 
 
 class Devices(Part):
@@ -388,11 +392,33 @@ class QueuedJob(Part):
     age_seconds: int = Field(0, description="Since it was submitted.")
     elapsed_seconds: int | None = Field(None, description="Since its present run began. None while nothing runs.")
     nodes: list[str] = []
+    activity: float | None = Field(None, description="Of its busiest GPU, from 0 to 1. None unless all are measured.")
+    busy_gpus: float | None = Field(None, description="The sum over its GPUs.")
+    idle_seconds: int | None = Field(None, description="Once that is `gpu_use.idle_after` or more.")
+    advice: str = Field("", description="What less would do.")
 
 
 class QueueAnswer(Answer):
     jobs: list[QueuedJob] = Field(description="Those that wait first, in the order in which they will be tried.")
     others: list[OtherJobs] = []
+
+
+class ModelUse(Part):
+    """In cards, now."""
+
+    model: str
+    allocated: float
+    measured: float = Field(description="Those of which DCGM's metrics are read.")
+    busy: float = Field(description="Of those, each by the share of the time for which it computes.")
+    idle: float = Field(description="Of those, the cards of jobs that have been idle for `gpu_use.idle_after`.")
+
+
+class BudgetAnswer(Part):
+    gpu_hours: float
+    period: str
+    spent_gpu_hours: float
+    renews: str
+    state: Literal["ok", "nearly-spent", "spent"]
 
 
 class QueueQuota(Part):
@@ -416,6 +442,8 @@ class QueueQuota(Part):
         {},
         description="By cause: for how long in the last 7 days a job waited within its guarantee. From the recorder.",
     )
+    models: list[ModelUse] = Field([], description="Where GPU use is measured.")
+    budget: BudgetAnswer | None = None
 
 
 class BookingAnswer(Part):
@@ -433,7 +461,7 @@ class QuotaAnswer(Answer):
     bookings: list[BookingAnswer]
 
 
-class UsageRow(Part):
+class UsageRow(GpuHours):
     """What it is not grouped by is empty."""
 
     day: str = ""
@@ -445,9 +473,39 @@ class UsageRow(Part):
     user: str = ""
 
 
-class UsageAnswer(Answer):
+class UsageAnswer(GpuHours, Answer):
     since: str = Field(description="The first UTC day counted.")
     by: list[str]
     rows: list[UsageRow]
     gpu_hours: float
     until: str = Field("", description="The last UTC day counted, if one was asked for.")
+
+
+class IdleJobAnswer(Part):
+    namespace: str
+    name: str
+    queue: str
+    gpus: int = Field(description="Cards, or slices of them.")
+    idle_seconds: int = Field(description="At least.")
+    user: Message = Field(description="As the job itself says.")
+    kind: str
+    nodes: list[str]
+    when_idle: Literal["report", "yield", "stop"] = Field(description="What Berth does about it.")
+    idle_cost: float | None = Field(description="So far. None without a price.")
+
+
+class UnderusedJob(Part):
+    namespace: str
+    name: str
+    queue: str
+    gpus: int
+    user: Message
+    advice: str
+
+
+class IdleAnswer(Answer):
+    jobs: list[IdleJobAnswer] = Field(description="Those that have wasted the most come first.")
+    idle_after_seconds: float
+    underused: list[UnderusedJob]
+    models: list[ModelUse]
+    others: list[OtherJobs] = []

@@ -46,3 +46,13 @@ class Loan(Part):
     amount: float
     jobs: list[str] = Field(description="The borrower's jobs that hold any, the largest first; up to 20.")
     why: str = Field(description="Why it has not come back.")
+
+
+class GpuHours(Part):
+    """Beside `gpu_hours`, which is what was allocated."""
+
+    measured_gpu_hours: float = Field(0, description="Those of which DCGM's metrics were read.")
+    busy_gpu_hours: float = Field(0, description="Of those, the time for which the GPUs computed.")
+    idle_gpu_hours: float = Field(0, description="Of those, the time for which no GPU of their job did anything.")
+    cost: float | None = Field(None, description="Of all that was allocated, at today's prices. None without any.")
+    idle_cost: float | None = Field(None, description="Part of that.")

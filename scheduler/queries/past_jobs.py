@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from scheduler.model.history import MOST_JOBS
-from scheduler.queries.parts import Answer, Message, Name, Part
+from scheduler.queries.parts import Answer, GpuHours, Message, Name, Part
 from topology.strict import Strict
 
 
@@ -57,7 +57,7 @@ class RecordedRun(Part):
     stops: list[RecordedStop] = Field(description="With those that took only some of its pods.")
 
 
-class RecordedJob(Part):
+class RecordedJob(GpuHours):
     namespace: str
     name: str
     user: str = Field(description="As the job itself says. Kubernetes does not keep that.")

@@ -1,19 +1,21 @@
 """Who used what: from the recorder where there is one, and otherwise as Berth has counted it."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from scheduler.model.history import DAY, FOREVER, HistoryAway, Reading
 from scheduler.model.past_use import Day
+from scheduler.model.prices import about_unpriced
 from scheduler.model.text import timestamp
+from scheduler.model.utilisation import Utilisation, summed
+from scheduler.queries.gpu_hours import figures
 from scheduler.queries.history import NO_RECORDER, Archive
 from scheduler.queries.models import UsageAnswer, UsageQuery, UsageRow
 from scheduler.queries.periods import period
 from topology.errors import InputError
 
 _ONLY_RECORDED = ("job", "user")
-ByDay = dict[str, dict[tuple[str, ...], float]]
-"""GPU-seconds by date, and by the values of `by`."""
+ByDay = dict[str, dict[tuple[str, ...], Utilisation]]
+"""GPU-seconds by date, and by the values of the fields that are kept apart."""
 
 
 def usage(archive: Archive, counted: Mapping[int, Day], kept_days: int, query: UsageQuery) -> UsageAnswer:
@@ -23,17 +25,18 @@ def usage(archive: Archive, counted: Mapping[int, Day], kept_days: int, query: U
     needs_recorder = any(name in query.by for name in _ONLY_RECORDED)
     if needs_recorder and archive.past is None:
         raise InputError(f"use by job and by user comes from the recorder, and {NO_RECORDER}")
-    days = {} if needs_recorder else _as_counted(archive, counted, range(first, last + 1), query)
+    apart = [*query.by, "model"] if archive.prices else [*query.by]
+    days = {} if needs_recorder else _as_counted(archive, counted, range(first, last + 1), query, apart)
     warnings, age, recorded_from = list[str](), 0.0, FOREVER
     try:
         if archive.past:
             namespaces = archive.namespaces(query.namespace) if needs_recorder or query.namespace else None
-            by = list(dict.fromkeys([*query.by] if needs_recorder else ["day", *query.by]))
+            by = list(dict.fromkeys(apart if needs_recorder else ["day", *apart]))
             reading = Reading(
                 "usage", first * DAY, (last + 1) * DAY, namespaces, None, archive.queues(query.queue), by=by
             )
             found = archive.read(reading)
-            days = _joined(days, _as_recorded(found.usage, by, query.by), _date(int(found.began // DAY)))
+            days = _joined(days, _as_recorded(found.usage, by, apart), _date(int(found.began // DAY)))
             warnings, age, recorded_from = list(archive.caveats(found)), archive.now - found.heard, found.began
     except HistoryAway as error:
         if needs_recorder or not counted:
@@ -45,30 +48,38 @@ def usage(archive: Archive, counted: Mapping[int, Day], kept_days: int, query: U
         )
     elif since < recorded_from and first <= archive.now // DAY - kept_days:
         warnings.append(f"use is kept for {kept_days:,} days (the setting usage.days)")
-    seconds = _summed(entry for rows in days.values() for entry in rows.items())
+    totals, rows = (
+        summed(entry for own in days.values() for entry in own.items()),
+        dict[tuple[str, ...], list[tuple[str, Utilisation]]](),
+    )
+    by_model = [(key[-1] if archive.prices else "", used) for key, used in totals.items()]
+    for key, entry in zip(totals, by_model, strict=True):
+        rows.setdefault(key[: len(query.by)], []).append(entry)
     return UsageAnswer(
         since=_date(first),
         until=_date(last) if query.until else "",
         by=list(query.by),
         rows=[
-            UsageRow(**dict(zip(query.by, key, strict=True)), gpu_hours=round(seconds[key] / 3600, 3))
-            for key in sorted(seconds)
+            UsageRow(**dict(zip(query.by, key, strict=True)), **figures(rows[key], archive.prices, 3))
+            for key in sorted(rows)
         ],
-        gpu_hours=round(sum(seconds.values()) / 3600, 3),
+        **figures(by_model, archive.prices, 3),
         age_seconds=round(max(age, 0), 1),
         not_checked=[],
-        warnings=warnings,
+        warnings=[*warnings, *about_unpriced((model for model, _ in by_model), archive.prices)],
     )
 
 
-def _as_counted(archive: Archive, counted: Mapping[int, Day], days: range, query: UsageQuery) -> ByDay:
+def _as_counted(
+    archive: Archive, counted: Mapping[int, Day], days: range, query: UsageQuery, by: Sequence[str]
+) -> ByDay:
     had_use = any(meter.queue == query.queue for day in counted.values() for meter in day)
     if query.queue and archive.tree and not (had_use or archive.past):
         archive.tree.within(query.queue)  # It names the queues that there are.
     queues = archive.queues(query.queue)
     return {
-        _date(day): _summed(
-            (tuple(_date(day) if name == "day" else getattr(meter, name) for name in query.by), used)
+        _date(day): summed(
+            (tuple(_date(day) if name == "day" else getattr(meter, name) for name in by), used)
             for meter, used in meters.items()
             if query.namespace in ("", meter.namespace) and (queues is None or meter.queue in queues)
         )
@@ -77,7 +88,7 @@ def _as_counted(archive: Archive, counted: Mapping[int, Day], days: range, query
     }
 
 
-def _as_recorded(rows: Iterable[tuple[list[str], float]], read_by: Sequence[str], by: Sequence[str]) -> ByDay:
+def _as_recorded(rows: Iterable[tuple[list[str], Utilisation]], read_by: Sequence[str], by: Sequence[str]) -> ByDay:
     days: ByDay = {}
     for values, seconds in rows:
         named = dict(zip(read_by, values, strict=True))
@@ -89,15 +100,12 @@ def _joined(counted: ByDay, recorded: ByDay, first_recorded: str) -> ByDay:
     """Up to the day on which the recorder began, each has only part of the truth, and the larger part counts."""
     earlier = {day: rows for day, rows in counted.items() if day <= first_recorded}
     return recorded | {
-        day: rows for day, rows in earlier.items() if sum(rows.values()) > sum(recorded.get(day, {}).values())
+        day: rows for day, rows in earlier.items() if _allocated(rows) > _allocated(recorded.get(day, {}))
     }
 
 
-def _summed(entries: Iterable[tuple[tuple[str, ...], float]]) -> dict[tuple[str, ...], float]:
-    totals = defaultdict[tuple[str, ...], float](float)
-    for key, seconds in entries:
-        totals[key] += seconds
-    return totals
+def _allocated(rows: Mapping[tuple[str, ...], Utilisation]) -> float:
+    return sum(used.allocated for used in rows.values())
 
 
 def _date(day: int) -> str:

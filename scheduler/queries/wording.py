@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import singledispatch
 
 from scheduler.model.text import counted, listed, roughly
-from scheduler.queries import models
+from scheduler.queries import models, use_wording
 from scheduler.queries.blocks import Block, Line, Table, first_of, footer, spans
 from scheduler.queries.history_wording import history_blocks, story
 from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, OtherJobs, OtherNodes
@@ -123,6 +123,7 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
         yield Line("No closer placement is free now.")
     elif answer.best_spans:
         yield Line(f"Best now possible: {spans(answer.best_spans, answer.missing_levels)}.")
+    yield from use_wording.job_use(answer)
     if answer.assignments:
         yield from _where(answer)
     yield from _remedies(answer)
@@ -247,8 +248,23 @@ def _starts(job: models.QueuedJob | models.Explanation) -> str:
 
 @blocks.register
 def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
+    measured = any(job.activity is not None for job in answer.jobs)
     yield Table(
-        ["#", "Job", "State", "Queue", "Priority", "GPUs", "Age", "Elapsed", "Nodes", "Starts", "Waits for", "Why"],
+        [
+            "#",
+            "Job",
+            "State",
+            "Queue",
+            "Priority",
+            "GPUs",
+            *["Busy"] * measured,
+            "Age",
+            "Elapsed",
+            "Nodes",
+            "Starts",
+            "Waits for",
+            "Why",
+        ],
         [
             (
                 job.position,
@@ -259,12 +275,13 @@ def _queue(answer: models.QueueAnswer) -> Iterator[Block]:
                 job.queue or None,
                 job.priority,
                 job.gpus,
+                *[use_wording.activity(job)] * measured,
                 roughly(job.age_seconds),
                 None if job.elapsed_seconds is None else roughly(job.elapsed_seconds),
                 first_of(job.nodes),
                 _starts(job) if job.position else None,
                 first_of(job.blocked_by),
-                job.reason,
+                job.reason or job.advice,
             )
             for job in answer.jobs
         ],
@@ -302,6 +319,7 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
             for one in answer.queues
         ],
     )
+    yield from use_wording.queue_use(answer.queues)
     for one in filter(lambda queue: queue.below_guarantee_seconds, answer.queues):
         causes = ", ".join(f"{cause} {roughly(seconds)}" for cause, seconds in one.below_guarantee_seconds.items())
         in_all = roughly(sum(one.below_guarantee_seconds.values()))
@@ -322,10 +340,9 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
 
 
 @blocks.register
-def _usage(answer: models.UsageAnswer) -> Iterator[Block]:
-    yield Table(
-        [*(name.title() for name in answer.by), "GPU-hours"],
-        [(*(getattr(row, name) for name in answer.by), f"{row.gpu_hours:,.1f}") for row in answer.rows],
-    )
-    until = answer.until and f", to the end of {answer.until}"
-    yield Line(f"{answer.gpu_hours:,.1f} GPU-hours since {answer.since}{until} (UTC).", "strong")
+def _idle(answer: models.IdleAnswer) -> Iterator[Block]:
+    yield from use_wording.idle_blocks(answer)
+    yield from _others(answer.others)
+
+
+blocks.register(models.UsageAnswer, use_wording.usage_blocks)

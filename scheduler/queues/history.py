@@ -8,11 +8,12 @@ from collections.abc import Mapping
 
 from scheduler.gangs.gang import Gang
 from scheduler.model.amounts import CARD
-from scheduler.model.history import DAY
-from scheduler.model.past_use import Meter, PastUse
+from scheduler.model.history import DAY, by_day
+from scheduler.model.past_use import Day, Meter, PastUse
 from scheduler.model.pod import Pod
 from scheduler.model.run_times import JobKind, RunTimes
 from scheduler.model.settings import Settings
+from scheduler.model.utilisation import UNUSED, Utilisation
 from scheduler.placement.usage import Usage
 
 _REFRESH_SECONDS = 60.0
@@ -26,8 +27,9 @@ class History:
         self._decayed: dict[str, float] = {}
         """By queue, as of the last refresh."""
         self._recent: dict[str, float] = {}
-        self._days: dict[int, dict[Meter, float]] = {}
-        self._published: dict[int, Mapping[Meter, float]] = {}
+        self._days: dict[int, dict[Meter, Utilisation]] = {}
+        self._published: dict[int, Day] = {}
+        self._changed_days: set[int] = set()
         self._refreshed = now
         self._run_times = RunTimes()
         self.by_account: Mapping[str, float] = {}
@@ -61,14 +63,23 @@ class History:
             self._rates[meter] = parts / CARD, max(now, since)
         if now <= since:
             return
-        for day in range(max(int(since // DAY), int(now // DAY) - self._settings.usage.days), int(now // DAY) + 1):
-            seconds = min(now, (day + 1) * DAY) - max(since, day * DAY)
-            meters = self._days.setdefault(day, {})
-            meters[meter] = meters.get(meter, 0) + cards * seconds
+        self._add(meter, Utilisation(cards), since, now)
         if life := self._mean_life:
             self._recent[meter.queue] = self._recent.get(meter.queue, 0) - cards * life * math.expm1(
                 (since - now) / life
             )
+
+    def count_activity(self, cards: Mapping[Meter, Utilisation], since: float, until: float) -> None:
+        """What is allocated is counted by the ledger, and not from these."""
+        for meter, used in cards.items():
+            if used.measured:
+                self._add(meter, used._replace(allocated=0), since, until)
+
+    def _add(self, meter: Meter, cards: Utilisation, since: float, until: float) -> None:
+        for day, seconds in by_day(max(since, until - (self._settings.usage.days + 1) * DAY), until):
+            meters = self._days.setdefault(day, {})
+            meters[meter] = meters.get(meter, UNUSED).plus(cards, seconds)
+            self._changed_days.add(day)
 
     def refresh(self, now: float) -> None:
         for meter in list(self._rates):
@@ -86,8 +97,9 @@ class History:
             self.by_account = by_account
         oldest = now // DAY - self._settings.usage.days
         self._days = {day: meters for day, meters in self._days.items() if day > oldest}
-        closed = {day: meters for day, meters in self._published.items() if day < before // DAY}
-        self._published = {day: closed.get(day) or dict(meters) for day, meters in self._days.items()}
+        unchanged = {day: meters for day, meters in self._published.items() if day not in self._changed_days}
+        self._published = {day: unchanged.get(day) or dict(meters) for day, meters in self._days.items()}
+        self._changed_days = set()
 
     def as_counted(self) -> PastUse:
         """Up to the last refresh at least. It is safe to hand to a thread."""

@@ -2,7 +2,7 @@
 
 Gangs that are owed room go first: those that run short of a member, and those that jobs were just suspended for. Then
 comes urgent work. After that the choice is made from the top of the tree down: at each level a queue within its
-guarantee goes first, and then the one with the smallest share.
+guarantee goes first, and then the one with the smallest share. A queue whose budget is spent goes after all others.
 """
 
 import heapq
@@ -186,7 +186,9 @@ def _covered(account: Account, asks: Sequence[Amounts], shares: Shares, by: Guar
 
 def _ranked(account: Account, waiter: Waiter, guarantee: Guarantee, asks: Sequence[Amounts], shares: Shares) -> _Best:
     place = waiter.standing
-    rank = place.not_owed, shares.urgency(place), -guarantee, shares.of(account), place
+    over_budget = place.queue in shares.settings.tree.over_budget
+    claim = Guarantee.NONE if over_budget else guarantee
+    rank = place.not_owed, over_budget, shares.urgency(place), -claim, shares.of(account), place
     return _Best(rank, waiter, guarantee, asks, shares.quotas.used(account.name), shares)
 
 

@@ -149,6 +149,7 @@ class QuotaSnapshot:
             urgency=settings.urgency(demand.queue, demand.priority),
             request=demand.bare_request if owner and not demand.pinned else None,
             place_in_line=demand.created,
+            over_budget=demand.queue in settings.tree.over_budget,
         )
         if settings.tree.min_runtime(demand.queue):
             claimant = claimant._replace(shielded=True)

@@ -92,6 +92,8 @@ class Quotas:
         return (of_gpus or keys) if within else []
 
     def guarantee(self, queue: str, asked: Amounts) -> Guarantee:
+        if queue in self.tree.over_budget:
+            return Guarantee.NONE
         own, *above = self.tree.path(queue)
         if self.claim(own, asked):
             return Guarantee.OWN

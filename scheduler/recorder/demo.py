@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from scheduler.history.writer import Writer
 from scheduler.kube import samples
 from scheduler.kube.kinds import NODES, PODS
+from scheduler.model.gpu_use import GpuUse, Holder, PodUse
 from scheduler.model.history import DAY, Stop
 from scheduler.model.pod import Owner
 from scheduler.model.resources import NVIDIA_GPU
@@ -41,6 +42,8 @@ _KINDS = {
     ("dev", "notebook"): (5, (1,), 1, 12, 0),
     ("serving", "evaluate"): (2, (1,), 8, 2, 100),
 }
+_USE = {"pretrain": (0.92, 0), "finetune": (0.8, 0), "detect": (0.65, 0.05), "notebook": (0.3, 0.7)}
+"""By name: how busy its GPUs are, and for what share of its time it is left idle at the end."""
 
 
 @dataclass(eq=False)
@@ -102,7 +105,19 @@ class _Month:
         for one in job.pods:
             self._show(replace(one, reason=None))
 
+    def _measure(self, job: _Job) -> None:
+        activity, idle_share = _USE.get(job.controller.name.partition("-")[0], (0.5, 0))
+        began = max(pod.bound for pod in job.pods)
+        idle_from = self._now - idle_share * (self._now - began)
+        for since, until, use in (
+            (began, idle_from, PodUse(activity, activity)),
+            (idle_from, self._now, PodUse(0, 0, idle_from)),
+        ):
+            self._journal.count_use(GpuUse(since, until, {pod.uid: use for pod in job.pods}))
+
     def _end_pods(self, job: _Job, outcome: str, stop: Stop | None = None) -> None:
+        if all(pod.node for pod in job.pods):
+            self._measure(job)
         for pod in job.pods:
             self._show(replace(pod, reason=None, stop=stop, end=End(self._now, outcome)))
             if pod.node:
@@ -119,6 +134,7 @@ class _Month:
                 return self._show(pod)
             pod.node = self._chance.choice([node for node, free in self._free.items() if free == most])
             pod.bound, pod.reason = self._now, None
+            pod.holder = Holder(pod.namespace, pod.name, gpus, self._now, self._now)
             self._free[pod.node] -= gpus
             self._show(pod)
         return heapq.heappush(self._events, (self._now + job.seconds, job.controller.uid, job.attempt, job))

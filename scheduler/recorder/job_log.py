@@ -9,12 +9,14 @@ import sys
 from bisect import insort
 from collections import Counter
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
+from scheduler.model.gpu_use import Holder
 from scheduler.model.history import FOREVER, Holding, PastJob, Run, Stop, Stored, Wait, by_day
 from scheduler.model.reasons import Cause
+from scheduler.model.utilisation import UNUSED, Utilisation, summed
 from scheduler.recorder.sightings import DELETED, FAILED, SUCCEEDED, End, Reason
 from topology.schemes import NVLINK
 
@@ -39,6 +41,8 @@ class Member(Stored):
     ended: bool = False
     stop_noted: bool = False
     deleted: float | None = None
+    holder: Holder | None = None
+    """While it runs."""
 
 
 class OpenRun(Stored):
@@ -74,6 +78,8 @@ class JobLog(Stored):
     """For the first that is here."""
     holdings: dict[str, Holding] = {}
     used: dict[int, dict[str, float]] = {}
+    activity: dict[int, dict[str, Utilisation]] = {}
+    """As `used`: GPU-seconds by day and model."""
     reasons: list[Reason] = []
     held: str = ""
     """The cause that its controller gave last."""
@@ -154,7 +160,7 @@ class JobLog(Stored):
         if member.stopping:
             return None
         self._advance(now)
-        member.stopping = True
+        member.stopping, member.holder = True, None
         if member.run is None:
             return self._stop_pending(member)
         current = self._run_of(member)
@@ -186,6 +192,18 @@ class JobLog(Stored):
         if not any(abs(one.at - stop.at) < _ONE_STOP for one in alike):
             stops.append(stop)
             del stops[:-_MOST_STOPS]
+
+    def count_activity(self, model: str, cards: Utilisation, since: float, until: float) -> None:
+        for day, seconds in by_day(since, until):
+            models = self.activity.setdefault(day, {})
+            models[model] = models.get(model, UNUSED).plus(cards, seconds)
+
+    @property
+    def use_by_day(self) -> dict[tuple[int, str], Utilisation]:
+        """And by model."""
+        allocated = (((day, model), Utilisation(one)) for day, own in self.used.items() for model, one in own.items())
+        measured = (((day, model), one) for day, own in self.activity.items() for model, one in own.items())
+        return summed(chain(allocated, measured))
 
     # What else is said of it.
 
@@ -237,6 +255,7 @@ class JobLog(Stored):
         elif whole := [run.gpus for run in runs if run.pods >= job.pods]:
             job.gpus = max(whole)  # What a slice comes to is known only on its node.
         job.gpu_seconds = dict(sum(map(Counter, self.used.values()), Counter[str]()))
+        job.activity = summed(entry for own in self.activity.values() for entry in own.items())
         job.gang = job.pods > 1 and self._pods_needed > 1
         job.partial_since = self.changed if self.in_part else None
         return job

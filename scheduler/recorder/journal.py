@@ -6,17 +6,21 @@ Showing it the same version of an object twice changes nothing.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from scheduler.history.writer import Batch, Saved
 from scheduler.kube.kinds import NODES, PODS
 from scheduler.model.amounts import Cards
+from scheduler.model.gpu_use import GpuUse, Holder
 from scheduler.model.history import UNKNOWN, Gap, PastJob, Stop, Stored
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.resources import Resources, device_of
 from scheduler.model.settings import Settings
 from scheduler.recorder.accounts import note_own_queue, note_stated_queue
+from scheduler.recorder.activity import count_reading
 from scheduler.recorder.fleet_log import FleetLog
 from scheduler.recorder.job_log import JobLog, Member
 from scheduler.recorder.lookups import Lookups
@@ -36,10 +40,12 @@ from scheduler.recorder.sightings import (
     key_of,
 )
 from scheduler.recorder.tracked import Tracked
+from scheduler.workloads.holders import devices_in
 
 _SETTLED = 600
 """After this long, no watch has more to say of what has ended."""
 _SAMPLE_SECONDS, _SWEEP_SECONDS = 5, 60
+_SAVED_FOR_EACH_READING = 2000
 
 
 class Link(Stored):
@@ -76,6 +82,8 @@ class Journal:
         self._lookups, self._shortfalls = Lookups(saved.tracked), Shortfalls(saved.tracked)
         self._fleet = FleetLog(saved.tracked, self._new_id)
         self._gaps: list[Gap] = []
+        self._measured: dict[str, None] = {}
+        """The keys of the logs whose latest use is not saved."""
         self._sampled = self._swept = 0.0
 
     def _new_id(self) -> int:
@@ -241,6 +249,8 @@ class Journal:
         stages = self._arrive, self._bind, self._begin_stopping, self._end
         for _, stage, at in sorted(steps):
             stages[stage](pods[at])
+        for pod in pods:
+            self._note_holder(pod)
 
     def _arrive(self, pod: PodSighting) -> None:
         if pod.uid not in self._members and device_of(requests := self._lookups.requests_of(pod)):
@@ -279,6 +289,11 @@ class Journal:
         )
         self._member_changed(pod, log)
 
+    def _note_holder(self, pod: PodSighting) -> None:
+        if pod.holder and (found := self._open_member(pod)) and not found[0].stopping:
+            holder = replace(pod.holder, devices=pod.holder.devices or devices_in(self._lookups.requests_of(pod)))
+            self._members.put(pod.uid, replace(found[0], holder=holder))
+
     def _begin_stopping(self, pod: PodSighting) -> None:
         if (found := self._open_member(pod)) and pod.stopping:
             found[1].begin_stopping(found[0], pod.stopping)
@@ -293,6 +308,21 @@ class Journal:
         if pod.stop and member.run is not None and not member.stop_noted:
             log.stop_member(member, pod.stop)
         self._member_changed(pod, log)
+
+    # GPU use.
+
+    def holders(self) -> dict[str, Holder]:
+        return {uid: member.holder for uid, member in self._members.items() if member.holder}
+
+    def count_use(self, use: GpuUse) -> None:
+        """Every running job changes, so on a large cluster they take turns to be saved."""
+        self._measured |= dict.fromkeys(count_reading(use, self._members, self._logs, self.settings.tree))
+        self.save_use(_SAVED_FOR_EACH_READING)
+
+    def save_use(self, most: int | None = None) -> None:
+        for key in list(islice(self._measured, most)):
+            del self._measured[key]
+            self._logs.touch(key)
 
     # Time.
 
@@ -340,7 +370,7 @@ class Journal:
         for log in filter(self._is_history, logs):
             job = log.as_written()
             stopped_by = log.stopped_by.union(stop.by for run in job.runs for stop in run.stops)
-            batch.add_job(job, log.used, sorted(stopped_by - {""}))
+            batch.add_job(job, log.use_by_day, sorted(stopped_by - {""}))
         for gap in self._gaps:
             batch.add_gap(gap)
         self._fleet.add_rows(batch)

@@ -17,6 +17,7 @@ from scheduler.recorder.sightings import DELETED, ControllerSighting, End, PodSi
 from scheduler.recorder.stamps import Stamps, as_message, as_name, user_in
 from scheduler.workloads.controllers.job import COMPLETION_INDEX
 from scheduler.workloads.declarations import Declaration, declare
+from scheduler.workloads.holders import holder_of
 
 BERTH = "berth"
 _LEADS_A_GROUP = "leaderworkerset.sigs.k8s.io/name"
@@ -28,6 +29,7 @@ _STOPS = {
     "Booked": "booked",
     "RolledBack": "rolled-back",
     "TimeLimit": "time-limit",
+    "Idle": "idle",
 }
 """By the reason of Berth's Event."""
 _DISRUPTIONS = {
@@ -84,6 +86,7 @@ def read_pod(value: wire.Pod, stamps: Stamps, settings: Settings, now: float, de
         node=pod.node,
         bound=max((scheduled and scheduled.at) or pod.started or 0, pod.created or now) if pod.node else 0,
         stopping=stopping,
+        holder=holder_of(pod) if pod.live else None,
     )
     return Seen(key_of(PODS.resource, pod.uid), sighting, deleted)
 

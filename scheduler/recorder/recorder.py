@@ -7,10 +7,12 @@ from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from scheduler.dcgm.monitor import Monitor
 from scheduler.history.writer import Writer
 from scheduler.kube.client import Api, ApiError
 from scheduler.kube.kinds import NODES, PODS
 from scheduler.kube.watch import documents_at, page_of
+from scheduler.model.gpu_use import GpuUse
 from scheduler.model.history import DAY, HistoryAway
 from scheduler.model.retry import RETRY
 from scheduler.model.settings import Settings
@@ -30,6 +32,7 @@ class Recorder:
         self._writer, self._settings = writer, settings
         self._watches: list[Watch] = []
         self._database_trouble, self._saved_to, self._prune_at = "", time.time(), 0.0
+        self._use_trouble, self._readings = "", list[GpuUse]()
         self.registry = CollectorRegistry()
         behind = "How far the history in the database is behind the cluster."
         Gauge("berth_recorder_lag_seconds", behind, registry=self.registry).set_function(
@@ -41,7 +44,8 @@ class Recorder:
 
     @property
     def trouble(self) -> str:
-        return "; ".join(filter(None, (self._database_trouble, *(watch.trouble for watch in self._watches))))
+        troubles = self._database_trouble, self._use_trouble, *(watch.trouble for watch in self._watches)
+        return "; ".join(filter(None, troubles))
 
     async def run(self, api: Api, stopping: asyncio.Event) -> None:
         opening = asyncio.create_task(self._open(api))
@@ -53,7 +57,7 @@ class Recorder:
             Watch(api, source, journal.versions.get(source.kind.resource, ""), settings, backlog)
             for source in (*OTHER_SOURCES, POD_SOURCE)
         ]
-        watching = asyncio.create_task(self._watch())
+        watching = asyncio.create_task(self._watch(journal))
         log.info("recording", extra={"fields": {"database": self._writer.database.name}})
         try:
             while not stopping.is_set():
@@ -65,6 +69,10 @@ class Recorder:
                     if pods.is_open:
                         backlog.add(Heard(time.time(), PODS.resource, ""))
                     backlog.show(time.time(), hurry=stopping.is_set())
+                    while self._readings:
+                        journal.count_use(self._readings.pop(0))
+                    if stopping.is_set():
+                        journal.save_use()
                     await self._save(journal)
         finally:
             watching.cancel()
@@ -84,7 +92,7 @@ class Recorder:
             else:
                 return journal
 
-    async def _watch(self) -> None:
+    async def _watch(self, journal: Journal) -> None:
         """Pods come last, so that what they belong to is known."""
         *others, pods = self._watches
         async with asyncio.TaskGroup() as group:
@@ -93,6 +101,18 @@ class Recorder:
             for watch in others:
                 await watch.tried.wait()
             group.create_task(pods.run())
+            if self._settings.gpu_use.prometheus_url:
+                group.create_task(self._measure(journal))
+
+    async def _measure(self, journal: Journal) -> None:
+        monitor = Monitor(self._settings.gpu_use, looks_back=False)
+        while True:
+            await asyncio.sleep(self._settings.gpu_use.interval)
+            use = await asyncio.to_thread(monitor.read, journal.holders(), time.time())
+            if (trouble := use.trouble and f"says that {use.trouble}") and trouble != self._use_trouble:
+                log.warning(use.trouble)
+            self._use_trouble = trouble
+            self._readings.append(use)
 
     async def _save(self, journal: Journal) -> None:
         """What the database does not take stays in memory, and goes with the next batch."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from scheduler.model.amounts import Cards
+from scheduler.model.gpu_use import Holder
 from scheduler.model.history import Stop, Stored
 from scheduler.model.pod import Owner
 from scheduler.model.resources import Resources
@@ -61,6 +62,7 @@ class PodSighting(Submission, gc=False):
     bound: float = 0
     stopping: float | None = None
     """When its deletion was asked for."""
+    holder: Holder | None = None
 
 
 class Verdict(Stored):

@@ -3,17 +3,11 @@
 from collections.abc import Iterable
 
 from scheduler.kube.common import seconds
-from scheduler.model import keys, wire
+from scheduler.model import wire
 from scheduler.model.limits import MAX_NAME
 from scheduler.model.text import as_text
+from scheduler.workloads.users import stated_user
 
-USER_KEYS = (
-    keys.USER,
-    "hub.jupyter.org/username",
-    "notebooks.kubeflow.org/creator",
-    "workflows.argoproj.io/creator",
-    "skypilot-user",
-)
 _LONGEST_MESSAGE = 600
 
 
@@ -91,11 +85,7 @@ def _latest(times: Iterable[str | None]) -> float | None:
 
 
 def user_in(*metas: wire.Meta) -> str:
-    """Kubernetes does not keep who made an object, so this is the object's own word."""
-    stated = (
-        place.get(key) for key in USER_KEYS for meta in metas for place in (meta.annotations, meta.labels) if place
-    )
-    return as_name(next(filter(None, stated), ""))
+    return as_name(stated_user(*(place for meta in metas for place in (meta.annotations, meta.labels))))
 
 
 def as_name(text: str) -> str:

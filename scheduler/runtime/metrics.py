@@ -3,6 +3,7 @@
 import math
 from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.registry import Collector
@@ -10,15 +11,18 @@ from prometheus_client.registry import Collector
 from scheduler.analysis.loans import owed
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
-from scheduler.model.actions import Decision
+from scheduler.model.actions import Decision, StopCause
 from scheduler.model.amounts import CARD, amount_of, cards_in, in_units
 from scheduler.model.objects import Workload
 from scheduler.model.past_use import Meter
 from scheduler.model.queues import DEFAULT_QUEUE, Queue
+from scheduler.model.utilisation import summed
 from scheduler.queries.capacity import capacity
 from scheduler.queries.facts import Facts
+from scheduler.queries.idle import UseNow
 from scheduler.queries.models import CapacityQuery
 from scheduler.queries.sight import Sight
+from scheduler.queues.gpu_budgets import spending
 
 _LATENCY = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
 _WAIT = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400)
@@ -34,6 +38,20 @@ class _Bounded:
         if len(self._seen) < self._most:
             self._seen.add(str(value))
         return str(value) if str(value) in self._seen else "other"
+
+
+class _Levels:
+    """A gauge whose series are all set at once. One that is left out goes, as when a queue is removed."""
+
+    def __init__(self, gauge: Gauge) -> None:
+        self._gauge, self._series = gauge, set[tuple[str, ...]]()
+
+    def set(self, values: Mapping[tuple[str, ...], float]) -> None:
+        for labels in self._series - values.keys():
+            self._gauge.remove(*labels)
+        for labels, value in values.items():
+            self._gauge.labels(*labels).set(value)
+        self._series = {*values}
 
 
 class Visible(Collector):
@@ -67,6 +85,9 @@ class Metrics:
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"berth_{name}", text, labels, registry=registry)
 
+        def levels(name: str, text: str, *labels: str) -> _Levels:
+            return _Levels(gauge(name, text, *labels))
+
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"berth_{name}", text, labels, registry=registry)
 
@@ -88,10 +109,13 @@ class Metrics:
         )
         self._gpu_seconds = counter("gpu_seconds", "GPU time allocated.", "queue", "namespace")
         self._model_seconds = counter("gpu_model_seconds", "GPU time allocated, by model.", "queue", "model")
-        self._queues = gauge(
+        self._queues = levels(
             "queue_quota", "A queue's use, with those below it, and its quota.", "queue", "parent", "resource", "kind"
         )
-        self._owed = gauge("queue_owed_gpus", "GPUs that a queue's jobs wait for, within a guarantee.", "queue")
+        self._owed = levels("queue_owed_gpus", "GPUs that a queue's jobs wait for, within a guarantee.", "queue")
+        self._budgets = levels("queue_budget_gpu_hours", "A queue's budget, and what it has spent.", "queue", "kind")
+        self._use = levels("gpu_use", "Cards that are allocated, measured, busy and idle.", "queue", "model", "kind")
+        self._use_unknown = gauge("gpu_use_unknown", "1 while GPU use cannot be read from Prometheus.")
         self.settings_refused = gauge(
             "settings_refused", "1 while the settings file is bad, and the last good one is in force."
         )
@@ -100,6 +124,7 @@ class Metrics:
         )
         self._started = counter("jobs_started", "Gangs and lone GPU pods bound.")
         self._preemptions = counter("preemptions", "Gangs and lone pods preempted.")
+        self.stopped = counter("queue_preemptions", "Jobs stopped, by their own queue and why.", "queue", "cause")
         self._take_backs = counter("take_backs", "Jobs suspended for the gang whose reserved nodes they had borrowed.")
         self._time_outs = counter("time_limits_reached", "Jobs and lone pods ended at their time limit.")
         self._moves = counter("moves", "Gangs and lone pods moved.")
@@ -112,8 +137,6 @@ class Metrics:
         self._rollbacks = counter("rollbacks", "Gangs rolled back.")
         self._priority, self._namespace, self._model = _Bounded(16), _Bounded(200), _Bounded(32)
         self._running: Mapping[Meter, int] = {}
-        self._queue_series: set[tuple[str, ...]] = set()
-        self._owed_series: set[str] = set()
         self.measured_at = -math.inf
 
     def record(self, decision: Decision) -> None:
@@ -167,6 +190,7 @@ class Metrics:
             )
         self._measure_queues(snapshot)
         self._measure_owed(snapshot)
+        self._measure_use(snapshot)
         elapsed = max(snapshot.now - self.measured_at, 0)
         for meter, parts in self._running.items():
             self._bill(meter, parts / CARD * elapsed)
@@ -180,14 +204,21 @@ class Metrics:
 
     def _measure_owed(self, snapshot: Snapshot) -> None:
         due, queues = owed(snapshot), {DEFAULT_QUEUE, *snapshot.settings.queues}
-        for name in self._owed_series - queues:
-            self._owed.remove(name)
-        for name in queues:
-            self._owed.labels(name).set(due[name].gpus if name in due else 0)
-        self._owed_series = queues
+        self._owed.set({(name,): due[name].gpus if name in due else 0 for name in queues})
+
+    def _measure_use(self, snapshot: Snapshot) -> None:
+        cards = summed(
+            ((meter.queue, self._model(meter.model)), used) for meter, used in UseNow(snapshot).cards.items()
+        )
+        self._use.set({(*labels, kind): one for labels, used in cards.items() for kind, one in used._asdict().items()})
+        self._use_unknown.set(bool(snapshot.gpu_use.trouble))
+        budgets = spending(snapshot.settings, snapshot.past_use, snapshot.now)
+        hours = {name: {"budget": one.budget.gpu_hours, "spent": one.gpu_hours} for name, one in budgets.items()}
+        self._budgets.set({(name, kind): one for name, own in hours.items() for kind, one in own.items()})
+        for queue, cause in product({meter.queue for meter in snapshot.usage.running}, StopCause):
+            self.stopped.labels(queue, cause)  # Prometheus sees no increase in a series that begins at 1.
 
     def _measure_queues(self, snapshot: Snapshot) -> None:
-        """A queue that has been removed loses its series."""
         values: dict[tuple[str, ...], float] = {}
         for name, queue in ({DEFAULT_QUEUE: Queue()} | snapshot.settings.queues).items():
             used, past = snapshot.quotas.used(name), snapshot.past_cards.get(name, 0)
@@ -206,8 +237,4 @@ class Metrics:
                     for what, one in amounts.items()
                     if one is not None
                 }
-        for labels in self._queue_series - values.keys():
-            self._queues.remove(*labels)
-        for labels, value in values.items():
-            self._queues.labels(*labels).set(value)
-        self._queue_series = set(values)
+        self._queues.set(values)

@@ -25,6 +25,7 @@ from scheduler.model.actions import (
     Refusal,
     Remove,
     SetSuspended,
+    Stopped,
     Work,
     Write,
 )
@@ -51,7 +52,7 @@ _CATCH_UP_SECONDS = 1.0
 _MEASURE_SECONDS, _LEAST_BETWEEN_MEASURES = 15, 1
 _MOST_WARNINGS = 200
 _REWOUND = "berth: the cluster has gone back to an earlier state, and is being read again"
-_THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1}
+_THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1, Lane.USE: 1}
 
 
 class Unavailable(Exception):
@@ -114,7 +115,7 @@ class Service:
         self._pump_at, self._rest_until = math.inf, 0.0
         self._heard_at = self._passed_at = -math.inf
         self._threads = {lane: ThreadPoolExecutor(count, lane) for lane, count in _THREADS.items()}
-        self._questions, self._writes = Questions(settings, self._facts), Writes(self._write)
+        self._questions, self._writes = Questions(settings, self.facts), Writes(self._write)
         self._measure_now, self._exporting = asyncio.Event(), asyncio.Lock()
 
     async def run(self) -> None:
@@ -127,7 +128,7 @@ class Service:
             began = time.monotonic()
             self._measure_now.clear()
             try:
-                await asyncio.to_thread(self._measure, await self._facts())
+                await asyncio.to_thread(self._measure, await self.facts())
             except Unavailable:
                 self._measure_now.set()
             except Exception:
@@ -261,6 +262,8 @@ class Service:
                     self.metrics.record(action)
                 case Planned():
                     self.metrics.plan_seconds.observe(action.seconds)
+                case Stopped():
+                    self.metrics.stopped.labels(action.queue, action.cause).inc()
                 case Fault():
                     log.error("internal error", exc_info=action.error, extra={"fields": {"gang": action.gang}})
                 case Bind() | Remove() | SetSuspended():
@@ -325,7 +328,7 @@ class Service:
                     self.engine.withdraw(uid)
                     self.flush()
 
-    async def _facts(self) -> Facts:
+    async def facts(self) -> Facts:
         if not self._loaded:
             raise Unavailable("; ".join(f"{source}: {problem}" for source, problem in list(self.problems.items())[:3]))
         # After the start every gang is waited for. Later, a flood of events must not keep a question waiting.
@@ -336,16 +339,17 @@ class Service:
                 await asyncio.sleep(0)
         self._caught_up = True
         stale = [f"the data may be stale, and Berth is not deciding: {problem}" for problem in self.problems.values()]
+        snapshot = self.engine.snapshot()
         return Facts(
-            self.engine.snapshot(),
+            snapshot,
             self.backend.age,
-            (*filter(None, self._troubles.values()), *self._warnings),
+            (*filter(None, [snapshot.gpu_use.trouble, *self._troubles.values()]), *self._warnings),
             notices=tuple(stale[:1]),
             past=self.past,
         )
 
     async def namespaces(self) -> frozenset[str]:
-        return (await self._facts()).namespaces
+        return (await self.facts()).namespaces
 
     async def ask(self, question: Callable[[Facts], Result], sight: Sight = EVERYTHING) -> Result:
         return await self._questions.ask(question, sight)

@@ -31,6 +31,9 @@ class Baseline:
     def finish(self, run: Run) -> None:
         np.add.at(self._free, list(run.rows.values()), run.gpus_per_pod)
 
+    def fall_idle(self, run: Run, now: float) -> None:
+        """These rules do not look at use."""
+
     def set_ready(self, row: int, ready: bool) -> None:
         self._ready[row] = ready
 

@@ -23,6 +23,7 @@ from scheduler.model.actions import (
     Step,
     Work,
 )
+from scheduler.model.gpu_use import GpuUse, PodUse
 from scheduler.model.node import PRODUCT_KEYS, Node
 from scheduler.model.objects import Workload, WorkloadRole
 from scheduler.model.pod import Constraints, Owner, Pod, Shape, shared
@@ -30,11 +31,14 @@ from scheduler.model.resources import PODS, resources
 from scheduler.model.selectors import CORDON, NOT_READY, equalities
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Switch
+from scheduler.model.tenancy import queue_of
 from scheduler.sim.kube_scheduler import schedule
 from scheduler.sim.policies import Changes, Run, Stop
 
-_STOPS = {"Moved": Stop.MOVED, "TakenBack": Stop.TAKEN_BACK, "TimeLimit": Stop.TIME_LIMIT}
+_STOPS = {"Moved": Stop.MOVED, "TakenBack": Stop.TAKEN_BACK, "TimeLimit": Stop.TIME_LIMIT, "Idle": Stop.IDLE}
 """By the reason of the Event."""
+_READING_SECONDS = 300
+"""Longer than in a cluster, to keep a replay quick."""
 
 
 @dataclass(eq=False)
@@ -71,6 +75,9 @@ class Berth:
         """Pods, with the time of their creation if that is not now."""
         self._removed: dict[str, Run] = {}
         """By UID, in this round."""
+        self._idle_since: dict[str, float] = {}
+        """By the job's UID, in queues that do anything about it."""
+        self._settings, self._read_at = settings, -math.inf
         self._serial = count()
         for node in self._nodes:
             self._engine.apply(node)
@@ -78,7 +85,7 @@ class Berth:
 
     @property
     def next_due(self) -> float:
-        return self._engine.next_due
+        return min(self._engine.next_due, self._read_at + _READING_SECONDS if self._idle_since else math.inf)
 
     def snapshot(self) -> Snapshot:
         return self._engine.snapshot()
@@ -95,6 +102,26 @@ class Berth:
         job = self._jobs.pop(_name(run))
         self._delete_pods(job)
         self._engine.remove(job.workload.key)
+        self._idle_since.pop(job.workload.uid, None)
+
+    def fall_idle(self, run: Run, now: float) -> None:
+        """The engine has yet to hear that its pods are running, since nothing else depends on that."""
+        job = self._jobs[_name(run)]
+        template = job.workload.roles[0].template
+        if self._settings.tree.when_idle(queue_of(template, "", self._settings)[0]) != "report":
+            self._idle_since[job.workload.uid] = now
+            pods = self._engine.snapshot().pods
+            for uid in job.uids.values():
+                self._engine.apply(replace(pods[uid], phase="Running", ready_since=pods[uid].started))
+
+    def _read_use(self) -> None:
+        """Only the idle are measured, which comes to the same."""
+        now, jobs = self._now, self._jobs
+        pods = {
+            uid: PodUse(0, 0, since, now) for job, since in self._idle_since.items() for uid in jobs[job].uids.values()
+        }
+        self._engine.gpu_use_read(GpuUse(now, now, pods))
+        self._read_at = now
 
     def _delete_pods(self, job: _Job) -> None:
         self._to_create = [entry for entry in self._to_create if entry[0] is not job]
@@ -163,6 +190,8 @@ class Berth:
     def decide(self, now: float) -> Changes:
         """It returns after each stop, since what is started next may be the same job."""
         self._now, self._removed, changes = now, {}, Changes()
+        if self._idle_since and now >= self._read_at + _READING_SECONDS:
+            self._read_use()
         while not changes.stopped:
             self._create_pods()
             actions = self._engine.advance()

@@ -82,6 +82,8 @@ class Outcome(BaseModel):
     take_backs: int = Field(description="Jobs suspended for the gang whose reserved nodes they had borrowed.")
     done_twice: float = Field(description="Share of all GPU time used that went on restarts and on work redone.")
     cut_short: int = Field(description="Jobs ended by their queue's time limit. Their delay is not counted.")
+    idle_gpu_hours: float = Field(description="Held by jobs whose work was done.")
+    stopped_as_idle: int
 
 
 class Recorded(BaseModel):

@@ -38,6 +38,7 @@ class Stop(Enum):
     MOVED = auto()
     TAKEN_BACK = auto()
     TIME_LIMIT = auto()
+    IDLE = auto()
 
 
 @dataclass
@@ -52,6 +53,9 @@ class Policy(Protocol):
     def next_due(self) -> float: ...
     def submit(self, run: Run) -> None: ...
     def finish(self, run: Run) -> None: ...
+    def fall_idle(self, run: Run, now: float) -> None:
+        """Its work is done, and it keeps its GPUs."""
+
     def set_ready(self, row: int, ready: bool) -> None: ...
     def replace_pods(self, run: Run, row: int) -> bool:
         """Its pods on a failed node are deleted. False if the policy would rather have the whole job back in line."""

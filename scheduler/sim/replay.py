@@ -90,6 +90,7 @@ class _Life:
     ends: float | None = None
     """Set while it runs whole."""
     interrupted: float | None = None
+    idle_since: float | None = None
     booked: list[int] = field(default_factory=list)
 
 
@@ -117,6 +118,7 @@ class _Replay:
         self.useful_gpus = defaultdict[str, float](float)
         """By the queue that the trace gives."""
         self.finished = self.failures = 0
+        self.idle_gpu_seconds = 0.0
         self.stops, self.lost = Counter[Stop](), defaultdict[Stop, float](float)
         """The second is in GPU-seconds."""
 
@@ -184,6 +186,8 @@ class _Replay:
             take_backs=self.stops[Stop.TAKEN_BACK],
             done_twice=sum(self.lost.values()) / max(spent, 1e-9),
             cut_short=self.stops[Stop.TIME_LIMIT],
+            idle_gpu_hours=self.idle_gpu_seconds / 3600,
+            stopped_as_idle=self.stops[Stop.IDLE],
             node_failures=self.failures,
             lost_to_failures={
                 size: Losses(interruptions=len(lost), seconds=sum(lost)) for size, lost in sorted(self.losses.items())
@@ -210,6 +214,8 @@ class _Replay:
 
     def stop(self, run: Run, why: Stop) -> None:
         self.stops[why] += 1
+        if self.lives[run].idle_since is not None:
+            return self.finish(run)
         if why is Stop.TIME_LIMIT:
             self.courses[run.number].cut_short = True
             return self.finish(run)
@@ -268,14 +274,26 @@ class _Replay:
         self.policy.submit(run)
 
     def end(self, run: Run, due: float) -> None:
-        if run in self.lives and self.lives[run].ends == due:
+        if run not in self.lives or (life := self.lives[run]).ends != due:
+            return None
+        if not run.job.idles or life.idle_since is not None:
+            return self.finish(run)
+        self.halt(run)
+        life.idle_since = self.now
+        self.policy.fall_idle(run, self.now)
+        return self.at(self.now + run.job.idles, partial(self.give_up, run))
+
+    def give_up(self, run: Run) -> None:
+        """Its owner has noticed that it is idle."""
+        if run in self.lives:
             self.finish(run)
 
     def finish(self, run: Run) -> None:
         self.policy.finish(run)
         self.vacate(run)
-        del self.lives[run]
-        self.courses[run.number].end = self.now
+        idle_since = self.lives.pop(run).idle_since
+        self.courses[run.number].end = done = self.now if idle_since is None else idle_since
+        self.idle_gpu_seconds += run.gpus * (self.now - done)
         self.finished += 1
         self.progress()
 
@@ -293,7 +311,9 @@ class _Replay:
     def delete_pods(self, run: Run, row: int) -> None:
         if row not in run.rows.values():
             return
-        if self.policy.replace_pods(run, row):
+        if self.lives[run].idle_since is not None:
+            self.finish(run)
+        elif self.policy.replace_pods(run, row):
             self.book(run)
         else:
             self.policy.finish(run)

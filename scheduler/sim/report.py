@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -13,6 +14,7 @@ from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
 from scheduler.model.text import counted, listed, roughly, timestamp
 from scheduler.placement.fleet import Fleet
+from scheduler.queries.parts import GpuHours
 from scheduler.queries.past_jobs import RecordedJob, RecordedNode, RecordedRun
 from scheduler.sim.outcome import Course, Delay
 from scheduler.sim.policies import fewest_leaves, network_of
@@ -20,6 +22,8 @@ from scheduler.sim.recorded import HOUR, Work, lost_runs, share_within, usual_no
 from scheduler.sim.replay import RESTART_SECONDS, Scenario, replay_each
 from topology.errors import InputError
 from topology.schemes import NVLINK
+
+Item = TypeVar("Item")
 
 _SIZES = ((1, "1 GPU or less"), (8, "2 to 8 GPUs"), (64, "9 to 64 GPUs"), (float("inf"), "over 64 GPUs"))
 _MARGIN, _LEAST_SECONDS = 0.05, 60
@@ -42,6 +46,11 @@ class Side(BaseModel):
     lost_gpu_hours: float = Field(description="Work that was done again after a scheduler stopped it.")
 
 
+class TeamUse(GpuHours):
+    name: str
+    gpu_hours: float
+
+
 class Report(BaseModel):
     since: str
     until: str
@@ -57,6 +66,8 @@ class Report(BaseModel):
     berth: Side
     by_size: list[Group]
     by_team: list[Group]
+    use: TeamUse = Field(description="As it happened, of all the jobs within the period.")
+    use_by_team: list[TeamUse]
     assumptions: list[str]
     warnings: list[str]
 
@@ -128,6 +139,8 @@ def compare(period: Period, settings: Settings, saves: bool, progress: Callable[
         berth=berth,
         by_size=by_size,
         by_team=by_team,
+        use=_use("all teams", period.jobs, period),
+        use_by_team=[_use(team, jobs, period) for team, jobs in _teams(period.jobs, lambda job: job).items()],
         assumptions=list(_assumptions(len(nodes), settings, saves)),
         warnings=warnings,
     )
@@ -160,12 +173,27 @@ def _by_size(pairs: Sequence[_Pair]) -> list[Group]:
     return [_group(name, own) for name, own in groups.items() if own]
 
 
-def _by_team(pairs: Sequence[_Pair]) -> list[Group]:
+def _teams(items: Sequence[Item], job_of: Callable[[Item], RecordedJob]) -> dict[str, list[Item]]:
     """A team is a queue, or where there is only one, a namespace."""
-    by_queue, groups = len({pair.work.recorded.queue for pair in pairs}) > 1, defaultdict(list)
-    for pair in pairs:
-        groups[pair.work.recorded.queue if by_queue else pair.work.recorded.namespace].append(pair)
-    return [_group(name, groups[name]) for name in sorted(groups)]
+    by_queue, groups = len({job_of(item).queue for item in items}) > 1, defaultdict(list)
+    for item in items:
+        groups[job_of(item).queue if by_queue else job_of(item).namespace].append(item)
+    return dict(sorted(groups.items()))
+
+
+def _by_team(pairs: Sequence[_Pair]) -> list[Group]:
+    return [_group(name, own) for name, own in _teams(pairs, lambda pair: pair.work.recorded).items()]
+
+
+def _use(name: str, jobs: Sequence[RecordedJob], period: Period) -> TeamUse:
+    """A job that ran partly outside the period counts by its share of GPU-hours inside."""
+    sums = defaultdict[str, float](float, gpu_hours=0)
+    for job in filter(lambda job: job.gpu_hours, jobs):
+        inside = sum(run.gpu_hours * share_within(run, period.since, period.until, period.now) for run in job.runs)
+        for field in ("gpu_hours", *GpuHours.model_fields):
+            if (amount := getattr(job, field)) is not None:
+                sums[field] += amount * inside / job.gpu_hours
+    return TeamUse(name=name, **sums)
 
 
 def _spread(gangs: Sequence[_Pair], nodes: Sequence[Node]) -> tuple[int | None, int | None]:
@@ -247,6 +275,7 @@ def _assumptions(nodes: int, settings: Settings, saves: bool) -> Iterator[str]:
     yield "A job's delay is the time that it waited, held GPUs without its whole gang, or did work that was then lost."
     yield "The same jobs come at the same times. People who waited less might have submitted more."
     yield "Each job takes as long as it did. Berth gets no credit for the speed of a closer placement."
+    yield "A job that held its GPUs idle holds them as long in the replay."
     yield "Berth is not told how long any job will take."
     yield "Each job is one gang of the most GPU pods that it had at once, so in the replay none starts in part."
     yield "A job stays on the GPU model that it used. Its CPU, memory, affinities and volumes are not replayed."

@@ -5,6 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from scheduler.model.text import roughly
+from scheduler.queries.gpu_hours import cells, known_columns
 from scheduler.sim.report import Report
 
 
@@ -14,4 +15,6 @@ def as_html(report: Report) -> str:
     )
     environment.filters |= {"roughly": roughly, "count": "{:,.0f}".format, "percent": "{:.0%}".format}
     environment.filters["sentence"] = lambda text: f"{text[:1].upper()}{text[1:]}."
-    return environment.get_template("report.html").render(report=report)
+    return environment.get_template("report.html").render(
+        report=report, columns=known_columns([report.use]), cells=cells
+    )

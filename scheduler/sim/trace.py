@@ -31,6 +31,7 @@ _COLUMNS = {
     "required": "requiredtopology requiredlevel",
     "spares": "spares",
     "saves": "saves savesonstop",
+    "idle": "idle idletime",
 }
 _EXTRA_COLUMNS = {
     "id": "jobid jobidraw",
@@ -93,6 +94,8 @@ class Job(NamedTuple):
     """Of the trace."""
     product: str = ""
     """The only GPU that it runs on, as the nodes' label of GPU Feature Discovery has it."""
+    idles: float = 0
+    """For how long it keeps its GPUs once its work is done."""
 
 
 class Trace(NamedTuple):
@@ -225,6 +228,7 @@ def _job(cells: Mapping[str, str]) -> Job | None:
         start,
         part=asked if 0 < asked < 1 else 1,
         saves=_flag("saves", cells.get("saves", "")),
+        idles=_duration(cells["idle"]) if cells.get("idle") else 0,
     )
 
 

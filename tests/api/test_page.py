@@ -221,3 +221,17 @@ def test_history_leads_from_a_victim_to_the_job_that_it_made_room_for_and_back(p
     expect(details).to_contain_text(f"Stopped to make room for it{name}")
     page.goto(f"{demo.url}/#/queue?job=research/finetune")
     expect(details).to_contain_text("Its past")
+
+
+def test_an_idle_job_leads_from_the_queue_to_its_owner_and_its_cost(page, tmp_path):
+    (tmp_path / "settings.yaml").write_text("{prices: {H100: 2}, queues: {default: {budget: {gpu_hours: 0}}}}")
+    with Berth(tmp_path, "--demo", "--config=settings.yaml", cwd=tmp_path) as server:
+        page.goto(server.ready().url)
+        page.get_by_role("link", name="idle for 65 h").click()
+        expect(rows(page, "Idle jobs").first).to_contain_text(
+            re.compile(r"notebook-1\s*dev-user-2.*260\.\d\d\s*Only listed")
+        )
+        expect(rows(page, "Underused jobs")).to_contain_text(["1/7 of a card would do"])
+        page.get_by_role("link", name="Quota").click()
+        expect(rows(page, "Budgets")).to_contain_text(["Spent: its jobs start only"])
+        expect(page.get_by_role("table", name="Use", exact=True)).to_contain_text("Idle cost")

@@ -16,6 +16,12 @@ tests:
       - {series: 'berth_bind_failures_total{job="berth"}', values: 0x52 1x68}
       - {series: 'berth_preemptions_total{job="berth"}', values: 0+4x120}
       - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x120}
+      - {series: 'berth_gpu_use{job="berth", instance="a", queue="llm", model="H100", kind="idle"}', values: 8x120}
+      - {series: 'berth_gpu_use{job="berth", instance="b", queue="llm", model="H100", kind="idle"}', values: 8x120}
+      - {series: 'berth_gpu_use{job="berth", instance="a", queue="llm", model="H100", kind="allocated"}', values: 96x120}
+      - {series: 'berth_gpu_use_unknown{job="berth"}', values: 0x50 1x5 0x65}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="llm", kind="budget"}', values: 100x120}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="llm", kind="spent"}', values: 79x120}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
   - name: everything wrong
@@ -31,6 +37,13 @@ tests:
       - {series: 'berth_jobs_started_total{job="berth"}', values: 0+100x60}
       - {series: 'berth_queue_owed_gpus{job="berth", queue="llm"}', values: 8x60}
       - {series: 'berth_recorder_lag_seconds{job="berth-recorder"}', values: 0+60x60}
+      - {series: 'berth_gpu_use{job="berth", queue="dev", model="H100", kind="idle"}', values: 8x60}
+      - {series: 'berth_gpu_use{job="berth", queue="dev", model="H100", kind="allocated"}', values: 64x60}
+      - {series: 'berth_gpu_use_unknown{job="berth"}', values: 1x60}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="llm", kind="budget"}', values: 100x60}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="llm", kind="spent"}', values: 85x60}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="dev", kind="budget"}', values: 100x60}
+      - {series: 'berth_queue_budget_gpu_hours{job="berth", queue="dev", kind="spent"}', values: 100x60}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 1h
@@ -43,6 +56,10 @@ tests:
           - {labels: '{alertname="BerthFailingBinds"}', value: 1}
           - {labels: '{alertname="BerthBadSettings"}', value: 1}
           - {labels: '{alertname="BerthHighPreemption"}', value: 1}
+          - {labels: '{alertname="BerthIdleGpus"}', value: 1}
+          - {labels: '{alertname="BerthGpuUseUnknown"}', value: 1}
+          - {labels: '{alertname="BerthBudgetNearlySpent"}', value: 1}
+          - {labels: '{alertname="BerthBudgetSpent"}', value: 1}
   - name: no replica at all
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'

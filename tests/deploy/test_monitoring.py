@@ -5,6 +5,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from scheduler.kube.samples import H100
 from scheduler.model.settings import Settings
 from scheduler.recorder.recorder import Recorder
 from tests.builders import gang
@@ -22,7 +23,9 @@ PANELS = [
 @pytest.fixture(scope="module")
 def berth(tmp_path_factory):
     """After one gang has been bound, so that every series exists."""
-    with Berth(tmp_path_factory.mktemp("metrics"), "--demo") as server:
+    folder = tmp_path_factory.mktemp("metrics")
+    (folder / "settings.yaml").write_text("queues: {default: {budget: {gpu_hours: 5000}}}")
+    with Berth(folder, "--demo", "--config", folder / "settings.yaml") as server:
         (member,) = gang("g", 1)
         server.ready().verbs.post("/filter", json={"Pod": member, "NodeNames": []})
         (seat,) = server.http.get("/v1/explain/default/g").json()["assignments"]
@@ -37,6 +40,7 @@ def berth(tmp_path_factory):
             },
         )
         eventually(lambda: server.metric('berth_gangs{state="running"}') == 5)
+        eventually(lambda: server.metric(f'berth_gpu_use{{kind="idle",model="{H100}",queue="default"}}') == 3)
         yield server
 
 

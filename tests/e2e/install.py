@@ -15,6 +15,12 @@ CHART = ROOT / "deploy" / "berth"
 _WITH_HOSTNAME = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execv(sys.argv[2], sys.argv[2:])"
 
 
+def berths_own(rendered):
+    """The chart's objects by kind, without the recorder's."""
+    documents = filter(None, yaml.safe_load_all(rendered))
+    return {one["kind"]: one for one in documents if not one["metadata"]["name"].endswith("-recorder")}
+
+
 class Release:
     def __init__(self, plane, folder, name="berth", *, checkout=None, **values):
         """With `checkout`, the chart and Berth's source are that folder's."""

@@ -11,7 +11,6 @@ from functools import partial
 
 import grpc
 import pytest
-import yaml
 from google.protobuf.json_format import MessageToDict
 from playwright.sync_api import expect, sync_playwright
 
@@ -24,7 +23,7 @@ from tests.api.test_page import QUIET
 from tests.api.test_queries import rpc
 from tests.builders import gang, merged, node, pod, template, thing
 from tests.e2e.control_plane import ControlPlane
-from tests.e2e.install import CHART, Release, Replica
+from tests.e2e.install import CHART, Release, Replica, berths_own
 from tests.e2e.recording import Recording
 from tests.e2e.workloads import job, prepare
 from tests.tools import BERTH, eventually, free_port, make_certificates, program, run
@@ -365,7 +364,7 @@ def test_the_read_only_install_takes_tokens_too_and_refuses_them_while_the_api_s
 def test_the_chart_lets_a_standby_reach_the_leader_and_prometheus_see_everything():
     values = ("serviceMonitor.enabled=true", "networkPolicy.from[0].podSelector.matchLabels.app=prometheus")
     rendered = run(program("helm"), "template", CHART, "--kube-version=v1.34.0", *(f"--set={one}" for one in values))
-    made = {document["kind"]: document for document in yaml.safe_load_all(rendered.stdout) if document}
+    made = berths_own(rendered.stdout)
     pod_spec, policy = made["Deployment"]["spec"]["template"]["spec"], made["NetworkPolicy"]["spec"]
     (secret,) = (volume["secret"]["secretName"] for volume in pod_spec["volumes"] if volume["name"] == "token")
     scrape = made["ServiceMonitor"]["spec"]["endpoints"][0]

@@ -4,13 +4,11 @@ import base64
 import json
 import shlex
 
-import yaml
-
 from scheduler.model import keys
 from scheduler.model.autoscaling import KEEPING
 from tests.builders import merged, node, pod, template, thing
 from tests.e2e.control_plane import PODS
-from tests.e2e.install import CHART, Release
+from tests.e2e.install import CHART, Release, berths_own
 from tests.e2e.workloads import job
 from tests.released.test_formats import STORED
 from tests.tools import BERTH, Berth, eventually, program, run
@@ -126,7 +124,7 @@ def test_as_argo_cd_renders_it_the_chart_is_stable_and_berth_makes_a_token_and_a
     assert render() == rendered
     plane.api.post("/api/v1/namespaces", json={"metadata": {"name": "berth"}})
     plane.kubectl("apply", "-f", "-", input=rendered)
-    by_kind = {one["kind"]: one for one in yaml.safe_load_all(rendered) if one}
+    by_kind = berths_own(rendered)
     mounted = tmp_path / "berth/token/token"
     mounted.parent.mkdir(parents=True)
     (settings := tmp_path / "berth/config/settings.yaml").parent.mkdir()

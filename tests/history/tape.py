@@ -157,7 +157,7 @@ class Tape:
 
     def archive(self, sight=EVERYTHING):
         self.save()
-        return Archive(Reader(self.database), self.now, self.settings.tree, sight)
+        return Archive(Reader(self.database), self.now, self.settings.tree, sight, self.settings.prices)
 
     def history(self, **query):
         return history(self.archive(), HistoryQuery(**{"since": "520w"} | query))

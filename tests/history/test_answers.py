@@ -8,13 +8,15 @@ from scheduler.api.queries import respond
 from scheduler.history.reader import Reader
 from scheduler.model import formats, keys
 from scheduler.model.formats import StopRecord
+from scheduler.model.gpu_use import GpuUse, PodUse
 from scheduler.model.history import FOREVER
 from scheduler.queries.models import ExplainQuery, QuotaQuery, UsageQuery
 from scheduler.queries.past_jobs import HistoryQuery
 from scheduler.queries.periods import period
 from scheduler.queries.sight import EVERYTHING, Forbidden, Sight
-from tests.builders import nodes, pod
-from tests.history.tape import HOUR, START, job, members
+from scheduler.queries.usage import usage
+from tests.builders import node, nodes, pod
+from tests.history.tape import HOUR, START, Tape, job, members
 from tests.world import still
 from topology.errors import InputError, NotFound
 
@@ -113,3 +115,25 @@ def test_a_period_as_people_write_it(since, until, expected):
 def test_a_period_that_is_ambiguous_or_backward(since, until, said):
     with pytest.raises(InputError, match=said):
         period(since, until, START)
+
+
+def test_what_was_busy_and_idle_is_kept_by_job_and_priced_by_model(database):
+    tape = Tape(database, [*nodes("a1 a2"), node("b1", product="NVIDIA-L40S")], prices={"h100": 2})
+    tape.add(train := job("train", 2), pods := members(train, 2), other := [pod("other")])
+    tape.bind([*pods, *other], "a1 a2 b1")
+    tape.patch([*pods, *other], status={"phase": "Running", "startTime": tape.time})
+    first, second = (one["metadata"]["uid"] for one in pods)
+    for uses in ({first: 0.5, second: 0}, {first: 0, second: 0}, {first: 0}):
+        tape.wait(HOUR)
+        since = tape.now - HOUR
+        read = {uid: PodUse(share, share, None if share else since) for uid, share in uses.items()}
+        tape.journal.count_use(GpuUse(since, tape.now, read))
+        tape.save()
+        tape.kill()
+    answer = usage(tape.archive(), {}, 90, UsageQuery(by="job"))
+    for row in (tape.job("train"), answer.rows[1]):
+        hours = row.gpu_hours, row.measured_gpu_hours, row.busy_gpu_hours, row.idle_gpu_hours
+        assert (hours, row.cost, row.idle_cost) == ((48, 40, 4, 16), 96, 32)
+    assert (answer.rows[0].cost, answer.cost, answer.gpu_hours) == (None, 96, 72)
+    assert answer.warnings[-1].startswith("costs leave out NVIDIA-L40S")
+    tape.close()

@@ -18,7 +18,8 @@ def debian(path):
 def fetch():
     if not all(map(shutil.which, ("apt-get", "buildah", "mmdebstrap", "ip"))):
         raise Missing("it needs Debian 12 with the packages buildah, mmdebstrap and iproute2")
-    program("kubelet")
+    for name in ("kubelet", "kube-scheduler"):  # The tests themselves have no network.
+        program(name)
     if not _UNPACKED.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         # Unpacked and not installed, since containerd's package would start it on this machine.

@@ -176,3 +176,12 @@ def test_a_job_that_saves_loses_only_its_restart():
 def test_running_spread_out_counts_as_delay():
     jobs = [(0, 200, 8), (1, 50, 8), (2, 5000, 8), (100, 1000, 16)]
     assert outcome("a1 a2 b1 b2", jobs, "greedy", slowdown=0.1).delay_seconds.longest == pytest.approx(100)
+
+
+@pytest.mark.parametrize(("when_idle", "hours_held", "stopped"), [("report", 10, 0), ("yield", 5, 1), ("stop", 1, 1)])
+def test_a_job_that_idles_after_its_work_holds_its_gpus_until_it_gives_way(tmp_path, when_idle, hours_held, stopped):
+    (file := tmp_path / "trace.csv").write_text("submit,duration,gpus,idle\n0,3600,8,10:00:00\n21600,60,8,\n")
+    settings = Settings(queues={"default": {"when_idle": when_idle}})
+    outcome = replay(Scenario([decode(node("a1"))], read_trace(file).jobs, settings), "berth")
+    assert (outcome.idle_gpu_hours / 8, outcome.stopped_as_idle) == (pytest.approx(hours_held, abs=0.2), stopped)
+    assert outcome.delay_seconds.longest == pytest.approx(3600 * max(hours_held - 5, 0), abs=600)

@@ -50,3 +50,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The recorder cannot save the history of jobs, or cannot follow the cluster.
+      - alert: BerthIdleGpus
+        expr: >-
+          sum by (job, queue) (max by (job, queue, model) (berth_gpu_use{kind="idle"}))
+          / sum by (job, queue) (max by (job, queue, model) (berth_gpu_use{kind="allocated"})) > 0.1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the GPUs of queue {{ $labels.queue }} are held by idle jobs.
+      - alert: BerthGpuUseUnknown
+        expr: max by (job) (berth_gpu_use_unknown) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Berth cannot read DCGM's metrics, so no job counts as idle.
+      - alert: BerthBudgetNearlySpent
+        expr: >-
+          max by (job, queue) (berth_queue_budget_gpu_hours{kind="spent"})
+          / max by (job, queue) (berth_queue_budget_gpu_hours{kind="budget"}) >= 0.8 < 1
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Queue {{ $labels.queue }} has spent over 80% of its budget of GPU-hours.
+      - alert: BerthBudgetSpent
+        expr: >-
+          max by (job, queue) (berth_queue_budget_gpu_hours{kind="spent"})
+          / max by (job, queue) (berth_queue_budget_gpu_hours{kind="budget"}) >= 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Queue {{ $labels.queue }} has spent its budget, so its jobs start only on what nobody else wants.

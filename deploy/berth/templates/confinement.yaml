@@ -14,12 +14,14 @@ key in ["berth.dev/nudge", "berth.dev/plan"] || key.startsWith("record.berth.dev
 
 {{- define "berth.confine.pods" }}
 {{- $order := `key in ["autoscaling.x-k8s.io/consume-provisioning-request", "autoscaling.x-k8s.io/provisioning-class-name"]` }}
+{{- /* It may hold the pod that replaces an idle one, and can release none. */}}
+{{- $hold := `(key == "berth.dev/hold" && key in pair[1] && pair[1][key] == "true")` }}
 matchConstraints:
   resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
 validations:
   - message: Berth may change only its own gate and annotations on a pod
     expression: >-
-      {{ include "berth.sameMetadataButLabelsAnd" (print (include "berth.ownPodAnnotation" .) " || " $order) }}
+      {{ include "berth.sameMetadataButLabelsAnd" (print (include "berth.ownPodAnnotation" .) " || " $order " || " $hold) }}
       && {{ include "berth.sameBut" (list "metadata.?labels" (include "berth.locksNodes" .root | empty | ternary "false" `key == "hami.io/vgpu-node"`)) }}
       && {{ include "berth.sameBut" (list "?spec" `key == "schedulingGates"`) }}
       && oldObject.spec.?schedulingGates.orValue([]).all(gate,

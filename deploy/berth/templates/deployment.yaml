@@ -99,6 +99,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/berth/tls, readOnly: true}
             {{- end }}
+            {{- if .Values.prometheusLoginSecret }}
+            - {name: prometheus, mountPath: /etc/berth/prometheus, readOnly: true}
+            {{- end }}
         {{- if eq $mode "scheduler" }}
         - name: kube-scheduler
           {{- /* Managed clusters add a suffix that the stock image does not have, and Argo CD may give no patch. */}}
@@ -136,6 +139,10 @@ spec:
         {{- end }}
         {{- if .Values.tls.secretName }}
         - {name: tls, secret: {secretName: {{ .Values.tls.secretName | quote }}}}
+        {{- end }}
+        {{- with .Values.prometheusLoginSecret }}
+        {{- /* Scheduling does not wait for it. */}}
+        - {name: prometheus, secret: {secretName: {{ quote . }}, optional: true}}
         {{- end }}
 ---
 apiVersion: policy/v1

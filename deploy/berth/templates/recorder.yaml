@@ -122,6 +122,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/berth/tls, readOnly: true}
             {{- end }}
+            {{- if .Values.prometheusLoginSecret }}
+            - {name: prometheus, mountPath: /etc/berth/prometheus, readOnly: true}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: {{ $berth }}}}
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
@@ -133,6 +136,10 @@ spec:
         {{- end }}
         {{- if .Values.tls.secretName }}
         - {name: tls, secret: {secretName: {{ .Values.tls.secretName | quote }}}}
+        {{- end }}
+        {{- with .Values.prometheusLoginSecret }}
+        {{- /* Scheduling does not wait for it. */}}
+        - {name: prometheus, secret: {secretName: {{ quote . }}, optional: true}}
         {{- end }}
 ---
 apiVersion: v1

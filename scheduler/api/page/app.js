@@ -9,6 +9,7 @@ import { Queue } from "./queue.js";
 import { Quota } from "./quota.js";
 import { amend, link, route } from "./route.js";
 import { ageOf, forgetToken, onChange, refreshAround, session, useToken } from "./service.js";
+import { Use } from "./use.js";
 import { render } from "./vendor/preact.js";
 
 const VIEWS = new Map([
@@ -18,6 +19,7 @@ const VIEWS = new Map([
   ["map", ["Map", ClusterMap]],
   ["moves", ["Moves", Moves]],
   ["quota", ["Quota", Quota]],
+  ["use", ["Use", Use]],
   ["problems", ["Problems", Problems]],
 ]);
 // Berth hears from a quiet API server every 30 s, and a costly answer is asked for seldom.

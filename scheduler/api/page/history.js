@@ -1,5 +1,5 @@
 // What happened to my job? Who preempted whom?
-import { Filter, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
+import { Filter, Panel, Pending, Search, Table, count, counted, hourColumns, html, moment, roughly, spans, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
@@ -20,7 +20,8 @@ const Run = ({ run }) => html`
   ${run.ended && html`<${Step} at=${run.ended}>Left its nodes (${run.outcome})<//>`}`;
 
 export const Story = ({ job }) => html`<section class="story">
-  <p><b>${job.kind} ${job.name}</b>${job.user && `, by ${job.user}`}: ${job.outcome}, with ${count(job.gpu_hours)} GPU-hours.</p>
+  <p><b>${job.kind} ${job.name}</b>${job.user && `, by ${job.user}`}: ${job.outcome}, with ${count(job.gpu_hours)} GPU-hours.
+    ${hourColumns([job]).map(([heading, cell]) => ` ${heading}: ${cell(job)}.`)}</p>
   <ol>
     <${Step} at=${job.submitted}>Submitted, for ${counted(job.gpus, "GPU")} in queue ${job.queue}<//>
     ${job.waits.map((wait, at) => html`<${Wait} wait=${wait} />${job.runs[at] && html`<${Run} run=${job.runs[at]} />`}`)}
@@ -38,7 +39,7 @@ function Job({ name }) {
   <//>`;
 }
 
-const row = (job, at) => [
+const row = (columns) => (job, at) => [
   `${nameOf(job)} ${job.submitted} ${at}`,
   pastLink(nameOf(job)),
   job.user,
@@ -47,6 +48,7 @@ const row = (job, at) => [
   moment(job.submitted),
   roughly(sum(job.waits, "seconds")),
   count(job.gpu_hours),
+  ...columns.map(([, cell]) => cell(job)),
   html`${job.outcome}${job.runs.flatMap((run) => run.stops).slice(-3).map((stop) => html`<div class="soft">${stopped(stop)}</div>`)}`,
 ];
 
@@ -55,6 +57,7 @@ export function History() {
   const reply = get("history", { since, queue, namespace, user, stopped: only && "true" });
   const all = reply.answer?.jobs ?? [];
   const jobs = all.filter((job) => nameOf(job).toLowerCase().includes(q.trim().toLowerCase()));
+  const columns = hourColumns(all).filter(([heading]) => !heading.startsWith("Idle"));
   const values = (field) => [...new Set(all.map((job) => job[field]))].sort();
   return html`<div class="beside">
     <section>
@@ -70,7 +73,7 @@ export function History() {
         <p role="status">${counted(jobs.length, "job")}, with ${count(sum(jobs, "gpu_hours"))} GPU-hours.
           ${reply.answer.next && ` Only the newest ${count(all.length)} are searched; choose a namespace, a user or a shorter time.`}</p>
         ${reply.answer.warnings.map((warning) => html`<p class="bad">${warning}</p>`)}
-        <${Table} label="Past jobs" headings=${["Job", "User", "Queue", "GPUs", "Submitted", "Waited", "GPU-hours", "Outcome"]} items=${jobs} row=${row} />`}
+        <${Table} label="Past jobs" headings=${["Job", "User", "Queue", "GPUs", "Submitted", "Waited", "GPU-hours", ...columns.map(([heading]) => heading), "Outcome"]} items=${jobs} row=${row(columns)} />`}
     </section>
     ${opened && html`<${Job} name=${opened} />`}
   </div>`;

@@ -6,6 +6,8 @@ import { h } from "./vendor/preact.js";
 export const html = htm.bind(h);
 export const count = (number) => number.toLocaleString("en", { maximumFractionDigits: 1 });
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const percent = (share) => `${count(100 * share)}%`;
+export const money = (amount) => amount?.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }) ?? "";
 export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 export const moment = (text) => new Date(text).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
 export const hueOf = (name) => [...name].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 9973, 7) * 137.5 % 360;
@@ -23,6 +25,18 @@ export function spans(answer, counts = answer.spans) {
     level === "leaf" && domains > 1 ? `${count(domains)} leaves` : counted(domains, level === "nvlink" ? "NVLink domain" : level);
   const known = Object.entries(counts).filter(([level]) => !answer.missing_levels?.includes(level));
   return known.map(([level, domains]) => noun(level, domains)).join(", ");
+}
+
+// The headings of what was measured or priced of these rows of GPU-hours, each with how to make its cell.
+export function hourColumns(rows) {
+  const [measured, priced] = [rows.some((row) => row.measured_gpu_hours), rows.some((row) => row.cost !== null)];
+  const share = (field) => (row) => (row.measured_gpu_hours ? percent(row[field] / row.measured_gpu_hours) : "");
+  return Object.entries({
+    Busy: measured && share("busy_gpu_hours"),
+    Idle: measured && share("idle_gpu_hours"),
+    Cost: priced && ((row) => money(row.cost)),
+    "Idle cost": priced && measured && ((row) => (row.measured_gpu_hours ? money(row.idle_cost) : "")),
+  }).filter(([, cell]) => cell);
 }
 
 export function Search({ label }) {

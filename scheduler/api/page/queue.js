@@ -1,6 +1,6 @@
 // Where is my job, and when will it start?
 import { Story } from "./history.js";
-import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, moment, roughly, spans, sum } from "./parts.js";
+import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, moment, percent, roughly, spans, sum } from "./parts.js";
 import { link, linkWith, route } from "./route.js";
 import { get } from "./service.js";
 
@@ -17,18 +17,24 @@ function starts(job) {
   return earliest === latest ? `in ${latest}` : `in ${earliest} to ${latest}`;
 }
 
-const row = (job) => [
+function busy(job) {
+  if (job.idle_seconds !== null) return html`<a class="bad" href=${link({ view: "use" })}>idle for ${roughly(job.idle_seconds)}</a>`;
+  return job.activity === null ? "" : percent(job.activity);
+}
+
+const row = (measured) => (job) => [
   `${nameOf(job)} ${job.since}`,
   job.position,
   ownLink(nameOf(job)),
   html`<span class="state ${job.state}">${job.state}</span>`,
   job.queue,
   count(job.gpus),
+  ...(measured ? [busy(job)] : []),
   roughly(job.age_seconds),
   starts(job),
   job.reason ? html`${job.reason}${job.blocked_by.length > 0 && html`<div class="soft">
     Waits for ${job.blocked_by.map((name, at) => [at ? ", " : "", ownLink(name)])}
-  </div>`}` : "",
+  </div>`}` : job.advice,
 ];
 
 function Job({ name, job }) {
@@ -43,6 +49,7 @@ function Job({ name, job }) {
       ${job?.running_pods > 0 && html`<p>${count(job.running_pods)} of ${counted(job.pods, "pod")} running for ${roughly(job.elapsed_seconds)}, on ${counted(job.nodes.length, "node")}.</p>`}
       ${job?.position && html`<p>Estimated start: <b>${starts(job)}</b></p>`}
       ${found.reason && html`<p>${found.reason}</p>`}
+      ${found.activity !== null && html`<p>Its busiest GPU: ${busy(found)}.${found.advice && ` It could do with less: ${found.advice}.`}</p>`}
       ${found.assignments.length > 0 && html`<p>Spans ${spans(found)}. <a href=${link({ view: "map", q: name })}>Show on the map</a></p>`}
       ${found.remedies.length > 0 && html`<h3>Any one of these makes it fit</h3>
         <ul>${found.remedies.map((remedy) => html`<li>${remedy.summary}</li>`)}</ul>`}
@@ -60,6 +67,7 @@ export function Queue() {
   const search = q.trim().toLowerCase();
   const wanted = (job) => [[namespace, job.namespace], [state, job.state]].every(([asked, has]) => !asked || asked === has);
   const jobs = all.filter((job) => wanted(job) && nameOf(job).toLowerCase().includes(search));
+  const measured = all.some((job) => job.activity !== null);
   const waiting = jobs.filter((job) => job.position);
   const values = (field) => [...new Set(all.map((job) => job[field]))].sort();
   return html`<div class="beside">
@@ -73,7 +81,7 @@ export function Queue() {
       ${!reply.answer ? html`<${Pending} reply=${reply} />` : html`
         <p role="status">${counted(jobs.length, "job")}; ${count(waiting.length)} in line, for ${counted(sum(waiting, "gpus"), "GPU")}.</p>
         <${Others} answer=${reply.answer} />
-        <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", "Age", "Starts", "Why"]} items=${jobs} row=${row} />
+        <${Table} label="Jobs" headings=${["#", "Job", "State", "Queue", "GPUs", ...(measured ? ["Busy"] : []), "Age", "Starts", "Why"]} items=${jobs} row=${row(measured)} />
         <${Caveats} answer=${reply.answer} />`}
     </section>
     ${opened && html`<${Job} name=${opened} job=${all.find((job) => nameOf(job) === opened)} />`}

@@ -1,11 +1,11 @@
 // Who uses what: the tree of queues, use by day, and the bookings.
-import { Caveats, Filter, Pending, Table, count, html, moment, roughly, sum } from "./parts.js";
+import { Caveats, Filter, Pending, Table, count, hourColumns, html, moment, percent, roughly, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
 const SERIES = 7;
 const DAY = 86_400_000;
-const percent = (share) => `${count(100 * share)}%`;
+const HOURS = ["gpu_hours", "measured_gpu_hours", "busy_gpu_hours", "idle_gpu_hours", "cost", "idle_cost"];
 
 function amounts(some) {
   const one = ([key, amount]) =>
@@ -13,10 +13,13 @@ function amounts(some) {
   return Object.entries(some).filter(([, amount]) => amount).map(one).join(", ");
 }
 
-const queueRow = (queue) => [
+const busy = ({ models }) => (sum(models, "measured") ? `${count(sum(models, "busy"))} of ${count(sum(models, "measured"))} GPUs` : "");
+
+const queueRow = (measured) => (queue) => [
   queue.name,
   html`<a class="nested" style=${{ "--depth": queue.depth }} href=${link({ view: "queue", queue: queue.name })}>${queue.name}</a>`,
   amounts(queue.used) || "0",
+  ...(measured ? [busy(queue)] : []),
   amounts(queue.guaranteed),
   amounts(queue.limit),
   amounts(queue.borrowed),
@@ -26,10 +29,25 @@ const queueRow = (queue) => [
   count(queue.waiting_jobs),
 ];
 
-function Use({ usage, by }) {
-  const totals = [...Map.groupBy(usage.rows, (row) => row[by])].map(([name, rows]) => ({ name, hours: sum(rows, "gpu_hours") }));
+const BUDGET_STATES = { ok: "", "nearly-spent": "Nearly spent", spent: "Spent: its jobs start only on what nobody else wants" };
+const budgetRow = ({ name, budget }) => [
+  name,
+  name,
+  `${count(budget.gpu_hours)} a ${budget.period}`,
+  count(budget.spent_gpu_hours),
+  moment(budget.renews),
+  html`<span class="bad">${BUDGET_STATES[budget.state]}</span>`,
+];
+
+function totalOf(name, rows) {
+  const known = (field) => (rows.some((row) => row[field] !== null) ? sum(rows, field) : null);
+  return { name, ...Object.fromEntries(HOURS.map((field) => [field, known(field)])) };
+}
+
+function UseByDay({ usage, by }) {
+  const totals = [...Map.groupBy(usage.rows, (row) => row[by])].map(([name, rows]) => totalOf(name, rows));
   if (!totals.length) return html`<p class="soft">No use has been counted since ${usage.since}.</p>`;
-  totals.sort((one, other) => other.hours - one.hours);
+  totals.sort((one, other) => other.gpu_hours - one.gpu_hours);
   // By name, so that a series keeps its colour when the totals cross.
   const named = totals.slice(0, SERIES).map((total) => total.name).sort();
   const paint = (name) => ({ class: named.includes(name) ? "used gang" : "used", style: { "--hue": 255 + named.indexOf(name) * 103 } });
@@ -40,13 +58,20 @@ function Use({ usage, by }) {
   const peak = Math.max(...[...byDay.values()].map((rows) => sum(rows, "gpu_hours")));
   const slice = (row) => html`<i class=${paint(row[by]).class} title="${row.day}, ${row[by]}: ${count(row.gpu_hours)} GPU-hours"
     style=${{ ...paint(row[by]).style, height: `${(100 * row.gpu_hours) / (peak || 1)}%` }} />`;
-  const row = (total) => [total.name, html`<i ...${paint(total.name)} /> ${total.name}`, count(total.hours), percent(total.hours / (usage.gpu_hours || 1))];
+  const columns = hourColumns(totals);
+  const row = (total) => [
+    total.name,
+    html`<i ...${paint(total.name)} /> ${total.name}`,
+    count(total.gpu_hours),
+    percent(total.gpu_hours / (usage.gpu_hours || 1)),
+    ...columns.map(([, cell]) => cell(total)),
+  ];
   return html`<figure role="img" aria-label="GPU-hours for each day, by ${by}. The table has the totals.">
       <figcaption class="soft">${count(peak)} GPU-hours a day</figcaption>
       <div class="days">${days.map((day) => html`<div key=${day}>${byDay.get(day)?.map(slice)}</div>`)}</div>
       <div class="axis soft"><span>${days[0]}</span><span>${days.at(-1)} (UTC)</span></div>
     </figure>
-    <${Table} label="Use" rows="totals" step=${20} headings=${[by[0].toUpperCase() + by.slice(1), "GPU-hours", "Of all"]} items=${totals} row=${row} />`;
+    <${Table} label="Use" rows="totals" step=${20} headings=${[by[0].toUpperCase() + by.slice(1), "GPU-hours", "Of all", ...columns.map(([heading]) => heading)]} items=${totals} row=${row} />`;
 }
 
 const bookingRow = (one) => [one.name, one.name, one.state, one.domain, count(one.nodes), moment(one.start), moment(one.until), one.queues.join(", ") || "maintenance"];
@@ -71,6 +96,8 @@ export function Quota() {
   const [whole, quota] = [get("quota"), get("quota", { queue, namespace })];
   const usage = get("usage", { queue, namespace, since, by: `day,${by}` });
   const namespaces = get("usage", { since, by: "namespace" }).answer?.rows.map((row) => row.namespace) ?? [];
+  const measured = quota.answer?.queues.some((one) => one.models.length);
+  const budgeted = quota.answer?.queues.filter((one) => one.budget) ?? [];
   const bookings = quota.answer?.bookings ?? [];
   return html`<div class="tools">
       <${Filter} name="queue" label="Queue" choices=${whole.answer?.queues.map((one) => one.name) ?? []} />
@@ -78,17 +105,19 @@ export function Quota() {
     </div>
     <h2>Queues</h2>
     ${!quota.answer ? html`<${Pending} reply=${quota} />` : html`
-      <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow}
-        headings=${["Queue", "Used", "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
+      <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow(measured)}
+        headings=${["Queue", "Used", ...(measured ? ["Busy"] : []), "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
       ${quota.answer.queues.map((one) => html`<${Shortfall} key=${one.name} queue=${one} />`)}
       ${quota.answer.queues.filter((one) => one.owed_gpus).map((one) => html`<${Owed} key=${one.name} queue=${one} />`)}
       <${Caveats} answer=${quota.answer} />`}
+    ${budgeted.length > 0 && html`<h2>Budgets</h2><${Table} label="Budgets" rows="budgets" items=${budgeted} row=${budgetRow}
+      headings=${["Queue", "GPU-hours", "Spent", "Renews", "State"]} />`}
     <h2>Use over time</h2>
     <div class="tools">
       <${Filter} name="since" label="Last" all="30d" choices=${["7d", "90d"]} />
       <${Filter} name="by" label="By" all="queue" choices=${["namespace", "model", "user"]} />
     </div>
-    ${usage.answer ? html`<${Use} usage=${usage.answer} by=${usage.answer.by.at(-1)} />` : html`<${Pending} reply=${usage} />`}
+    ${usage.answer ? html`<${UseByDay} usage=${usage.answer} by=${usage.answer.by.at(-1)} />` : html`<${Pending} reply=${usage} />`}
     <h2>Bookings</h2>
     ${bookings.length
       ? html`<${Table} label="Bookings" rows="bookings" headings=${["Booking", "State", "Domain", "Nodes", "From", "Until", "For"]} items=${bookings} row=${bookingRow} />`

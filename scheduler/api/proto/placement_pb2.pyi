@@ -332,7 +332,7 @@ class PlacementAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., missing_levels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Explanation(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "past")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "fits", "exact", "assignments", "spans", "reason", "cause", "remedies", "bottleneck", "name", "state", "members", "minimum", "place_in_line", "best_spans", "missing_levels", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "past", "activity", "busy_gpus", "idle_seconds", "advice")
     class SpansEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -369,6 +369,10 @@ class Explanation(_message.Message):
     EARLIEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LATEST_START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PAST_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    BUSY_GPUS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -391,7 +395,11 @@ class Explanation(_message.Message):
     earliest_start_seconds: int
     latest_start_seconds: int
     past: _containers.RepeatedCompositeFieldContainer[RecordedJob]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., past: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ...) -> None: ...
+    activity: float
+    busy_gpus: float
+    idle_seconds: int
+    advice: str
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., fits: _Optional[bool] = ..., exact: _Optional[bool] = ..., assignments: _Optional[_Iterable[_Union[Assignment, _Mapping]]] = ..., spans: _Optional[_Mapping[str, int]] = ..., reason: _Optional[str] = ..., cause: _Optional[str] = ..., remedies: _Optional[_Iterable[_Union[Remedy, _Mapping]]] = ..., bottleneck: _Optional[_Union[Bottleneck, _Mapping]] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., members: _Optional[int] = ..., minimum: _Optional[int] = ..., place_in_line: _Optional[int] = ..., best_spans: _Optional[_Mapping[str, int]] = ..., missing_levels: _Optional[_Iterable[str]] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., past: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ..., activity: _Optional[float] = ..., busy_gpus: _Optional[float] = ..., idle_seconds: _Optional[int] = ..., advice: _Optional[str] = ...) -> None: ...
 
 class Devices(_message.Message):
     __slots__ = ("model", "resource", "kind", "nodes", "total", "free", "held", "unavailable", "partly_used", "free_mebibytes", "booked")
@@ -737,7 +745,7 @@ class GangsAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[Gang, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueuedJob(_message.Message):
-    __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "running_pods", "age_seconds", "elapsed_seconds", "nodes")
+    __slots__ = ("position", "namespace", "name", "state", "queue", "priority", "gpus", "pods", "since", "cause", "reason", "blocked_by", "earliest_start_seconds", "latest_start_seconds", "running_pods", "age_seconds", "elapsed_seconds", "nodes", "activity", "busy_gpus", "idle_seconds", "advice")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -756,6 +764,10 @@ class QueuedJob(_message.Message):
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    BUSY_GPUS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
     position: int
     namespace: str
     name: str
@@ -774,7 +786,11 @@ class QueuedJob(_message.Message):
     age_seconds: int
     elapsed_seconds: int
     nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., running_pods: _Optional[int] = ..., age_seconds: _Optional[int] = ..., elapsed_seconds: _Optional[int] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    activity: float
+    busy_gpus: float
+    idle_seconds: int
+    advice: str
+    def __init__(self, position: _Optional[int] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., gpus: _Optional[int] = ..., pods: _Optional[int] = ..., since: _Optional[str] = ..., cause: _Optional[str] = ..., reason: _Optional[str] = ..., blocked_by: _Optional[_Iterable[str]] = ..., earliest_start_seconds: _Optional[int] = ..., latest_start_seconds: _Optional[int] = ..., running_pods: _Optional[int] = ..., age_seconds: _Optional[int] = ..., elapsed_seconds: _Optional[int] = ..., nodes: _Optional[_Iterable[str]] = ..., activity: _Optional[float] = ..., busy_gpus: _Optional[float] = ..., idle_seconds: _Optional[int] = ..., advice: _Optional[str] = ...) -> None: ...
 
 class QueueAnswer(_message.Message):
     __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "others")
@@ -791,7 +807,7 @@ class QueueAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueueQuota(_message.Message):
-    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans", "below_guarantee_seconds")
+    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans", "below_guarantee_seconds", "models", "budget")
     class GuaranteedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -842,6 +858,8 @@ class QueueQuota(_message.Message):
     OWED_GPUS_FIELD_NUMBER: _ClassVar[int]
     LOANS_FIELD_NUMBER: _ClassVar[int]
     BELOW_GUARANTEE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
     name: str
     parent: str
     depth: int
@@ -857,7 +875,37 @@ class QueueQuota(_message.Message):
     owed_gpus: int
     loans: _containers.RepeatedCompositeFieldContainer[Loan]
     below_guarantee_seconds: _containers.ScalarMap[str, int]
-    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ..., below_guarantee_seconds: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    models: _containers.RepeatedCompositeFieldContainer[ModelUse]
+    budget: Budget
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ..., below_guarantee_seconds: _Optional[_Mapping[str, int]] = ..., models: _Optional[_Iterable[_Union[ModelUse, _Mapping]]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ...) -> None: ...
+
+class ModelUse(_message.Message):
+    __slots__ = ("model", "allocated", "measured", "busy", "idle")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATED_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    allocated: float
+    measured: float
+    busy: float
+    idle: float
+    def __init__(self, model: _Optional[str] = ..., allocated: _Optional[float] = ..., measured: _Optional[float] = ..., busy: _Optional[float] = ..., idle: _Optional[float] = ...) -> None: ...
+
+class Budget(_message.Message):
+    __slots__ = ("gpu_hours", "period", "spent_gpu_hours", "renews", "state")
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_FIELD_NUMBER: _ClassVar[int]
+    SPENT_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    RENEWS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    gpu_hours: float
+    period: str
+    spent_gpu_hours: float
+    renews: str
+    state: str
+    def __init__(self, gpu_hours: _Optional[float] = ..., period: _Optional[str] = ..., spent_gpu_hours: _Optional[float] = ..., renews: _Optional[str] = ..., state: _Optional[str] = ...) -> None: ...
 
 class Loan(_message.Message):
     __slots__ = ("queue", "resource", "amount", "jobs", "why")
@@ -906,7 +954,7 @@ class QuotaAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[_Union[QueueQuota, _Mapping]]] = ..., bookings: _Optional[_Iterable[_Union[Booking, _Mapping]]] = ...) -> None: ...
 
 class UsageRow(_message.Message):
-    __slots__ = ("day", "queue", "namespace", "model", "gpu_hours", "job", "user")
+    __slots__ = ("day", "queue", "namespace", "model", "gpu_hours", "job", "user", "measured_gpu_hours", "busy_gpu_hours", "idle_gpu_hours", "cost", "idle_cost")
     DAY_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -914,6 +962,11 @@ class UsageRow(_message.Message):
     GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    IDLE_COST_FIELD_NUMBER: _ClassVar[int]
     day: str
     queue: str
     namespace: str
@@ -921,10 +974,15 @@ class UsageRow(_message.Message):
     gpu_hours: float
     job: str
     user: str
-    def __init__(self, day: _Optional[str] = ..., queue: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., job: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
+    measured_gpu_hours: float
+    busy_gpu_hours: float
+    idle_gpu_hours: float
+    cost: float
+    idle_cost: float
+    def __init__(self, day: _Optional[str] = ..., queue: _Optional[str] = ..., namespace: _Optional[str] = ..., model: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., job: _Optional[str] = ..., user: _Optional[str] = ..., measured_gpu_hours: _Optional[float] = ..., busy_gpu_hours: _Optional[float] = ..., idle_gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., idle_cost: _Optional[float] = ...) -> None: ...
 
 class UsageAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "since", "by", "rows", "gpu_hours", "until")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "since", "by", "rows", "gpu_hours", "until", "measured_gpu_hours", "busy_gpu_hours", "idle_gpu_hours", "cost", "idle_cost")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -933,6 +991,11 @@ class UsageAnswer(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    IDLE_COST_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -941,7 +1004,72 @@ class UsageAnswer(_message.Message):
     rows: _containers.RepeatedCompositeFieldContainer[UsageRow]
     gpu_hours: float
     until: str
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., gpu_hours: _Optional[float] = ..., until: _Optional[str] = ...) -> None: ...
+    measured_gpu_hours: float
+    busy_gpu_hours: float
+    idle_gpu_hours: float
+    cost: float
+    idle_cost: float
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., rows: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., gpu_hours: _Optional[float] = ..., until: _Optional[str] = ..., measured_gpu_hours: _Optional[float] = ..., busy_gpu_hours: _Optional[float] = ..., idle_gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., idle_cost: _Optional[float] = ...) -> None: ...
+
+class IdleJob(_message.Message):
+    __slots__ = ("namespace", "name", "queue", "gpus", "idle_seconds", "user", "kind", "nodes", "when_idle", "idle_cost")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    WHEN_IDLE_FIELD_NUMBER: _ClassVar[int]
+    IDLE_COST_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    queue: str
+    gpus: int
+    idle_seconds: int
+    user: str
+    kind: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    when_idle: str
+    idle_cost: float
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., user: _Optional[str] = ..., kind: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., when_idle: _Optional[str] = ..., idle_cost: _Optional[float] = ...) -> None: ...
+
+class UnderusedJob(_message.Message):
+    __slots__ = ("namespace", "name", "queue", "gpus", "user", "advice")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    name: str
+    queue: str
+    gpus: int
+    user: str
+    advice: str
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[int] = ..., user: _Optional[str] = ..., advice: _Optional[str] = ...) -> None: ...
+
+class IdleAnswer(_message.Message):
+    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "idle_after_seconds", "underused", "models", "others")
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_AFTER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    UNDERUSED_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    age_seconds: float
+    not_checked: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    jobs: _containers.RepeatedCompositeFieldContainer[IdleJob]
+    idle_after_seconds: float
+    underused: _containers.RepeatedCompositeFieldContainer[UnderusedJob]
+    models: _containers.RepeatedCompositeFieldContainer[ModelUse]
+    others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[IdleJob, _Mapping]]] = ..., idle_after_seconds: _Optional[float] = ..., underused: _Optional[_Iterable[_Union[UnderusedJob, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[ModelUse, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class RecordedWait(_message.Message):
     __slots__ = ("started", "ended", "seconds", "cause", "reason", "held_seconds")
@@ -1009,7 +1137,7 @@ class RecordedRun(_message.Message):
     def __init__(self, started: _Optional[str] = ..., ended: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., stopped_by: _Optional[str] = ..., why: _Optional[str] = ..., outcome: _Optional[str] = ..., spans: _Optional[_Mapping[str, int]] = ..., gpus: _Optional[float] = ..., pods: _Optional[int] = ..., gpu_hours: _Optional[float] = ..., partial_seconds: _Optional[int] = ..., partial_gpu_hours: _Optional[float] = ..., stops: _Optional[_Iterable[_Union[RecordedStop, _Mapping]]] = ...) -> None: ...
 
 class RecordedJob(_message.Message):
-    __slots__ = ("namespace", "name", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours", "runs", "waits", "kind", "scheduler", "priority", "pods", "gpu_hours_by_model", "gang")
+    __slots__ = ("namespace", "name", "user", "queue", "gpus", "submitted", "ended", "outcome", "gpu_hours", "runs", "waits", "kind", "scheduler", "priority", "pods", "gpu_hours_by_model", "gang", "measured_gpu_hours", "busy_gpu_hours", "idle_gpu_hours", "cost", "idle_cost")
     class GpuHoursByModelEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1034,6 +1162,11 @@ class RecordedJob(_message.Message):
     PODS_FIELD_NUMBER: _ClassVar[int]
     GPU_HOURS_BY_MODEL_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    IDLE_COST_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     user: str
@@ -1051,7 +1184,12 @@ class RecordedJob(_message.Message):
     pods: int
     gpu_hours_by_model: _containers.ScalarMap[str, float]
     gang: bool
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[float] = ..., submitted: _Optional[str] = ..., ended: _Optional[str] = ..., outcome: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., runs: _Optional[_Iterable[_Union[RecordedRun, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[RecordedWait, _Mapping]]] = ..., kind: _Optional[str] = ..., scheduler: _Optional[str] = ..., priority: _Optional[int] = ..., pods: _Optional[int] = ..., gpu_hours_by_model: _Optional[_Mapping[str, float]] = ..., gang: _Optional[bool] = ...) -> None: ...
+    measured_gpu_hours: float
+    busy_gpu_hours: float
+    idle_gpu_hours: float
+    cost: float
+    idle_cost: float
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., gpus: _Optional[float] = ..., submitted: _Optional[str] = ..., ended: _Optional[str] = ..., outcome: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., runs: _Optional[_Iterable[_Union[RecordedRun, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[RecordedWait, _Mapping]]] = ..., kind: _Optional[str] = ..., scheduler: _Optional[str] = ..., priority: _Optional[int] = ..., pods: _Optional[int] = ..., gpu_hours_by_model: _Optional[_Mapping[str, float]] = ..., gang: _Optional[bool] = ..., measured_gpu_hours: _Optional[float] = ..., busy_gpu_hours: _Optional[float] = ..., idle_gpu_hours: _Optional[float] = ..., cost: _Optional[float] = ..., idle_cost: _Optional[float] = ...) -> None: ...
 
 class RecordedGap(_message.Message):
     __slots__ = ("since", "until")

@@ -79,7 +79,8 @@ class Provisioning:
             return bool(scale_up.pool.provisioning_class)
         if not (gang.solo and gang.demands) or self._lone_pods.is_withheld(gang):
             return True
-        return self._quota_check.rejection(gang, gang.minimal_demand) is not None
+        over_budget = gang.minimal_demand.queue in self._ledger.usage.tree.over_budget
+        return over_budget or self._quota_check.rejection(gang, gang.minimal_demand) is not None
 
     # Ordering.
 

@@ -113,10 +113,8 @@ class Attempts:
         self._work_queue.add(gang)
 
     def _binding_record(self, gang: Gang, demand: Demand, seats: list[Seat]) -> BindingRecord:
-        scheduler, lenders = self._settings.served_names[0], self._quota_check.lenders(gang, demand, seats)
-        return binding_record(
-            scheduler, gang, demand, seats, self._ledger.reservations, lenders, self._work_queue.now()
-        )
+        settings, lenders = self._quota_check.quota_snapshot.settings, self._quota_check.lenders(gang, demand, seats)
+        return binding_record(settings, gang, demand, seats, self._ledger.reservations, lenders, self._work_queue.now())
 
     def _reserve_in_batches(self, gang: Gang, attempt: Attempt, queue: str) -> None:
         uids, expires = list(attempt.seats), self._work_queue.now() + self._timing.reservation

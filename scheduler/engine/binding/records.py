@@ -9,6 +9,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.model.extent import Extent
 from scheduler.model.formats import VERSION, BindingRecord, PlanRecord
 from scheduler.model.request import Seat
+from scheduler.model.settings import Settings
 from scheduler.placement.reservations import ReservationBook, ReservationKind
 
 
@@ -22,7 +23,7 @@ def plan_record(gang: Gang, demand: Demand) -> PlanRecord | None:
 
 
 def binding_record(
-    scheduler: str,
+    settings: Settings,
     gang: Gang,
     demand: Demand,
     seats: Collection[Seat],
@@ -35,9 +36,18 @@ def binding_record(
         whole = Extent.of(seat.shape.requests for seat in (*demand.pinned, *seats))
         granted = roster.granted.covering(whole._replace(pods=min(whole.pods, roster.terms.minimum or 1)))
     since = roster.since if roster.live and roster.since else math.ceil(now)
+    until = _promised_end(demand, seats, reservations, now)
+    over_budget = demand.queue in settings.tree.over_budget and _is_new_work(gang, demand)
     return BindingRecord(
-        VERSION, scheduler, demand.queue, since, granted, _promised_end(demand, seats, reservations, now), lenders
+        VERSION, settings.served_names[0], demand.queue, since, granted, until, lenders, over_budget=over_budget
     )
+
+
+def _is_new_work(gang: Gang, demand: Demand) -> bool:
+    """A replacement has the standing of its gang."""
+    if demand.repairing:
+        return any(pod.started_over_budget for pod in gang.roster.live.values())
+    return not gang.solo or demand.main_shape.accelerated
 
 
 def _promised_end(demand: Demand, seats: Collection[Seat], reservations: ReservationBook, now: float) -> int | None:

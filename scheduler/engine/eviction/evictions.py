@@ -8,7 +8,7 @@ still made, so that the API server judges the disruption budgets by its own rule
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -71,6 +71,8 @@ class Eviction:
     """By UID: the jobs that are yet to be suspended, in place of removing their pods."""
     room_for: str = ""
     """The UID of a pod of the gang for which they go."""
+    exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """By UID: the reason and the message of the pods that have their own."""
     removed: int = 0
     refused: dict[str, Refusal] = field(default_factory=dict)
     """By UID, in the latest round. Once it has ended, passing errors are left out, since they spare nobody."""
@@ -81,6 +83,9 @@ class Eviction:
     passed: set[str] = field(default_factory=set)
     """The UIDs of the pods and jobs whose dry write has passed, and is not repeated."""
     judge_after: float = -math.inf
+
+    def why(self, pod: Pod) -> tuple[str, str]:
+        return self.exceptions.get(pod.uid, (self.reason, self.message))
 
 
 def overdue_at(pod: Pod) -> float:
@@ -180,7 +185,9 @@ class Evictions:
         by_controller = {pod.uid for stop in stops for pod in stop.pods if not dry}
         step, signer = Step.DRY_SUSPEND if dry else Step.SUSPEND, self._store.signer
         writes: dict[str, Remove | SetSuspended] = {
-            stop.job.uid: SetSuspended(stop.job, step, replace(stop.record, reason=eviction.reason), signer)
+            stop.job.uid: SetSuspended(
+                stop.job, step, replace(stop.record, reason=eviction.why(stop.pods[0])[0]), signer
+            )
             for stop in stops
         }
         for uid, pod in remaining.items():
@@ -199,8 +206,9 @@ class Evictions:
     def _stop_record(self, eviction: Eviction, pod: Pod) -> StopRecord | None:
         if pod.terminating or not pod.shape.accelerated:
             return None
-        why = self._outbox.as_shown_in(pod.namespace, eviction.message)[:LONGEST_WHY]
-        return StopRecord(VERSION, self._work_queue.now(), eviction.reason, why, eviction.room_for)
+        reason, message = eviction.why(pod)
+        why = self._outbox.as_shown_in(pod.namespace, message)[:LONGEST_WHY]
+        return StopRecord(VERSION, self._work_queue.now(), reason, why, eviction.room_for)
 
     def clear_to_send(self, write: Remove | SetSuspended) -> bool:
         """Judged at the moment of the write, which may have queued. One that is no longer justified ends here."""
@@ -267,7 +275,8 @@ class Evictions:
             self._outbox.add(Decision("suspended", stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why}))
             if stop.record.ended:  # Its pods will soon have gone, and no placeholder speaks for it.
                 subject = Subject(stop.job.kind, stop.job.namespace, stop.job.name, stop.job.uid)
-                self._outbox.add(Announcement(subject, eviction.reason, f"suspended for good, as {stop.record.why}"))
+                reason = eviction.why(stop.pods[0])[0]
+                self._outbox.add(Announcement(subject, reason, f"suspended for good, as {stop.record.why}"))
             delay = operator_time(len(stop.pods))
             self._records.expect_stopped(job_uid, self._work_queue.now() + TIME_TO_SUSPEND + delay)
             for pod in stop.pods:
@@ -312,7 +321,8 @@ class Evictions:
 
     def _count_removed(self, eviction: Eviction, pod: Pod, delay: float = 0) -> None:
         lost = _CANNOT_RESUME if pod.job and pod.job.ends_if_stopped else ""
-        self._outbox.add(Note(pod, eviction.reason, eviction.message + lost))
+        reason, message = eviction.why(pod)
+        self._outbox.add(Note(pod, reason, message + lost))
         if pod.uid in self._store.pods and self._store.pods[pod.uid].live:
             self._removed[pod.uid] = self._work_queue.now() + longest_exit([pod]) + delay
         eviction.removed += 1

@@ -71,9 +71,10 @@ class SuspensionRecords:
             if not self._others(job, lost) or self._is_failed_by(job, lost) or any(pod.uid in forced for pod in lost)
         }
 
-    def for_time_limit(self, pods: Iterable[Pod], why: str) -> dict[str, Stop]:
+    def for_good(self, pods: Iterable[Pod], why: str, room_for: str = "") -> dict[str, Stop]:
+        """Only its owner resumes such a job."""
         return {
-            job.uid: Stop(job, lost, replace(self._record(job, lost, why), time_left=0))
+            job.uid: Stop(job, lost, replace(self._record(job, lost, why), time_left=0, room_for=room_for))
             for job, lost in self._by_job(pods)
         }
 

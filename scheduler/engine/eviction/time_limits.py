@@ -59,7 +59,7 @@ class TimeLimits:
             jobs.setdefault((pod.job or self._cache.of.get(uid) or pod).full_name, []).append(pod)
         for name, pods in jobs.items():
             if running := {pod.uid: pod for pod in pods if pod.live and not self._evictions.speaks_for(pod.uid)}:
-                stops = self._records.for_time_limit(running.values(), _WHY)
+                stops = self._records.for_good(running.values(), _WHY)
                 self._evictions.begin(Eviction(Chore(name), running, Removal.DELETION, "TimeLimit", _WHY, stops=stops))
                 self._outbox.add(Decision("time limit reached", name, {"pods": len(running)}))
             unwatched = [pod for pod in pods if not self._recalls.awaits(pod.uid)]

@@ -16,7 +16,7 @@ from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.engine.loop.workers import Workers
 from scheduler.engine.making_room.commit import Commits, Proposal
 from scheduler.engine.snapshots import Snapshots
-from scheduler.model.actions import Decision, Fault, Lane, Note, Work
+from scheduler.model.actions import Decision, Fault, Lane, Note, StopCause, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
@@ -100,6 +100,7 @@ class Bookings:
                 [Victim(pods, None)],
                 "Booked",
                 f"{booking.domain} is booked by {booking.name} until {timestamp(booking.times[2])}",
+                lambda _: StopCause.BOOKING,
                 partial(self._is_permitted, intruder, () if enforced else pods),
                 partial(self._stopping, intruder),
                 partial(self._given_up, intruder),

@@ -3,7 +3,7 @@
 Proposals are made on a snapshot, so each is judged as things are: when it comes, and again before each write.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -12,21 +12,26 @@ from scheduler.analysis.moves import Move
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
 from scheduler.engine.eviction.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
+from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.eviction.suspensions import Suspensions
+from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.quota_check import QuotaCheck
 from scheduler.engine.loop.work_queue import Requester, WorkQueue
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.model.actions import Removal
+from scheduler.model.actions import Removal, StopCause, Stopped
+from scheduler.model.gpu_use import IdleJob
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.reservations import AWAITING_PODS, CLAIMING, VACANCIES, Guarantee, Reservation, ReservationKind
 
+IDLE = "Idle"
+"""The reason of the Events of a job that is."""
 _ON_TOP = (ReservationKind.CLEARING, ReservationKind.DESTINATION)
 
 
@@ -52,6 +57,7 @@ class Proposal:
     reason: str
     message: str
     """With the reason, the Event on each pod."""
+    cause_of: Callable[[Pod], StopCause]
     is_permitted: Callable[[bool], bool]
     """By the rules of whoever proposes it. It is told whether the disruption budgets have been charged yet."""
     on_stopping: Callable[[], None]
@@ -64,6 +70,8 @@ class Proposal:
     """They go whatever their disruption budgets say."""
     lingering: Sequence[Pod] = ()
     """Being deleted, with a grace period that will be cut short."""
+    idle: Sequence[IdleJob] = ()
+    """Those of the victims that go because they are. They stay stopped until their owners want them again."""
     destinations: list[Reservation] = field(default_factory=list)
     """One for each move, once it is committed."""
 
@@ -87,7 +95,9 @@ class Commits:
     _recalls: Recalls
     _job_reservations: JobReservations
     _suspensions: Suspensions
+    _idle_holds: IdleHolds
     _work_queue: WorkQueue
+    _outbox: Outbox
 
     # Checking.
 
@@ -96,9 +106,12 @@ class Commits:
 
     def _is_sound(self, proposal: Proposal, *, budgets_spent: bool) -> bool:
         seated = proposal.newcomer or proposal.moves
-        if seated and not all(map(self._is_as_found, proposal.victims)):
+        if (seated and not all(map(self._is_as_found, proposal.victims))) or not self._are_idle(proposal.idle):
             return False
         return proposal.is_permitted(budgets_spent) and (not seated or self._has_seats(proposal, proposal.pods))
+
+    def _are_idle(self, jobs: Iterable[IdleJob]) -> bool:
+        return all(self._store.is_still_idle(job, self._work_queue.now()) for job in jobs)
 
     def _is_as_found(self, victim: Victim) -> bool:
         if not all((now := self._store.pods.get(pod.uid)) and now.live for pod in victim.pods):
@@ -146,6 +159,8 @@ class Commits:
         """Once work has been lost, all that matters is that the newcomer starts. Those that move may need the room."""
         if not eviction.removed:
             return self._is_sound(proposal, budgets_spent=eviction.how is Removal.EVICTION)
+        if not self._are_idle(job for job in proposal.idle if all(uid in eviction.remaining for uid in job.holders)):
+            return False
         return bool(proposal.moves) or proposal.newcomer is None or self._has_seats(proposal, eviction.remaining)
 
     # Carrying out.
@@ -166,13 +181,21 @@ class Commits:
             name = (move.gang or move.first).name
             proposal.destinations.append(self._job_reservations.keep(controller_key(move.first), name, reservation))
         if pods:
-            forced = frozenset(pod.uid for pod in proposal.forced)
-            demand = newcomer.demand if newcomer else None
-            stops = self._records.for_eviction(pods.values(), proposal.message, forced, demand)
-            checks = partial(self._is_justified, proposal), partial(self._progressed, proposal)
-            what = proposal.requester, dict(pods), Removal.DRY_EVICTION, proposal.reason, proposal.message
-            room_for = demand.pod_uid if demand else ""
-            self._evictions.begin(Eviction(*what, *checks, forced, stops=stops, room_for=room_for))
+            self._evictions.begin(self._eviction_for(proposal))
+
+    def _eviction_for(self, proposal: Proposal) -> Eviction:
+        pods, forced = proposal.pods, frozenset(pod.uid for pod in proposal.forced)
+        demand = proposal.newcomer.demand if proposal.newcomer else None
+        stops = self._records.for_eviction(pods.values(), proposal.message, forced, demand)
+        checks = partial(self._is_justified, proposal), partial(self._progressed, proposal)
+        what = proposal.requester, dict(pods), Removal.DRY_EVICTION, proposal.reason, proposal.message
+        room_for, exceptions = demand.pod_uid if demand else "", dict[str, tuple[str, str]]()
+        for job in proposal.idle:
+            why = job.why + (f", and {proposal.requester.full_name} needed them" if demand else "")
+            own = [pod for pod in job.pods if pod.uid in pods]
+            exceptions |= {pod.uid: (IDLE, why) for pod in own}
+            stops |= self._records.for_good(own, why, room_for)
+        return Eviction(*what, *checks, forced, stops=stops, room_for=room_for, exceptions=exceptions)
 
     def leaving_for(self, proposal: Proposal) -> list[Pod]:
         """The pods that were on their way off the newcomer's nodes already."""
@@ -203,6 +226,10 @@ class Commits:
     def _progressed(self, proposal: Proposal, eviction: Eviction) -> None:
         if eviction.ended:
             return self._give_up(proposal, eviction) if eviction.remaining else None
+        if proposal.idle and not eviction.removed:
+            suspended = {pod.uid for stop in eviction.stops.values() for pod in stop.pods}
+            evicted = [proposal.pods[uid] for uid in eviction.exceptions.keys() - suspended]
+            self._idle_holds.expect_replacements(evicted)
         if newcomer := proposal.newcomer:
             # The grace period runs from each eviction, and a large set takes a while to get through.
             gone_by = self._work_queue.now() + proposal.exit_seconds
@@ -212,9 +239,12 @@ class Commits:
         if eviction.removed == 1:
             if newcomer:
                 newcomer.gang.setbacks.note_eviction(newcomer.demand.request)
+            firsts = {victim.name: victim.pods[0] for victim in proposal.victims}
+            self._outbox.extend(Stopped(pod.queue, proposal.cause_of(pod)) for pod in firsts.values())
             proposal.on_stopping()
 
     def _give_up(self, proposal: Proposal, eviction: Eviction) -> None:
+        self._idle_holds.expect_none(eviction.remaining.values())
         for move, destination in zip(proposal.moves, proposal.destinations, strict=True):
             if all(pod.uid in eviction.remaining for pod in move.pods.values()):
                 self._job_reservations.drop(destination)

@@ -26,7 +26,7 @@ from scheduler.engine.making_room.patience import Patience
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
 from scheduler.model import keys
-from scheduler.model.actions import Decision, Fault, Lane, Work
+from scheduler.model.actions import Decision, Fault, Lane, StopCause, Work
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
@@ -213,6 +213,7 @@ class Mover:
             [Victim(list(move.pods.values()), move.gang) for move in moves],
             "Moved",
             f"moved to make room for {requester.full_name}" if newcomer else "moved to gather the free room",
+            lambda _: StopCause.MOVE,
             partial(self._is_permitted, found.moves),
             partial(self._stopping, requester, found),
             partial(self._given_up, found.moves),

@@ -24,6 +24,7 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Note, Removal, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.gpu_use import FRESH_SECONDS
 from scheduler.model.pod import Pod
 from scheduler.model.retry import Backoff
 from scheduler.model.settings import NOT_URGENT
@@ -44,6 +45,8 @@ class _Track:
     refusals: int = 0
     unprotected_at: float = math.inf
     note: str = ""
+    chose_idle_at: float = -math.inf
+    """Idle jobs are stopped for it only on samples that were taken after this."""
 
 
 @dataclass(eq=False)
@@ -106,9 +109,9 @@ class Preemption:
 
     @property
     def is_active(self) -> bool:
-        running = self._store.priorities
-        if self._store.settings.preemption == "off" or self._store.promised_ends or len(running) > 1:
-            return self._store.settings.preemption != "off"
+        store, running = self._store, self._store.priorities
+        if store.settings.preemption == "off" or store.promised_ends or store.giving_way or len(running) > 1:
+            return store.settings.preemption != "off"
         waiting = self._line.priorities
         return any(queue != own or min(running[queue]) < priority for queue in running for own, priority in waiting)
 
@@ -134,9 +137,13 @@ class Preemption:
         if not self._may_preempt(demand := gang.minimal_demand):
             return False
         own = self._store.priorities.get(demand.queue)
-        if own and min(own) < demand.priority:
+        if self._store.giving_way or (own and min(own) < demand.priority):
             return True
         settings = self._store.settings
+        if demand.queue in settings.tree.over_budget:
+            return False
+        if not settings.tree.over_budget.isdisjoint(self._store.started_over_budget):
+            return True
         if len(self._store.priorities) <= bool(own):
             return False
         if settings.urgency(demand.queue, demand.priority) > NOT_URGENT:
@@ -175,18 +182,21 @@ class Preemption:
     # Carrying out.
 
     def _propose(self, newcomer: Newcomer, found: Victims) -> None:
-        gang, demand = newcomer.gang, newcomer.demand
+        gang, demand, policy = newcomer.gang, newcomer.demand, self._policy(newcomer, found)
+        causes = {victim.pods[0].uid: policy.cause(victim.pods[0]) for victim in found.victims}
         proposal = Proposal(
             gang,
             found.victims,
             "Preempted",
             f"preempted by {gang.full_name} (priority {demand.priority}, queue {demand.queue})",
+            lambda pod: causes[pod.uid],
             partial(self._is_permitted, newcomer, found),
             partial(self._stopping, newcomer, found),
             partial(self._given_up, gang),
-            Newcomer(gang, demand, found.nodes, self._policy(newcomer, found).guarantee),
+            Newcomer(gang, demand, found.nodes, policy.guarantee),
             forced=found.forced,
             lingering=found.lingering,
+            idle=found.idle,
         )
         if not self._commits.stands(proposal):
             self.search_again(gang)
@@ -196,21 +206,35 @@ class Preemption:
             due := self._recalls.deadline(gang, demand)
         ):
             self._await_grace(gang, found, due)
+        elif not self._were_sampled_again(gang, found):
+            self._set_note(
+                gang, f"waiting for a new sample of {listed(job.full_name for job in found.idle)}, found idle"
+            )
         else:
             self._commits.commit(proposal)
             if leaving := [pod for pod in self._commits.leaving_for(proposal) if pod.queue != demand.queue]:
                 self._recall(newcomer, found, (pod for pod in leaving if pod.terminating))
+
+    def _were_sampled_again(self, gang: Gang, found: Victims) -> bool:
+        """Each reading changes the cluster's version, and so brings another search."""
+        track, now, use = self._tracks[gang], self._work_queue.now(), self._store.gpu_use
+        if found.idle and now > track.chose_idle_at + 2 * FRESH_SECONDS:
+            track.chose_idle_at = now
+        return all(use.sampled_while_quiet(job) >= track.chose_idle_at for job in found.idle)
 
     def _policy(self, newcomer: Newcomer, found: Victims, budgets_spent: bool = True) -> PreemptionPolicy:
         budgets, leaving = Budgets() if budgets_spent else self._store.budgets, self._evictions.leaving()
         quota_snapshot, being_bound = self._quota_check.quota_snapshot, self._store.being_bound()
         option = quota_snapshot.on(newcomer.gang.id, newcomer.demand, newcomer.seats)
         as_it_is = quota_snapshot, budgets, leaving, newcomer.demand, option, self._ledger.reservations, being_bound
+        idle = {pod.uid for job in found.idle for pod in job.pods}
         victims = (pod for victim in found.victims for pod in victim.pods if pod.uid in self._store.pods)
-        return PreemptionPolicy(*as_it_is, giving_up=victims, forcing=bool(found.forced))
+        return PreemptionPolicy(*as_it_is, idle, giving_up=victims, forcing=bool(found.forced))
 
     def _is_permitted(self, newcomer: Newcomer, found: Victims, budgets_spent: bool) -> bool:
         if self._work_queue.now() < self._outages.passes_at:
+            return False
+        if any(job.holders[0] not in self._store.giving_way for job in found.idle):
             return False
         policy = self._policy(newcomer, found, budgets_spent)
         victims = [

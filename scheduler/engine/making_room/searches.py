@@ -78,11 +78,18 @@ class Searches:
         self._all: tuple[Searcher, ...] = self._mover, self._preemption, self._provisioning, self._backfill
 
     def progress(self, gang: Gang) -> Progress:
-        notes = (searcher.note(gang) for searcher in self._searchers(gang)) if gang.demands else ()
+        notes = [searcher.note(gang) for searcher in self._searchers(gang)] if gang.demands else []
+        if gang.demands and self._is_over_budget(gang):
+            notes.append("its queue's budget of GPU-hours is spent, so it starts only on what nobody else wants")
         return Progress("; ".join(filter(None, notes)), self._backfill.start_of(gang), self._patience.reason(gang))
 
+    def _is_over_budget(self, gang: Gang) -> bool:
+        return gang.minimal_demand.queue in self._ledger.usage.tree.over_budget
+
     def _searchers(self, gang: Gang) -> tuple[Searcher, ...]:
-        """Nobody is preempted only to bring a gang closer."""
+        """Nobody is preempted only to bring a gang closer. No job is moved, or node bought, for one over its budget."""
+        if self._is_over_budget(gang):
+            return self._preemption, self._backfill
         return (self._mover, self._backfill) if self._patience.reason(gang) else self._all
 
     def stop(self, gang: Gang) -> None:
@@ -193,7 +200,7 @@ class Searches:
         demand, now, version = gang.minimal_demand, self._work_queue.now(), self._snapshots.cluster_version()
         if not demand.essential or self._ledger.reservations.of(gang.id, ReservationKind.CLEARING):
             return None
-        due = searcher.due_at(gang, version)
+        due = searcher.due_at(gang, version) if searcher in self._searchers(gang) else math.inf
         if due <= now and self._is_busy_for(gang, pressing):
             due = now + _SWEEP_SECONDS
         if due > now:

@@ -17,6 +17,7 @@ from scheduler.engine.snapshots import Snapshots
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import LONGEST_BORROWERS_GRACE, Demand
 from scheduler.gangs.gang import Gang
+from scheduler.model.actions import StopCause
 from scheduler.model.pod import Pod
 from scheduler.model.text import listed
 from scheduler.placement.ledger import Ledger
@@ -70,6 +71,7 @@ class TakeBack:
             victims,
             "TakenBack",
             f"the nodes that it borrowed were taken back for {gang.full_name}",
+            lambda _: StopCause.TAKE_BACK,
             lambda _: self._store.settings.preemption == "evict",
             partial(self._stopping, newcomer, victims),
             partial(self._given_up, gang),

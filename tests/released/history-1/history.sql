@@ -80,9 +80,12 @@ CREATE TABLE berth_usage (
 	namespace TEXT NOT NULL, 
 	user TEXT NOT NULL, 
 	gpu_seconds DOUBLE NOT NULL, 
+	measured DOUBLE NOT NULL, 
+	busy DOUBLE NOT NULL, 
+	idle DOUBLE NOT NULL, 
 	PRIMARY KEY (job, day, model)
 );
-INSERT INTO "berth_usage" VALUES(3,20834,'NVIDIA-H100-80GB-HBM3','team','default','someone',57600.0);
+INSERT INTO "berth_usage" VALUES(3,20834,'NVIDIA-H100-80GB-HBM3','team','default','someone',57600.0,0.0,0.0,0.0);
 CREATE TABLE berth_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT berth_version_pkc PRIMARY KEY (version_num)
@@ -90,5 +93,5 @@ CREATE TABLE berth_version (
 INSERT INTO "berth_version" VALUES('1');
 CREATE INDEX berth_jobs_by_name ON berth_jobs (namespace, name);
 CREATE INDEX berth_jobs_by_end ON berth_jobs (ended, submitted);
-CREATE INDEX berth_usage_by_day ON berth_usage (day, queue, namespace, model, user, gpu_seconds);
+CREATE INDEX berth_usage_by_day ON berth_usage (day, queue, namespace, model, user, gpu_seconds, measured, busy, idle);
 COMMIT;

@@ -50,7 +50,21 @@ def upgrade() -> None:
         Column("namespace", Text, nullable=False),
         Column("user", Text, nullable=False),
         Column("gpu_seconds", Double, nullable=False),
-        Index("berth_usage_by_day", "day", "queue", "namespace", "model", "user", "gpu_seconds"),
+        Column("measured", Double, nullable=False),
+        Column("busy", Double, nullable=False),
+        Column("idle", Double, nullable=False),
+        Index(
+            "berth_usage_by_day",
+            "day",
+            "queue",
+            "namespace",
+            "model",
+            "user",
+            "gpu_seconds",
+            "measured",
+            "busy",
+            "idle",
+        ),
     )
     op.create_table(
         "berth_shortfalls",
