@@ -33,10 +33,13 @@ async def watch(label, **settings):
 
 def main():
     gpus = [Gpu(node, index, 0 if idle else 0.9, of_pod(name)) for node, index, name, idle in PLACES]
-    with tempfile.TemporaryDirectory() as folder, exporter(lambda: gpus) as target:
-        with Prometheus(Path(folder), target, every="15s") as prometheus:
-            without = asyncio.run(watch("not measuring"))
-            time.sleep(15)
-            options = {"prometheus_url": prometheus.url, "idle_after": IDLE_AFTER}
-            more = asyncio.run(watch("measuring", gpu_use=options)) - without
-            print(f"measuring adds {more / 1e6:.0f} MB, and asked {prometheus.queries_answered()} queries in all")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        exporter(lambda: gpus) as target,
+        Prometheus(Path(folder), target, every="15s") as prometheus,
+    ):
+        without = asyncio.run(watch("not measuring"))
+        time.sleep(15)
+        options = {"prometheus_url": prometheus.url, "idle_after": IDLE_AFTER}
+        more = asyncio.run(watch("measuring", gpu_use=options)) - without
+        print(f"measuring adds {more / 1e6:.0f} MB, and asked {prometheus.queries_answered()} queries in all")

@@ -7,8 +7,9 @@ from networkx.utils import UnionFind
 
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
-from scheduler.model.amounts import CARD, is_model
+from scheduler.model.amounts import CARD
 from scheduler.model.cancellation import checkpoint
+from scheduler.model.gpu_models import is_model
 from scheduler.model.gpu_use import IdleJob, idle_since
 from scheduler.model.past_use import Meter
 from scheduler.model.pod import Pod

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from scheduler.model.cards import ALL, MOST_CARDS, Card, column, shares_in
+from scheduler.model.gpu_models import is_model, key_matches, model_name
 from scheduler.model.node import Node, label_number
 from scheduler.model.resources import (
     DRA_MIG,
@@ -14,7 +15,6 @@ from scheduler.model.resources import (
     NVIDIA_GPU,
     WHOLE_DEVICES,
     Resources,
-    Size,
     is_slice,
     size_of,
 )
@@ -45,18 +45,8 @@ def plus(amounts: Amounts, other: Amounts, times: int = 1) -> Amounts:
     return summed
 
 
-def is_model(name: str) -> bool:
-    return name not in Size._fields
-
-
 def is_about_gpus(name: str) -> bool:
     return name not in ("cpu", "memory")
-
-
-@lru_cache(maxsize=8192)
-def key_matches(key: str, model: str) -> bool:
-    """By whole words, so that A10 is not A100."""
-    return is_model(model) and bool(re.search(rf"(?<![A-Z0-9]){re.escape(key)}(?![A-Z0-9])", model))
 
 
 def amount_of(key: str, amounts: Amounts) -> int:
@@ -81,11 +71,6 @@ def shown(key: str, amount: int) -> str:
     if key == "gpu":
         return counted(amount, "GPU")
     return f"{amount / 1000:g} CPUs" if key == "cpu" else f"{amount / 2**30:g}Gi"
-
-
-def model_name(text: str) -> str:
-    """A product label has hyphens where a DRA driver has spaces."""
-    return "-".join(text.upper().split())
 
 
 class Cards(NamedTuple):

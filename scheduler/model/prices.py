@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from scheduler.model.amounts import key_matches, model_name
+from scheduler.model.gpu_models import key_matches, model_name
 from scheduler.model.text import listed
 from scheduler.model.utilisation import Utilisation
 

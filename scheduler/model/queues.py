@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from scheduler.model.amounts import CARD, NOTHING, Amounts, is_model, model_name, plus, shown
+from scheduler.model.amounts import CARD, NOTHING, Amounts, plus, shown
+from scheduler.model.gpu_models import is_model, model_name
 from scheduler.model.limits import MAX_NAME
 from scheduler.model.resources import CPU, Size, parse_amount
 from topology.errors import InputError

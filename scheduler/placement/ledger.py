@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.amounts import CARD, NOTHING, Amounts, Cards, amounts_of, is_model, plus
+from scheduler.model.amounts import CARD, NOTHING, Amounts, Cards, amounts_of, plus
 from scheduler.model.cards import share_named
+from scheduler.model.gpu_models import is_model
 from scheduler.model.node import Node
 from scheduler.model.queues import EVERYONE, QueueTree
 from scheduler.model.resources import CPU, MEMORY, MIG_PROFILE_PREFIX, WHOLE_DEVICES, Resources, is_slice

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, is_model, plus
+from scheduler.model.amounts import NOTHING, Amounts, Cards, amounts_of, plus
+from scheduler.model.gpu_models import is_model
 from scheduler.model.past_use import Meter
 from scheduler.model.queues import QueueTree
 from scheduler.model.resources import Resources, device_of

@@ -4,7 +4,8 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from scheduler.model.amounts import NOTHING, Amounts, amount_of, is_about_gpus, is_model, plus, shown
+from scheduler.model.amounts import NOTHING, Amounts, amount_of, is_about_gpus, plus, shown
+from scheduler.model.gpu_models import is_model
 from scheduler.model.queues import DEFAULT_QUEUE, EVERYONE, Account, QueueTree
 from scheduler.model.text import listed
 from scheduler.placement.reservations import Guarantee, Reservation

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from scheduler.history.writer import Batch
-from scheduler.model.amounts import in_units, is_about_gpus, is_model, key_matches, model_name
+from scheduler.model.amounts import in_units, is_about_gpus
+from scheduler.model.gpu_models import is_model, key_matches, model_name
 from scheduler.model.history import DAY
 from scheduler.model.queues import Account, QueueTree
 from scheduler.model.reasons import Cause

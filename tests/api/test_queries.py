@@ -16,6 +16,7 @@ from scheduler.api.guard import Guard
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.api.routes import query_app
 from scheduler.queries.catalogue import QUERIES
+from scheduler.queries.parts import GpuHours
 from tests.builders import flatten, gang, node, pod
 from tests.runtime.demo import demo_service
 from tests.tools import BERTH, ROOT, Berth, program, run
@@ -37,6 +38,7 @@ QUESTIONS = {
     "Queue": ("queue -n research", "/v1/queue?namespace=research", {"namespace": "research"}),
     "Quota": ("quota", "/v1/quota", {}),
     "Usage": ("usage --by queue,model", "/v1/usage?by=queue,model", {"by": ["queue", "model"]}),
+    "Idle": ("idle -n dev", "/v1/idle?namespace=dev", {"namespace": "dev"}),
     "History": (
         "history research/finetune",
         "/v1/history?namespace=research&name=finetune",
@@ -44,6 +46,7 @@ QUESTIONS = {
     ),
 }
 IN_PYTHON = {
+    "Idle": lambda cluster: cluster.idle(namespace="dev"),
     "History": lambda cluster: cluster.history("research/finetune"),
     "Place": lambda cluster: cluster.place(8, 8, required="leaf"),
     "PlaceManifest": lambda cluster: cluster.place_manifest(JOB),
@@ -69,7 +72,8 @@ def rpc(port, method, question, credentials=None, **options):
 def timeless(answer):
     """Without the use and the jobs' ages, which grow from one call to the next."""
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until")
+    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until", "idle_seconds")
+    growing += tuple(GpuHours.model_fields)
     read = json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
     for job in read.get("jobs", ()):
         job.pop("age_seconds", None)

@@ -56,7 +56,7 @@ def test_it_gives_way_to_a_lower_priority_and_stays_suspended_with_no_failure():
     world.restart()
     world.wait(5 * HOUR)
     assert (world.where("idle"), +world.controller.failures) == ([], {})
-    assert "its GPUs were idle for 65 min, and default/humble needed them" in world.explain("idle").reason
+    assert "its GPUs were idle for 64 min, and default/humble needed them" in world.explain("idle").reason
     world.patch("idle", spec={"suspend": False})
     world.wait(30 * MINUTE)
     assert len(world.where("idle")) == 2

@@ -8,6 +8,7 @@ from scheduler.model.past_use import Meter, PastUse
 from scheduler.model.queues import SYSTEM_CRITICAL
 from scheduler.model.settings import Settings
 from scheduler.model.text import timestamp
+from scheduler.model.utilisation import Utilisation, total_of
 from tests.builders import gang, node, nodes, pod
 from tests.world import START, World
 from topology.errors import InputError
@@ -203,7 +204,7 @@ def test_slices_count_under_their_model_and_are_billed():
     )
     world.wait(3600)
     assert len(world.where("s-")) == 4
-    assert list(world.engine.past_use().days.values()) == [{Meter("red", "default", H100): 2 * 3600}]
+    assert list(world.engine.past_use().days.values()) == [{Meter("red", "default", H100): Utilisation(2 * 3600)}]
 
 
 def test_a_node_that_is_seen_after_its_pods_is_counted_under_its_model():
@@ -279,7 +280,7 @@ def test_hours_are_kept_by_day_for_the_stated_time_and_decay_by_the_half_life():
     world.wait(40 * DAY)
     world.finish("red-0")
     past = world.engine.past_use()
-    assert [sum(day.values()) / 3600 for _, day in sorted(past.days.items())] == [8 * 24, 8 * 24, 8 * 8]
+    assert [total_of(day.values()).allocated / 3600 for _, day in sorted(past.days.items())] == [8 * 24, 8 * 24, 8 * 8]
     assert world.facts().snapshot.past_cards["red"] == pytest.approx(8)
     world.wait(DAY + 60)
     assert world.facts().snapshot.past_cards["red"] == pytest.approx(4, rel=0.01)
@@ -291,12 +292,14 @@ def test_hours_are_kept_by_day_for_the_stated_time_and_decay_by_the_half_life():
 
 
 def test_the_record_is_bounded_by_merging_namespaces_and_then_dropping_days_the_oldest_first():
-    days = {day: {Meter("red", f"team-{day}-{index}", H100): 10 for index in range(50)} for day in range(20)}
+    days = {
+        day: {Meter("red", f"team-{day}-{index}", H100): Utilisation(10) for index in range(50)} for day in range(20)
+    }
     kept = {
         most: past_use.decode(past_use.encode(PastUse(1, {"red": 5}, days), most)).days for most in (10**6, 9000, 250)
     }
     assert kept[10**6] == days
-    assert (kept[9000][19], kept[9000][0]) == (days[19], {Meter("red", past_use.MERGED, H100): 500})
+    assert (kept[9000][19], kept[9000][0]) == (days[19], {Meter("red", past_use.MERGED, H100): Utilisation(500)})
     assert 0 < len(kept[250]) < 20 and 19 in kept[250]
 
 
@@ -385,4 +388,6 @@ def test_settings_that_only_look_good_are_refused(values, complaint):
 
 def test_a_usage_record_with_a_day_that_no_calendar_has_is_damaged():
     with pytest.raises(InputError, match="days"):
-        past_use.decode(past_use.encode(PastUse(START, {}, {3_000_000: {Meter("red", "default", H100): 1}})))
+        past_use.decode(
+            past_use.encode(PastUse(START, {}, {3_000_000: {Meter("red", "default", H100): Utilisation(1)}}))
+        )

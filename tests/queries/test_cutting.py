@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from scheduler.api.queries import respond
 from scheduler.history.reader import Reader
+from scheduler.model.gpu_use import GpuUse, PodUse
 from scheduler.queries import models
 from scheduler.queries.catalogue import QUERIES
 from scheduler.queries.cutting import Cut, rules_of, types_in
@@ -53,6 +54,8 @@ def facts(tmp_path_factory):
         gang("waits", 3, namespace="red"),
         gang("secret-last", 5, priority=-5, **THEIRS),
     )
+    idle = {one.uid: PodUse(0, 0, world.now, world.now + 7200) for one in world.pods()}
+    world.engine.gpu_use_read(GpuUse(world.now, world.now, idle))
     warnings = ("skipped Job secret-team/secret-job: bad", "skipped Job red/own: bad", "secret-gone is forbidden")
     return replace(world.facts(), warnings=warnings, past=Reader(tape.database))
 
@@ -77,6 +80,7 @@ QUESTIONS = [
     ("Usage", {"by": "namespace"}),
     ("Usage", {"by": "job,user"}),
     ("History", {}),
+    ("Idle", {}),
 ]
 
 

@@ -65,7 +65,7 @@ def test_a_protection_record():
 def test_a_usage_record():
     past = past_use.decode(stored("usage-record.json"))
     assert (int(past.at), past.decayed) == (1798773249, {"llm": 276})
-    assert past.days == {20819: {("llm", "default", "NVIDIA-H100-80GB-HBM3"): 276}}
+    assert past.days == {20819: {("llm", "default", "NVIDIA-H100-80GB-HBM3"): (276, 0, 0, 0)}}
 
 
 def test_a_device_report():
