@@ -22,7 +22,7 @@ spec:
         {{- include "berth.selector" . | nindent 8 }}
       annotations:
         {{- /* Berth takes these up while it runs, so a change to them restarts nothing. */}}
-        {{- $fixed := omit (include "berth.settings" . | fromYaml) "queues" "bookings" "fair_share" "urgent_priority" }}
+        {{- $fixed := omit (include "berth.settings" . | fromYaml) "queues" "bookings" "fair_share" "urgent_priority" "prices" }}
         checksum/settings: {{ print (toYaml $fixed) (toYaml .Values.matrices) | sha256sum }}
     spec:
       serviceAccountName: {{ $name }}
