@@ -4,7 +4,7 @@ PROTOS := scheduler/api/proto/placement.proto scheduler/agent/proto/podresources
 INSTALL_TESTS := tests/differential $(patsubst %,tests/e2e/test_%.py,direct history idle installs outages queues)
 SLOW_TESTS := agent api cli dcgm deploy differential e2e fuzz history/test_keeping.py released soak/test_short_run.py test_loadtests.py
 
-.PHONY: run test test-plane test-installs test-rest test-soak test-quick test-nodes test-neighbours lint proto cluster loadtest soak bench test-versions lock
+.PHONY: run test test-plane test-installs test-rest test-soak test-quick test-nodes test-training test-neighbours lint proto cluster loadtest soak bench test-versions lock
 
 $(BIN)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -36,6 +36,9 @@ test-quick: $(BIN)/.installed
 
 test-nodes: $(BIN)/.installed
 	$(BIN)/python -m tests.nodes
+
+test-training: $(BIN)/.installed
+	$(BIN)/python -m tests.nodes training
 
 test-neighbours: $(BIN)/.installed
 	$(BIN)/python -m tests.neighbours

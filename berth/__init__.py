@@ -3,19 +3,32 @@
     cluster = berth.connect("http://127.0.0.1:8080")    # or berth.load("dump.json")
     cluster.place(pods=16, gpus_per_pod=8).fits
 
-Answers have the fields of the HTTP API's JSON, and print as the CLI does.
+Answers have the fields of the HTTP API's JSON, and print as the CLI does. A training loop needs only `should_save` and
+`saved`.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from berth.stopping import saved, should_save, stop_at
 from topology.errors import InputError, NotFound, ServerError
 
 if TYPE_CHECKING:
     from berth.cluster import Cluster
 
-__all__ = ["Cluster", "InputError", "NotFound", "ServerError", "connect", "demo", "load"]
+__all__ = [
+    "Cluster",
+    "InputError",
+    "NotFound",
+    "ServerError",
+    "connect",
+    "demo",
+    "load",
+    "saved",
+    "should_save",
+    "stop_at",
+]
 
 
 def connect(

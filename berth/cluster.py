@@ -102,6 +102,7 @@ class Cluster:
         stopped_by: str | None = None,
         limit: int | None = None,
         before: int | None = None,
+        failing_nodes: bool | None = None,
     ) -> answers.History:
         """What happened to NAMESPACE/NAME, or else to the last week's jobs. It needs a recorder."""
         fields = {key: value for key, value in locals().items() if key != "self"}
@@ -123,7 +124,7 @@ class Cluster:
         return self._ask("Capacity", answers.Capacity, **fields)
 
     def drain(self, *nodes: str, domain: str = "") -> answers.Drain:
-        """What draining these nodes, or a domain such as "leaf=r03", would break."""
+        """What draining these nodes, or a domain such as "leaf=r03", would do. It drains nothing."""
         return self._ask("Drain", answers.Drain, nodes=nodes, domain=domain)
 
     def defrag(self, name: str = "") -> answers.Defrag:

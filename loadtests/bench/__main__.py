@@ -11,6 +11,7 @@ BENCHMARKS = (
     "network",
     "delay",
     "idle",
+    "saving",
     "moves",
     "packing",
     "sharing",

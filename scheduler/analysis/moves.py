@@ -64,6 +64,13 @@ class Moves(NamedTuple):
         return sum(gpu_seconds_lost(move.pods.values(), now) for move in self.moves)
 
 
+def asked_again(occupant: Occupant) -> tuple[dict[int, Pod], Request]:
+    """A whole gang's pods by rank, or a lone pod, and what they would ask for on starting again."""
+    if gang := occupant.gang:
+        return gang.live, gang.request_again(gang.live)
+    return {0: occupant.pods[0]}, request_for_one(occupant.pods[0], occupant.pods[0].movable_shape)
+
+
 class MoveSearch:
     def __init__(
         self,
@@ -207,9 +214,7 @@ class MoveSearch:
         self, view: View, index: int, moving: set[int], links: int, exclusions: Sequence[NodeExclusion]
     ) -> tuple[View, list[Move]] | None:
         """Where it has no room, it may displace smaller jobs in its turn."""
-        gang = self.occupants[index].gang
-        pods = gang.live if gang else {0: self.occupants[index].pods[0]}
-        request = gang.request_again(pods) if gang else request_for_one(pods[0], pods[0].movable_shape)
+        gang, (pods, request) = self.occupants[index].gang, asked_again(self.occupants[index])
         if request.unchecked:
             return None
         anywhere = view.excluding([*exclusions, *self._booked(request, pods)])
@@ -230,6 +235,13 @@ class MoveSearch:
             return None
         found = self._displace(view, request, clearing, moving, links - 1)
         return None if isinstance(found, int) else (found[0], [Move(pods, gang, request, clearing.nodes), *found[1]])
+
+    def destination(self, view: View, occupant: Occupant) -> Move | None:
+        """For one that must leave. It may spread out further, and displaces nobody."""
+        pods, request = asked_again(occupant)
+        view = view.excluding([*self._booked(request, pods), self._other_models(pods)])
+        nodes = None if request.unchecked else plan(view, request).nodes
+        return Move(pods, occupant.gang, request, nodes) if nodes else None
 
     def _booked(self, request: Request, pods: dict[int, Pod]) -> Iterable[NodeExclusion]:
         snapshot, first = self.snapshot, next(iter(pods.values()))

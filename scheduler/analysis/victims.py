@@ -25,6 +25,8 @@ from scheduler.placement.view import View
 from scheduler.queues.quota_options import QuotaOption
 from scheduler.queues.quotas import Excess
 
+RESTART_SECONDS = 120
+"""For which a job that was moved, or that saved as it stopped, is taken to hold its new GPUs before it works."""
 _GENTLE_ROUNDS, _ROUNDS = 5, 10
 _LATER_KIND = 100
 """How much dearer a victim is for each kind that goes before its own."""
@@ -86,8 +88,9 @@ class Victims(NamedTuple):
 def work_lost(pods: Collection[Pod], now: float, size: Callable[[Pod], float] = weight) -> float:
     """A checkpoint is the whole job's, whichever member notes it."""
     saved, lost = max([pod.checkpoint or 0 for pod in pods]), 0.0
+    most = RESTART_SECONDS if any(pod.saves for pod in pods) else math.inf
     for pod in pods:
-        lost += size(pod) * max(now - max(pod.started or pod.created, saved), 1)
+        lost += size(pod) * min(max(now - max(pod.started or pod.created, saved), 1), most)
     return lost
 
 
@@ -203,7 +206,8 @@ class _Search:
         pods, now = self.pods_of(occupant), self.snapshot.now
         tier = min(_TIERS.get(self.policy.gives_way(pod), math.inf) for pod in pods)
         tier = min(tier, max(pod.priority for pod in pods))
-        blocker = occupant.blocker(tier, work_lost(pods, now))
+        # Those that have had notice go before any like them, so that a stop which is planned again carries it on.
+        blocker = occupant.blocker(tier, len(pods) if pods[0].stop_at else work_lost(pods, now))
         if (self.snapshot.budgets or pods[0].queue != self.demand.queue) and self.nobody_yet.cost(pods) is None:
             return blocker._replace(loads=())
         if (until := self.policy.protected_until(pods)) > now:

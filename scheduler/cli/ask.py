@@ -249,18 +249,6 @@ def capacity(
 
 
 @with_source
-def drain(
-    source: Source,
-    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...")] = None,
-    domain: Annotated[str | None, typer.Option(metavar="LEVEL=NAME", help="Every node of a domain.")] = None,
-    as_json: Json = False,
-) -> None:
-    """What draining these nodes would break. It drains nothing."""
-    names = [name for entry in nodes or () for name in entry.split(",") if name]
-    show(answer_to(source, "Drain", nodes=names, domain=domain), as_json)
-
-
-@with_source
 def topology(
     source: Source,
     show_nodes: Annotated[bool, typer.Option("--nodes", help="List nodes even in a large cluster.")] = False,

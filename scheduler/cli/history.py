@@ -113,6 +113,9 @@ def history(
         int | None, typer.Option(help="At most this many, the newest. Default: 1,000; with --csv, all.")
     ] = None,
     before: Annotated[int | None, typer.Option(help="Go on from where an earlier answer stopped.")] = None,
+    failing_nodes: Annotated[
+        bool, typer.Option("--failing-nodes", help="List the nodes on which these jobs keep failing.")
+    ] = False,
     database: Database = None,
     as_json: Json = False,
     as_csv: Csv = False,
@@ -133,6 +136,7 @@ def history(
             stopped_by=stopped_by,
             limit=limit,
             before=before,
+            failing_nodes=failing_nodes or None,
         )
 
 
@@ -141,9 +145,9 @@ def _show_history(asker: "Asker", name: str, as_json: bool, as_csv: bool, **fiel
     from scheduler.client.archived import every_page
     from scheduler.client.asking import checked
     from scheduler.queries.blocks import footer
-    from scheduler.queries.history_wording import history_blocks
+    from scheduler.queries.history_wording import failing_nodes_blocks, history_blocks
     from scheduler.queries.parts import GpuHours
-    from scheduler.queries.past_jobs import HistoryQuery
+    from scheduler.queries.past_jobs import FailingNode, HistoryQuery
 
     if as_json and as_csv:
         raise InputError("give either --json or --csv")
@@ -154,7 +158,10 @@ def _show_history(asker: "Asker", name: str, as_json: bool, as_csv: bool, **fiel
     if as_json:
         return print(answer.model_dump_json(indent=2))
     if not as_csv:
-        return terminal.show([*history_blocks(answer), *footer(answer)])
+        blocks = failing_nodes_blocks if fields["failing_nodes"] else history_blocks
+        return terminal.show([*blocks(answer), *footer(answer)])
+    if fields["failing_nodes"]:
+        return terminal.write_csv(list(FailingNode.model_fields), (dict(one).values() for one in answer.failing_nodes))
     columns = *_COLUMNS, *GpuHours.model_fields
     jobs = (job for page in chain([answer], () if fields["limit"] else pages) for job in page.jobs)
     rows = (

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli import ask, defrag, history, importing, operate, steer
+from scheduler.cli import ask, defrag, drain, history, importing, operate, steer
 from topology.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -20,7 +20,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         ask.usage,
         ask.idle,
         ask.capacity,
-        ask.drain,
+        drain.drain,
         defrag.defrag,
         ask.topology,
         ask.snapshot,

@@ -34,6 +34,11 @@ class Failures:
         self._overdrawn ^= {name}
         return True
 
+    def impending(self, pod: Pod) -> str:
+        """Why the pod should leave its node; empty if it need not."""
+        node = self._ledger.nodes.get(pod.node)
+        return node.departure.why if node and node.departure and node.departure.concerns(pod.holds_gpus) else ""
+
     def befallen(self, pod: Pod) -> str:
         """What has happened to the pod's node; empty if nothing has."""
         if (node := self._ledger.nodes.get(pod.node)) is None:

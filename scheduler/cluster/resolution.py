@@ -20,7 +20,7 @@ from scheduler.workloads.jobs import job_of
 from topology.errors import InputError
 
 _PROGRESS = ("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating")
-_FILLED_IN = ("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided")
+_FILLED_IN = ("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided", "notice", "saves_on_stop")
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
 _ANNOTATIONS_FULL = Terms(
@@ -60,9 +60,17 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
     if pod.placeholder:  # Resuming the job starts its clock afresh.
         limits = filter(None, (pod.time_limit, job.time_limit if job else None))
         pod, declaration = replace(pod, time_limit=min(limits, default=None)), declaration._replace(deadline=None)
-    deadline, back_to = declaration.deadline, declaration.stepped_back_to
+    terms = declaration.terms
     pod = replace(
-        pod, queue=queue, job=job, job_deadline=deadline, time_left=left, stepped_back_to=back_to, avoided=avoided
+        pod,
+        queue=queue,
+        job=job,
+        job_deadline=declaration.deadline,
+        time_left=left,
+        stepped_back_to=declaration.stepped_back_to,
+        avoided=avoided,
+        notice=terms.notice and min(terms.notice, settings.tree.max_notice(queue)),
+        saves_on_stop=terms.saves_on_stop,
     )
     return pod, declaration
 
@@ -107,7 +115,7 @@ class Resolver:
             _, sibling, declaration, reads[:] = self._sibling
             return replace(pod, queue=sibling.queue, stepped_back_to=sibling.stepped_back_to), declaration
         resolved, declaration = resolve(pod, lookup, settings)
-        if not (declaration.name or resolved.job or resolved.job_deadline):
+        if not (declaration.name or resolved.job or resolved.job_deadline or resolved.saves):
             self._sibling = likeness, resolved, declaration, reads
         return resolved, declaration
 

@@ -236,6 +236,7 @@ class Store:
         )
         self._publish_cards(name, node)
         same = before and (before.taints, before.allocatable) == (node.taints, node.allocatable)
+        same = same and before and before.departure == node.departure
         self._recheck_pods_on(name, node_changed=not same)
 
     def _publish_cards(self, name: str, node: Node | None) -> None:
@@ -341,6 +342,8 @@ class Store:
         followed = pod.occupies and (bool(change.declaration.name) or pod.terminating)
         if (on_failed_node := self._failures.befallen(pod) if followed else "") != pod.on_failed_node:
             change = change._replace(new=(pod := replace(pod, on_failed_node=on_failed_node)))
+        if (on_leaving_node := self._failures.impending(pod) if followed else "") != pod.on_leaving_node:
+            change = change._replace(new=(pod := replace(pod, on_leaving_node=on_leaving_node)))
         if pod.node:
             self._failures.follow(pod.node, uid, followed)
         self._outdated.pop(uid, None)

@@ -154,7 +154,7 @@ class Engine:
             parts.ownership.term += 1
         for part in (parts.admission, parts.searches, parts.reporter, parts.reconciler, parts.nominations):
             part.leadership_changed()
-        for stopper in (parts.recalls, parts.suspensions, parts.time_limits, parts.idleness):
+        for stopper in (parts.recalls, parts.suspensions, parts.time_limits, parts.idleness, parts.notices):
             stopper.leadership_changed()
         parts.gpu_budgets.reconsider()
         for gang in parts.cache.gangs.values():
@@ -173,6 +173,7 @@ class Engine:
             step = parts.guards.step
             step("searches", partial(parts.searches.sweep, max(until, parts.work_queue.now() + SLICE_SECONDS / 3)))
             step("bookings", parts.bookings.evict_intruders)
+            step("evacuation", parts.evacuation.run)
             step("provisioning", parts.provisioning.run)
             step("locks", parts.locks.sweep)
             step("corrections", parts.scheduled_condition.run)
@@ -242,6 +243,7 @@ class Engine:
             due += [rested("searches", parts.searches.next_due), rested("reports", parts.reporter.next_due)]
             due += [rested("provisioning", parts.provisioning.next_due), rested("locks", parts.locks.next_due)]
             due.append(rested("corrections", parts.scheduled_condition.next_due))
+            due.append(rested("evacuation", parts.evacuation.next_due))
         return min(due)
 
     def take_actions(self) -> list[Action]:

@@ -21,6 +21,9 @@ class Events:
             parts.suspensions.pod_changed,
             parts.evictions.follow_job,
             parts.time_limits.pod_changed,
+            self._follow_notice,
+            parts.forewarnings.pod_changed,
+            parts.evacuation.pod_changed,
             parts.idle_holds.pod_changed,
             parts.dependencies.pod_changed,
             parts.mover.pod_changed,
@@ -45,6 +48,10 @@ class Events:
             if pod.node:
                 self._bound_pod_changed(pod, change)
             self._parts.guards.once(pod.full_name, self._regroup, pod, change)
+
+    def _follow_notice(self, old: Pod | None, new: Pod | None) -> None:
+        if self._parts.notices.pod_changed(old, new):
+            self._parts.evictions.notice_answered()
 
     def _bound_pod_changed(self, pod: Pod, change: PodChange) -> None:
         (old, new, declaration, _), parts = change, self._parts
@@ -122,7 +129,14 @@ class Events:
     def follow_nodes(self) -> None:
         parts = self._parts
         for node in parts.ledger.take_changed_nodes():
-            for part in (parts.recovery, parts.spares, parts.scale_ups, parts.backfill, parts.suspensions):
+            for part in (
+                parts.recovery,
+                parts.spares,
+                parts.scale_ups,
+                parts.backfill,
+                parts.suspensions,
+                parts.evacuation,
+            ):
                 parts.guards.once(f"node {node}", part.node_changed, node)
 
     def follow_clock(self) -> None:

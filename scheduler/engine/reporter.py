@@ -19,7 +19,7 @@ from scheduler.engine.loop.workers import Workers
 from scheduler.engine.snapshots import Snapshots
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.life import DEGRADED
-from scheduler.gangs.states import PublicState
+from scheduler.gangs.states import PublicState, State
 from scheduler.model.actions import PLACED, UNSCHEDULABLE, Fault, Lane, Report
 from scheduler.model.cancellation import Cancelled
 from scheduler.model.pod import Pod
@@ -226,7 +226,9 @@ class Reporter:
     def _report_running(self, gang: Gang) -> None:
         roster, terms = gang.roster, gang.roster.terms
         pods: Iterable[Pod] = roster.live.values()
-        if gang.public_state is PublicState.DEGRADED:
+        if gang.state is State.RUNNING and roster.on_leaving_node:
+            message = Message("NodeLeaving", f"gang {gang.name} is degraded: {roster.failures}")
+        elif gang.public_state is PublicState.DEGRADED:
             text = f"gang {gang.name} has {len(roster.live):,} of {counted(terms.minimum or 0, 'member')}"
             text += f"; {roster.failures}" if roster.on_failed_node else ""
             kept = self._ledger.reservations.of(gang.id, ReservationKind.REPLACEMENT)

@@ -23,8 +23,10 @@ from scheduler.engine.binding.volumes import VolumeBinder
 from scheduler.engine.dependencies import Dependencies
 from scheduler.engine.eviction.deadlines import Deadlines
 from scheduler.engine.eviction.evictions import Evictions
+from scheduler.engine.eviction.forewarnings import Forewarnings
 from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
+from scheduler.engine.eviction.notices import Notices
 from scheduler.engine.eviction.placeholders import Placeholders
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
@@ -42,6 +44,7 @@ from scheduler.engine.loop.workers import Workers
 from scheduler.engine.making_room.backfill import Backfill
 from scheduler.engine.making_room.bookings import Bookings
 from scheduler.engine.making_room.commit import Commits
+from scheduler.engine.making_room.evacuation import Evacuation
 from scheduler.engine.making_room.idleness import Idleness
 from scheduler.engine.making_room.moves import Mover
 from scheduler.engine.making_room.patience import Patience
@@ -94,7 +97,9 @@ class Parts:
         self.attempts = attempts = Attempts(settings, ledger, quota_check, binder, direct, self.clocks, *loop)
 
         records = SuspensionRecords(settings, store, cache, job_pods, *loop)
-        self.evictions = evictions = Evictions(store, cache, records, *loop, ownership)
+        self.notices = notices = Notices(store, cache, ownership, *loop)
+        self.forewarnings = forewarnings = Forewarnings(store, ledger, notices, ownership, work_queue)
+        self.evictions = evictions = Evictions(store, cache, records, notices, *loop, ownership)
         self.job_reservations = job_reservations = JobReservations(store, ledger, ownership)
         self.recalls = recalls = Recalls(store, evictions, work_queue)
         self.deadlines = deadlines = Deadlines(
@@ -156,8 +161,11 @@ class Parts:
         take_back = TakeBack(
             store, ledger, cache, job_pods, line, quota_check, commits, evictions, recalls, snapshots, *loop
         )
-        self.backfill = backfill = Backfill(store, ledger, line, quota_check, patience, take_back, workers, *loop)
+        self.backfill = backfill = Backfill(
+            store, ledger, line, quota_check, patience, take_back, forewarnings, workers, *loop
+        )
         self.bookings = Bookings(store, ledger, commits, evictions, recalls, snapshots, workers, *loop)
+        self.evacuation = Evacuation(store, ledger, commits, snapshots, workers, *loop)
         self.idleness = Idleness(store, history, commits, snapshots, ownership, workers, *loop)
         searchers = mover, preemption, provisioning, backfill
         self.searches = searches = Searches(

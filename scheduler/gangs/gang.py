@@ -67,6 +67,8 @@ class Gang:
             return PublicState.FINISHED
         if self.state is State.FINISHED and self.roster.on_failed_node:
             return PublicState.DEGRADED
+        if self.state is State.RUNNING and self.roster.on_leaving_node:
+            return PublicState.DEGRADED
         return _SHOWN_AS.get(self.state) or PublicState(self.state)
 
     @property

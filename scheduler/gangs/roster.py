@@ -39,6 +39,8 @@ class Roster:
         self.live: dict[str, Pod] = {}
         self.on_failed_node: dict[str, Pod] = {}
         """On nodes that have failed, and not yet being deleted."""
+        self.on_leaving_node: dict[str, Pod] = {}
+        """Those of the live whose node has a fault, or is about to go."""
         self.lineages: dict[Owner, bool] = {}
         """The controllers that its members came from, and whether each supplies a whole gang."""
         self.record: PlanRecord | None = None
@@ -70,6 +72,8 @@ class Roster:
             (self.pending if pod.pending else self.live if pod.live else self.on_failed_node)[pod.uid] = pod
             self._stated[declaration.terms] += 1
             self._spent[declaration.spent] += 1
+        if pod.on_leaving_node and pod.live:
+            self.on_leaving_node[pod.uid] = pod
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
@@ -97,6 +101,7 @@ class Roster:
 
     def _forget(self, uid: str) -> None:
         self._terms = None
+        self.on_leaving_node.pop(uid, None)
         if extent := self._running.pop(uid, None):
             self._running_total = self._running_total.plus(extent, -1)
         if self.pending.pop(uid, None) or self.live.pop(uid, None) or self.on_failed_node.pop(uid, None):
@@ -109,6 +114,7 @@ class Roster:
         copied.members, copied.declarations = dict(self.members), dict(self.declarations)
         copied.pending, copied.live, copied._terms = dict(self.pending), dict(self.live), self.terms
         copied.succeeded, copied.on_failed_node = set(self.succeeded), dict(self.on_failed_node)
+        copied.on_leaving_node = dict(self.on_leaving_node)
         return copied
 
     @property
@@ -161,11 +167,8 @@ class Roster:
     @property
     def failures(self) -> str:
         """Of the nodes under its members."""
-        return (
-            listed({f"node {pod.node} {pod.on_failed_node}" for pod in self.on_failed_node.values()})
-            if self.on_failed_node
-            else ""
-        )
+        pods = *self.on_failed_node.values(), *self.on_leaving_node.values()
+        return listed({f"node {pod.node} {pod.on_failed_node or pod.on_leaving_node}" for pod in pods}) if pods else ""
 
     @property
     def confined(self) -> bool:

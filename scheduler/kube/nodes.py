@@ -12,7 +12,17 @@ from scheduler.kube.hami import is_left_behind, read_cards
 from scheduler.model import formats, hami, keys, wire
 from scheduler.model.autoscaling import KEEPING
 from scheduler.model.cards import size_of_cards
-from scheduler.model.node import DEFAULT_PODS, Node, Protection, Sharing, Unchecked, label_number, product_of
+from scheduler.model.departures import Departure, announced_departure
+from scheduler.model.node import (
+    ABOUT_TO_GO,
+    DEFAULT_PODS,
+    Node,
+    Protection,
+    Sharing,
+    Unchecked,
+    label_number,
+    product_of,
+)
 from scheduler.model.resources import NVIDIA_GPU, PODS, WHOLE_DEVICES, parse_amounts, resources
 from scheduler.model.selectors import CORDON, NOT_READY, Taint
 from scheduler.model.settings import Settings
@@ -60,6 +70,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         warnings.append(
             f"HAMi's plugin has left it; remove the annotation with `kubectl annotate node NAME {hami.REGISTER}-`"
         )
+    bad, announced = _bad_condition(labels, conditions, settings), announced_departure(labels, node.spec.taints or ())
     decoded = Node(
         meta.name,
         labels,
@@ -70,7 +81,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         sharing,
         layout,
         free,
-        _fault(product, labels, conditions, settings),
+        "invalid MIG configuration" if product.endswith("-MIG-INVALID") else bad or (ABOUT_TO_GO if announced else ""),
         _degraded(labels, allocatable, capacity),
         tuple(warnings),
         tuple(sorted(taints.difference(node.spec.taints or ()), key=repr)),
@@ -78,6 +89,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         _protection(meta.annotations or {}),
         features=_one_copy(status.declared_features or ()),
         unchecked=tuple(Unchecked(f"Node.{path}, a field that Berth does not know") for path in node.unknown_fields),
+        departure=announced or (Departure(f"has {bad}") if bad else None),
     )
     if registers:
         return _with_cards(decoded, node, settings)
@@ -138,9 +150,7 @@ def _sharing(product: str, labels: Mapping[str, str], allocatable: Mapping[str, 
     return "shared" if product.endswith("-SHARED") or (replicated and not renamed) else ""
 
 
-def _fault(product: str, labels: Mapping[str, str], conditions: Mapping[str, str], settings: Settings) -> str:
-    if product.endswith("-MIG-INVALID"):
-        return "invalid MIG configuration"
+def _bad_condition(labels: Mapping[str, str], conditions: Mapping[str, str], settings: Settings) -> str:
     if labels.get("oci.oraclecloud.com/host.health") == "UNHEALTHY":
         return "host.health=UNHEALTHY"
     bad = settings.bad_conditions

@@ -48,6 +48,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
     shape = with_inline_disks(shape, spec)
     allocated, assigned_to = annotations.pop(hami.ALLOCATED, None), annotations.pop(hami.NODE, "")
     binding, plan = annotations.pop(keys.BINDING, None), annotations.pop(keys.PLAN, None)
+    stop_at = annotations.pop(keys.STOP_AT, None)
     allocation_failed = annotations.pop(hami.PHASE, "") == "failed" and status.phase != "Running"
     rejection = status.reason if status.phase == "Failed" and status.reason.startswith(_REJECTIONS) else ""
     if spec.affinity or spec.topology_spread_constraints:
@@ -87,7 +88,8 @@ def decode_pod(pod: wire.Pod) -> Pod:
         restarts=spec.restart_policy == "Always",
         created=seconds(meta.creation_timestamp) or 0,
         started=started,
-        checkpoint=_checkpoint(annotations[keys.LAST_CHECKPOINT]) if keys.LAST_CHECKPOINT in annotations else None,
+        checkpoint=_time(annotations[keys.LAST_CHECKPOINT]) if keys.LAST_CHECKPOINT in annotations else None,
+        stop_at=_time(stop_at) if stop_at else None,
         time_limit=spec.active_deadline_seconds,
         group=_group(spec),
         device_claims=tuple(
@@ -125,8 +127,8 @@ def _record(text: str) -> formats.PlanRecord | None:
     return record if record and 0 <= record.rank <= 1_000_000 and 0 < record.size <= MAX_GANG_SIZE else None
 
 
-def _checkpoint(text: str) -> float | None:
-    """An unreadable time counts as no checkpoint, which makes the job dearer to preempt, not cheaper."""
+def _time(text: str) -> float | None:
+    """One that is unreadable counts as none. For a checkpoint, that makes the job dearer to preempt, not cheaper."""
     with suppress(ValueError):
         return float(text) if text.replace(".", "", 1).isdigit() else seconds(text)
     return None

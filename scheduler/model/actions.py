@@ -234,6 +234,8 @@ class StopCause(StrEnum):
     TAKE_BACK = "take-back"
     MOVE = "move"
     BOOKING = "booking"
+    DRAIN = "drain"
+    NODE_LEAVING = "node-leaving"
 
 
 @dataclass(frozen=True)

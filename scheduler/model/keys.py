@@ -17,10 +17,16 @@ SPARES = "berth.dev/spares"
 """Annotation: how many nodes are kept ready beside the running gang."""
 LAST_CHECKPOINT = "berth.dev/last-checkpoint"
 """Annotation: when the job last saved its work, as an RFC 3339 time or Unix seconds."""
+NOTICE = "berth.dev/notice"
+"""Annotation, on a pod or its controller: how long before a stop the job wants to be told, as in `5m`."""
+SAVES_ON_STOP = "berth.dev/saves-on-stop"
+"""Annotation, on a pod or its controller: `true` says that the job saves its work on SIGTERM."""
 MOVABLE = "berth.dev/movable"
 """Annotation: `true` lets Berth restart the job elsewhere, and `false` overrides its queue."""
 MOVE = "berth.dev/move"
 """Annotation: when `berth defrag --apply` asked for this pod to be moved, in Unix seconds."""
+DRAIN = "berth.dev/drain"
+"""Annotation: when `berth drain --apply` last asked for this pod to leave its cordoned node, in Unix seconds."""
 PATIENCE = "berth.dev/patience"
 """Annotation: how long the gang prefers waiting for the fewest leaves to starting spread out, as in `30m`."""
 TIME_LIMIT = "berth.dev/time-limit"
@@ -42,6 +48,8 @@ BINDING = "record.berth.dev/binding"
 """Annotation that Berth writes and signs as it binds any pod."""
 STOP = "record.berth.dev/stop"
 """Annotation that Berth writes on a pod just before it evicts or deletes it."""
+STOP_AT = "berth.dev/stop-at"
+"""Annotation that Berth writes on the pods of a job that takes notice: when it stops them, at the latest."""
 NUDGE = "berth.dev/nudge"
 """Annotation that Berth changes to make kube-scheduler look at a pod again."""
 PLACED = "berth.dev/Placed"
@@ -52,6 +60,8 @@ ORDER = "berth.dev/order"
 """Annotation on a ProvisioningRequest that Berth has made, and a label in its template."""
 PROTECTED = "berth.dev/protected"
 """Node annotation that says which marks against scale-down are Berth's."""
+DRAIN_TURN = "berth.dev/drain-turn"
+"""Node annotation: when `berth drain --by` cordoned it. It is removed once every domain has had its turn."""
 DEVICES = "berth.dev/devices"
 """Node annotation that the agent writes."""
 
@@ -66,8 +76,11 @@ POD_KEYS = frozenset(
         QUEUE,
         SPARES,
         LAST_CHECKPOINT,
+        NOTICE,
+        SAVES_ON_STOP,
         MOVABLE,
         MOVE,
+        DRAIN,
         PATIENCE,
         TIME_LIMIT,
         AFTER,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from scheduler.model.cards import Card
+from scheduler.model.departures import Departure
 from scheduler.model.formats import ProtectionRecord
 from scheduler.model.resources import DRA_PREFIX, NVIDIA_GPU, WHOLE_DEVICES, Resources
 from scheduler.model.selectors import Taint
@@ -14,6 +15,8 @@ from topology.schemes import Site
 
 Sharing = Literal["", "shared", "mig"]
 DEFAULT_PODS = 110
+ABOUT_TO_GO = "about to go"
+"""The fault of a node that has no other, and whose departure has been announced."""
 PRODUCT_KEYS = (
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
@@ -64,7 +67,7 @@ class Node(Struct, frozen=True):
     free_gpus: tuple[int, ...] | None = None
     """Indices, if the agent reports them."""
     fault: str = ""
-    """The bad condition that keeps accelerator pods away."""
+    """What keeps accelerator pods away, such as a bad condition."""
     degraded: bool = False
     """It has fewer GPUs than it should."""
     warnings: tuple[str, ...] = ()
@@ -82,6 +85,8 @@ class Node(Struct, frozen=True):
     features: tuple[str, ...] = ()
     """Those that its kubelet declares, and its CSI drivers."""
     unchecked: tuple[Unchecked, ...] = ()
+    departure: Departure | None = None
+    """Why the work that is on it should leave."""
 
     @property
     def key(self) -> tuple[str, ...]:

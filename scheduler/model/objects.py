@@ -72,6 +72,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
     never_borrows: bool = False
     basic: bool = False
     """Its group has Kubernetes' basic policy, which neither asks for a gang nor states a size."""
+    notice: float = 0
+    saves_on_stop: bool = False
 
     @property
     def confines_subgroups(self) -> bool:
@@ -102,6 +104,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.after or other.after,
             self.never_borrows or other.never_borrows,
             self.basic or other.basic,
+            self.notice or other.notice,
+            self.saves_on_stop or other.saves_on_stop,
         )
 
 

@@ -134,6 +134,11 @@ class Pod(Struct, frozen=True, gc=False):
     created: float = 0
     started: float | None = None
     checkpoint: float | None = None
+    notice: float = 0
+    """The seconds that it asks for before a stop, as far as its queue allows."""
+    saves_on_stop: bool = False
+    stop_at: float | None = None
+    """As its annotation shows. Its owner can write that too."""
     time_limit: float | None = None
     """activeDeadlineSeconds."""
     job_deadline: float | None = None
@@ -184,6 +189,8 @@ class Pod(Struct, frozen=True, gc=False):
     """It is bound, none of its containers has started, and nothing of the pod's own is said to be the cause."""
     on_failed_node: str = ""
     """What has happened to its node, for a gang's member or a terminating pod. It then counts against no queue."""
+    on_leaving_node: str = ""
+    """Why its node will not serve much longer, for a gang's member."""
     job: Job | None = None
     stepped_back_to: float = 0
     """Its owner has given up its place in line, for that of a pod created then."""
@@ -256,6 +263,11 @@ class Pod(Struct, frozen=True, gc=False):
         if self.job:
             return self.job.suspendable
         return self.owner is not None and self.owner.kind in ("ReplicaSet", "StatefulSet")
+
+    @property
+    def saves(self) -> bool:
+        """A stop costs it only its restart."""
+        return self.saves_on_stop or self.notice > 0
 
     @property
     def running_since(self) -> float:

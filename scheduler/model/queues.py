@@ -26,6 +26,7 @@ _DEEPEST = 16
 _ITSELF = " itself"
 _MODEL_KEY = "[A-Za-z0-9][A-Za-z0-9 ._-]{0,62}"
 _YEAR = 366 * 86400
+_MAX_NOTICE = 600.0
 
 
 def _key(written: object) -> str:
@@ -92,6 +93,9 @@ class Queue(Strict):
     default_time_limit: TimeLimit | None = Field(None, description="For its jobs that state none. Inherited.")
     max_time_limit: TimeLimit | None = Field(
         None, description="The longest that its jobs may state, and the default if there is no other. Inherited."
+    )
+    max_notice: Duration | None = Field(
+        None, description="The longest that a stop waits for its jobs to save. By default 600. Inherited."
     )
     when_idle: Annotated[WhenIdle, _ANY_CASE] | None = Field(
         None, description="What becomes of its idle jobs: `report` (the default), `yield` or `stop`. Inherited."
@@ -195,6 +199,7 @@ class QueueTree:
         self._movables, self._urgents = inherited("movable"), inherited("urgent")
         self._defaults, self._maxima = inherited("default_time_limit"), inherited("max_time_limit")
         self._when_idle, self._idle_exempt = inherited("when_idle"), inherited("idle_exempt")
+        self._max_notices = inherited("max_notice")
         self.spent = spent
         """The queues whose own budget of GPU-hours is spent."""
         self.over_budget = frozenset(name for name, lineage in lineages.items() if not spent.isdisjoint(lineage))
@@ -275,9 +280,9 @@ class QueueTree:
 
     @property
     def membership(self) -> object:
-        """Equal for trees that put every pod in the same queue, with the same time limit."""
+        """Equal for trees that put every pod in the same queue, with the same time limit and notice."""
         members = [(name, queue.namespaces) for name, queue in self._queues.items()]
-        return members, self._open, self._defaults, self._maxima
+        return members, self._open, self._defaults, self._maxima, self._max_notices
 
     def names(self, namespace: str) -> bool:
         return namespace in self._homes
@@ -320,6 +325,9 @@ class QueueTree:
     def time_limits(self, queue: str) -> tuple[float | None, float | None]:
         """The default and the maximum."""
         return self._defaults.get(queue), self._maxima.get(queue)
+
+    def max_notice(self, queue: str) -> float:
+        return _MAX_NOTICE if (stated := self._max_notices.get(queue)) is None else stated
 
     def movable(self, queue: str) -> bool:
         return bool(self._movables.get(queue))

@@ -11,7 +11,7 @@ from scheduler.model import hami
 from scheduler.model.amounts import Cards
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.cards import shares_in
-from scheduler.model.node import Node, Unchecked
+from scheduler.model.node import ABOUT_TO_GO, Node, Unchecked
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.resources import CPU, MEMORY, NVIDIA_GPU, Resources
 from scheduler.model.selectors import CORDON, FEATURE, NODE_NAME, NOT_READY, AnyOf, Taint, Term, Toleration
@@ -134,7 +134,7 @@ class Fleet:
     @cached_property
     def faulty(self) -> dict[str, Flags]:
         """By what to say of them."""
-        said = {fault: f"where {fault}" for fault in (hami.OFF, hami.UNCOUNTED, hami.DOWN)}
+        said = {fault: f"where {fault}" for fault in (hami.OFF, hami.UNCOUNTED, hami.DOWN)} | {ABOUT_TO_GO: ABOUT_TO_GO}
         faults = np.array(
             [said.get(node.fault, "with a GPU fault") if node and node.fault else "" for node in self.nodes]
         )

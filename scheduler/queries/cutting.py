@@ -148,6 +148,10 @@ class Cut:
     def drained_pods(self, rows: Iterable[models.DrainedPod]) -> list[models.DrainedPod]:
         return self._counted(rows, lambda pod: (POD_MOVES if pod.to else POD_HAS_NO_ROOM, pod.gpus))
 
+    def drained_jobs(self, rows: Iterable[models.DrainedJob]) -> list[models.DrainedJob]:
+        """The answer's gangs and pods count the rest."""
+        return self._split(rows)[0]
+
     def queued_jobs(self, rows: Sequence[models.QueuedJob]) -> list[models.QueuedJob]:
         own, hidden = self._split(rows, "namespace")
         # Those in line come first, so these are the ones ahead of the caller's first, or of one that it would submit.
@@ -227,7 +231,9 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
     models.CapacityAnswer: {"spread_gangs": Cut.spread_gangs, **_public("largest_gang")},
     models.BrokenGang: {"name": Cut.job, "moves": Cut.moves},
     models.DrainedPod: {"name": Cut.job, "to": Cut.node},
+    models.DrainedJob: {"name": Cut.job, "to": Cut.nodes, "why": Cut.text, "pods": Cut.own_jobs},
     models.DrainAnswer: {
+        "jobs": Cut.drained_jobs,
         "nodes": Cut.nodes,
         "gangs": Cut.broken_gangs,
         "pods": Cut.drained_pods,
@@ -286,6 +292,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
     },
     past_jobs.RecordedGap: _public("since", "until"),
     past_jobs.RecordedNode: {"name": Cut.node, **_public("model", "domains")},
+    past_jobs.FailingNode: {"name": Cut.node, "jobs": Cut.jobs, **_public("last_failed")},
     past_jobs.HistoryAnswer: _public("since", "until", "recorded_since"),
 }
 

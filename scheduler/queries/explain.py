@@ -150,7 +150,8 @@ def best_spans(snapshot: Snapshot, gang: GangSummary) -> dict[str, int]:
 def standing(snapshot: Snapshot, gang: GangSummary) -> str:
     """What is amiss with a gang that has no pending members."""
     short = f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
-    amiss = short if gang.state is PublicState.DEGRADED else gang.roster.split(snapshot.view.fleet)
+    is_short = gang.state is PublicState.DEGRADED and (gang.roster.shortfall or not gang.roster.on_leaving_node)
+    amiss = short if is_short else gang.roster.split(snapshot.view.fleet)
     return "; ".join(filter(None, (amiss, gang.roster.failures, gang.spares_note)))
 
 

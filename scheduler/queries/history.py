@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from scheduler.model.history import FOREVER, Found, HistoryAway, Past, PastJob, PastNode, Reading, Run, Wait
+from scheduler.model.history import FOREVER, MOST_JOBS, Found, HistoryAway, Past, PastJob, PastNode, Reading, Run, Wait
 from scheduler.model.prices import about_unpriced
 from scheduler.model.text import as_text, by_number, counted, roughly, timestamp
 from scheduler.model.utilisation import Utilisation
 from scheduler.queries import past_jobs
+from scheduler.queries.failing_nodes import failing_nodes
 from scheduler.queries.gpu_hours import figures
 from scheduler.queries.periods import period
 from scheduler.queries.sight import EVERYTHING, Forbidden, Sight
@@ -68,7 +69,7 @@ class Archive(NamedTuple):
 def history(archive: Archive, query: past_jobs.HistoryQuery) -> past_jobs.HistoryAnswer:
     if query.name and not query.namespace:
         raise InputError("give the job's namespace with its name")
-    if query.nodes and not archive.sight.nodes:
+    if (query.nodes or query.failing_nodes) and not archive.sight.nodes:
         raise Forbidden("you may not list nodes")
     if "/" in query.stopped_by:
         archive.sight.require(query.stopped_by.partition("/")[0])
@@ -84,13 +85,15 @@ def history(archive: Archive, query: past_jobs.HistoryQuery) -> past_jobs.Histor
         query.stopped,
         as_text(query.stopped_by),
         query.before,
-        query.limit + 1,
+        (MOST_JOBS if query.failing_nodes else query.limit) + 1,
     )
     found = archive.read(reading)
     if not found.jobs and query.name and query.model_fields_set <= {"namespace", "name", "limit"}:
         name, began = f"{query.namespace}/{query.name}", timestamp(found.began)
         raise NotFound(f"no GPU job {name} has been recorded; the history begins at {began}")
-    jobs = found.jobs[: query.limit]
+    jobs, warnings = [] if query.failing_nodes else found.jobs[: query.limit], list(archive.caveats(found))
+    if query.failing_nodes and len(found.jobs) > MOST_JOBS:
+        warnings.append(f"only the newest {MOST_JOBS:,} jobs were counted, from {timestamp(found.jobs[-1].submitted)}")
     recorded = [recorded_job(job, found.heard, archive.prices) for job in jobs]
     unpriced = about_unpriced((model for job in recorded for model in job.gpu_hours_by_model), archive.prices)
     return past_jobs.HistoryAnswer(
@@ -99,11 +102,12 @@ def history(archive: Archive, query: past_jobs.HistoryQuery) -> past_jobs.Histor
         until=timestamp(min(until, found.heard)),
         recorded_since=timestamp(found.began),
         gaps=[past_jobs.RecordedGap(since=timestamp(gap.since), until=timestamp(gap.until)) for gap in found.gaps],
-        next=jobs[-1].id if len(found.jobs) > len(jobs) else None,
+        next=jobs[-1].id if len(found.jobs) > len(jobs) > 0 else None,
+        failing_nodes=failing_nodes(found.jobs, since, until) if query.failing_nodes else [],
         nodes=_recorded_nodes(found.nodes, max(since, found.began), min(until, found.heard)),
         age_seconds=round(max(archive.now - found.heard, 0), 1),
         not_checked=[],
-        warnings=[*archive.caveats(found), *unpriced],
+        warnings=[*warnings, *unpriced],
     )
 
 

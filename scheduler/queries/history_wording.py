@@ -48,9 +48,32 @@ def _events_of(run: RecordedRun) -> Iterator[tuple[str | None, str, str]]:
         yield _moment(run.ended), "left its nodes", run.outcome
 
 
+def failing_nodes_blocks(answer: HistoryAnswer) -> Iterator[Block]:
+    yield Table(
+        ["Node", "Failed runs", "Elsewhere", "Last (UTC)", "Jobs"],
+        [
+            (
+                one.name,
+                f"{one.failed:,} of {one.runs:,}",
+                f"{one.share_elsewhere:.0%}",
+                _moment(one.last_failed),
+                listed(one.jobs),
+            )
+            for one in answer.failing_nodes
+        ],
+    )
+    found = counted(len(answer.failing_nodes), "node")
+    advice = " `berth drain NODE --apply` takes one out of service." if answer.failing_nodes else ""
+    yield Line(
+        f"From {answer.since} to {answer.until}, jobs failed on {found} more often than chance explains.{advice}"
+    )
+
+
 def history_blocks(answer: HistoryAnswer) -> Iterator[Block]:
     jobs = answer.jobs
-    if len({(job.namespace, job.name) for job in jobs}) == 1:
+    if answer.failing_nodes:
+        yield from failing_nodes_blocks(answer)
+    elif len({(job.namespace, job.name) for job in jobs}) == 1:
         for job in reversed(jobs):
             yield from story(job)
     else:

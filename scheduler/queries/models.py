@@ -273,7 +273,7 @@ class BrokenGang(Part):
     members: int
     members_lost: int
     idle_gpus: int = Field(description="On other nodes, left waiting if the gang falls below its minimum.")
-    outcome: Literal["shrinks", "members replaced", "restarts elsewhere", "cannot be placed"]
+    outcome: Literal["shrinks", "members replaced", "restarts elsewhere", "cannot be placed", "fails", "preempted"]
     moves: dict[str, str]
 
 
@@ -281,11 +281,28 @@ class DrainedPod(Part):
     name: str
     gpus: int
     to: str = Field(description="Empty if there is no room for it.")
+    fails: bool = Field(False, description="Its job would fail for the loss, and so not replace it.")
+
+
+DrainAction = Literal["moved", "suspended", "evicted", "stays", "preempted"]
+
+
+class DrainedJob(Part):
+    name: str
+    gpus: int
+    action: DrainAction = Field(description="One that is moved has its destination held. One that stays needs --force.")
+    to: list[str] = Field(description="The nodes on which it starts again. Empty if it waits.")
+    why: Message
+    notice_seconds: float
+    gpu_hours_lost: float
+    pods: list[str] = Field(description="Those on the drained nodes.")
+    by_berth: bool = Field(description="Otherwise another scheduler placed it, and only those pods are evicted.")
 
 
 class DrainAnswer(Answer):
     nodes: list[str]
-    gangs: list[BrokenGang]
+    jobs: list[DrainedJob] = Field([], description="What `berth drain --apply` would do.")
+    gangs: list[BrokenGang] = Field(description="This and `pods` are what evicting would do, as `kubectl drain` does.")
     idle_gpus: int
     pods: list[DrainedPod] = Field(description="Pods in no gang, DaemonSets' apart.")
     blocking_budgets: list[str]

@@ -23,6 +23,7 @@ class HistoryQuery(Strict):
     limit: Annotated[int, Field(ge=1, le=MOST_JOBS)] = 1000
     before: Annotated[int, Field(ge=1, lt=2**31)] | None = Field(None, description="An earlier answer's `next`.")
     nodes: bool = Field(False, description="Give the nodes of that time, and no jobs.")
+    failing_nodes: bool = Field(False, description="Give the nodes on which these jobs keep failing, and no jobs.")
 
 
 class RecordedWait(Part):
@@ -90,6 +91,15 @@ class RecordedNode(Part):
     seconds: int = Field(description="For which it took pods, within that time.")
 
 
+class FailingNode(Part):
+    name: str
+    runs: int
+    failed: int
+    share_elsewhere: float = Field(description="Of the runs on other nodes, those that failed.")
+    last_failed: str
+    jobs: list[str] = Field(description="The newest of those that failed there.")
+
+
 class HistoryAnswer(Answer):
     jobs: list[RecordedJob] = Field(description="Those that waited or ran within that time, the newest first.")
     since: str
@@ -98,3 +108,4 @@ class HistoryAnswer(Answer):
     gaps: list[RecordedGap] = Field(description="What the recorder missed within that time.")
     next: int | None = Field(None, description="Where there are more jobs: give it as `before`.")
     nodes: list[RecordedNode] = []
+    failing_nodes: list[FailingNode] = []

@@ -167,10 +167,11 @@ def _capacity(answer: models.CapacityAnswer) -> Iterator[Block]:
 
 @blocks.register
 def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
+    yield from drain_plan(answer)
     broken = sum(gang.outcome != "shrinks" for gang in answer.gangs)
     broken += sum(one.jobs for one in answer.others if one.state not in ("shrinks", POD_MOVES, POD_HAS_NO_ROOM))
     cost = f"would break {counted(broken, 'gang')} and idle {counted(answer.idle_gpus, 'GPU')} elsewhere"
-    yield Line(f"A drain of {listed(answer.nodes)} {cost}. Nothing was drained.", "strong")
+    yield Line(f"With kubectl, a drain of {listed(answer.nodes)} {cost}. Nothing was drained.", "strong")
     yield Table(
         ["Gang", "Loses", "Idle GPUs", "Then", "On"],
         [
@@ -184,10 +185,36 @@ def _drain(answer: models.DrainAnswer) -> Iterator[Block]:
             for one in answer.gangs
         ],
     )
-    yield Table(["Pod", "GPUs", "Goes to"], [(pod.name, pod.gpus, pod.to or "no room") for pod in answer.pods])
+    pods = [(pod.name, pod.gpus, "its job fails" if pod.fails else pod.to or "no room") for pod in answer.pods]
+    yield Table(["Pod", "GPUs", "Goes to"], pods)
     yield from _others(answer.others)
     if answer.blocking_budgets:
         yield Line(f"These PodDisruptionBudgets would hold it up: {', '.join(answer.blocking_budgets)}")
+
+
+def drain_plan(answer: models.DrainAnswer) -> Iterator[Block]:
+    def then(job: models.DrainedJob) -> str:
+        if job.action == "stays":
+            return f"{job.why}, so only --force stops it"
+        return "; ".join(filter(None, [f"starts on {listed(job.to)}" if job.to else "waits for room", job.why]))
+
+    actions = Counter(job.action for job in answer.jobs)
+    tally = ", ".join(f"{count:,} {action}" for action, count in actions.items()) or "none"
+    yield Line(f"With --apply, of the jobs that a drain of {listed(answer.nodes)} concerns: {tally}.", "strong")
+    yield Table(
+        ["Job", "GPUs", "Action", "Notice", "GPU-hours lost", "Then"],
+        [
+            (
+                job.name,
+                job.gpus,
+                job.action,
+                roughly(job.notice_seconds) if job.notice_seconds else None,
+                f"{job.gpu_hours_lost:,g}",
+                then(job),
+            )
+            for job in answer.jobs
+        ],
+    )
 
 
 @blocks.register

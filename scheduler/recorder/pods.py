@@ -30,6 +30,8 @@ _STOPS = {
     "RolledBack": "rolled-back",
     "TimeLimit": "time-limit",
     "Idle": "idle",
+    "Drained": "drained",
+    "NodeLeaving": "evacuated",
 }
 """By the reason of Berth's Event."""
 _DISRUPTIONS = {

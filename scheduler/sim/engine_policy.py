@@ -160,6 +160,7 @@ class Berth:
         if job.spares and self._recovers:
             notes[keys.SPARES] = str(job.spares)
         notes |= {keys.MOVABLE: "true"} if job.movable else {}
+        notes |= {keys.SAVES_ON_STOP: "true"} if job.saves else {}
         namespaces = self._queues[job.queue].namespaces if queued else []
         return Pod(
             "",

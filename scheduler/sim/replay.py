@@ -11,6 +11,7 @@ from itertools import count
 import numpy as np
 from msgspec.structs import replace
 
+from scheduler.analysis.victims import RESTART_SECONDS
 from scheduler.model.cards import MOST_CARDS, Card, size_of_cards
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_SPARES
 from scheduler.model.node import Node
@@ -32,8 +33,6 @@ BASELINES = ("easy", *RULES)
 POLICIES = ("berth", *BASELINES)
 REQUEUE = "berth-requeue"
 """Berth's engine with no recovery: a job that loses a node goes back in line, with its age."""
-RESTART_SECONDS = 120
-"""For which a job that was moved, or that saved as it stopped, holds its new GPUs before it works."""
 
 
 @dataclass(frozen=True)

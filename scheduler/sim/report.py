@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from pydantic import BaseModel, Field
 
+from scheduler.analysis.victims import RESTART_SECONDS
 from scheduler.model.node import Node
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.settings import Settings
@@ -19,7 +20,7 @@ from scheduler.queries.past_jobs import RecordedJob, RecordedNode, RecordedRun
 from scheduler.sim.outcome import Course, Delay
 from scheduler.sim.policies import fewest_leaves, network_of
 from scheduler.sim.recorded import HOUR, Work, lost_runs, share_within, usual_nodes, work_of
-from scheduler.sim.replay import RESTART_SECONDS, Scenario, replay_each
+from scheduler.sim.replay import Scenario, replay_each
 from topology.errors import InputError
 from topology.schemes import NVLINK
 

@@ -80,6 +80,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
             time_limit=stated.time_limit,
             after=stated.after,
             never_borrows=stated.never_borrows,
+            notice=stated.notice,
+            saves_on_stop=stated.saves_on_stop,
         )
         return Declaration(terms=lone, missing=place.missing, deadline=deadline, stepped_back_to=since)
 

@@ -1,4 +1,7 @@
-"""Runs the tests on real kubelets, in namespaces that end with them. Arguments go to pytest."""
+"""Runs the tests on real kubelets, in namespaces that end with them. With `training` first, those of the docs' recipes.
+
+The other arguments go to pytest.
+"""
 
 import os
 import signal
@@ -6,7 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.nodes import images, programs
+from tests.nodes import images, programs, training
 from tests.nodes.namespaces import check_namespaces, confined
 from tests.tools import ROOT, Missing
 
@@ -21,9 +24,12 @@ def main():
         except Missing as reason:
             print(f"Skipped the tests on real kubelets: {reason}.")
             return 0
+        suite, *options = sys.argv[1:] if sys.argv[1:2] == ["training"] else ["cluster", *sys.argv[1:]]
         images.download({"released": release, "current": ROOT})
+        if suite == "training":
+            training.fetch()
         environment = os.environ | {"BERTH_NODES_RELEASE": str(release), "TMPDIR": scratch}
-        pytest = [sys.executable, "-m", "pytest", "tests/nodes/test_cluster.py", "--exitfirst", *sys.argv[1:]]
+        pytest = [sys.executable, "-m", "pytest", f"tests/nodes/test_{suite}.py", "--exitfirst", *options]
         return confined(*pytest, cwd=ROOT, env=environment)
 
 

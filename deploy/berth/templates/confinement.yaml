@@ -21,7 +21,7 @@ matchConstraints:
 validations:
   - message: Berth may change only its own gate and annotations on a pod
     expression: >-
-      {{ include "berth.sameMetadataButLabelsAnd" (print (include "berth.ownPodAnnotation" .) " || " $order " || " $hold) }}
+      {{ include "berth.sameMetadataButLabelsAnd" (print (include "berth.ownPodAnnotation" .) " || " $order " || " $hold ` || key == "berth.dev/stop-at"`) }}
       && {{ include "berth.sameBut" (list "metadata.?labels" (include "berth.locksNodes" .root | empty | ternary "false" `key == "hami.io/vgpu-node"`)) }}
       && {{ include "berth.sameBut" (list "?spec" `key == "schedulingGates"`) }}
       && oldObject.spec.?schedulingGates.orValue([]).all(gate,

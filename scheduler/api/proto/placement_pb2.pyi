@@ -184,7 +184,7 @@ class UsageQuery(_message.Message):
     def __init__(self, queue: _Optional[str] = ..., namespace: _Optional[str] = ..., since: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., until: _Optional[str] = ...) -> None: ...
 
 class HistoryQuery(_message.Message):
-    __slots__ = ("namespace", "name", "since", "until", "queue", "user", "stopped", "stopped_by", "limit", "before", "nodes")
+    __slots__ = ("namespace", "name", "since", "until", "queue", "user", "stopped", "stopped_by", "limit", "before", "nodes", "failing_nodes")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +196,7 @@ class HistoryQuery(_message.Message):
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    FAILING_NODES_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     name: str
     since: str
@@ -207,7 +208,8 @@ class HistoryQuery(_message.Message):
     limit: int
     before: int
     nodes: bool
-    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., queue: _Optional[str] = ..., user: _Optional[str] = ..., stopped: _Optional[bool] = ..., stopped_by: _Optional[str] = ..., limit: _Optional[int] = ..., before: _Optional[int] = ..., nodes: _Optional[bool] = ...) -> None: ...
+    failing_nodes: bool
+    def __init__(self, namespace: _Optional[str] = ..., name: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., queue: _Optional[str] = ..., user: _Optional[str] = ..., stopped: _Optional[bool] = ..., stopped_by: _Optional[str] = ..., limit: _Optional[int] = ..., before: _Optional[int] = ..., nodes: _Optional[bool] = ..., failing_nodes: _Optional[bool] = ...) -> None: ...
 
 class OtherJobs(_message.Message):
     __slots__ = ("state", "jobs", "gpus", "ahead")
@@ -542,17 +544,41 @@ class BrokenGang(_message.Message):
     def __init__(self, name: _Optional[str] = ..., members: _Optional[int] = ..., members_lost: _Optional[int] = ..., idle_gpus: _Optional[int] = ..., outcome: _Optional[str] = ..., moves: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class DrainedPod(_message.Message):
-    __slots__ = ("name", "gpus", "to")
+    __slots__ = ("name", "gpus", "to", "fails")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     TO_FIELD_NUMBER: _ClassVar[int]
+    FAILS_FIELD_NUMBER: _ClassVar[int]
     name: str
     gpus: int
     to: str
-    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., to: _Optional[str] = ...) -> None: ...
+    fails: bool
+    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., to: _Optional[str] = ..., fails: _Optional[bool] = ...) -> None: ...
+
+class DrainedJob(_message.Message):
+    __slots__ = ("name", "gpus", "action", "to", "why", "notice_seconds", "gpu_hours_lost", "pods", "by_berth")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_LOST_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    BY_BERTH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    gpus: int
+    action: str
+    to: _containers.RepeatedScalarFieldContainer[str]
+    why: str
+    notice_seconds: float
+    gpu_hours_lost: float
+    pods: _containers.RepeatedScalarFieldContainer[str]
+    by_berth: bool
+    def __init__(self, name: _Optional[str] = ..., gpus: _Optional[int] = ..., action: _Optional[str] = ..., to: _Optional[_Iterable[str]] = ..., why: _Optional[str] = ..., notice_seconds: _Optional[float] = ..., gpu_hours_lost: _Optional[float] = ..., pods: _Optional[_Iterable[str]] = ..., by_berth: _Optional[bool] = ...) -> None: ...
 
 class DrainAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "nodes", "gangs", "idle_gpus", "pods", "blocking_budgets", "others")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "nodes", "gangs", "idle_gpus", "pods", "blocking_budgets", "others", "jobs")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -562,6 +588,7 @@ class DrainAnswer(_message.Message):
     PODS_FIELD_NUMBER: _ClassVar[int]
     BLOCKING_BUDGETS_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -571,7 +598,8 @@ class DrainAnswer(_message.Message):
     pods: _containers.RepeatedCompositeFieldContainer[DrainedPod]
     blocking_budgets: _containers.RepeatedScalarFieldContainer[str]
     others: _containers.RepeatedCompositeFieldContainer[OtherJobs]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
+    jobs: _containers.RepeatedCompositeFieldContainer[DrainedJob]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., gangs: _Optional[_Iterable[_Union[BrokenGang, _Mapping]]] = ..., idle_gpus: _Optional[int] = ..., pods: _Optional[_Iterable[_Union[DrainedPod, _Mapping]]] = ..., blocking_budgets: _Optional[_Iterable[str]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[DrainedJob, _Mapping]]] = ...) -> None: ...
 
 class MovedPod(_message.Message):
     __slots__ = ("name", "to", "job")
@@ -1220,8 +1248,24 @@ class RecordedNode(_message.Message):
     seconds: int
     def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., gpus: _Optional[int] = ..., domains: _Optional[_Mapping[str, str]] = ..., seconds: _Optional[int] = ...) -> None: ...
 
+class FailingNode(_message.Message):
+    __slots__ = ("name", "runs", "failed", "share_elsewhere", "last_failed", "jobs")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    SHARE_ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    LAST_FAILED_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    runs: int
+    failed: int
+    share_elsewhere: float
+    last_failed: str
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., runs: _Optional[int] = ..., failed: _Optional[int] = ..., share_elsewhere: _Optional[float] = ..., last_failed: _Optional[str] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class HistoryAnswer(_message.Message):
-    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "since", "until", "recorded_since", "gaps", "next", "nodes")
+    __slots__ = ("age_seconds", "not_checked", "warnings", "jobs", "since", "until", "recorded_since", "gaps", "next", "nodes", "failing_nodes")
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     NOT_CHECKED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -1232,6 +1276,7 @@ class HistoryAnswer(_message.Message):
     GAPS_FIELD_NUMBER: _ClassVar[int]
     NEXT_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    FAILING_NODES_FIELD_NUMBER: _ClassVar[int]
     age_seconds: float
     not_checked: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
@@ -1242,7 +1287,8 @@ class HistoryAnswer(_message.Message):
     gaps: _containers.RepeatedCompositeFieldContainer[RecordedGap]
     next: int
     nodes: _containers.RepeatedCompositeFieldContainer[RecordedNode]
-    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., recorded_since: _Optional[str] = ..., gaps: _Optional[_Iterable[_Union[RecordedGap, _Mapping]]] = ..., next: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[RecordedNode, _Mapping]]] = ...) -> None: ...
+    failing_nodes: _containers.RepeatedCompositeFieldContainer[FailingNode]
+    def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[RecordedJob, _Mapping]]] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., recorded_since: _Optional[str] = ..., gaps: _Optional[_Iterable[_Union[RecordedGap, _Mapping]]] = ..., next: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[RecordedNode, _Mapping]]] = ..., failing_nodes: _Optional[_Iterable[_Union[FailingNode, _Mapping]]] = ...) -> None: ...
 
 class SnapshotChunk(_message.Message):
     __slots__ = ("data",)

@@ -3,6 +3,8 @@
 Evictions are all tried dry before any is made. Once one is made, those that are refused are retried, since stopping
 halfway would cost the victims their work and gain the newcomer nothing.
 
+Jobs that take notice are told after the dry round, and each goes once it has saved. The others go with the last.
+
 Where a pod's controller can be suspended, that takes the place of its real eviction or deletion. The dry eviction is
 still made, so that the API server judges the disruption budgets by its own rules.
 """
@@ -15,11 +17,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from scheduler.cluster.store import Store
+from scheduler.engine.eviction.notices import RENEWAL_SECONDS, Notices, StopNotice
 from scheduler.engine.eviction.suspension_records import LONGEST_WHY, Stop, SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Requester, WorkQueue
 from scheduler.gangs.cache import GangCache
+from scheduler.gangs.gang import Gang
 from scheduler.model.actions import (
     WITHHELD,
     Announcement,
@@ -73,6 +77,13 @@ class Eviction:
     """The UID of a pod of the gang for which they go."""
     exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """By UID: the reason and the message of the pods that have their own."""
+    longest_notice: float = math.inf
+    notices: Mapping[str, StopNotice] | None = None
+    """By UID. None until they have been given."""
+    held_back: set[str] = field(default_factory=set)
+    """The UIDs of the pods that wait for a notice to be over."""
+    busy: bool = True
+    """A round of writes is out, or is to be tried again."""
     removed: int = 0
     refused: dict[str, Refusal] = field(default_factory=dict)
     """By UID, in the latest round. Once it has ended, passing errors are left out, since they spare nobody."""
@@ -109,11 +120,12 @@ class Evictions:
         store: Store,
         cache: GangCache,
         records: SuspensionRecords,
+        notices: Notices,
         work_queue: WorkQueue,
         outbox: Outbox,
         ownership: Ownership,
     ) -> None:
-        self._records = records
+        self._records, self._notices = records, notices
         self._store, self._cache, self._work_queue, self._outbox, self._ownership = (
             store,
             cache,
@@ -147,12 +159,15 @@ class Evictions:
 
     def is_removing(self, uid: str) -> bool:
         """For real, and not only dry."""
-        return uid in self._removed or (uid in self._of_pod and self._of_pod[uid].how is not Removal.DRY_EVICTION)
+        eviction = self._of_pod.get(uid)
+        is_real = eviction is not None and eviction.how is not Removal.DRY_EVICTION and uid not in eviction.held_back
+        return is_real or uid in self._removed
 
     def is_doomed(self, uid: str) -> bool:
         """Past calling off. Until the first pod of an eviction has gone, the newcomer may yet find other room."""
         eviction = self._of_pod.get(uid)
-        return uid in self._removed or bool(eviction and (eviction.removed or eviction.how is Removal.DELETION))
+        begun = eviction and (eviction.removed or eviction.how is Removal.DELETION) and uid not in eviction.held_back
+        return uid in self._removed or bool(begun)
 
     @property
     def awaiting_results(self) -> bool:
@@ -168,7 +183,82 @@ class Evictions:
         self.cancel(eviction.owner)
         self._of_owner[eviction.owner] = eviction
         self._of_pod |= dict.fromkeys(eviction.remaining, eviction)
-        self._send_round(eviction)
+        if eviction.how is Removal.DRY_EVICTION or not self._waits_for_notice(eviction):
+            self._send_round(eviction)
+
+    # Notice.
+
+    def notice_ends(self, owner: Requester) -> float | None:
+        """Of the victims that are waited for, for its sake."""
+        eviction = self._of_owner.get(owner)
+        if not (eviction and eviction.notices and eviction.held_back):
+            return None
+        return max(notice.stop_at for notice in eviction.notices.values())
+
+    def _waits_for_notice(self, eviction: Eviction) -> bool:
+        """Gives it, the first time. False if there are pods that may go now."""
+        if eviction.notices is None:
+            self._give_notice(eviction)
+            if eviction.notices:
+                eviction.held_back = set(eviction.remaining)
+                self._look_at_notices_later(eviction)
+                self._work_queue.add(*[eviction.owner] if isinstance(eviction.owner, Gang) else ())
+        if eviction.held_back:
+            self._let_go(eviction)
+        eviction.busy = not eviction.held_back.issuperset(eviction.remaining)
+        return not eviction.busy
+
+    def _give_notice(self, eviction: Eviction) -> None:
+        going = (pod for uid, pod in eviction.remaining.items() if eviction.notices is None or uid in eviction.notices)
+        eviction.notices = self._notices.give(going, eviction.message, longest=eviction.longest_notice)
+
+    def _let_go(self, eviction: Eviction) -> None:
+        """A suspension stops all of a job, so it waits for each of that job's gangs."""
+        now, notices = self._work_queue.now(), eviction.notices or {}
+        awaited = {uid for uid, notice in notices.items() if uid in eviction.remaining and not notice.is_over(now)}
+        staying = awaited | (eviction.remaining.keys() - notices.keys() if awaited else set())
+        for uid, stop in list(eviction.stops.items()):
+            own = {pod.uid for pod in stop.pods}
+            if own & awaited or own <= staying:
+                staying |= own
+            elif own & eviction.held_back:
+                staying -= own
+                eviction.stops[uid] = stop.as_of(now)
+        eviction.held_back &= staying
+
+    def _look_at_notices_later(self, eviction: Eviction) -> None:
+        now = self._work_queue.now()
+        ends = (notice.stop_at for notice in (eviction.notices or {}).values() if notice.stop_at > now)
+        when = min([now + RENEWAL_SECONDS, *ends])
+        self._work_queue.call_at(when, eviction.owner, partial(self._look_at_notices, eviction))
+
+    def _look_at_notices(self, eviction: Eviction) -> None:
+        if eviction.ended:
+            return None
+        self._look_at_notices_later(eviction)
+        if not (eviction.busy or (self._ownership.deciding and self._is_justified(eviction))):
+            return self.cancel(eviction.owner)
+        if self._ownership.deciding:
+            self._give_notice(eviction)
+        return self._go_on(eviction)
+
+    def notice_answered(self) -> None:
+        for eviction in self._of_owner.values():
+            if eviction.held_back:
+                self._work_queue.call_at(-math.inf, eviction.owner, partial(self._go_on, eviction))
+
+    def _go_on(self, eviction: Eviction) -> None:
+        if eviction.ended or eviction.busy or not self._ownership.deciding:
+            return None
+        if not eviction.remaining:
+            return self._end(eviction)
+        if not self._waits_for_notice(eviction):
+            eviction.passed.clear()  # The disruption budgets may have changed since the dry round.
+            eviction.give_up_at, eviction.failures = math.inf, 0
+            self._send_round(eviction)
+        return None
+
+    # Rounds of writes.
 
     def kind_for(self, owner: Requester) -> Removal | None:
         """What is under way for its sake."""
@@ -180,7 +270,8 @@ class Evictions:
             self._end(eviction)
 
     def _send_round(self, eviction: Eviction) -> None:
-        dry, remaining = eviction.how is Removal.DRY_EVICTION, eviction.remaining
+        dry = eviction.how is Removal.DRY_EVICTION
+        remaining = {uid: pod for uid, pod in eviction.remaining.items() if dry or uid not in eviction.held_back}
         stops = [stop for stop in eviction.stops.values() if any(pod.uid in remaining for pod in stop.pods)]
         by_controller = {pod.uid for stop in stops for pod in stop.pods if not dry}
         step, signer = Step.DRY_SUSPEND if dry else Step.SUSPEND, self._store.signer
@@ -339,11 +430,16 @@ class Evictions:
         elif eviction.how is Removal.DRY_EVICTION and not eviction.refused:
             if not (self._ownership.deciding and self._is_justified(eviction)):
                 return self._end(eviction)
+            if self._waits_for_notice(eviction):
+                return None
             eviction.how, eviction.give_up_at, eviction.failures = Removal.EVICTION, math.inf, 0
             for pod in eviction.remaining.values():
                 self._store.budgets.spend(pod)
             self._tell_owner(eviction)
             self._send_round(eviction)
+        elif eviction.how is not Removal.DRY_EVICTION and eviction.held_back.issuperset(eviction.remaining):
+            eviction.busy = False
+            self._go_on(eviction)
         elif now >= eviction.give_up_at:
             self._end(eviction)
         else:

@@ -72,4 +72,5 @@ class Recalls:
             if not pod.terminating or (pod.grace > USUAL_GRACE and now < (pod.deletion_due or 0))
         }
         if slow and still_wanted():
-            self._evictions.begin(Eviction(owner, slow, Removal.DELETION, "GraceCutShort", why, grace=USUAL_GRACE))
+            what = owner, slow, Removal.DELETION, "GraceCutShort", why
+            self._evictions.begin(Eviction(*what, grace=USUAL_GRACE, longest_notice=0))

@@ -34,6 +34,12 @@ class Stop(NamedTuple):
     pods: list[Pod]
     record: SuspensionRecord
 
+    def as_of(self, now: float) -> "Stop":
+        """For a job that has run on since the stop was planned."""
+        record, left = self.record, self.record.time_left
+        left = max(left - (now - record.at), 1) if left and not record.has_borrowed else left
+        return self._replace(record=replace(record, at=now, time_left=left))
+
 
 @dataclass(eq=False)
 class SuspensionRecords:

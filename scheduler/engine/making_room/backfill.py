@@ -16,6 +16,7 @@ from scheduler.analysis.backfill import BackfillPlan, BackfillSearch, freed_node
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.cluster.store import Store
 from scheduler.engine.eviction.evictions import EXIT_MARGIN
+from scheduler.engine.eviction.forewarnings import Forewarnings
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.quota_check import QuotaCheck
 from scheduler.engine.loop.search_log import SearchLog
@@ -60,6 +61,7 @@ class Backfill:
     _quota_check: QuotaCheck
     _patience: Patience
     _take_back: TakeBack
+    _forewarnings: Forewarnings
     _workers: Workers
     _work_queue: WorkQueue
     _outbox: Outbox
@@ -214,7 +216,9 @@ class Backfill:
         if not (there and gang.still_asks(demand) and self._aim(gang) is aim):
             return self.search_again(gang)
         lends = self._store.settings.preemption == "evict" and plan.nodes and not gang.why_eviction_is_unsafe
-        if lends and plan.start.basis is Basis.TIME_LIMITS:
+        is_promised = lends and plan.start.basis is Basis.TIME_LIMITS
+        self._forewarnings.lends_until(demand.lender, plan.start.at if is_promised else None)
+        if is_promised:
             plan = plan._replace(start=plan.start._replace(at=plan.start.at + LONGEST_BORROWERS_GRACE + EXIT_MARGIN))
         if not self._reservation_of(gang):
             self._outbox.decided("reserved ahead", gang, nodes=len(set(plan.nodes.values())))

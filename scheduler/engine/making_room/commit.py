@@ -3,6 +3,7 @@
 Proposals are made on a snapshot, so each is judged as things are: when it comes, and again before each write.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from scheduler.cluster.store import Store
 from scheduler.engine.eviction.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
 from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
+from scheduler.engine.eviction.notices import longest_notice
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.eviction.suspensions import Suspensions
@@ -72,6 +74,7 @@ class Proposal:
     """Being deleted, with a grace period that will be cut short."""
     idle: Sequence[IdleJob] = ()
     """Those of the victims that go because they are. They stay stopped until their owners want them again."""
+    longest_notice: float = math.inf
     destinations: list[Reservation] = field(default_factory=list)
     """One for each move, once it is committed."""
 
@@ -172,7 +175,8 @@ class Commits:
             # Nobody is stopped for placeholders. The job is resumed, and its own pods ask again.
             return self._suspensions.resume(newcomer.gang, newcomer.demand, newcomer.nodes)
         awaited = [overdue_at(pod) for pod in self.leaving_for(proposal) if pod.terminating]
-        expires = max([self._work_queue.now() + proposal.exit_seconds, *awaited])
+        notice = min(longest_notice(pods.values()), proposal.longest_notice)
+        expires = max([self._work_queue.now() + notice + proposal.exit_seconds, *awaited])
         if newcomer:
             self._reserve(newcomer, expires)
         for move in proposal.moves:
@@ -195,7 +199,15 @@ class Commits:
             own = [pod for pod in job.pods if pod.uid in pods]
             exceptions |= {pod.uid: (IDLE, why) for pod in own}
             stops |= self._records.for_good(own, why, room_for)
-        return Eviction(*what, *checks, forced, stops=stops, room_for=room_for, exceptions=exceptions)
+        return Eviction(
+            *what,
+            *checks,
+            forced,
+            stops=stops,
+            room_for=room_for,
+            exceptions=exceptions,
+            longest_notice=proposal.longest_notice,
+        )
 
     def leaving_for(self, proposal: Proposal) -> list[Pod]:
         """The pods that were on their way off the newcomer's nodes already."""

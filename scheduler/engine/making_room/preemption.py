@@ -12,6 +12,7 @@ from scheduler.analysis.victims import NotYet, Victims, choose_victims
 from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.store import Store
 from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.notices import longest_notice
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.quota_check import QuotaCheck
@@ -68,6 +69,8 @@ class Preemption:
     def note(self, gang: Gang) -> str:
         """What preemption is doing for the gang, or why it does nothing."""
         track = self._tracks.get(gang)
+        if until := self._evictions.notice_ends(gang):
+            return f"the jobs that stop for it have until {timestamp(until)} to save their work"
         if not gang.demands or (track and track.note):
             return track.note if track else ""
         doubt = gang.why_eviction_is_unsafe
@@ -202,16 +205,16 @@ class Preemption:
             self.search_again(gang)
         elif self._store.settings.preemption == "report":
             self._report(gang, found)
-        elif (found.forced or found.lingering) and self._work_queue.now() < (
-            due := self._recalls.deadline(gang, demand)
-        ):
-            self._await_grace(gang, found, due)
+        elif (found.forced or found.lingering) and self._work_queue.now() < self._forced_from(newcomer, found):
+            self._await_grace(newcomer, found)
         elif not self._were_sampled_again(gang, found):
             self._set_note(
                 gang, f"waiting for a new sample of {listed(job.full_name for job in found.idle)}, found idle"
             )
         else:
             self._commits.commit(proposal)
+            if any(pod.notice and pod.queue != demand.queue for pod in proposal.pods.values()):
+                self._recalls.deadline(gang, demand)  # Their notice counts toward it.
             if leaving := [pod for pod in self._commits.leaving_for(proposal) if pod.queue != demand.queue]:
                 self._recall(newcomer, found, (pod for pod in leaving if pod.terminating))
 
@@ -243,8 +246,14 @@ class Preemption:
         distinct = {pod.uid: pod for pods, _ in victims for pod in pods}.values()
         return policy.permits(victims) and not policy.excess(distinct)
 
-    def _await_grace(self, gang: Gang, found: Victims, due: float) -> None:
-        self._tracks[gang].unprotected_at, note = due, f"another queue's pods are stopped for it at {timestamp(due)}"
+    def _forced_from(self, newcomer: Newcomer, found: Victims) -> float:
+        """Early enough for their notice to be over by the deadline."""
+        return self._recalls.deadline(newcomer.gang, newcomer.demand) - longest_notice(found.forced)
+
+    def _await_grace(self, newcomer: Newcomer, found: Victims) -> None:
+        gang, due = newcomer.gang, self._recalls.deadline(newcomer.gang, newcomer.demand)
+        self._tracks[gang].unprotected_at = self._forced_from(newcomer, found)
+        note = f"another queue's pods are stopped for it at {timestamp(due)}"
         if note != self._tracks[gang].note:
             warning = (
                 f"another queue needs its room, and it is stopped at {timestamp(due)} whatever its disruption budget"

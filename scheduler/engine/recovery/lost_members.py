@@ -193,7 +193,10 @@ class Recovery:
         message = f"gang {gang.name} is rolled back: {why}"
         if doomed := {uid: pod for uid, pod in recreated.items() if not self._evictions.speaks_for(uid)}:
             stops = self._records.for_rollback(gang, doomed.values(), message)
-            self._evictions.begin(Eviction(gang, doomed, Removal.DELETION, "RolledBack", message, stops=stops))
+            what = gang, doomed, Removal.DELETION, "RolledBack", message
+            self._evictions.begin(
+                Eviction(*what, stops=stops, longest_notice=0)
+            )  # It never ran, so has nothing to save.
         self._outbox.extend(Note(pod, "RolledBack", message) for pod in gang.roster.pending.values())
         left = f"{message}; no controller would recreate this pod, so it is left running"
         self._outbox.extend(Note(pod, "PartialGang", left) for pod in kept)

@@ -15,7 +15,7 @@ from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
 
 _PREFIX = "berth.dev/"
-_ON_OWNER = (keys.HOLD, keys.IN_LINE_SINCE, keys.TIME_LIMIT, keys.AFTER, keys.BACKFILL)
+_ON_OWNER = (keys.HOLD, keys.IN_LINE_SINCE, keys.TIME_LIMIT, keys.AFTER, keys.BACKFILL, keys.NOTICE, keys.SAVES_ON_STOP)
 _LONGEST = 366 * 86400
 _MOST_PREDECESSORS = 100
 
@@ -39,7 +39,7 @@ def _read_shared(items: frozenset[tuple[str, str]], on_owner: tuple[str, ...]) -
     """All but the rank, which a gang's members have in common."""
     stated, owner = defaultdict(str, items), dict(zip(_ON_OWNER, on_owner, strict=True))
     if unknown := sorted(stated.keys() - keys.POD_KEYS):
-        valid = ", ".join(sorted(keys.POD_KEYS - {keys.PLAN, keys.NUDGE}))
+        valid = ", ".join(sorted(keys.POD_KEYS - {keys.PLAN, keys.NUDGE, keys.DRAIN}))
         raise InputError(f"unknown key {listed(unknown)}; the valid ones are {valid}")
     terms = Terms(
         minimum=parse_count(keys.GANG_SIZE, stated[keys.GANG_SIZE]),
@@ -52,6 +52,8 @@ def _read_shared(items: frozenset[tuple[str, str]], on_owner: tuple[str, ...]) -
         time_limit=_duration(keys.TIME_LIMIT, stated[keys.TIME_LIMIT] or owner[keys.TIME_LIMIT]),
         after=predecessors(stated[keys.AFTER] or owner[keys.AFTER]),
         never_borrows=not _is_true(keys.BACKFILL, stated[keys.BACKFILL] or owner[keys.BACKFILL] or "true"),
+        notice=_duration(keys.NOTICE, stated[keys.NOTICE] or owner[keys.NOTICE]) or 0,
+        saves_on_stop=_is_true(keys.SAVES_ON_STOP, stated[keys.SAVES_ON_STOP] or owner[keys.SAVES_ON_STOP]),
     )
     if terms.time_limit == 0:
         raise InputError(f"{keys.TIME_LIMIT} is 0; give the time that the job needs, or leave it out")
