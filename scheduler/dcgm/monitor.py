@@ -23,8 +23,8 @@ _MOST_DEVICE_SECONDS = 200_000 * 3600
 """Going back further than `idle_after` only refines a figure, and must not burden Prometheus."""
 _MOST_MEBIBYTES = 1 << 24
 """DCGM gives a huge number for what it could not read."""
-ByDevice = dict[str, dict[int, float]]
-"""By the pod's UID, and the device's key."""
+ByDevice = dict[str, tuple[tuple[int, float], ...]]
+"""By the pod's UID: each device's key, and its value. A dict for each pod would take twice the memory."""
 
 
 class Monitor:
@@ -50,15 +50,20 @@ class Monitor:
         options, owners = self._options, Owners(holders)
         goes_on = 0 < now - self._last.until <= max(options.idle_after, FRESH_SECONDS)
         since, before = (self._last.until, self._last.pods) if goes_on else (now - options.interval, {})
-        # The earlier samples of a pod that started meanwhile may be a namesake's.
-        old_enough = {uid for uid, holder in holders.items() if holder.devices and holder.started <= since}
+
+        def is_measurable(holder: Holder) -> bool:
+            """The earlier samples of a pod that started meanwhile may be a namesake's."""
+            return holder.devices > 0 and holder.started <= since
+
         activity = self._by_device(self._queries.mean(now - since), now, owners, 1)
-        if old_enough and not activity:
+        if not activity and any(map(is_measurable, holders.values())):
             raise PrometheusAway(
                 f"Prometheus has no sample from the last {FRESH_SECONDS} s of DCGM_FI_PROF_GR_ENGINE_ACTIVE or "
                 "DCGM_FI_DEV_GPU_UTIL that names a running pod"
             )
-        for uid in [uid for uid, own in activity.items() if uid not in old_enough or len(own) < holders[uid].devices]:
+        for uid in [
+            uid for uid, own in activity.items() if not is_measurable(holders[uid]) or len(own) < holders[uid].devices
+        ]:
             del activity[uid]
         sampled = self._quiet(activity, self._queries.quiet(now - since, options.interval), now, owners)
         quiet_since = {uid: (before[uid].quiet_since if uid in before else None) or since for uid in sampled}
@@ -70,32 +75,32 @@ class Monitor:
         pods = {}
         while activity:
             uid, own = activity.popitem()
-            mean, busiest, peaks = sum(own.values()) / len(own), max(own.values()), _peaks_of(before.get(uid))
+            values = [value for _, value in own]
+            mean, busiest, peaks = sum(values) / len(values), max(values), _peaks_of(before.get(uid))
             pods[uid] = PodUse(mean, busiest, quiet_since.get(uid), sampled.get(uid, 0), peaks)
         if self._looks_back and now >= self._peaks_read_at + options.idle_after / 4:
             self._add_peaks(pods, holders, owners, now)
             self._peaks_read_at = now
         return GpuUse(since, now, pods, now + FRESH_SECONDS)
 
-    def _answers(self, query: str, at: float, owners: Owners) -> Iterator[tuple[str, int, float]]:
+    def _answers(self, query: str, at: float, owners: Owners, most: float) -> Iterator[tuple[str, int, float]]:
+        """A value that cannot be true counts as none."""
         for labels, value in self._prometheus.query(query, at, Labels):
-            for uid in owners.of(labels):
+            for uid in owners.of(labels) if 0 <= value <= most else ():
                 yield uid, labels.key, value
 
     def _by_device(self, query: str, at: float, owners: Owners, most: float) -> ByDevice:
-        """A value that cannot be true counts as none."""
         found: ByDevice = {}
-        for uid, device, value in self._answers(query, at, owners):
-            if 0 <= value <= most:
-                own = found.setdefault(uid, {})
-                own[device] = max(value, own.get(device, 0))
+        for uid, device, value in self._answers(query, at, owners, most):
+            own = dict(found.get(uid, ()))
+            found[uid] = tuple((own | {device: max(value, own.get(device, 0))}).items())
         return found
 
     def _quiet(self, devices: ByDevice, query: str, at: float, owners: Owners) -> dict[str, float]:
         """Those of the pods whose devices all are, each with the oldest of their last samples."""
         found = self._by_device(query, at, owners, at + 1)
-        whole = (uid for uid, own in found.items() if uid in devices and own.keys() >= devices[uid].keys())
-        return {uid: sampled for uid in whole if (sampled := min(found[uid].values())) > at - FRESH_SECONDS}
+        whole = (uid for uid, own in found.items() if uid in devices and dict(own).keys() >= dict(devices[uid]).keys())
+        return {uid: sampled for uid in whole if (sampled := min(dict(found[uid]).values())) > at - FRESH_SECONDS}
 
     def _going_back(
         self, quiet: ByDevice, owners: Owners, since: float, sampled: float, devices: int
@@ -116,18 +121,25 @@ class Monitor:
     def _add_peaks(self, pods: dict[str, PodUse], holders: Mapping[str, Holder], owners: Owners, now: float) -> None:
         """Of the pods that have worked for `idle_after`, since a job's first minutes say little."""
         seconds, below = self._options.idle_after, self._options.idle_below
-        settled = {uid for uid in pods if (ready := holders[uid].ready_since) is not None and ready <= now - seconds}
-        if not settled:
+        since = now - seconds
+
+        def is_settled(uid: str) -> bool:
+            return uid in pods and (ready := holders[uid].ready_since) is not None and ready <= since
+
+        if not any(map(is_settled, pods)):
             return
-        mebibytes = self._by_device(self._queries.peak_mebibytes(seconds), now, owners, _MOST_MEBIBYTES)
-        most_memory = {uid: max(own.values()) for uid, own in mebibytes.items() if uid in settled}
-        del mebibytes
-        for uid, own in self._by_device(self._queries.peak(seconds), now, owners, 1).items():
-            if uid in most_memory:
-                before = pods[uid].peaks or Peaks(now - seconds, 0, 0, 0)
-                activity, memory = max(before.activity, *own.values()), max(before.mebibytes, most_memory[uid])
-                devices = max(before.devices, sum(peak >= below for peak in own.values()))
-                pods[uid] = replace(pods[uid], peaks=Peaks(before.since, activity, memory, devices))
+        found: dict[str, Peaks] = {}
+        for uid, _, mebibytes in self._answers(self._queries.peak_mebibytes(seconds), now, owners, _MOST_MEBIBYTES):
+            if is_settled(uid) and (uid not in found or mebibytes > found[uid].mebibytes):
+                found[uid] = Peaks(since, -1, mebibytes, 0)
+        for uid, _, activity in self._answers(self._queries.peak(seconds), now, owners, 1):
+            if peaks := found.get(uid):
+                devices = min(peaks.devices + (activity >= below), holders[uid].devices)
+                found[uid] = replace(peaks, activity=max(peaks.activity, activity), devices=devices)
+        while found:
+            uid, peaks = found.popitem()
+            if peaks.activity >= 0:
+                pods[uid] = replace(pods[uid], peaks=peaks.after(pods[uid].peaks))
 
 
 def _unknown(why: str) -> GpuUse:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from scheduler.model.pod import Pod
 from scheduler.model.text import roughly
@@ -35,6 +36,11 @@ class Peaks(Struct, frozen=True, gc=False):
     mebibytes: float
     """Both of one device."""
     devices: int
+
+    def after(self, earlier: "Peaks | None") -> "Peaks":
+        if earlier is None:
+            return self
+        return Peaks(earlier.since, *map(max, astuple(self)[1:], astuple(earlier)[1:]))
 
 
 class PodUse(Struct, frozen=True, gc=False):
