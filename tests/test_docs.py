@@ -83,7 +83,11 @@ def test_the_charts_schema_follows_the_settings():
 
 def test_every_metric_cause_and_key_is_documented():
     metrics = [family.name for family in Metrics().registry.collect() if family.name.startswith("berth_")]
-    pages = {"operations.md": metrics, "queries.md": list(Cause), "jobs.md": keys.POD_KEYS - {keys.PLAN, keys.NUDGE}}
+    pages = {
+        "operations.md": metrics,
+        "queries.md": list(Cause),
+        "jobs.md": keys.POD_KEYS - {keys.PLAN, keys.NUDGE, keys.DRAIN},
+    }
     assert [
         name for page, names in pages.items() for name in names if f"`{name}" not in (DOCS / page).read_text()
     ] == []

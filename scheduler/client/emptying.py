@@ -28,6 +28,12 @@ class NotEmptied(Exception):
     """The nodes stay cordoned. The message says what is left."""
 
 
+def _harm(job: DrainedJob, pod: Pod) -> str:
+    if pod.binding and not job.by_berth:
+        return f"Berth placed it, and these settings do not serve {pod.scheduler}; give --server, or Berth's --config"
+    return job.why if job.action == "stays" else ""
+
+
 @dataclass(eq=False)
 class Emptying:
     _draining: Draining
@@ -123,8 +129,8 @@ class Emptying:
         staying = []
         for name, own in sorted(jobs.items()):
             job, running = self._job_of.get(own[0].full_name), [pod for pod in own if not pod.terminating]
-            if job and job.action == "stays" and running and not self._force:
-                staying.append(f"{name} ({job.why})")
+            if job and running and not self._force and (harm := _harm(job, running[0])):
+                staying.append(f"{name} ({harm})")
             elif job and running:
                 self._tell(name, await self._send_away(job, running))
             else:

@@ -15,7 +15,7 @@ from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
-from scheduler.model.text import as_text, counted
+from scheduler.model.text import as_text, counted, timestamp
 from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.exact import span_order
 from scheduler.placement.planner import plan
@@ -152,7 +152,9 @@ def standing(snapshot: Snapshot, gang: GangSummary) -> str:
     short = f"has {len(gang.live):,} of {counted(gang.terms.minimum or 0, 'member')}"
     is_short = gang.state is PublicState.DEGRADED and (gang.roster.shortfall or not gang.roster.on_leaving_node)
     amiss = short if is_short else gang.roster.split(snapshot.view.fleet)
-    return "; ".join(filter(None, (amiss, gang.roster.failures, gang.spares_note)))
+    stop_at = min(filter(None, (pod.stop_at for pod in gang.roster.live.values())), default=None)
+    notice = f"it has until {timestamp(stop_at)} to save its work" if stop_at else ""
+    return "; ".join(filter(None, (amiss, gang.roster.failures, notice, gang.spares_note)))
 
 
 def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:

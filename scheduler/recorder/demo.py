@@ -32,6 +32,7 @@ from scheduler.recorder.sightings import (
 from scheduler.recorder.sources import OTHER_SOURCES
 
 _DAYS, _QUIET_DAYS, _JOBS = 30, 2, 600
+_BROKEN_NODE = "d5"
 _SCHEDULER = "default-scheduler"
 _KINDS = {
     # By namespace and name: how common it is, its pods, GPUs for each, mean hours, and priority.
@@ -84,8 +85,9 @@ class _Month:
                 self._show(job.controller)
                 self._create_pods(job)
             elif attempt == job.attempt:
-                self._end_pods(job, job.outcome)
-                self._show(replace(job.controller, end=End(self._now, job.outcome)))
+                outcome = FAILED if any(pod.node == _BROKEN_NODE for pod in job.pods) else job.outcome
+                self._end_pods(job, outcome)
+                self._show(replace(job.controller, end=End(self._now, outcome)))
                 self._live.remove(job)
             for waiting in sorted(self._live, key=lambda one: -one.priority):
                 self._place(waiting)

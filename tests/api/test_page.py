@@ -223,6 +223,12 @@ def test_history_leads_from_a_victim_to_the_job_that_it_made_room_for_and_back(p
     expect(details).to_contain_text("Its past")
 
 
+def test_history_lists_the_node_on_which_jobs_keep_failing(page, demo):
+    page.goto(f"{demo.url}/#/history?since=30d")
+    page.get_by_label("Show").select_option("failing nodes")
+    expect(rows(page, "Failing nodes")).to_have_text([re.compile("^d5")])
+
+
 def test_an_idle_job_leads_from_the_queue_to_its_owner_and_its_cost(page, tmp_path):
     (tmp_path / "settings.yaml").write_text("{prices: {H100: 2}, queues: {default: {budget: {gpu_hours: 0}}}}")
     with Berth(tmp_path, "--demo", "--config=settings.yaml", cwd=tmp_path) as server:

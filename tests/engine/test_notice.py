@@ -40,7 +40,8 @@ def test_a_victim_is_told_and_is_stopped_as_soon_as_any_member_has_saved():
     world.wait(100)
     assert (told(world, "train"), len(world.where("train"))) == ({began + 300}, 2)
     assert f"have until {timestamp(began + 300)} to save" in world.explain("urgent").reason
-    assert world.explain("train").state == "running"
+    victim = world.explain("train")
+    assert (victim.state, victim.reason) == ("running", f"it has until {timestamp(began + 300)} to save its work")
     save(world, last_of(world, "train"))
     assert world.controller.is_suspended("train")
     exits(world)

@@ -10,14 +10,26 @@ _NOT_PROMISED = {
     *("tls.crt", "tls.key"),  # Keys of a Secret.
     "settings.yaml",  # A file's name, in an example.
     *("BERTH_DIFFERENTIAL_SEEDS", "BERTH_K8S_BIN", "BERTH_NEIGHBOURS"),  # Of the tests.
+    # Of Lightning and Transformers.
+    *("ckpt_path", "save_on_exception", "enable_jit_checkpoint", "get_last_checkpoint", "output_dir"),
+    "resume_from_checkpoint",
 }
 _FLAG = r"(?<![\w-])--[a-z][a-z-]*"
-_OTHERS_FLAGS = {"--enable-provisioning-requests", "--ignore-dra-requests", "--kube-version", "--no-hooks", "--set"}
+_OTHERS_FLAGS = {
+    "--enable-provisioning-requests",
+    "--ignore-dra-requests",
+    "--kube-version",
+    "--no-hooks",
+    "--set",
+    "--shutdown-timeout",
+}
+_RECIPE = r"(?s)```python\n[^`]*?import (?:torch|lightning|transformers)\n.*?```"
+"""Its names are another library's, and tests/nodes/test_training.py runs it."""
 
 
 def pages():
     files = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    return {file.name: file.read_text() for file in files if file.name not in _FOR_DEVELOPERS}
+    return {file.name: re.sub(_RECIPE, "", file.read_text()) for file in files if file.name not in _FOR_DEVELOPERS}
 
 
 def _code(page):

@@ -179,7 +179,9 @@ def settings(model=Settings, prefix=""):
 
 
 def named_in_source():
-    source = "".join(file.read_text() for file in Path(scheduler.__file__).parent.rglob("*.py"))
+    source = "".join(
+        file.read_text() for package in (scheduler, berth) for file in Path(package.__file__).parent.rglob("*.py")
+    )
     yield from (f"variable {name}" for name in sorted(set(re.findall(r'"(BERTH_[A-Z_]+)"', source))))
     yield from (f"key {name}" for name in sorted(set(re.findall(r'"([a-z.]*berth\.dev/[\w-]+)"', source))))
 

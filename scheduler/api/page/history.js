@@ -52,9 +52,25 @@ const row = (columns) => (job, at) => [
   html`${job.outcome}${job.runs.flatMap((run) => run.stops).slice(-3).map((stop) => html`<div class="soft">${stopped(stop)}</div>`)}`,
 ];
 
+const FAILING = "failing nodes";
+const failingRow = (node) => [
+  node.name,
+  html`<a href=${link({ view: "map", node: node.name, q: node.name })}>${node.name}</a>`,
+  `${count(node.failed)} of ${count(node.runs)}`,
+  `${Math.round(100 * node.share_elsewhere)}%`,
+  moment(node.last_failed),
+  node.jobs.map((name) => html`<div>${pastLink(name)}</div>`),
+];
+
+const FailingNodes = ({ answer: { failing_nodes: nodes, warnings } }) => html`
+  <p role="status">Jobs failed on ${counted(nodes.length, "node")} more often than chance explains.
+    ${nodes.length > 0 && html` <code>berth drain NODE --apply</code> takes one out of service.`}</p>
+  ${warnings.map((warning) => html`<p class="bad">${warning}</p>`)}
+  ${nodes.length > 0 && html`<${Table} label="Failing nodes" headings=${["Node", "Failed runs", "Elsewhere", "Last", "Jobs"]} items=${nodes} row=${failingRow} />`}`;
+
 export function History() {
   const { q = "", since = "7d", queue, namespace, user, only, job: opened } = route();
-  const reply = get("history", { since, queue, namespace, user, stopped: only && "true" });
+  const reply = get("history", { since, queue, namespace, user, stopped: only === "stopped" ? "true" : undefined, failing_nodes: only === FAILING ? "true" : undefined });
   const all = reply.answer?.jobs ?? [];
   const jobs = all.filter((job) => nameOf(job).toLowerCase().includes(q.trim().toLowerCase()));
   const columns = hourColumns(all).filter(([heading]) => !heading.startsWith("Idle"));
@@ -67,9 +83,9 @@ export function History() {
         <${Filter} name="queue" label="Queue" choices=${values("queue")} />
         <${Filter} name="namespace" label="Namespace" choices=${values("namespace")} />
         <${Filter} name="user" label="User" choices=${values("user")} />
-        <${Filter} name="only" label="Show" choices=${["stopped"]} />
+        <${Filter} name="only" label="Show" choices=${["stopped", FAILING]} />
       </div>
-      ${!reply.answer ? html`<${Pending} reply=${reply} />` : html`
+      ${!reply.answer ? html`<${Pending} reply=${reply} />` : only === FAILING ? html`<${FailingNodes} answer=${reply.answer} />` : html`
         <p role="status">${counted(jobs.length, "job")}, with ${count(sum(jobs, "gpu_hours"))} GPU-hours.
           ${reply.answer.next && ` Only the newest ${count(all.length)} are searched; choose a namespace, a user or a shorter time.`}</p>
         ${reply.answer.warnings.map((warning) => html`<p class="bad">${warning}</p>`)}

@@ -10,15 +10,15 @@ still made, so that the API server judges the disruption budgets by its own rule
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from functools import partial
 
 from msgspec.structs import replace
 
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.notices import RENEWAL_SECONDS, Notices, StopNotice
-from scheduler.engine.eviction.suspension_records import LONGEST_WHY, Stop, SuspensionRecords
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.notices import RENEWAL_SECONDS, Notices
+from scheduler.engine.eviction.suspension_records import LONGEST_WHY, SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Requester, WorkQueue
@@ -52,51 +52,6 @@ _PODS_PER_SECOND = 4
 _CANNOT_RESUME = "; its Job sets no completions and a pod has succeeded, so it cannot resume and this work is lost"
 _JUDGING_SHARE = 0.1
 """Of the time, for checking that a large eviction is still justified while its writes go out."""
-
-
-@dataclass(eq=False)
-class Eviction:
-    owner: Requester
-    """For whose sake."""
-    remaining: dict[str, Pod]
-    how: Removal
-    reason: str
-    message: str
-    """With the reason, the Event on each pod."""
-    justified: Callable[["Eviction"], bool] = lambda _: True
-    """Asked again before the writes."""
-    on_progress: Callable[["Eviction"], None] = lambda _: None
-    """Called when the dry round has passed, when a pod has gone, and at the end."""
-    forced: frozenset[str] = frozenset()
-    """The UIDs of the pods that the Eviction API would refuse. They are not tried dry, and are deleted."""
-    grace: int | None = None
-    """Set where pods that have been told to stop are deleted again, with a shorter grace period."""
-    stops: dict[str, Stop] = field(default_factory=dict)
-    """By UID: the jobs that are yet to be suspended, in place of removing their pods."""
-    room_for: str = ""
-    """The UID of a pod of the gang for which they go."""
-    exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """By UID: the reason and the message of the pods that have their own."""
-    longest_notice: float = math.inf
-    notices: Mapping[str, StopNotice] | None = None
-    """By UID. None until they have been given."""
-    held_back: set[str] = field(default_factory=set)
-    """The UIDs of the pods that wait for a notice to be over."""
-    busy: bool = True
-    """A round of writes is out, or is to be tried again."""
-    removed: int = 0
-    refused: dict[str, Refusal] = field(default_factory=dict)
-    """By UID, in the latest round. Once it has ended, passing errors are left out, since they spare nobody."""
-    ended: bool = False
-    unanswered: set[str] = field(default_factory=set)
-    give_up_at: float = math.inf
-    failures: int = 0
-    passed: set[str] = field(default_factory=set)
-    """The UIDs of the pods and jobs whose dry write has passed, and is not repeated."""
-    judge_after: float = -math.inf
-
-    def why(self, pod: Pod) -> tuple[str, str]:
-        return self.exceptions.get(pod.uid, (self.reason, self.message))
 
 
 def overdue_at(pod: Pod) -> float:
@@ -204,27 +159,13 @@ class Evictions:
                 self._look_at_notices_later(eviction)
                 self._work_queue.add(*[eviction.owner] if isinstance(eviction.owner, Gang) else ())
         if eviction.held_back:
-            self._let_go(eviction)
-        eviction.busy = not eviction.held_back.issuperset(eviction.remaining)
+            eviction.let_go(self._work_queue.now())
+        eviction.busy = not eviction.only_waits
         return not eviction.busy
 
     def _give_notice(self, eviction: Eviction) -> None:
         going = (pod for uid, pod in eviction.remaining.items() if eviction.notices is None or uid in eviction.notices)
         eviction.notices = self._notices.give(going, eviction.message, longest=eviction.longest_notice)
-
-    def _let_go(self, eviction: Eviction) -> None:
-        """A suspension stops all of a job, so it waits for each of that job's gangs."""
-        now, notices = self._work_queue.now(), eviction.notices or {}
-        awaited = {uid for uid, notice in notices.items() if uid in eviction.remaining and not notice.is_over(now)}
-        staying = awaited | (eviction.remaining.keys() - notices.keys() if awaited else set())
-        for uid, stop in list(eviction.stops.items()):
-            own = {pod.uid for pod in stop.pods}
-            if own & awaited or own <= staying:
-                staying |= own
-            elif own & eviction.held_back:
-                staying -= own
-                eviction.stops[uid] = stop.as_of(now)
-        eviction.held_back &= staying
 
     def _look_at_notices_later(self, eviction: Eviction) -> None:
         now = self._work_queue.now()
@@ -437,7 +378,7 @@ class Evictions:
                 self._store.budgets.spend(pod)
             self._tell_owner(eviction)
             self._send_round(eviction)
-        elif eviction.how is not Removal.DRY_EVICTION and eviction.held_back.issuperset(eviction.remaining):
+        elif eviction.how is not Removal.DRY_EVICTION and eviction.only_waits:
             eviction.busy = False
             self._go_on(eviction)
         elif now >= eviction.give_up_at:

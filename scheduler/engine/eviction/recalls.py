@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import USUAL_GRACE, Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import USUAL_GRACE, Evictions
 from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang

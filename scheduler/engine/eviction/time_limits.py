@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import RETRY_SECONDS, TIME_TO_SUSPEND, Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import RETRY_SECONDS, TIME_TO_SUSPEND, Evictions
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox

@@ -9,7 +9,8 @@ from typing import Any
 from scheduler.analysis.intruders import Intruder, intruders
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import Evictions
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.work_queue import Chore, WorkQueue

@@ -12,7 +12,8 @@ from scheduler.analysis.movable import controller_key
 from scheduler.analysis.moves import Move
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import RETRY_SECONDS, Eviction, Evictions, longest_exit, overdue_at
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import RETRY_SECONDS, Evictions, longest_exit, overdue_at
 from scheduler.engine.eviction.idle_holds import IdleHolds
 from scheduler.engine.eviction.job_reservations import JobReservations
 from scheduler.engine.eviction.notices import longest_notice

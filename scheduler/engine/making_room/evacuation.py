@@ -14,7 +14,8 @@ from scheduler.analysis.movable import consent_ends, is_movable
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import RETRY_SECONDS, Eviction
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import RETRY_SECONDS
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.engine.loop.workers import Workers
@@ -64,7 +65,11 @@ def _search(snapshot: Snapshot, nodes: Mapping[str, Node], leaving: Set[str]) ->
     def cannot_stay(pod: Pod) -> bool:
         return is_drained(pod) or _is_at_risk(pod, nodes.get(pod.node), imminent=True)
 
-    jobs = filter(may_go, jobs_with(snapshot, lambda pod: is_drained(pod) or is_at_risk(pod)))
+    there = (pod for pod in snapshot.pods.values() if pod.node in nodes and pod.live)
+    leavers = {pod.uid for pod in there if is_drained(pod) or (is_at_risk(pod) and is_movable(pod, settings))}
+    if not leavers:  # Saves listing everyone.
+        return []
+    jobs = filter(may_go, jobs_with(snapshot, lambda pod: pod.uid in leavers))
     return [one for one in evacuees(snapshot, jobs, nodes) if one.move or any(map(cannot_stay, one.occupant.pods))]
 
 

@@ -12,7 +12,7 @@ from scheduler.analysis.smaller_slices import Underused, underused_jobs
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import Eviction
+from scheduler.engine.eviction.eviction import Eviction
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Chore, WorkQueue

@@ -14,7 +14,8 @@ from scheduler.analysis.moves import Moves, MoveSearch, moves_for, worth_losing
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import Victim
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import Evictions
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.quota_check import QuotaCheck

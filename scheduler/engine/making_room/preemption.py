@@ -11,7 +11,8 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.victims import NotYet, Victims, choose_victims
 from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import Evictions
 from scheduler.engine.eviction.notices import longest_notice
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.loop.outbox import Outbox

@@ -6,7 +6,8 @@ from functools import partial
 from scheduler.analysis.victims import Victim, work_lost
 from scheduler.cluster.job_pods import JobPods
 from scheduler.cluster.store import Store
-from scheduler.engine.eviction.evictions import EXIT_MARGIN, RETRY_SECONDS, Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import EXIT_MARGIN, RETRY_SECONDS, Evictions
 from scheduler.engine.eviction.recalls import Recalls
 from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.quota_check import QuotaCheck

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.cluster.failures import LOST_A_GPU
-from scheduler.engine.eviction.evictions import Eviction, Evictions
+from scheduler.engine.eviction.eviction import Eviction
+from scheduler.engine.eviction.evictions import Evictions
 from scheduler.engine.eviction.job_reservations import GangKey, JobReservations, controller_of, gang_key
 from scheduler.engine.eviction.suspension_records import SuspensionRecords
 from scheduler.engine.loop.outbox import Outbox
