@@ -58,13 +58,14 @@ class Cluster:
         return name
 
     def _submit(self):
-        chance, name = self._chance, f"j{next(self._serial)}"
+        chance, name = self._chance, f"j{(number := next(self._serial))}"
         size = chance.choice((1, 1, 1, 1, 1, 2, 2, 4, 6))
         gpus = chance.choice((1, 2, 4, 8)) if size == 1 else chance.choice((4, 8, 8))
         size, gpus = (24, 1) if chance.random() < 0.04 else (size, gpus)
         in_one_leaf = {keys.REQUIRED_TOPOLOGY: "leaf"} if size in (2, 4) else {}
         options = {
-            "notes": {keys.MOVABLE: chance.choice(("true", "false"))} | in_one_leaf,
+            "notes": {keys.MOVABLE: chance.choice(("true", "false")), keys.NOTICE: "0" if number % 3 else "3s"}
+            | in_one_leaf,
             "schedulerName": chance.choice(self.scheduler_names),
             "priorityClassName": chance.choice(("low", "", "", "", "high")),
             "schedulingGates": [{"name": keys.GANG}] if chance.random() < 0.3 else [],

@@ -10,6 +10,7 @@ from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.whole_jobs import as_whole_jobs, failed_by_losing, must_go_whole
 from scheduler.model.pod import Pod
 from scheduler.model.resources import PODS
+from scheduler.placement.reservations import ReservationKind
 from scheduler.placement.view import View
 from topology.errors import InputError
 
@@ -61,13 +62,15 @@ def jobs_with(snapshot: Snapshot, must_leave: Callable[[Pod], bool]) -> list[Occ
 def evacuees(snapshot: Snapshot, jobs: Iterable[Occupant], closed: Iterable[str]) -> Iterator[Evacuee]:
     """None counts on the room that another leaves, since that one may take its whole notice to go."""
     view, search, of_job = with_closed(snapshot.view, closed), MoveSearch(snapshot, ()), pods_by_job(snapshot)
+    spares = [one for one in snapshot.reservations if one.kind is ReservationKind.SPARE]
     for at, job in enumerate(jobs):
         move, as_one = None, job.gang.roster.live if job.gang else job.pods[:1]
         is_one = len(as_one) == len(job.pods) and is_whole(snapshot, job, of_job)
+        own = [spare for spare in spares if job.gang and spare.owner == job.gang.id]
         if at < MOST_PLANNED and is_one and all(map(can_have_destination, job.pods)):
             with suppress(InputError):
-                move = search.destination(view.without(job.pods), job)
+                move = search.destination(view.releasing(own).without(job.pods), job)
         if move:
             staying = set(move.nodes.values())
-            view = view.without(pod for pod in job.pods if pod.node in staying).taking(move.seats)
+            view = view.releasing(own).without(pod for pod in job.pods if pod.node in staying).taking(move.seats)
         yield Evacuee(job, move)

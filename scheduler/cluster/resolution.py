@@ -19,7 +19,10 @@ from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
 from topology.errors import InputError
 
-_PROGRESS = ("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating")
+_PROGRESS = (
+    *("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating", "marked_unscheduled"),
+    *("terminating", "deletion_due", "on_failed_node", "on_leaving_node", "stop_at"),
+)
 _FILLED_IN = ("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided", "notice", "saves_on_stop")
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}

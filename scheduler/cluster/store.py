@@ -386,7 +386,7 @@ class Store:
         if new and new.live and new.binding and new.binding.until is not None:
             self.promised_ends[new.uid] = new.binding.until
         for pod, present in ((old, False), (new, True)):
-            if pod is None:
+            if pod is None or not (pod.binding or pod.on_cards):
                 continue
             if node := self._assigned_node(pod):
                 self._assigned.set(node, pod.uid, present)

@@ -136,6 +136,7 @@ class Events:
                 parts.backfill,
                 parts.suspensions,
                 parts.evacuation,
+                parts.forewarnings,
             ):
                 parts.guards.once(f"node {node}", part.node_changed, node)
 

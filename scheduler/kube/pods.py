@@ -44,7 +44,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
         raise InputError("the pod has no metadata.name")
     namespace, labels, annotations = namespace_of(meta), interned(meta.labels), read_annotations(meta)
     annotations.pop(keys.NUDGE, None)
-    shape, containers = _shape(spec, status, hami.wishes_in(annotations) if annotations else ())
+    shape, containers = _shape(spec, status, hami.wishes_in(annotations))
     shape = with_inline_disks(shape, spec)
     allocated, assigned_to = annotations.pop(hami.ALLOCATED, None), annotations.pop(hami.NODE, "")
     binding, plan = annotations.pop(keys.BINDING, None), annotations.pop(keys.PLAN, None)

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from scheduler.model.selectors import Taint
 
+IMMINENT_NOTICE = 60.0
+"""The most that a job gets where its node's end is imminent. It is half of what AWS gives a spot instance."""
+
 
 class Departure(Struct, frozen=True):
     why: str

@@ -40,6 +40,8 @@ Wishes = tuple[tuple[str, str], ...]
 
 
 def wishes_in(annotations: Mapping[str, str]) -> Wishes:
+    if WISH_KEYS.keys().isdisjoint(annotations):
+        return ()
     found = {wish: text for key, wish in WISH_KEYS.items() if (text := annotations.get(key, "").strip())}
     if found.pop("numa-bind", "").lower() in _TRUE:
         found["numa-bind"] = "true"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from scheduler.analysis.snapshot import Snapshot
@@ -19,14 +20,18 @@ def _read(source: UseSource, snapshot: Snapshot) -> GpuUse:
 
 
 async def follow_gpu_use(service: Service, source: UseSource) -> None:
-    trouble = ""
-    while True:
-        pause = 0.2
-        with suppress(Unavailable):
-            use = await asyncio.to_thread(_read, source, (await service.facts()).snapshot)
-            service.engine.gpu_use_read(use)
-            service.flush()
-            if use.trouble != trouble:
-                log.warning(use.trouble or "GPU use is being read again")
-            trouble, pause = use.trouble, service.settings.gpu_use.interval
-        await asyncio.sleep(pause)
+    """Always in the same thread, since the C heap keeps the room of a long answer for each thread that has read one."""
+    trouble, loop, thread = "", asyncio.get_running_loop(), ThreadPoolExecutor(1, "gpu-use")
+    try:
+        while True:
+            pause = 0.2
+            with suppress(Unavailable):
+                use = await loop.run_in_executor(thread, _read, source, (await service.facts()).snapshot)
+                service.engine.gpu_use_read(use)
+                service.flush()
+                if use.trouble != trouble:
+                    log.warning(use.trouble or "GPU use is being read again")
+                trouble, pause = use.trouble, service.settings.gpu_use.interval
+            await asyncio.sleep(pause)
+    finally:
+        thread.shutdown(wait=False)

@@ -212,3 +212,20 @@ def test_pods_that_would_be_lost_are_left_on_a_marked_node():
     world.patch(world.where("bare")[0], **SPOT)
     world.wait(600)
     assert world.removed == []
+
+
+def test_a_job_that_may_not_be_moved_is_still_told_of_an_imminent_end():
+    world = training(notes=NOTICE)
+    world.patch("a1", **SPOT)
+    world.wait(5)
+    assert told(world, "train") == {world.now + 55}
+    world.wait(300)
+    assert (told(world, "train"), world.where("train")) == ({None}, ["a1", "a2"])
+
+
+def test_a_gang_moves_onto_its_own_spare():
+    world = running(job("train", 2, notes=MOVABLE | NOTICE | {keys.SPARES: "1"}), names="a1 a2 a3", **BAD)
+    world.patch(broken := world.where("train")[0], **FAULT)
+    world.wait(320)
+    exits(world)
+    assert sorted([broken, *world.where("train")]) == ["a1", "a2", "a3"]

@@ -9,6 +9,7 @@ from scheduler.cluster.store import Store
 from scheduler.engine.eviction.notices import RENEWAL_SECONDS, Notices
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Chore, WorkQueue
+from scheduler.model.departures import IMMINENT_NOTICE
 from scheduler.model.pod import Pod
 from scheduler.model.queues import Booking
 from scheduler.model.tenancy import may_stop
@@ -25,6 +26,8 @@ _TIMERS = Chore("forewarnings")
 class _ComingStop(NamedTuple):
     at: float
     why: str
+    waits: bool = True
+    """For a job that has not had its notice."""
 
 
 @dataclass(eq=False)
@@ -38,6 +41,8 @@ class Forewarnings:
     """The UIDs of the running pods that take notice."""
     _needed_at: dict[str, float] = field(default_factory=dict, init=False)
     """By lender: when its other nodes are sure to be free."""
+    _ending_at: dict[str, _ComingStop] = field(default_factory=dict, init=False)
+    """By node, for those whose end is imminent. It is not Berth that then stops the job, but saving helps as much."""
     _looking: bool = field(default=False, init=False)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -48,6 +53,14 @@ class Forewarnings:
                 self._work_queue.call_at(self._work_queue.now(), _TIMERS, self._look)
         elif old and old.notice:
             self._exposed.discard(old.uid)
+
+    def node_changed(self, name: str) -> None:
+        node = self._ledger.nodes.get(name)
+        if node and node.departure and node.departure.imminent:
+            at = self._work_queue.now() + IMMINENT_NOTICE
+            self._ending_at.setdefault(name, _ComingStop(at, f"node {name} {node.departure.why}", waits=False))
+        else:
+            self._ending_at.pop(name, None)
 
     def lends_until(self, lender: str, at: float | None) -> None:
         """None where the time is only an estimate."""
@@ -73,19 +86,23 @@ class Forewarnings:
         told: set[str] = set()
         for pod in map(self._store.pods.__getitem__, self._exposed):
             stops = (stop for stop in self._stops_of(pod, bookings, needed_at) if now < stop.at + _LATE_SECONDS)
-            if (
-                pod.uid not in told
-                and (stop := min(stops, default=None))
-                and stop.at - pod.notice <= now + RENEWAL_SECONDS
-            ):
-                # One that started knowing the time gets what is left. For any other it is news, and it gets it all.
-                on_time = stop.at - pod.notice >= now - 1 or pod.running_since >= stop.at - pod.notice
-                self._notices.give([pod], stop.why, at=math.ceil(stop.at) if on_time else None)
+            if pod.uid not in told and (stop := min(stops, default=None)) and self._tell_if_due(pod, stop):
                 told.update(member.uid for member in self._notices.with_gang(pod))
+
+    def _tell_if_due(self, pod: Pod, stop: _ComingStop) -> bool:
+        now, begins = self._work_queue.now(), stop.at - pod.notice
+        if stop.waits and begins > now + RENEWAL_SECONDS:
+            return False
+        # One that started knowing the time gets what is left. For any other it is news, and it gets it all.
+        is_news = stop.waits and pod.running_since < begins < now - 1
+        self._notices.give([pod], stop.why, at=None if is_news else math.ceil(stop.at))
+        return True
 
     def _stops_of(
         self, pod: Pod, bookings: list[tuple[Booking, Flags]], needed_at: Mapping[str, float]
     ) -> Iterator[_ComingStop]:
+        if pod.node in self._ending_at:
+            yield self._ending_at[pod.node]
         if pod.binding and pod.binding.ends:
             yield _ComingStop(pod.binding.ends, "it reaches its time limit")
         for lender in needed_at.keys() & pod.lenders:

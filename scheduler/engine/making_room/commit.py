@@ -135,8 +135,10 @@ class Commits:
         leaving = {pod.uid: pod for pod in (*self._evictions.leaving(), *lingering)}
         going = [*filter(None, map(self._store.pods.get, stopping.keys() - leaving.keys())), *leaving.values()]
         owners = {reservation.owner for victim in proposal.victims for reservation in victim.reservations}
+        moving = (move.gang.id for move in proposal.moves if move.gang)
         freed = [
             *proposal.destinations,
+            *(spare for owner in moving for spare in ledger.reservations.of(owner, ReservationKind.SPARE)),
             *(reservation for owner in owners for reservation in ledger.reservations.of(owner, *VACANCIES)),
         ]
         moved = [seat for move in proposal.moves for seat in move.seats]

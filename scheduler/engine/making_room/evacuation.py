@@ -24,6 +24,7 @@ from scheduler.engine.snapshots import Snapshots
 from scheduler.model import keys
 from scheduler.model.actions import Decision, Fault, Lane, Note, StopCause, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.departures import IMMINENT_NOTICE
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
 from scheduler.model.selectors import CORDON
@@ -32,8 +33,6 @@ from scheduler.placement.ledger import Ledger
 
 _SETTLE_SECONDS = 15.0
 """A condition that is gone again by then moves nobody."""
-_LONGEST_NOTICE = 60.0
-"""Where the node's end is imminent. It is half of what AWS gives a spot instance."""
 _LOOK_SECONDS, _WHEN_NOBODY_COULD = 1.0, 5.0
 _MOST_AT_ONCE = 50
 """Each costs a check on the loop."""
@@ -175,7 +174,7 @@ class Evacuation:
             partial(self._outbox.add, Decision("evacuated", victim.name, details)),
             self._given_up,
             moves=[move] if move else (),
-            longest_notice=_LONGEST_NOTICE if is_imminent else math.inf,
+            longest_notice=IMMINENT_NOTICE if is_imminent else math.inf,
         )
 
     def _is_permitted(self, job: Occupant, was_drained: bool, was_imminent: bool, budgets_spent: bool) -> bool:
