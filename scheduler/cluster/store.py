@@ -398,6 +398,8 @@ class Store:
             self.terminating.add(new.uid)
         if new and new.nominated and new.pending:
             self.nominated.add(new.uid)
+        if old and new and (old.occupies, old.queue, old.priority) == (new.occupies, new.queue, new.priority):
+            return
         for pod, sign in ((new, 1), (old, -1)):
             if pod and pod.occupies and self.settings.preempts_pods_of(pod.scheduler):
                 counts = self.priorities.get(pod.queue) or self.priorities.setdefault(pod.queue, Counter())

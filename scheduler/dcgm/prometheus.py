@@ -1,6 +1,7 @@
 """Asks Prometheus one instant query. It follows no redirect, so the login goes to the server that was named."""
 
 import base64
+import mmap
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -60,7 +61,7 @@ class Prometheus:
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise PrometheusAway(f"{self._name} gave an answer that is not a query's: {error}") from None
 
-    def _post(self, expression: str, at: float) -> bytearray:
+    def _post(self, expression: str, at: float) -> memoryview:
         options = self._options
         fields = {"query": expression, "time": f"{at:.3f}", "timeout": f"{options.timeout:.3f}"}
         ca, cert, key = (file and str(file) for file in (options.ca_file, options.cert_file, options.key_file))
@@ -85,15 +86,16 @@ class Prometheus:
             raise PrometheusAway(f"{self._name} answered {response.status}{_why(response.status, body)}")
         return body
 
-    def _read(self, response: urllib3.BaseHTTPResponse) -> bytearray:
-        body, deadline = bytearray(), time.monotonic() + self._options.timeout
+    def _read(self, response: urllib3.BaseHTTPResponse) -> memoryview:
+        """Into pages of its own. A buffer that grows on the heap leaves as much again behind it."""
+        body, deadline = mmap.mmap(-1, MOST_BYTES), time.monotonic() + self._options.timeout
         while chunk := response.read1(1 << 16):
-            body += chunk
-            if len(body) > MOST_BYTES:
+            if body.tell() + len(chunk) > MOST_BYTES:
                 raise PrometheusAway(f"{self._name} sent over {MOST_BYTES >> 20} MiB; set gpu_use.labels")
+            body.write(chunk)
             if time.monotonic() > deadline:
                 raise PrometheusAway(f"{self._name} gave no whole answer in {self._options.timeout:g} s")
-        return body
+        return memoryview(body)[: body.tell()]
 
     def _headers(self) -> dict[str, str]:
         options, headers = self._options, {"Accept-Encoding": "gzip"}
@@ -115,7 +117,7 @@ def _secret_in(file: Path) -> str:
     return secret
 
 
-def _why(status: int, body: bytearray) -> str:
+def _why(status: int, body: memoryview) -> str:
     if status in (401, 403):
         return "; check the login under gpu_use"
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):

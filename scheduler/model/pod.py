@@ -19,6 +19,7 @@ from scheduler.model.time_limits import advance
 from scheduler.model.uses import Use
 
 Phase = Literal["Pending", "Running", "Succeeded", "Failed"]
+_FINISHED = ("Succeeded", "Failed")
 
 
 class Constraints(Struct, frozen=True, cache_hash=True):
@@ -234,11 +235,11 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in _FINISHED
 
     @property
     def occupies(self) -> bool:
-        return bool(self.node) and not self.finished
+        return self.node != "" and self.phase not in _FINISHED
 
     @property
     def live(self) -> bool:
@@ -250,7 +251,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def pending(self) -> bool:
-        return not (self.node or self.finished or self.terminating)
+        return not (self.node or self.phase in _FINISHED or self.terminating)
 
     @property
     def belongs_to_node(self) -> bool:

@@ -228,7 +228,7 @@ def _job(cells: Mapping[str, str]) -> Job | None:
         start,
         part=asked if 0 < asked < 1 else 1,
         saves=_flag("saves", cells.get("saves", "")),
-        idles=_duration(cells["idle"]) if cells.get("idle") else 0,
+        idles=_duration(cells["idle"], "the idle time") if cells.get("idle") else 0,
     )
 
 
@@ -280,10 +280,10 @@ def _whole(column: str, text: str, least: int) -> int:
     return int(value)
 
 
-def _duration(text: str) -> float:
+def _duration(text: str, what: str = "duration") -> float:
     if clock := _CLOCK.fullmatch(text):
         return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
-    return _number("duration", text)
+    return _number(what, text)
 
 
 def _moment(text: str, what: str = "submit") -> float:
