@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from scheduler.analysis.movable import can_have_destination, is_served, is_whole, pods_by_job
+from scheduler.analysis.movable import can_have_destination, is_movable, is_served, is_whole, pods_by_job
 from scheduler.analysis.moves import Move, MoveSearch
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.whole_jobs import as_whole_jobs, failed_by_losing, must_go_whole
@@ -53,10 +53,18 @@ def jobs_with(snapshot: Snapshot, must_leave: Callable[[Pod], bool]) -> list[Occ
     everyone = snapshot.occupants(lambda _: True, among=lambda pod: is_served(pod, snapshot.settings), exclude=None)
     lone = [one.pods[0] for one in everyone if one.gang is None and must_leave(one.pods[0])]
     jobs = as_whole_jobs(snapshot, everyone, must_go_whole(snapshot, lone), forcing=True)
-    found = (job for job in jobs if any(map(must_leave, job.pods)))
+    found = (_sparing_head(snapshot, job, must_leave) for job in jobs if any(map(must_leave, job.pods)))
     return sorted(
         found, key=lambda job: (-job.pods[0].priority, -sum(pod.size.gpu for pod in job.pods), job.pods[0].uid)
     )
+
+
+def _sparing_head(snapshot: Snapshot, job: Occupant, must_leave: Callable[[Pod], bool]) -> Occupant:
+    """One that can outlive its workers has state to lose. The owner of a movable job has accepted that."""
+    head = job.gang.roster.head if job.gang else None
+    if head is None or must_leave(head) or is_movable(head, snapshot.settings):
+        return job
+    return job._replace(pods=tuple(pod for pod in job.pods if pod.uid != head.uid))
 
 
 def evacuees(snapshot: Snapshot, jobs: Iterable[Occupant], closed: Iterable[str]) -> Iterator[Evacuee]:

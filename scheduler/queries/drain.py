@@ -13,7 +13,7 @@ from scheduler.analysis.evacuation import (
     is_suspended_to_stop,
     jobs_with,
 )
-from scheduler.analysis.movable import is_served
+from scheduler.analysis.movable import is_served, pods_by_job
 from scheduler.analysis.moves import asked_again
 from scheduler.analysis.snapshot import Occupant, Snapshot
 from scheduler.analysis.victims import Victim, gpu_hours_lost
@@ -144,7 +144,7 @@ class _Applying:
 
     def __init__(self, snapshot: Snapshot, nodes: Set[str], evicted: Collection[Pod]) -> None:
         self._snapshot, self._nodes = snapshot, nodes
-        uids = {pod.uid for pod in evicted}
+        uids, of_job = {pod.uid for pod in evicted}, pods_by_job(snapshot)
         own = jobs_with(snapshot, lambda pod: pod.uid in uids)
         harms = {job.pods[0].uid: harm_in_stopping(snapshot, job.pods) for job in own}
         going = list(evacuees(snapshot, (job for job in own if not harms[job.pods[0].uid]), nodes))
@@ -155,8 +155,11 @@ class _Applying:
                 self.aftermath.settle(job.pods, move.seats)
                 self.jobs.append(self._row(job, "moved", move.nodes.values()))
         for job in (one.occupant for one in going if one.move is None):
-            action: DrainAction = "suspended" if is_suspended_to_stop(snapshot, job.pods[0]) else "evicted"
-            self.jobs.append(self._row(job, action, self._restart(job)))
+            first = job.pods[0]
+            is_suspended = (
+                first.job and is_suspended_to_stop(snapshot, first) and of_job[first.job.uid] == len(job.pods)
+            )
+            self.jobs.append(self._row(job, "suspended" if is_suspended else "evicted", self._restart(job)))
         for job in self._of_other_schedulers(evicted):
             if harm := harm_in_evicting(job.pods):
                 self.jobs.append(self._row(job, "stays", why=harm))
@@ -177,11 +180,15 @@ class _Applying:
 
     def _restart(self, job: Occupant) -> list[str]:
         """Each of its gangs and lone pods in turn."""
-        gang_of, nodes = self._snapshot.gang_of, list[str]()
-        parts = {gang_of.get(pod.uid) or pod.uid: Occupant((pod,), gang_of.get(pod.uid)) for pod in job.pods}
-        for part in parts.values() if len(self.jobs) < MOST_PLANNED else ():
-            whole = part.gang is None or is_served(part.pods[0], self._snapshot.settings)
-            nodes += self.aftermath.restart(*asked_again(part)).values() if whole else ()
+        gang_of, uids, nodes = self._snapshot.gang_of, {pod.uid for pod in job.pods}, list[str]()
+        if len(self.jobs) >= MOST_PLANNED:
+            return nodes
+        for gang in dict.fromkeys(gang_of[pod.uid] for pod in job.pods if pod.uid in gang_of):
+            lost = {rank: pod for rank, pod in gang.live.items() if pod.uid in uids}
+            staying = gang.seats({rank: pod for rank, pod in gang.live.items() if rank not in lost})
+            nodes += self.aftermath.restart(lost, gang.request_again(lost), staying).values()
+        for pod in (pod for pod in job.pods if pod.uid not in gang_of):
+            nodes += self.aftermath.restart(*asked_again(Occupant((pod,)))).values()
         return nodes
 
     def _row(self, job: Occupant, action: DrainAction, to: Iterable[str] = (), why: str = "") -> DrainedJob:

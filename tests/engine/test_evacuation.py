@@ -9,8 +9,10 @@ from scheduler.queries.overview import topology
 from tests.builders import budget, gang, node, nodes, pod
 from tests.engine.test_moves import MOVABLE, on
 from tests.engine.test_notice import NOTICE, last_of, save, told
+from tests.engine.test_operators import ray_pods
 from tests.engine.test_suspension import exits, running
 from tests.job_controller import job
+from tests.workloads.operators import ray, ray_cluster
 from tests.world import World
 
 FAULT = {"status": {"conditions": [{"type": "GpuMemWatch", "status": "True"}]}}
@@ -229,3 +231,22 @@ def test_a_gang_moves_onto_its_own_spare():
     world.wait(320)
     exits(world)
     assert sorted([broken, *world.where("train")]) == ["a1", "a2", "a3"]
+
+
+def test_a_drain_takes_a_ray_clusters_workers_and_leaves_its_head_elsewhere():
+    head = ray("head", "head", 0, nodeSelector={"kubernetes.io/hostname": "b1"})
+    world = World(nodes("a1 a2"), nodes("b1", gpus=0), ray_cluster(replicas=2), head, ray_pods("w0", "w1")[1:])
+    world.add(nodes("a3"))
+    assert plan(world, "a1") == [("default/j", "evicted", ["a2", "a3"])]
+    ask_to_leave(world, "a1")
+    assert (sorted(world.removed), world.where("head")) == (["w0", "w1"], ["b1"])
+
+
+def test_of_a_job_of_independent_pods_only_what_it_can_bear_to_lose_goes_alone():
+    for retries, action in ((3, "evicted"), (0, "suspended")):
+        document = job("sweep", 2, retries=retries)
+        del document["spec"]["template"]["metadata"]["labels"][keys.GANG]
+        world = running(document)
+        assert plan(world, "a1")[0][:2] == ("default/sweep", action)
+        ask_to_leave(world, "a1")
+        assert (world.controller.is_suspended("sweep"), len(world.removed)) == (not retries, bool(retries))
