@@ -80,6 +80,9 @@ class Events:
             parts.spares.node_changed(new.node, new)
             parts.backfill.node_changed(new.node, new)
             parts.scale_ups.pod_bound(new)
+            if new.shape.accelerated:
+                losers = parts.job_reservations.give_up_what_is_taken(new, parts.cache.of.get(new.uid))
+                parts.work_queue.add(*filter(None, map(parts.cache.gangs.get, losers)))
         if old is None and not pod.placeholder:
             self._pod_came(pod)
         elif old and old.pending and not (new and new.pending):

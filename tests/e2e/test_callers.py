@@ -33,6 +33,7 @@ SETTINGS = {
     "max_earmarks": 1,
     "timing": {"report_interval": 1, "earmark_after": 0.1},
     "security": {"review_interval": 1},
+    "gpu_use": {"prometheus_url": f"http://127.0.0.1:{free_port()}"},  # Nothing is there, so use is unknown.
 }
 ADDRESS = "berth.dev/leader-address"
 TERM = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
@@ -53,6 +54,7 @@ QUESTIONS = {
     "Quota": {},
     "Usage": {"by": ["namespace"]},
     "History": {},
+    "Idle": {},
 }
 
 

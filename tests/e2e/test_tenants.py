@@ -139,7 +139,7 @@ def test_an_editor_can_neither_keep_a_loan_nor_learn_who_took_it_back(teams, pla
         .raise_for_status()
         .text
         for query in QUERIES.values()
-        if query.method == "GET"
+        if query.method == "GET" and query is not QUERIES["Idle"]  # GPU use is not measured here.
     ]
     # As a kubelet would, this ends a pod only once its grace period is the usual one.
     eventually(

@@ -68,6 +68,21 @@ def test_it_keeps_its_age_ahead_of_work_that_came_while_it_ran():
     assert (world.where("train"), world.where("later")) == (["a1", "a2"], [])
 
 
+@pytest.mark.parametrize("pods_come", [False, True])
+def test_once_part_of_its_room_is_taken_the_rest_is_not_kept_idle(pods_come):
+    world = preempted()
+    world.controller.paused = True
+    world.finish("urgent-0", "urgent-1")
+    world.add(pod("vital", **URGENT), pod("small"))
+    world.controller.paused = not pods_come
+    world.wait(5)
+    assert sorted(world.where("vital") + world.where("small")) == ["a1", "a2"]
+    world.controller.paused = False
+    world.finish("vital", "small")
+    world.wait(5)
+    assert world.where("train") == ["a1", "a2"]
+
+
 def test_its_room_is_held_until_its_controller_brings_the_pods():
     world = preempted()
     world.controller.paused = True

@@ -97,6 +97,21 @@ class JobReservations:
                         replace(reservation, seats=tuple(sorted(reservation.seats, key=attrgetter("rank"))[:wanted])),
                     )
 
+    def give_up_what_is_taken(self, newcomer: Pod, gang: Gang | None) -> list[str]:
+        """Where more important work has taken a resumed job's seat, the rest would be kept idle for nothing.
+
+        Returns the owners.
+        """
+        owners = []
+        for reservation in list(self._ledger.reservations.of_kind(ReservationKind.RESUMPTION)):
+            seats = [seat for seat in reservation.seats if seat.node == newcomer.node]
+            is_own = gang is not None and gang.id == reservation.owner
+            if seats and not is_own and self._ledger.unused().unseated(seats) is not None:
+                owners.append(reservation.owner)
+                self._ledger.release(reservation)
+                self.drop(reservation)
+        return owners
+
     def reservation_expired(self, expired: Reservation) -> None:
         if expired.kind in (ReservationKind.RESTART, ReservationKind.DESTINATION):
             self.drop(expired)
