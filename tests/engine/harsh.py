@@ -130,6 +130,8 @@ class Harsh(World):
         owner = self.jobs[job_name(reservation.owner)]
         if reservation.kind == "backfill":
             return self._may_pass(job, owner, reservation)
+        if reservation.stalled:
+            return True
         if reservation.kind == "spare":
             return (job.queue, job.priority) != (owner.queue, owner.priority)
         outranks = job.priority > owner.priority if job.queue == owner.queue else job.queue in QUEUES

@@ -385,6 +385,7 @@ class Cluster(RuleBasedStateMachine):
                 world.reservations(),
                 sorted(reservation.owner for reservation in world.ledger.reservations),
                 [run.setbacks.version for run in runs],
+                sum(decision.what == "order failed" for decision in world.decisions),
                 world.engine.snapshot().positions.of,
             )
 

@@ -1,5 +1,7 @@
 """A world of teams, in which disruption budgets and grace periods work as in Kubernetes."""
 
+import re
+
 from scheduler.model.actions import Refusal, Removal
 from scheduler.model.objects import DisruptionBudget
 from scheduler.model.text import timestamp
@@ -53,4 +55,5 @@ class Tenancy(World):
         """All that Berth has written where that namespace's members can read it."""
         documents = [one for one in self.store.values() if one["metadata"].get("namespace") == namespace]
         notes = [one for one in self.writes if getattr(one, "pod", None) and one.pod.namespace == namespace]
-        return " ".join([*map(str, documents), *(getattr(note, "message", "") for note in notes)])
+        shown = " ".join([*map(str, documents), *(getattr(note, "message", "") for note in notes)])
+        return re.sub(r'"room_for":"[\w-]+[.-]\d+"', "", shown)  # A real UID is random, and these are made from names.

@@ -18,6 +18,7 @@ from scheduler.kube import samples
 from scheduler.model import keys
 from scheduler.model.history import DAY, HistoryAway, Reading
 from scheduler.model.past_use import Meter
+from scheduler.model.utilisation import Utilisation
 from tests.builders import node, pod, thing
 from tests.history.tape import HOUR, START, Tape, job, members
 from tests.tools import free_port
@@ -148,7 +149,7 @@ def test_usage_from_before_the_recorder_began_is_still_there(tape):
     tape.run("train", "a1", 1)
     tape.wait(DAY)
     tape.run("train", "a1", 2, uid="again")
-    counted = {START // DAY + day: {Meter("default", "default", "H100"): 100 * HOUR} for day in (-1, 0, 1)}
+    counted = {START // DAY + day: {Meter("default", "default", "H100"): Utilisation(100 * HOUR)} for day in (-1, 0, 1)}
     assert list(tape.usage("day", counted).values()) == [100, 100, 16]
 
 
