@@ -138,8 +138,8 @@ def test_an_editor_can_neither_keep_a_loan_nor_learn_who_took_it_back(teams, pla
         replica.berth.http.get(query.path.format(namespace="default", name="behind"), headers=editor.headers)
         .raise_for_status()
         .text
-        for query in QUERIES.values()
-        if query.method == "GET" and query is not QUERIES["Idle"]  # GPU use is not measured here.
+        for name, query in QUERIES.items()
+        if query.method == "GET" and name not in ("Idle", "History")  # Neither is kept here; test_callers.py has them.
     ]
     # As a kubelet would, this ends a pod only once its grace period is the usual one.
     eventually(
