@@ -5,6 +5,7 @@ from itertools import chain
 
 from networkx.utils import UnionFind
 
+from scheduler.analysis.movable import is_served
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.model.amounts import CARD
@@ -15,7 +16,6 @@ from scheduler.model.past_use import Meter
 from scheduler.model.pod import Pod
 from scheduler.model.queues import WhenIdle
 from scheduler.model.settings import Settings
-from scheduler.model.tenancy import is_infrastructure
 from scheduler.model.utilisation import Utilisation, summed
 from scheduler.workloads.holders import holder_of
 
@@ -77,7 +77,7 @@ def _waits_for_room(snapshot: Snapshot, pods: Sequence[Pod]) -> bool:
 
 def when_idle(job: IdleJob, settings: Settings) -> WhenIdle:
     """The mildest that any of its queues says. Another scheduler would only start its job again."""
-    ours = all(pod.scheduler in settings.served_names and not is_infrastructure(pod, settings) for pod in job.pods)
+    ours = all(is_served(pod, settings) for pod in job.pods)
     if not ours or settings.preemption != "evict":
         return "report"
     said = {settings.tree.when_idle(pod.queue) for pod in job.pods if pod.holds_gpus}

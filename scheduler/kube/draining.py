@@ -8,6 +8,7 @@ from scheduler.kube.client import MERGE_PATCH, Api, ApiError
 from scheduler.kube.dump import to_model
 from scheduler.kube.kinds import NODES, PODS
 from scheduler.kube.watch import decoded_item, documents_at, pages
+from scheduler.kube.writer import core_path
 from scheduler.model import keys
 from scheduler.model.pod import Pod
 from scheduler.model.settings import Settings
@@ -18,10 +19,6 @@ _MOST_ASKED_SINGLY = 20
 
 def _pass_over(problem: str) -> None:
     """A pod that Berth cannot read holds no room in its books either."""
-
-
-def _path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
 
 
 class Draining:
@@ -63,7 +60,7 @@ class Draining:
     async def ask_to_leave(self, pod: Pod, now: float | None, *, dry: bool = False) -> None:
         """With no time, it takes that back."""
         notes = {keys.DRAIN: None if now is None else f"{now:.0f}"}
-        await self._write("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": notes}}, dry)
+        await self._write("PATCH", core_path(pod), {"metadata": {"uid": pod.uid, "annotations": notes}}, dry)
 
     async def evict(self, pod: Pod) -> None:
         body = {
@@ -72,7 +69,7 @@ class Draining:
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        await self._write("POST", f"{_path(pod)}/eviction", body)
+        await self._write("POST", f"{core_path(pod)}/eviction", body)
 
     async def _write(self, method: str, path: str, body: Any, dry: bool = False) -> None:
         query, content_type = (

@@ -91,13 +91,13 @@ class Writer:
         # Before 1.32 only a changed annotation wakes the pod.
         meta = {"uid": pod.uid, "annotations": {keys.NUDGE: next(self._nonces)}}
         patch = {"metadata": meta, "status": {"nominatedNodeName": action.node or None}}
-        await self._api.patch_quietly(f"{_path(pod)}/status", patch, MERGE_PATCH)
+        await self._api.patch_quietly(f"{core_path(pod)}/status", patch, MERGE_PATCH)
         if action.node and keys.GANG in pod.gates and self._clear_to_send(action):
             await self._lift_gate(pod)
 
     async def _lift_gate(self, pod: Pod) -> None:
         gates = {"schedulingGates": [{"name": keys.GANG, "$patch": "delete"}]}
-        await self._api.patch_quietly(_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
+        await self._api.patch_quietly(core_path(pod), {"metadata": {"uid": pod.uid}, "spec": gates}, STRATEGIC_PATCH)
 
     async def _signal(self, action: Signal) -> None:
         """Not retried: the engine asks again for what does not show."""
@@ -116,7 +116,7 @@ class Writer:
             await self._admit_group(action.subject)
         elif isinstance(action, Annotate):
             meta = {"annotations": action.notes} | ({"uid": action.subject.uid} if action.subject.uid else {})
-            await self._api.patch_quietly(_path(action.subject), {"metadata": meta}, MERGE_PATCH)
+            await self._api.patch_quietly(core_path(action.subject), {"metadata": meta}, MERGE_PATCH)
         else:
             try:
                 await provisioning.send(self._api, action)
@@ -132,7 +132,7 @@ class Writer:
         await self._api.call("PATCH", path, admitted, content_type=MERGE_PATCH)
 
     async def _reserve_volume(self, action: ReserveVolume) -> None:
-        path, claim = _path(Subject("PersistentVolume", "", action.volume)), action.subject
+        path, claim = core_path(Subject("PersistentVolume", "", action.volume)), action.subject
         volume = await self._api.get(path)
         if not volume["spec"].get("claimRef"):
             meta = {
@@ -171,7 +171,7 @@ class Writer:
         now = {"lastTransitionTime": timestamp(time.time())}
         dated = [one if one["type"] in unchanged else {**one, **now} for one in conditions]
         patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": dated}}
-        await self._api.patch_quietly(f"{_path(pod)}/status", patch, STRATEGIC_PATCH)
+        await self._api.patch_quietly(f"{core_path(pod)}/status", patch, STRATEGIC_PATCH)
 
     async def _event(self, subject: Subject, reason: str, message: str) -> None:
         now = timestamp(time.time())
@@ -194,7 +194,7 @@ class Writer:
             return await self._bind(action)
         try:
             labelled = {"metadata": {"uid": action.pod.uid, "labels": monitor_labels(action.node)}}
-            await self._api.patch_quietly(_path(action.pod), labelled, MERGE_PATCH)
+            await self._api.patch_quietly(core_path(action.pod), labelled, MERGE_PATCH)
         except ApiError as error:
             return error.refusal()._replace(in_doubt=False)
         if isinstance(lock := await hami.lock(self._api, action.node, action.pod), Refusal):
@@ -212,7 +212,7 @@ class Writer:
         try:
             if keys.GANG in pod.gates:
                 await self._lift_gate(pod)
-            await self._api.call("POST", f"{_path(pod)}/binding", binding)
+            await self._api.call("POST", f"{core_path(pod)}/binding", binding)
         except Withheld as error:
             return error.refusal()
         except ApiError as error:
@@ -222,7 +222,7 @@ class Writer:
     async def _is_bound(self, pod: Pod, node: str) -> bool:
         """A bind can succeed and its reply be lost."""
         try:
-            current = await self._api.get(_path(pod))
+            current = await self._api.get(core_path(pod))
         except ApiError:
             return False
         return bool(current["metadata"]["uid"] == pod.uid and current["spec"].get("nodeName") == node)
@@ -240,18 +240,18 @@ class Writer:
     async def _note_stop(self, pod: Pod, record: str | None) -> None:
         with suppress(ApiError):  # History must not hold up scheduling.
             meta = {"uid": pod.uid, "annotations": {keys.STOP: record}}
-            await self._api.patch_quietly(_path(pod), {"metadata": meta}, MERGE_PATCH)
+            await self._api.patch_quietly(core_path(pod), {"metadata": meta}, MERGE_PATCH)
 
     async def _remove(self, action: Remove) -> Refusal | None:
         pod, dry = action.pod, action.how is Removal.DRY_EVICTION
         options: dict[str, object] = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry else []}
         try:
             if action.how is Removal.DELETION:
-                await self._api.call("DELETE", _path(pod), options | {"gracePeriodSeconds": action.grace})
+                await self._api.call("DELETE", core_path(pod), options | {"gracePeriodSeconds": action.grace})
             else:
                 named = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
                 query = {"dryRun": "All"} if dry else None  # Admission learns of a dry run from the query alone.
-                await self._api.call("POST", f"{_path(pod)}/eviction", named | {"deleteOptions": options}, query)
+                await self._api.call("POST", f"{core_path(pod)}/eviction", named | {"deleteOptions": options}, query)
         except ApiError as error:
             # A conflict is a namesake in the pod's place, or else a budget that others are writing to.
             gone = error.status == 404 or (error.status == 409 and await self._is_gone(pod))
@@ -260,7 +260,7 @@ class Writer:
 
     async def _is_gone(self, pod: Pod) -> bool:
         try:
-            return bool((await self._api.get(_path(pod)))["metadata"]["uid"] != pod.uid)
+            return bool((await self._api.get(core_path(pod)))["metadata"]["uid"] != pod.uid)
         except ApiError as error:
             return error.status == 404
 
@@ -304,7 +304,7 @@ def _subject(action: Report | Note | Announcement) -> Subject:
     return subject._replace(api_version=kind.api_version()) if kind else subject
 
 
-def _path(one: Pod | Subject) -> str:
+def core_path(one: Pod | Subject) -> str:
     """Of an object in the core group."""
     scope = f"/namespaces/{quote(one.namespace, safe='')}" if one.namespace else ""
     return f"/api/v1{scope}/{'pod' if isinstance(one, Pod) else one.kind.lower()}s/{quote(one.name, safe='')}"

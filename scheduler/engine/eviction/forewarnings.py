@@ -64,7 +64,8 @@ class Forewarnings:
 
     def lends_until(self, lender: str, at: float | None) -> None:
         """None where the time is only an estimate."""
-        self._needed_at = {one: when for one, when in self._needed_at.items() if one in self._lenders - {lender}}
+        others = self._lenders - {lender}
+        self._needed_at = {one: when for one, when in self._needed_at.items() if one in others}
         if at is not None:
             self._needed_at[lender] = at
 
