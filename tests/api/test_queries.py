@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sys
 import threading
 from pathlib import Path
@@ -70,8 +71,8 @@ def rpc(port, method, question, credentials=None, **options):
 
 
 def timeless(answer):
-    """Without the use and the jobs' ages, which grow from one call to the next."""
-    text = answer if isinstance(answer, str) else json.dumps(answer)
+    """Without the use, the jobs' ages and the durations in messages, which grow from one call to the next."""
+    text = re.sub(r"\d[\d.,]* (s|min|h|d)\b", "a while", answer if isinstance(answer, str) else json.dumps(answer))
     growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until", "idle_seconds")
     growing += tuple(GpuHours.model_fields)
     read = json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
