@@ -30,6 +30,7 @@ class Cluster:
         required: str | None = None,
         segment_size: int | None = None,
         segment_level: str | None = None,
+        segments: str | None = None,
         resources: Mapping[str, str | float] | None = None,
         node_selector: Mapping[str, str] | None = None,
         tolerations: Sequence[Mapping[str, str]] | None = None,

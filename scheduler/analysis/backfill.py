@@ -133,9 +133,8 @@ def freed_nodes(view: View, request: Request, nodes: Mapping[int, str], free_at:
     fleet, shapes = view.fleet, request.shapes()
     if nodes.keys() != shapes.keys() or not set(nodes.values()) <= fleet.rows.keys():
         return {}
-    parts = (together.level for role in request.roles for together in role.together)
     try:
-        levels = {fleet.fabric.resolve(level) for level in (request.required, request.segment_level, *parts) if level}
+        levels = {fleet.fabric.resolve(level) for level in request.levels}
     except InputError:
         return {}
     alike = np.stack([fleet.architectures, *(fleet.fabric.domain_of[level] for level in levels)], axis=1)

@@ -149,16 +149,28 @@ class Remedies:
                     summary = f"require one {domain_noun(level)} instead" if level else "drop the required level"
                     yield Remedy("relax", summary + cost, required=level)
                     break
-        for size in range(request.segment_size - 1, 0, -1):
+        if segments := [group for group in request.confined if group.is_segment]:
+            yield from self._shorten(min(reversed(segments), key=lambda group: len(group.ranks)).level)
+
+    def _shorten(self, level: str) -> Iterator[Remedy]:
+        """The segments of the narrowest layer."""
+        segments = [group for group in self.request.confined if group.is_segment and group.level == level]
+        others = tuple(group for group in self.request.confined if not (group.is_segment and group.level == level))
+        sizes = {len(group.ranks) for group in segments}
+        for size in range(max(sizes) - 1, 0, -1):
             # Where an operator has cut the segments unevenly, no other size can be asked of it.
-            uneven = request.segment_size % size or any((run.end - run.first) % size for run in request.segment_runs)
-            if size > 1 and (uneven or size * _MOST_CUTS < request.segment_size):
+            if size > 1 and (any(whole % size for whole in sizes) or size * _MOST_CUTS < max(sizes)):
                 continue
-            runs = tuple(run._replace(size=size) for run in request.segment_runs)
-            if cost := self._spread(replace(request, segment_size=size, segment_runs=runs), request.segment_level):
+            shorter = tuple(
+                group._replace(ranks=group.ranks[first : first + size])
+                for group in segments
+                for first in range(0, len(group.ranks), size)
+            )
+            if cost := self._spread(replace(self.request, confined=others + shorter), level):
+                which = f" in one {domain_noun(level)}" if any(group.is_segment for group in others) else ""
                 summary = f"use segments of {size}" if size > 1 else "drop the segments"
-                yield Remedy("relax", summary + cost, segment_size=size)
-                break
+                yield Remedy("relax", summary + which + cost, segment_size=size)
+                return
 
     def _spread(self, relaxed: Request, level: str) -> str:
         """What it gives up; empty if it still does not fit."""

@@ -90,7 +90,7 @@ def _obstacle(present: View, view: View, demand: Demand, offer: Offer) -> str:
     if causes := [why for why, nodes in (view.fleet.exclusions(shape) | view.closed_to(shape)).items() if nodes[-1]]:
         return f"would add nodes {causes[0]}"
     rest = _in_one_domain(request, present, offer.pool)
-    if level := rest.required or (rest.segment_level if rest.segment_size > 1 else ""):
+    if level := next(iter(rest.levels), ""):
         return f"is not said to keep its nodes in one {level[:80]} (see `together`)"
     if offer.room < request.pods:
         return f"may add {counted(max(offer.room, 0), 'more node')} (max_nodes), which is not enough"
@@ -123,12 +123,9 @@ def _in_one_domain(request: Request, view: View, pool: Pool) -> Request:
         said = bool({asked, asked.lower(), level} & {*pool.together} - {NODE})
         return said and (not in_pool or (level != NODE and bool(fabric.labelled(level)[in_pool].any())))
 
-    roles = tuple(
-        replace(role, together=tuple(one for one in role.together if not is_shared(one.level)))
-        for role in request.roles
-    )
-    request = replace(request, roles=roles, required="" if is_shared(request.required) else request.required)
-    return replace(request, segment_size=1, segment_runs=()) if is_shared(request.segment_level) else request
+    shared = set(filter(is_shared, request.levels))
+    confined = tuple(group for group in request.confined if group.level not in shared)
+    return replace(request, confined=confined, required="" if request.required in shared else request.required)
 
 
 def _need(offer: Offer, request: Request, nodes: dict[int, str], new: set[str], option: QuotaOption) -> Need | None:

@@ -94,6 +94,9 @@ def place(
     segment_level: Annotated[
         str | None, typer.Option(metavar="LEVEL", help="...within one domain of this level.")
     ] = None,
+    segments: Annotated[
+        str | None, typer.Option(metavar="SIZE@LEVEL,...", help="Segments within segments, as in 64@spine,16@nvlink.")
+    ] = None,
     resource: Annotated[
         list[str] | None, typer.Option(metavar="NAME=AMOUNT", help="Other requests of each pod.")
     ] = None,
@@ -122,6 +125,7 @@ def place(
         "required": required,
         "segment_size": segment_size,
         "segment_level": segment_level,
+        "segments": segments,
         "resources": _pairs("--resource", resource),
         "node_selector": _pairs("--selector", selector),
         "tolerations": tolerate and [{"key": key, "operator": "Exists"} for key in tolerate],

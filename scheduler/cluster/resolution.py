@@ -14,7 +14,7 @@ from scheduler.model.suspicion import Avoidance, family_of
 from scheduler.model.tenancy import may_stop, queue_of
 from scheduler.model.time_limits import limit_in
 from scheduler.workloads.attachments import late_with_attachments, with_attachments
-from scheduler.workloads.controllers import Late, Lookup
+from scheduler.workloads.controllers import Lookup
 from scheduler.workloads.declarations import Declaration, declare
 from scheduler.workloads.jobs import job_of
 from topology.errors import InputError
@@ -47,7 +47,9 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
     if pod.containers and (notes := hami.not_honoured(pod.shape.requests, pod.annotations)):
         declaration = declaration._replace(terms=declaration.terms.over(Terms(notes=notes)))
     if declaration.late and not pod.finished:
-        late = tuple(Late(ranks, late_with_attachments(template, pod, lookup)) for ranks, template in declaration.late)
+        late = tuple(
+            one._replace(template=late_with_attachments(one.template, pod, lookup)) for one in declaration.late
+        )
         declaration = declaration._replace(late=late)
     pod = with_attachments(pod, lookup)
     avoided = pod.avoided

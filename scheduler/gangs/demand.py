@@ -1,18 +1,16 @@
-"""What a gang asks for now, and the one way from ranks to a request for the planner."""
+"""What a gang asks for now."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.objects import Terms
+from scheduler.model.groups import Confined, Subgroup
 from scheduler.model.pod import Pod, Shape
 from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
-from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Job
 from scheduler.placement.fleet import Fleet
@@ -25,50 +23,18 @@ LONGEST_BORROWERS_GRACE = 300
 """The gang that it borrows from has to wait this out."""
 
 
-class Traits(NamedTuple):
-    """All that the planner knows of one rank. The fields are those of a Role, and of a Seat."""
-
-    shape: Shape
-    segmented: bool = False
-    anywhere: bool = False
-    together: tuple[Together, ...] = ()
-
-
-def request_for(
-    traits: Mapping[int, Traits],
-    terms: Terms,
-    segment_base: int,
-    pods: Mapping[int, Pod],
-    limits: Mapping[Shape, Mapping[str, int]] | None = None,
-) -> Request:
-    """Ranks with equal traits make one role. `pods` lend their labels, and `limits` are what refusals have taught."""
-    grouped: dict[Traits, list[int]] = {}
-    for rank in sorted(traits):
-        grouped.setdefault(traits[rank], []).append(rank)
-    roles = []
-    for (shape, segmented, anywhere, together), ranks in grouped.items():
-        most = (limits or {}).get(shape, {}).items()
-        refused, crowded = frozenset(node for node, pods in most if not pods), frozenset(one for one in most if one[1])
-        roles.append(Role(shape, tuple(ranks), segmented, anywhere, refused, together, crowded))
-    size = max((run.size for run in terms.segments), default=terms.segment_size or 1)
-    identities = tuple((rank, pods[rank].identity) for rank in sorted(traits) if rank in pods)
-    return Request(tuple(roles), terms.required, size, terms.segment_level, segment_base, terms.segments, identities)
-
-
 def request_for_one(pod: Pod, shape: Shape) -> Request:
     return Request((Role(shape, (0,)),), identities=((0, pod.identity),))
 
 
-def _parted(fleet: Fleet, request: Request, seats: Iterable[Seat]) -> bool:
+def _parted(fleet: Fleet, request: Request, seats: Sequence[Seat]) -> bool:
     """A seat was held before its pod came, and those it goes with may have gone elsewhere since."""
-    sharing: dict[Together, list[str]] = {}
-    for seat in seats:
-        domains = [*seat.together, *([] if seat.anywhere else [Together(request.required, "")])]
-        if seat.segmented:
-            domains.append(Together(request.segment_level, f"segment {request.segment_of(seat.rank).start}"))
-        for together in domains:
-            sharing.setdefault(together, []).append(seat.node)
-    return any(fleet.split(nodes, together.level) for together, nodes in sharing.items())
+    nodes = {seat.rank: seat.node for seat in seats}
+    whole = Confined(request.required, tuple(seat.rank for seat in seats if not seat.anywhere))
+    return any(
+        fleet.split((nodes[rank] for rank in group.ranks if rank in nodes), group.level)
+        for group in (whole, *request.confined)
+    )
 
 
 @dataclass(frozen=True)
@@ -99,6 +65,10 @@ class Demand:
     preempts: bool = True
     remark: str = ""
     """Goes with any reason why it waits."""
+    segment_base: int = 0
+    """The rank at which the first segment starts."""
+    expected: Mapping[int, tuple[Subgroup, ...]] = field(default_factory=dict)
+    """By rank: the subgroups of the members that are still to come."""
 
     @classmethod
     def of_pod(cls, pod: Pod, never_borrows: bool = True) -> "Demand":
@@ -221,6 +191,11 @@ class Demand:
         known = [end for pod in self.deadlines.values() if (end := pod.gone_by(now)) is not None]
         return max(known) if len(known) == len(self.deadlines) and not self.absent else None
 
+    def to_keep(self, seats: Iterable[Seat]) -> tuple[Seat, ...]:
+        """Those of its seats that have no pod yet."""
+        absent = (seat for seat in seats if seat.rank not in self.pods)
+        return tuple(seat._replace(subgroups=self.expected.get(seat.rank, ())) for seat in absent)
+
     def within(self, view: View) -> View:
         """From a view in which all the gang's reservations are free, the one to plan this demand on."""
         return view.taking(self.kept, Presence.KEPT)
@@ -281,13 +256,25 @@ class Demand:
             return placement
         wave_of = {rank: at for at, wave in enumerate(placement.waves) for rank in wave}
         nodes = dict(placement.nodes)
-        for role in self.request.roles:
-            if not role.segmented:
-                coming = sorted(role.ranks, key=lambda rank: rank not in self.pods)
-                admitted = sorted(role.ranks, key=wave_of.__getitem__)
-                nodes.update(zip(coming, (placement.nodes[rank] for rank in admitted), strict=True))
+        for ranks in _interchangeable(self.request):
+            coming = sorted(ranks, key=lambda rank: rank not in self.pods)
+            admitted = sorted(ranks, key=wave_of.__getitem__)
+            nodes.update(zip(coming, (placement.nodes[rank] for rank in admitted), strict=True))
         waves = view.waves(self.request.seats(nodes))
         return placement if waves is None else Placement(nodes, placement.exact, waves)
+
+
+def _interchangeable(request: Request) -> Iterable[list[int]]:
+    """Ranks that have the same role and the same subgroups."""
+    groups: dict[int, list[int]] = {}
+    for index, group in enumerate(request.confined):
+        for rank in group.ranks:
+            groups.setdefault(rank, []).append(index)
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for index, role in enumerate(request.roles):
+        for rank in role.ranks:
+            alike.setdefault((index, *groups.get(rank, ())), []).append(rank)
+    return alike.values()
 
 
 def _without_guesses(request: Request) -> Request | None:

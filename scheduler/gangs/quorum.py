@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from statistics import median_low
 from typing import NamedTuple
 
-from scheduler.gangs.demand import Demand, request_for
+from scheduler.gangs.arrangement import Arrangement
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
-from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base, starting_base
+from scheduler.gangs.late_members import LateMember, late_members
+from scheduler.gangs.ranks import assign_ranks, running_base, starting_base
 from scheduler.gangs.states import State
+from scheduler.gangs.tree import Choice, Tree
 from scheduler.model import keys
 from scheduler.model.extent import Extent
 from scheduler.model.limits import MAX_GANG_SIZE
@@ -73,12 +76,19 @@ class _Builder:
         self.shapes: dict[int, Shape] = {}
         self.models: dict[int, Pod] = {}
         """By rank: the pod, or else one that has the labels which it is expected to."""
+        self.late: dict[int, LateMember] = {}
         self.base = self.roster.record.base if self.roster.record else 0
+
+    def arrange(self) -> Arrangement:
+        declared = {rank: self.roster.declarations[pod.uid] for rank, pod in self.ranked.items()}
+        expected = {rank: seat.subgroups for rank, seat in self.vacancies.items() if seat.subgroups}
+        expected |= {rank: member.subgroups for rank, member in self.late.items()}
+        return Arrangement(self.terms, self.shapes, self.base, declared, expected)
 
     @cached_property
     def arrangement(self) -> Arrangement:
         """Ask only once the base is known."""
-        return Arrangement(self.roster, self.ranked, self.shapes, self.base)
+        return self.arrange()
 
     @cached_property
     def lone_head(self) -> Pod | None:
@@ -97,9 +107,8 @@ class _Builder:
     def build(self) -> list[Demand] | Reason:
         roster = self.roster
         needs_quorum = not roster.started or self.gang.state is State.PARTLY_BOUND or self.lone_head is not None
-        declared = (roster.declarations[uid] for uid in chain(roster.live, roster.pending))
-        late = next((declaration.late for declaration in declared if declaration.late), ())
-        if needs_quorum and not late and len(roster.live) + len(roster.pending) < self.minimum:
+        expects_more = any(roster.declarations[uid].late for uid in chain(roster.live, roster.pending))
+        if needs_quorum and not expects_more and len(roster.live) + len(roster.pending) < self.minimum:
             return self.gathering(len(roster.live) + len(roster.pending))
 
         ready = [
@@ -107,23 +116,26 @@ class _Builder:
         ]
         self.ranked = assign_ranks(roster, self.vacancies, [*roster.live.values(), *ready])
         self.shapes = {rank: pod.shape for rank, pod in self.ranked.items()}
-        self.models = {rank: template for ranks, template in late for rank in ranks} | self.ranked
-        absent = {rank: template.shape for rank, template in self.models.items() if rank not in self.ranked}
-        absent = dict(sorted(absent.items())[: max(self.minimum - len(self.ranked), 0)])
+        self.late = late_members(roster, self.ranked, self.vacancies) if expects_more else {}
+        self.models = {rank: member.template for rank, member in self.late.items()} | self.ranked
+        absent = {rank: member.template.shape for rank, member in sorted(self.late.items())}
+        if not self.terms.replicated:
+            absent = dict(islice(absent.items(), max(self.minimum - len(self.ranked), 0)))
         waiting = sorted(rank for rank, pod in self.ranked.items() if not pod.node)
         if len(queues := {pod.queue for pod in ready}) > 1:
             raise InputError(f"members disagree about the gang's queue: {listed(queues)}")
-        if self.terms.subgroups:
-            self.check_subgroups(absent)
+        if self.terms.rules:
+            self.check_rules(absent)
         return self.starting(waiting, absent) if needs_quorum else self.joining(waiting, absent)
 
-    def check_subgroups(self, absent: Mapping[int, Shape]) -> None:
+    def check_rules(self, absent: Mapping[int, Shape]) -> None:
         if absent:
             raise InputError("subgroups are chosen by pod labels, so all members must be created at once")
-        for subgroup, present in self.arrangement.present.items():
-            if subgroup.rule.confined and present > subgroup.rule.size:
+        made = Counter(one for pod in self.ranked.values() for one in self.roster.declarations[pod.uid].subgroups)
+        for subgroup, present in made.items():
+            if subgroup.level and subgroup.parent and present > subgroup.minimum > 1:
                 raise InputError(
-                    f"subgroup {subgroup.name} has {present:,} pods, and subGroupSize is {subgroup.rule.size:,}; "
+                    f"{subgroup.name} has {present:,} pods, and subGroupSize is {subgroup.minimum:,}; "
                     "tell them apart with matchLabelKeys"
                 )
 
@@ -142,65 +154,79 @@ class _Builder:
         if isinstance(quorum, Reason):
             return quorum
         self.shapes |= absent
-        self.base = starting_base(self.roster, self.ranked, {rank: self.shapes[rank] for rank in chain(quorum, absent)})
-        least = [rank for rank in waiting if rank in quorum]
-        demands = [self.demand(least, absent, starts_gang=True, essential=True)]
-        if not self.gang.setbacks.count and len(most := self.arrangement.complete(waiting)) > len(least):
-            demands.insert(0, self.demand(most, absent, starts_gang=True, essential=False))
+        self.base = starting_base(self.roster, self.ranked, {rank: self.shapes[rank] for rank in quorum})
+        demands = [self.demand(sorted(quorum), starts_gang=True, essential=True)]
+        if not self.gang.setbacks.count and len(quorum) < len(self.shapes):
+            most = self.with_roles_short(self.arrangement.tree(self.shapes), absent).usable()
+            if len(most) > len(quorum):
+                demands.insert(0, self.demand(sorted(most), starts_gang=True, essential=False))
         return demands
+
+    def with_roles_short(self, tree: Tree, absent: Mapping[int, Shape]) -> Tree:
+        """A template does not always say which role its late pods will have."""
+        for subgroup in self.terms.needed if absent and not self.terms.replicated else ():
+            tree.lower(subgroup.name, min(subgroup.minimum, len(tree.members[subgroup.name])))
+        return tree
 
     def quorum(self, waiting: list[int], absent: Mapping[int, Shape]) -> set[int] | Reason:
         """The fewest ranks that the gang can start with."""
-        ranked, rules = self.ranked, self.terms.subgroups
-        if not rules and not self.terms.role_minimums and len(ranked) + len(absent) == self.minimum:
-            return set(ranked)
-        usable = self.arrangement.complete(sorted(ranked)) if rules else sorted(ranked)
-        increments = self.arrangement.increments(usable) if rules else [[rank] for rank in usable]
-        increment_of = {rank: increment for increment in increments for rank in increment}
-        quorum = {member for rank, pod in ranked.items() if pod.node for member in increment_of.get(rank, [rank])}
-
-        def take(ranks: list[int], needed: int) -> bool:
-            lacking, wanted = needed - len(quorum.intersection(ranks)), set(ranks)
-            for rank in ranks:
-                if lacking > 0 and rank not in quorum:
-                    quorum.update(increment_of[rank])
-                    lacking -= len(wanted.intersection(increment_of[rank]))
-            return lacking <= 0
-
-        subgroup_of = self.arrangement.subgroup_of if rules else {}
-        for rule in rules:
-            firsts = [first for first, *_ in increments if first in subgroup_of and subgroup_of[first].rule == rule]
-            if not take(firsts, rule.least):
-                return self.gathering(len(firsts), rule.name, rule.least, "whole subgroup")
-        for role, needed in self.terms.role_minimums:
-            ranks = [rank for rank in usable if self.roster.declarations[ranked[rank].uid].role == role]
-            if not take(ranks, needed) and not absent:
-                return self.gathering(len(ranks), f"role {role}", needed)
+        needed, shapes = self.terms.needed, {**self.shapes, **absent}
+        if not needed and len(shapes) == self.minimum:
+            return set(shapes)
+        tree = self.with_roles_short(self.arrange().tree(shapes, with_segments=False), absent)
+        usable, running = tree.usable(), [rank for rank, pod in self.ranked.items() if pod.node]
+        choice = Choice(tree, usable, running)
+        for rank in chain(running, () if self.terms.replicated else absent):
+            choice.take(rank)
+        for subgroup in needed:
+            if not choice.can_be_whole(subgroup.name):
+                return self.short_of(tree, subgroup.name)
+            choice.complete(subgroup.name)
         # Pods in no subgroup go first, or a launcher would be left out for workers that the gang does not need.
-        candidates = sorted((rank for rank in waiting if rank in increment_of), key=lambda rank: rank in subgroup_of)
-        if not candidates or not take([*quorum, *candidates], self.minimum - len(absent)):
-            return self.gathering(len(usable), "whole subgroups" if rules else "")
-        return quorum if quorum.intersection(waiting) else quorum.union(increment_of[candidates[0]])
+        candidates = sorted(usable.intersection(waiting), key=lambda rank: (tree.is_nested(rank), rank))
+        for rank in candidates:
+            if len(choice.ranks) < self.minimum or choice.ranks.isdisjoint(candidates):
+                choice.take(rank)
+            else:
+                break
+        if not candidates or len(choice.ranks) < self.minimum:
+            return self.gathering(len(usable), "whole subgroups" if len(usable) < len(shapes) else "")
+        return choice.ranks
+
+    def short_of(self, tree: Tree, name: str) -> Reason:
+        """Names the narrowest subgroup that this one cannot be whole without."""
+        subgroup, children, counts = tree.subgroups[name], tree.children.get(name, []), tree.count(tree.of_rank)
+        broken = [child for child in children if not tree.is_whole(child, counts.__getitem__)]
+        if (whole := len(children) - len(broken)) >= subgroup.least:
+            present = counts[name] if counts[name] < subgroup.minimum else tree.count(tree.usable())[name]
+            return self.gathering(present, name, subgroup.minimum)
+        if subgroup.least == len(children) and tree.subgroups[broken[0]] in self.terms.subgroups:
+            return self.short_of(tree, broken[0])
+        return self.gathering(
+            whole, name, subgroup.least, "whole replica" if self.terms.replicated else "whole subgroup"
+        )
 
     def joining(self, waiting: list[int], absent: dict[int, Shape]) -> list[Demand] | Reason:
         """Replacements and growth need no quorum: as many as fit, those with a seat waiting first."""
         roster, demands = self.roster, []
         self.base = running_base(roster, self.ranked, self.shapes)
+        if self.terms.replicated:
+            self.shapes |= absent
         waiting.sort(key=lambda rank: rank not in self.vacancies)
-        waiting = self.repairs({rank: self.shapes[rank] for rank in waiting}) or waiting
-        if missing := self.missing(waiting, absent) | self.displaced():
+        tree = self.tree_to_join()
+        usable, running = tree.usable(), [seat.rank for seat in self.running]
+        repairs = self.repairs({rank: self.shapes[rank] for rank in waiting if rank in usable})
+        increments = list(filter(None, map(Choice(tree, usable, running).take, repairs or waiting)))
+        if missing := self.missing(repairs or waiting, absent) | self.displaced():
             self.shapes |= missing
-            demands.append(self.demand(waiting, missing, essential=not waiting))
-            if len(missing) > 1 and self.reserved.displaced and not waiting:
-                demands.append(self.demand([], dict([missing.popitem()]), essential=True))
-        if roster.shortfall or roster.succeeded:
-            increments = [[rank] for rank in waiting]
-        else:
-            increments = self.arrangement.increments(self.arrangement.complete(waiting))
+            demands.append(self.demand([*chain(*increments), *missing], essential=not increments))
+            if len(missing) > 1 and self.reserved.displaced and not increments:
+                demands.append(self.demand([missing.popitem()[0]], essential=True))
         halvings = range(len(increments).bit_length())
         batches = [list(chain(*increments[: len(increments) >> halved])) for halved in halvings]
-        batches[-1:-1] = increments[1:_TRIED_SINGLY]
-        demands += [self.demand(ranks, {}, essential=roster.shortfall > 0) for ranks in batches]
+        batches[-1:-1] = [Choice(tree, usable, running).take(first) for first, *_ in increments[1:_TRIED_SINGLY]]
+        essential = roster.shortfall > 0 or self.terms.replicated > 0  # Each replica asks as a job of its own would.
+        demands += [self.demand(ranks, essential=essential) for ranks in batches]
         if demands or not roster.pending:
             return demands
         if self.too_early:
@@ -208,6 +234,15 @@ class _Builder:
         return Reason(
             Cause.WAITING_FOR_MEMBERS, "waits for the rest of its segment or subgroup, or for a gate to be lifted"
         )
+
+    def tree_to_join(self) -> Tree:
+        """What the gang needed in order to start counts no longer, and what has lost members takes any one back."""
+        mends = bool(self.roster.shortfall or self.roster.succeeded)
+        tree = self.arrangement.tree(self.shapes, with_segments=not mends)
+        begun = tree.count(seat.rank for seat in self.running) if mends else {}
+        for name in chain((subgroup.name for subgroup in self.terms.needed), begun):
+            tree.lower(name, 0)
+        return tree
 
     @cached_property
     def lost(self) -> Extent:
@@ -256,28 +291,27 @@ class _Builder:
 
     @cached_property
     def running(self) -> list[Seat]:
-        traits = self.arrangement.traits
-        return [Seat(rank, pod.node, *traits(rank, pod.movable_shape)) for rank, pod in self.ranked.items() if pod.node]
+        seat = self.arrangement.seat
+        return [seat(rank, pod.node, pod.movable_shape) for rank, pod in self.ranked.items() if pod.node]
 
-    def demand(
-        self, ranks: Sequence[int], absent: Mapping[int, Shape], *, essential: bool, starts_gang: bool = False
-    ) -> Demand:
-        traits = {rank: self.arrangement.traits(rank, self.shapes[rank]) for rank in chain(ranks, absent)}
-        pods = {rank: self.ranked[rank] for rank in ranks}
+    def demand(self, ranks: Iterable[int], *, essential: bool, starts_gang: bool = False) -> Demand:
+        """For those of the ranks that do not run."""
+        shapes = {rank: self.shapes[rank] for rank in ranks if not (rank in self.ranked and self.ranked[rank].node)}
+        pods = {rank: self.ranked[rank] for rank in shapes if rank in self.ranked}
         speakers = list(pods.values() or self.roster.live.values() or self.roster.on_failed_node.values())
         kept = tuple(
-            seat._replace(**self.arrangement.traits(rank, seat.shape)._asdict())
+            seat._replace(anywhere=self.arrangement.seat(rank, seat.node, seat.shape).anywhere)
             for rank, seat in self.vacancies.items()
-            if rank not in traits
+            if rank not in shapes
         )
         lowest, offers = min(speakers, key=lambda pod: pod.priority), self.reserved.for_start or self.vacancies
         highest = max(pod.priority for pod in speakers)
         disagreement = f"its priority is that of {lowest.name}, {lowest.priority}, though other members have {highest}"
         pinned = (*self.running, *kept)
         repairing = essential and (bool(pinned) or not starts_gang or self.reserved.restarting)
-        repairing = repairing and self.was_lost(Extent.of(one.shape.requests for one in traits.values()))
+        repairing = repairing and self.was_lost(Extent.of(shape.requests for shape in shapes.values()))
         return Demand(
-            request_for(traits, self.arrangement.terms, self.base, self.models, self.gang.setbacks.limits),
+            self.arrangement.request(shapes, pinned, self.models, self.gang.setbacks.limits),
             _without_followers(pods),
             queue=speakers[0].queue,
             priority=lowest.priority,
@@ -286,7 +320,7 @@ class _Builder:
             essential=essential,
             pinned=pinned,
             kept=kept,
-            offered={rank: seat.node for rank, seat in offers.items() if rank in traits},
+            offered={rank: seat.node for rank, seat in offers.items() if rank in shapes},
             repairing=repairing and self.lone_head is None,
             room_cleared=essential and self.reserved.room_cleared,
             spares=self.terms.spares if starts_gang else 0,
@@ -294,6 +328,8 @@ class _Builder:
             never_borrows=self.terms.never_borrows,
             preempts=all(pod.preempts for pod in speakers),
             remark=disagreement if highest > lowest.priority else "",
+            segment_base=self.base,
+            expected={rank: self.arrangement.named(rank) for rank in shapes if rank not in pods},
         )
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from typing import TypeVar
 
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from scheduler.model.extent import Extent
 from scheduler.model.formats import PlanRecord
+from scheduler.model.groups import Segments, Subgroup
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.text import listed
 from scheduler.placement.fleet import Fleet
 from scheduler.workloads.declarations import Declaration
@@ -20,11 +20,11 @@ from scheduler.workloads.positions import LEADING_ROLES, Spent
 
 Counted = TypeVar("Counted")
 
-_SHARED_TERMS = {
-    "minimum": "size",
-    "required": "required level",
-    "segment_size": "segment size",
-    "segment_level": "segment level",
+_SHARED_TERMS: dict[str, Callable[[Terms], object]] = {
+    "size": lambda terms: terms.minimum,
+    "required level": lambda terms: terms.required,
+    "segment size": lambda terms: " by ".join(str(layer.size) for layer in terms.segments),
+    "segment level": lambda terms: " by ".join(layer.level for layer in terms.segments),
 }
 
 
@@ -77,7 +77,7 @@ class Roster:
         if declaration.lineage:
             self.lineages[declaration.lineage] = declaration.whole or self.lineages.get(declaration.lineage, False)
         self.started |= bool(pod.node)
-        self._in_parts |= bool(declaration.together)
+        self._in_parts |= any(subgroup.level for subgroup in declaration.subgroups)
         # A pod that exits 0 on being deleted also ends as Succeeded, and that one is lost.
         if pod.phase == "Succeeded" and not pod.terminating:
             self.succeeded.add(pod.uid)
@@ -128,15 +128,20 @@ class Roster:
         merged = Terms()
         for terms in self._stated:
             merged = merged.over(terms)
-        for what, label in _SHARED_TERMS.items() if len(self._stated) > 1 else ():
-            values = {getattr(terms, what) for terms in self._stated} - {None, ""}
-            if what == "segment_size" and (segments := _side_by_side(self._stated)):
+        segments = _side_by_side(self._stated) if len(self._stated) > 1 else ()
+        for what, read in _SHARED_TERMS.items() if len(self._stated) > 1 else ():
+            values = {read(terms) for terms in self._stated} - {None, ""}
+            if what.startswith("segment") and segments:
                 merged = replace(merged, segments=segments)
-            elif what == "minimum" and len(values) > 1 and self._spans_waves:
-                merged = replace(merged, minimum=min(values))
+            elif what == "size" and len(values) > 1 and self._spans_waves:
+                merged = replace(merged, minimum=min(terms.minimum for terms in self._stated if terms.minimum))
             elif len(values) > 1:
                 stated = " and ".join(sorted(map(str, values))[:4])
-                return merged.over(Terms(error=f"members disagree about the gang's {label}: {stated}"))
+                return merged.over(Terms(error=f"members disagree about the gang's {what}: {stated}"))
+        if merged.replicated and self.record:  # Replicas that it has gained since its start make no new quorum.
+            return replace(merged, minimum=min(merged.minimum or self.record.size, merged.replicated))
+        if merged.replicated:
+            return merged.over(Terms(merged.replicated))
         if merged.minimum and (spent := sum(dict(filter(None, self._spent)).values())):
             merged = replace(merged, minimum=max(merged.minimum - spent, 1))
         if self._solo:
@@ -154,6 +159,30 @@ class Roster:
         if not (self.live or self.on_failed_node) or self.succeeded:
             return 0
         return max((self.terms.minimum or 0) - len(self.live), 0)
+
+    @property
+    def floor(self) -> int:
+        """The members that preemption must leave, if it leaves any. A service that states no size sheds replicas."""
+        if self.terms.replicated and all(terms.minimum is None for terms in self._stated):
+            return 1
+        return max(self.terms.minimum or len(self.live), 1)
+
+    @property
+    def awaited(self) -> int:
+        """How many seats are worth keeping: its shortfall, or all that a service's controllers are about to fill."""
+        if not (self.terms.replicated and (self.live or self.on_failed_node)):
+            return self.shortfall
+        present = (self.declarations[uid] for uid in (*self.live, *self.pending))
+        extra = {one.replica for one in present if one.is_extra_replica}
+        wanted = self.terms.replicated + sum(replica.minimum for replica in extra if replica)
+        return max(wanted - len(self.live), self.shortfall)
+
+    @property
+    def levels(self) -> list[str]:
+        """All that are required, of the whole and of its subgroups."""
+        of_subgroups = (subgroup.level for one in self.declarations.values() for subgroup in one.subgroups)
+        stated = self.terms.required, *(layer.level for layer in self.terms.segments), *of_subgroups
+        return list(filter(None, dict.fromkeys(stated)))
 
     @property
     def head(self) -> Pod | None:
@@ -177,11 +206,11 @@ class Roster:
     def split(self, fleet: Fleet, nodes: Mapping[str, str] | None = None) -> str:
         """How members' nodes, by default the live ones', break a level that is required of the gang or of a part."""
         nodes = {uid: pod.node for uid, pod in self.live.items()} if nodes is None else nodes
-        sharing = {Together(self.terms.required, ""): list(nodes.values())}
+        sharing = {Subgroup("", level=self.terms.required): list(nodes.values())}
         for uid, node in nodes.items():
-            for together in self.declarations[uid].together:
-                sharing.setdefault(together, []).append(node)
-        return next(filter(None, (fleet.split(names, together.level) for together, names in sharing.items())), "")
+            for subgroup in self.declarations[uid].subgroups:
+                sharing.setdefault(subgroup, []).append(node)
+        return next(filter(None, (fleet.split(names, subgroup.level) for subgroup, names in sharing.items())), "")
 
 
 def _count_down(counts: Counter[Counted], key: Counted) -> None:
@@ -190,11 +219,18 @@ def _count_down(counts: Counter[Counted], key: Counted) -> None:
         del counts[key]
 
 
-def _side_by_side(stated: Collection[Terms]) -> tuple[SegmentRun, ...]:
-    """Each pod set may state segments for its own ranks, of its own size. Empty if any is vague, or they overlap."""
-    runs = sorted({run for terms in stated for run in terms.segments})
-    vague = any(terms.segment_size and not terms.segments for terms in stated)
-    return () if vague or any(after.first < run.end for run, after in pairwise(runs)) else tuple(runs)
+def _side_by_side(stated: Collection[Terms]) -> tuple[Segments, ...]:
+    """Each pod set may state segments for its own ranks. Empty if any is vague, or two cut the same ranks."""
+    cuts: dict[range | None, set[tuple[Segments, ...]]] = {}
+    for terms in stated:
+        for ranks in {layer.ranks for layer in terms.segments}:
+            cuts.setdefault(ranks, set()).add(tuple(layer for layer in terms.segments if layer.ranks == ranks))
+    if None in cuts or any(len(ways) > 1 for ways in cuts.values()):
+        return ()
+    in_order = sorted(filter(None, cuts), key=lambda ranks: ranks.start)
+    if any(after.start < ranks.stop for ranks, after in pairwise(in_order)):
+        return ()
+    return tuple(layer for ranks in in_order for way in cuts[ranks] for layer in way)
 
 
 def _without_status(pod: Pod) -> Pod:

@@ -1,20 +1,20 @@
 """A gang at one moment, for a thread to read. Making one only copies; the rest is worked out when it is asked for."""
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from scheduler.gangs.demand import Demand, request_for
+from scheduler.gangs.arrangement import Arrangement
+from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.quorum import obstacle_in_terms
-from scheduler.gangs.ranks import Arrangement, assign_ranks, running_base
+from scheduler.gangs.ranks import assign_ranks, running_base
 from scheduler.gangs.roster import Roster
 from scheduler.gangs.states import PublicState, State
 from scheduler.model.estimates import Estimate
 from scheduler.model.objects import Terms
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, Shape
 from scheduler.model.reasons import Reason
 from scheduler.model.request import Request, Seat
 from scheduler.workloads.positions import LEADING_ROLES
@@ -100,46 +100,30 @@ class GangSummary:
         return assign_ranks(self.roster, {}, self.roster.live.values())
 
     @cached_property
-    def _segment_base(self) -> int:
-        return running_base(self.roster, self.live, {rank: pod.shape for rank, pod in self.live.items()})
+    def _shapes(self) -> dict[int, Shape]:
+        return {rank: pod.shape for rank, pod in self.live.items()}
 
     @cached_property
     def _arrangement(self) -> Arrangement:
-        shapes = {rank: pod.shape for rank, pod in self.live.items()}
-        return Arrangement(self.roster, self.live, shapes, self._segment_base)
+        declared = {rank: self.roster.declarations[pod.uid] for rank, pod in self.live.items()}
+        return Arrangement(self.terms, self._shapes, running_base(self.roster, self.live, self._shapes), declared, {})
 
     def seats(self, pods: dict[int, Pod]) -> list[Seat]:
         """Of members that are running."""
-        return [Seat(rank, pod.node, *self._arrangement.traits(rank, pod.movable_shape)) for rank, pod in pods.items()]
+        return [self._arrangement.seat(rank, pod.node, pod.movable_shape) for rank, pod in pods.items()]
 
     def request_again(self, pods: dict[int, Pod]) -> Request:
         """For members that are running."""
-        traits = {rank: self._arrangement.traits(rank, pod.movable_shape) for rank, pod in pods.items()}
-        return request_for(traits, self._arrangement.terms, self._segment_base, pods)
+        shapes = {rank: pod.movable_shape for rank, pod in pods.items()}
+        return self._arrangement.request(shapes, self.seats(self.live), pods)
 
     @cached_property
     def surplus(self) -> tuple[tuple[Pod, ...], ...]:
-        """The increments that an elastic gang can lose and stay at its minimum, the highest ranks first."""
-        minimum = max(self.terms.minimum or len(self.roster.live), 1)
-        return tuple(self._increments_above(minimum)) if len(self.roster.live) > minimum else ()
-
-    def _increments_above(self, minimum: int) -> Iterator[tuple[Pod, ...]]:
-        live, arrangement, terms = self.live, self._arrangement, self.terms
-
-        def tally(ranks: Collection[int]) -> Counter[Hashable]:
-            """Members, members of each role, and whole subgroups of each rule."""
-            counts = Counter[Hashable](self.roster.declarations[live[rank].uid].role for rank in ranks)
-            counts[None] = len(ranks)
-            subgroups = {arrangement.subgroup_of[rank] for rank in ranks if rank in arrangement.subgroup_of}
-            counts.update(group.rule for group in subgroups if arrangement.present[group] >= group.rule.size)
-            return counts
-
-        spare = tally(live)
-        for what, needed in ((None, minimum), *terms.role_minimums, *((rule, rule.least) for rule in terms.subgroups)):
-            spare[what] -= needed
-        for role in LEADING_ROLES:
-            spare[role] = 0
-        for increment in arrangement.increments(sorted(live, reverse=True)):
-            if (taken := tally(increment)) <= +spare:
-                spare -= taken
-                yield tuple(live[rank] for rank in increment)
+        """The steps by which an elastic gang can shrink to its minimum, the highest ranks first."""
+        if len(self.roster.live) <= (minimum := self.roster.floor):
+            return ()
+        live, terms, declarations = self.live, self.terms, self.roster.declarations
+        leaders = {rank for rank, pod in live.items() if declarations[pod.uid].role in LEADING_ROLES}
+        needed = {subgroup.name for subgroup in terms.needed}
+        going = self._arrangement.tree(self._shapes).surplus(minimum, needed, () if terms.replicated else leaders)
+        return tuple(tuple(live[rank] for rank in ranks) for ranks in going)

@@ -9,6 +9,8 @@ REQUIRED_TOPOLOGY = "berth.dev/required-topology"
 SEGMENT_SIZE = "berth.dev/segment-size"
 SEGMENT_TOPOLOGY = "berth.dev/segment-topology"
 """Annotations: each run of so many consecutive ranks stays within one domain of this level."""
+SEGMENTS = "berth.dev/segments"
+"""Annotation: segments within segments, the widest first, as in `64@spine,16@nvlink`."""
 RANK = "berth.dev/rank"
 """Annotation: only where no controller's index gives it."""
 QUEUE = "berth.dev/queue"
@@ -72,6 +74,7 @@ POD_KEYS = frozenset(
         REQUIRED_TOPOLOGY,
         SEGMENT_SIZE,
         SEGMENT_TOPOLOGY,
+        SEGMENTS,
         RANK,
         QUEUE,
         SPARES,

@@ -17,3 +17,5 @@ MAX_PREFERENCES = 16
 """Of a pod's preferred terms about other pods, and of its soft spreads. Each costs a count, and no more are weighed."""
 MAX_NAME = 253
 """Of a gang or a queue, as of any object in Kubernetes."""
+MAX_LAYERS = 4
+"""Of segments within segments."""

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from scheduler.model.autoscaling import Condition
 from scheduler.model.formats import OrderRecord
+from scheduler.model.groups import Segments, Subgroup, segments_over
 from scheduler.model.node import Node
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.selectors import AnyOf, Term, matches
 from scheduler.model.suspension import Switch
 
@@ -18,48 +18,45 @@ Key = tuple[str, ...]
 
 
 class SubgroupRule(Struct, frozen=True, cache_hash=True):
-    """Selected pods with equal values for the keys form one subgroup, which starts whole or not at all."""
+    """Makes a subgroup of the selected pods that have equal values for the keys."""
 
     name: str
     size: int
     least: int
-    """Subgroups that the gang needs."""
+    """How many of them the gang needs."""
     selector: Term
     keys: tuple[str, ...]
-    confined: bool
-    """Each subgroup is a segment."""
-
-    def subgroup_of(self, pod: Pod) -> "Subgroup | None":
-        values = tuple(pod.labels.get(key, "") for key in self.keys)
-        return Subgroup(self, values) if all(values) and matches(self.selector, pod.labels) else None
-
-
-class Subgroup(Struct, frozen=True):
-    rule: SubgroupRule
-    values: tuple[str, ...]
+    level: str = ""
 
     @property
-    def name(self) -> str:
-        return "-".join(filter(None, (self.rule.name, *self.values)))
+    def parent(self) -> Subgroup:
+        return Subgroup(self.name, least=self.least)
+
+    def subgroups_of(self, pod: Pod) -> tuple[Subgroup, ...]:
+        values = [pod.labels.get(key, "") for key in self.keys]
+        if not (all(values) and matches(self.selector, pod.labels)):
+            return ()
+        name = "-".join(filter(None, (self.name, *values)))
+        return Subgroup(f"subgroup {name}", self.size, level=self.level, parent=self.name), self.parent
 
 
 class Terms(Struct, frozen=True, cache_hash=True):
     """What a gang asks for, in whichever convention it was written."""
 
     minimum: int | None = None
-    role_minimums: tuple[tuple[str, int], ...] = ()
+    subgroups: tuple[Subgroup, ...] = ()
+    """Those that are declared by name. The gang needs each that has no parent."""
     required: str = ""
-    segment_size: int | None = None
-    segment_level: str = ""
+    segments: tuple[Segments, ...] = ()
+    """Of the same ranks, the widest first."""
+    rules: tuple[SubgroupRule, ...] = ()
+    """The first that selects a pod counts."""
+    replicated: int = 0
+    """For a service, the pods that its controllers want now."""
     queue: str = ""
     notes: tuple[str, ...] = ()
     """Declared fields that Berth does not honour."""
     error: str = ""
-    subgroups: tuple[SubgroupRule, ...] = ()
-    """The first rule that selects a pod counts."""
-    segments: tuple[SegmentRun, ...] = ()
-    """Which ranks form each segment, where the operator says. Otherwise segments cover the pods with accelerators."""
-    role_domains: tuple[tuple[str, Together], ...] = ()
     spares: int = 0
     held: bool = False
     """By its owner."""
@@ -76,27 +73,23 @@ class Terms(Struct, frozen=True, cache_hash=True):
     saves_on_stop: bool = False
 
     @property
-    def confines_subgroups(self) -> bool:
-        return any(rule.confined for rule in self.subgroups)
+    def needed(self) -> list[Subgroup]:
+        return [*(rule.parent for rule in self.rules), *(one for one in self.subgroups if not one.parent)]
 
     def over(self, other: "Terms") -> "Terms":
         """These terms, with the gaps filled from the other's."""
         if self == _NO_TERMS or other == _NO_TERMS:  # As for most pods, several times over.
             return other if self == _NO_TERMS else self
-        same_level = self.segment_level in ("", other.segment_level)
-        same_segments = same_level and self.segment_size in (None, other.segment_size)
         return Terms(
             self.minimum if self.minimum is not None else other.minimum,
-            self.role_minimums or other.role_minimums,
+            self.subgroups or other.subgroups,
             self.required or other.required,
-            self.segment_size or other.segment_size,
-            self.segment_level or other.segment_level,
+            segments_over(self.segments, other.segments),
+            self.rules or other.rules,
+            self.replicated or other.replicated,
             self.queue or other.queue,
             tuple(dict.fromkeys(self.notes + other.notes)),
             self.error or other.error,
-            self.subgroups or other.subgroups,
-            self.segments or (other.segments if same_segments else ()),
-            self.role_domains or other.role_domains,
             self.spares or other.spares,
             self.held or other.held,
             self.patience if self.patience is not None else other.patience,

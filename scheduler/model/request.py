@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scheduler.model.groups import Confined, Subgroup
 from scheduler.model.pod import Shape
 from scheduler.model.resources import Size, size_of
 from scheduler.model.rules import Identity
-from scheduler.model.segments import SegmentRun, Together, segment_with
 from topology.errors import InputError
 
 EVERY_NODE = ""
@@ -20,12 +20,10 @@ class Role(Struct, frozen=True, cache_hash=True):
 
     shape: Shape
     ranks: tuple[int, ...]
-    segmented: bool = False
     anywhere: bool = False
     """Exempt from the required level, as a Kueue pod set that states none."""
     refused: frozenset[str] = frozenset()
     """Nodes that kube-scheduler turned down."""
-    together: tuple[Together, ...] = ()
     crowded: frozenset[tuple[str, int]] = frozenset()
     """Nodes, or EVERY_NODE, with the most of these pods that kube-scheduler lets onto one."""
 
@@ -33,12 +31,8 @@ class Role(Struct, frozen=True, cache_hash=True):
 class Request(Struct, frozen=True, cache_hash=True):
     roles: tuple[Role, ...]
     required: str = ""
-    segment_size: int = 1
-    segment_level: str = ""
-    segment_base: int = 0
-    """The rank at which the first segment starts."""
-    segment_runs: tuple[SegmentRun, ...] = ()
-    """Where segments are uneven, these give them, in order, and `segment_size` is the largest."""
+    confined: tuple[Confined, ...] = ()
+    """Their ranks include those of members that are already placed."""
     identities: tuple[tuple[int, Identity], ...] = ()
     """By rank. Members of one role differ in these, which matters only where a rule looks at them."""
 
@@ -63,6 +57,11 @@ class Request(Struct, frozen=True, cache_hash=True):
         return any(role.shape.rules for role in self.roles)
 
     @property
+    def levels(self) -> list[str]:
+        """All that it requires, of the whole and of its subgroups."""
+        return list(filter(None, dict.fromkeys((self.required, *(group.level for group in self.confined)))))
+
+    @property
     def unchecked(self) -> list[str]:
         return sorted({what for role in self.roles for what in role.shape.unchecked})
 
@@ -73,18 +72,11 @@ class Request(Struct, frozen=True, cache_hash=True):
         """For those of the ranks that have a node."""
         identities = dict(self.identities)
         return [
-            Seat(rank, nodes[rank], role.shape, role.segmented, role.anywhere, role.together, identities.get(rank))
+            Seat(rank, nodes[rank], role.shape, role.anywhere, identities.get(rank))
             for role in self.roles
             for rank in role.ranks
             if rank in nodes
         ]
-
-    def segment_of(self, rank: int) -> range:
-        """The ranks in this one's segment."""
-        if not self.segment_runs:
-            first = rank - (rank - self.segment_base) % self.segment_size
-            return range(first, first + self.segment_size)
-        return segment_with(rank, self.segment_runs) or range(rank, rank + 1)
 
 
 class Seat(NamedTuple):
@@ -93,10 +85,10 @@ class Seat(NamedTuple):
     rank: int
     node: str
     shape: Shape
-    segmented: bool = False
     anywhere: bool = False
-    together: tuple[Together, ...] = ()
     identity: Identity | None = None
+    subgroups: tuple[Subgroup, ...] = ()
+    """For one that is kept, those of the member that it is kept for."""
 
     @property
     def labelled_shape(self) -> Shape:

@@ -74,7 +74,7 @@ class _Stages:
             left = len(self._part.ranks) - len(self._rows)
             floor = self._lowest_floor(rule, left) if lowest else self.highest_floor(rule, left)
             owed = rule.owed(rule.counts(self._free), floor)
-            if step > 1 and self._problem.fabric.nests(self._problem.segment_level, rule.domains.level):
+            if step > 1 and self._problem.fabric.nests(self._part.step_level, rule.domains.level):
                 owed += -owed % step
             instead: dict[Rule, Ints] = {rule: owed}
             for wider in skews[at + 1 :]:

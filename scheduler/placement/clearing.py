@@ -123,7 +123,7 @@ class _Search:
     def choose(self, top_tier: float) -> Flags:
         allowed = self.tier <= top_tier
         going = self.cheapest_for_largest_part(allowed, top_tier)
-        irreducible = self.problem.alike and not self.problem.rules.all
+        irreducible = self.problem.alike and not self.problem.rules.all and len(self.problem.parts[0].layers) < 2
         if not self.enough(going):
             going, irreducible = self.extended(going, allowed), False
         implied = self.implied(going)

@@ -162,8 +162,9 @@ def _need(problem: Problem, idle: bool) -> tuple[Part, str]:
         if has >= wanted:
             continue
         if part.step > 1:
-            level = domain_noun(problem.segment_level)
-            need = f"{counted(wanted // part.step, 'segment')} of {part.step} pods, each in one {level}"
+            need = f"{counted(wanted // part.step, 'segment')} of {part.step} pods"
+            need += f", each in one {domain_noun(part.step_level)}"
+            need += "".join(f", with each {size} in one {domain_noun(level)}" for size, level in part.layers[1:])
             return part, f"needs {need}{where and ', all' + where}; {best} has room for {has // part.step:,}"
         free = f"{best} has {has:,}{'' if idle else ' free'}"
         if required != NODE and view.emptied().room_for(part.shape).max(initial=0) == 1:
@@ -222,6 +223,6 @@ def _ruled_out(problem: Problem, part: Part) -> Iterator[tuple[str, int]]:
         short = relevant & (view.free_of(name) < amount)
         yield f"short of {name}", int(short.sum())
         relevant = relevant & ~short
-    for level in sorted({problem.required, problem.segment_level} - {CLUSTER, NODE}):
+    for level in sorted({problem.required, *(layer.level for layer in part.layers)} - {CLUSTER, NODE}):
         if keys := problem.fabric.keys.get(level):
             yield f"without the label {' or '.join(keys)}", int((relevant & ~problem.fabric.labelled(level)).sum())

@@ -38,8 +38,8 @@ def place_exactly(
     if NVLINK in fabric.levels and not fabric.labelled(NVLINK)[(slots > 0) | pinned].any():
         span_term[fabric.levels.index(NVLINK)] = -1
     steps = np.ones(levels, np.int64)
-    if part.step > 1:
-        steps[index_of[problem.segment_level]] = part.step
+    for size, level in part.layers:
+        steps[index_of[level]] = size
     penalties = node_penalties(problem.view, part.shape, problem.networked)
 
     room, cost = price_vertices(tree.parent, tree.level, tree.row, slots, penalties, pinned, span_term)
@@ -50,24 +50,24 @@ def place_exactly(
         room[capped] = np.minimum(room[capped], most[tree.domain[capped]])
     chosen = cheapest_cover(tree.parent, tree.depth, tree.level, tree.row, room, cost, pods, steps, index_of[within])
     rows = tree.row[chosen]
-    seats = _seats(problem, part.step, np.repeat(rows, np.minimum(slots[rows], pods)), caps)
+    seats = _seats(problem, part, np.repeat(rows, np.minimum(slots[rows], pods)), caps)
     # Caps on levels that cross cannot all be whole in one tree, and may leave too few.
     return Placed(seats[:pods].tolist(), tree.nested) if len(seats) >= pods else None
 
 
-def _seats(problem: Problem, step: int, seats: Ints, caps: Mapping[str, Ints]) -> Ints:
+def _seats(problem: Problem, part: Part, seats: Ints, caps: Mapping[str, Ints]) -> Ints:
     """Those that the caps leave, narrowest first, with a whole number of segments in each domain."""
-    fabric = problem.fabric
+    fabric, step = problem.fabric, part.step
     narrowest_first = sorted(caps, key=lambda level: -len(caps[level]))
-    of_segments = [level for level in narrowest_first if step > 1 and fabric.nests(problem.segment_level, level)]
+    of_segments = [level for level in narrowest_first if step > 1 and fabric.nests(part.step_level, level)]
     for level in narrowest_first:
         if level not in of_segments:
             seats = _first(seats, fabric.domain_of[level], caps[level])
-    if step > 1:
-        domain_of = fabric.domain_of[problem.segment_level]
+    for size, level in reversed(part.layers):
+        domain_of = fabric.domain_of[level]
         _, first, which = np.unique(domain_of[seats], return_index=True, return_inverse=True)
         seats = seats[np.argsort(first[which], kind="stable")]
-        seats = _first(seats, domain_of, np.bincount(domain_of[seats]) // step * step)
+        seats = _first(seats, domain_of, np.bincount(domain_of[seats]) // size * size)
     for level in of_segments:
         seats = _first(seats, fabric.domain_of[level], caps[level] // step * step)
     return seats

@@ -62,7 +62,7 @@ def _for_one_part(problem: Problem) -> Copies:
 
 def _fill(problem: Problem, part: Part, lacking: Ints) -> Copies:
     fabric, view = problem.fabric, problem.view
-    level = problem.segment_level if part.step > 1 else CLUSTER
+    level = part.step_level
     each = np.minimum(view.emptied().room_for(part.shape), len(part.ranks)) * part.eligible
     for rule in part.rules:
         if not rule.domains.single_nodes:

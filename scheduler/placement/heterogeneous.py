@@ -6,12 +6,11 @@ from itertools import islice
 import numpy as np
 
 from scheduler.model.cancellation import checkpoint
-from scheduler.model.segments import Together
 from scheduler.placement.bounds import highest_floor
 from scheduler.placement.capped import place_part
 from scheduler.placement.exact import span_order
 from scheduler.placement.jit import Flags, Ints
-from scheduler.placement.parts import Part, mates
+from scheduler.placement.parts import Part, Together, mates
 from scheduler.placement.problem import Problem
 from scheduler.placement.rules.tallies import Attraction, Repulsion, Skew
 from topology.network import CLUSTER
@@ -130,6 +129,11 @@ def _greedy(problem: Problem, free: Ints, parts: Sequence[Part], within: Flags) 
     return None if problem.waves(free, rows) is None else rows, home
 
 
+def _runs_with(part: Part, place: int) -> Iterator[Together]:
+    """Those of its layers that the pod at this place in the part is in."""
+    return (Together(level, f"run from {part.ranks[place - place % size]}") for size, level in part.layers)
+
+
 class _Search:
     """Depth first over the pods of every part but one, which is kept possible by counting and placed last.
 
@@ -144,14 +148,15 @@ class _Search:
         countable = [part for part in problem.parts if unordered and not part.together and not part.caps]
         self._last = max(countable, key=lambda part: len(part.ranks), default=None)
         self._pods = [
-            (part, rank, (*part.together, problem.segment_of(rank)) if part.step > 1 else part.together)
+            (part, rank, (*part.together, *_runs_with(part, place)))
             for part in sorted(problem.parts, key=lambda part: -part.shape.gpus)
             if part is not self._last
-            for rank in part.ranks
+            for place, rank in enumerate(part.ranks)
         ]
         slots = {part: part.slots(free) for part in problem.parts}
         self._floors = {rule: highest_floor(rule, slots, free) for rule in rules if isinstance(rule, Skew)}
-        levels = {problem.segment_level, *(together.level for together in mates(problem.parts))}
+        levels = {together.level for together in mates(problem.parts)}
+        levels |= {layer.level for part in problem.parts for layer in part.layers}
         traits = [
             *(problem.fabric.domain_of[level] for level in sorted(levels)),
             *(part.eligible for part in problem.parts),

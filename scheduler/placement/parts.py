@@ -2,16 +2,31 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.pod import Shape
-from scheduler.model.segments import Together
 from scheduler.placement.cards import CardRoom
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import count_slots
 from scheduler.placement.rules.tallies import Repulsion, Rule, Skew
+from topology.network import CLUSTER
+
+
+class Together(NamedTuple):
+    """The parts that have the same value share one domain of the level."""
+
+    level: str
+    name: str
+
+
+class Layer(NamedTuple):
+    """Each run of so many of a part's ranks shares one domain of the level."""
+
+    size: int
+    level: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +42,18 @@ class Part:
     rules: tuple[Rule, ...] = ()
     together: tuple[Together, ...] = ()
     """It stays in one domain for each of these, with the other parts that have it."""
-    step: int = 1
-    """Above 1, the part is whole segments of this size."""
+    layers: tuple[Layer, ...] = ()
+    """Where the part is like subgroups within like subgroups, the widest first. Each level nests in the one before."""
     cards: CardRoom | None = None
     """Where single cards bear on it. Its shares are then in `load`, and not in `need`."""
+
+    @property
+    def step(self) -> int:
+        return self.layers[0].size if self.layers else 1
+
+    @property
+    def step_level(self) -> str:
+        return self.layers[0].level if self.layers else CLUSTER
 
     def slots(self, free: Ints, within: Flags | None = None) -> Ints:
         """Per node, the most pods that it can take. A cap on a wider domain may allow fewer."""

@@ -1,8 +1,9 @@
 """The one planner. Recovery, replacement and growth pin members; remedies, drains and preemption edit the view."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.model.request import Placement, Request, Seat
 from scheduler.placement.capped import place_part
@@ -19,7 +20,30 @@ NO_ROOM = Placement(None)
 def plan(view: View, request: Request, pinned: Sequence[Seat] = ()) -> Placement:
     """Raises InputError for a level that the cluster does not have."""
     problem = Problem(view, request, pinned)
-    return solve(problem, problem.free)
+    placement = solve(problem, problem.free)
+    if placement.nodes and (sizes := {len(group.ranks) for group in request.confined if not group.level}):
+        return _with_replicas_close(view, request, pinned, placement, sizes)
+    return placement
+
+
+def _with_replicas_close(
+    view: View, request: Request, pinned: Sequence[Seat], placement: Placement, sizes: Iterable[int]
+) -> Placement:
+    """The replicas of each size, the largest first, go in the narrowest level with which the whole still fits."""
+    for size in sorted(sizes, reverse=True):
+        for level in reversed(view.fleet.fabric.levels):
+            closer = replace(
+                request,
+                confined=tuple(
+                    group._replace(level=level) if len(group.ranks) == size and not group.level else group
+                    for group in request.confined
+                ),
+            )
+            problem = Problem(view, closer, pinned)
+            if (found := solve(problem, problem.free)).nodes:
+                request, placement = closer, found
+                break
+    return replace(placement, exact=False)
 
 
 def solve(problem: Problem, free: Ints, polish: bool = True) -> Placement:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -11,12 +12,12 @@ from scheduler.model.cards import shares_in
 from scheduler.model.pod import Shape
 from scheduler.model.request import EVERY_NODE, Request, Role, Seat
 from scheduler.model.resources import Resources
-from scheduler.model.segments import Together
 from scheduler.placement.bounds import Bound, cap_bounds, rival_bounds
 from scheduler.placement.cards import CardRoom
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.slots import MANY
-from scheduler.placement.parts import Part, mates
+from scheduler.placement.nesting import SEGMENT, Nesting
+from scheduler.placement.parts import Part, Together, mates
 from scheduler.placement.rules.admission_waves import Seated, admission_waves
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.tallies import Attraction, Repulsion
@@ -24,8 +25,6 @@ from scheduler.placement.view import View
 from topology.network import CLUSTER
 from topology.schemes import NODE, NVLINK
 from topology.tree import Tree
-
-_SEGMENT = "segment "
 
 
 class Problem:
@@ -35,7 +34,6 @@ class Problem:
         self.view, self.request = view, request
         self.fabric = fabric = view.fleet.fabric
         self.required = fabric.resolve(request.required) if request.required else CLUSTER
-        self.segment_level = fabric.resolve(request.segment_level) if request.segment_size > 1 else CLUSTER
         seats = [(seat, view.fleet.rows[seat.node]) for seat in pinned if seat.node in view.fleet.rows]
         self.seats = [seat for seat, _ in seats]
         self.pinned = np.zeros(len(view.fleet), np.bool_)
@@ -52,12 +50,13 @@ class Problem:
 
         self._home = self._domains_of(self.required, [row for seat, row in seats if not seat.anywhere])
         self._pinned_rows: dict[Together, list[int]] = {}
-        for seat, row in seats:
-            for together in self._resolved(seat.together):
-                self._pinned_rows.setdefault(together, []).append(row)
-            if seat.segmented and self.segment_level != CLUSTER:
-                self._pinned_rows.setdefault(self.segment_of(seat.rank), []).append(row)
-        parts = [part for whole, segmented in self._distinct(roles) for part in self._split(whole, segmented)]
+        parts = list(self._distinct(roles))
+        if request.confined:
+            nesting = Nesting(fabric, request.confined, {*request.shapes(), *(seat.rank for seat in self.seats)})
+            for seat, row in seats:
+                for together in nesting.paths.get(seat.rank, ()):
+                    self._pinned_rows.setdefault(together, []).append(row)
+            parts = [piece for part in parts for piece in self._pieces(part, nesting)]
         self.parts = sorted(
             self._simplified(self._attracted(parts)),
             key=lambda part: (-part.shape.gpus * len(part.ranks), -len(part.ranks)),
@@ -87,34 +86,23 @@ class Problem:
         domain_of = self.fabric.domain_of[level]
         return np.isin(domain_of, domain_of[rows]) if rows and level != CLUSTER else None
 
-    def _resolved(self, together: Iterable[Together]) -> tuple[Together, ...]:
-        return tuple(Together(self.fabric.resolve(level), f"set {name}") for level, name in together)
-
-    def segment_of(self, rank: int) -> Together:
-        return Together(self.segment_level, f"{_SEGMENT}{self.request.segment_of(rank).start}")
-
     def _joined(self, part: Part, together: Together) -> Part:
         beside = self._domains_of(together.level, self._pinned_rows.get(together, []))
         eligible = part.eligible if beside is None else part.eligible & beside
         return dataclasses.replace(part, eligible=eligible, together=(*part.together, together))
 
-    def _distinct(self, roles: Sequence[Role]) -> Iterable[tuple[Part, bool]]:
+    def _distinct(self, roles: Sequence[Role]) -> Iterable[Part]:
         """Roles that are written differently but come to the same on this cluster are one, so the plan stays exact."""
         found: dict[Hashable, tuple[Role, Ints, Ints, Flags, list[int]]] = {}
         for role in roles:
             checkpoint()
             shape, (need, load), eligible = role.shape, self._need_and_load(role), self._eligible(role)
-            traits = (role.segmented, role.anywhere, role.together, shape.constraints.preferred, shape.preferences)
+            traits = (role.anywhere, shape.constraints.preferred, shape.preferences)
             key = (load.tobytes(), eligible.tobytes(), self.rules.obeyed[shape], traits)
             found.setdefault(key, (role, need, load, eligible, []))[-1].extend(role.ranks)
         for role, need, load, eligible, ranks in found.values():
             shape, cards = role.shape, self.card_room(role.shape, len(self.rules.all))
-            part = Part(
-                shape, sorted(ranks), need, load, eligible, role.anywhere, self.rules.obeyed[shape], cards=cards
-            )
-            for together in self._resolved(role.together):
-                part = self._joined(part, together)
-            yield part, role.segmented
+            yield Part(shape, sorted(ranks), need, load, eligible, role.anywhere, self.rules.obeyed[shape], cards=cards)
 
     def _need_and_load(self, role: Role) -> tuple[Ints, Ints]:
         adds = self.rules.adds(role.shape)
@@ -136,19 +124,10 @@ class Problem:
             eligible[self.view.fleet.rows_of(role.refused)] = False
         return eligible if self._home is None or role.anywhere else eligible & self._home
 
-    def _split(self, part: Part, segmented: bool) -> list[Part]:
-        if not segmented or self.segment_level == CLUSTER:
-            return [part]
-        segments: dict[range, list[int]] = {}
-        for rank in part.ranks:
-            segments.setdefault(self.request.segment_of(rank), []).append(rank)
-        shared, whole = [], dict[int, list[int]]()
-        for segment, ranks in segments.items():
-            if len(ranks) == len(segment):
-                whole.setdefault(len(segment), []).extend(ranks)
-            else:
-                shared.append(self._joined(dataclasses.replace(part, ranks=ranks), self.segment_of(segment.start)))
-        return [dataclasses.replace(part, ranks=ranks, step=size) for size, ranks in whole.items()] + shared
+    def _pieces(self, part: Part, nesting: Nesting) -> Iterator[Part]:
+        for ranks, together, layers in nesting.pieces(part.ranks):
+            checkpoint()
+            yield reduce(self._joined, together, dataclasses.replace(part, ranks=ranks, layers=layers))
 
     def _attracted(self, parts: list[Part]) -> list[Part]:
         """Where an affinity can be met only by one member, or by the first of those that have it, they go together."""
@@ -171,7 +150,7 @@ class Problem:
         for together, sharing in mates(parts).items():
             if sum(len(part.ranks) for part in sharing) == 1:
                 needless.add(together)
-            elif confined and len(sharing) == len(parts) and not together.name.startswith(_SEGMENT):
+            elif confined and len(sharing) == len(parts) and not together.name.startswith(SEGMENT):
                 self.required = self.fabric.intersection(self.required, together.level)
                 needless.add(together)
         return [
@@ -197,30 +176,32 @@ class Problem:
     def tree(self, part: Part, within: str, capped: Sequence[str] = ()) -> tuple[Tree, Mapping[str, int]]:
         """One in which these levels are whole, as far as they can be, and the index of each level in it."""
         fabric = self.fabric
-        asked = (self.required, self.segment_level)
+        of_layers = [layer.level for layer in reversed(part.layers)]
+        asked, needed = [*of_layers, self.required], [*of_layers, within]
         whole = {CLUSTER, NODE, *asked} if {CLUSTER, *fabric.levels}.issuperset(asked) else {CLUSTER, NODE}
-        needed = [self.segment_level, within] if part.step > 1 else [within]
         fences: tuple[str, ...] = ()
         if capped or not whole.issuperset(needed):
             levels = [level for level in (*capped, *needed) if level not in (CLUSTER, NODE)]
             fences = tuple(dict.fromkeys(reversed(levels)))[::-1]
         indices = {level: index for index, level in enumerate((*fabric.levels, CLUSTER, *fences))}
-        return fabric.tree(self._cut(), fences), indices
+        return fabric.tree(self._cut(of_layers), fences), indices
 
-    def _cut(self) -> str:
+    def _cut(self, of_layers: Sequence[str]) -> str:
         """Cliques are cut only as far as the levels asked for demand."""
-        switches = [level for level in (self.required, self.segment_level) if level in self.fabric.levels[:-2]]
+        switches = [level for level in (self.required, *of_layers) if level in self.fabric.levels[:-2]]
         if self.required == NVLINK or not switches:
             return CLUSTER
-        if self.segment_level == NVLINK:
+        if NVLINK in of_layers:
             return self.required
         return max(switches, key=self.fabric.levels.index)
 
     def cells(self, part: Part, level: str) -> tuple[Ints, Ints]:
-        return self.fabric.cells(level, self.segment_level if part.step > 1 else level)
+        return self.fabric.cells(level, part.step_level if part.layers else level)
 
     def capacity(self, part: Part, slots: Ints, level: str) -> Ints:
         """How many of the part's pods each domain of a level holds."""
+        for size, narrower in part.layers[:0:-1]:
+            slots = _in_whole_runs(slots, self.fabric.cells(level, narrower)[0], size)
         cell_of, domain_of_cell = self.cells(part, level)
         in_cell = np.bincount(cell_of, slots, len(domain_of_cell)).astype(np.int64)
         domains = len(self.fabric.domains[level])
@@ -276,3 +257,12 @@ class Problem:
             Seated(part.ranks, [rows[rank] for rank in part.ranks], part.rules, part.load) for part in self.parts
         ]
         return admission_waves(self.rules.all, free, members)
+
+
+def _in_whole_runs(slots: Ints, cell_of: Ints, size: int) -> Ints:
+    """Each cell's slots, rounded down to a multiple of the size, and all counted on one of its nodes."""
+    in_cell = np.bincount(cell_of, slots).astype(np.int64)
+    example, rounded = np.zeros_like(in_cell), np.zeros_like(slots)
+    example[cell_of] = np.arange(len(slots))
+    rounded[example] = in_cell - in_cell % size
+    return rounded

@@ -67,6 +67,7 @@ class PlacementQuery(WhatIf, _Pods):
     required: Name | None = Field(None, description="A level, or the node label key behind one.")
     segment_size: Count | None = None
     segment_level: Name | None = None
+    segments: Name = Field("", description="Segments within segments, the widest first, as in 64@spine,16@nvlink.")
     queue: Name = Field("", description="Also check this queue's limit.")
     priority: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = Field(
         None, description="Also say who would be preempted for it."
@@ -82,6 +83,8 @@ class PlacementQuery(WhatIf, _Pods):
             raise ValueError(f"a gang may have at most {MAX_GANG_SIZE:,} pods")
         if bool(self.segment_size) != bool(self.segment_level):
             raise ValueError("give segment_size and segment_level together")
+        if self.segments and self.segment_size:
+            raise ValueError("give either segments, or segment_size with segment_level")
         return self
 
 

@@ -7,10 +7,11 @@ from dataclasses import asdict, replace
 from scheduler.analysis.remedies import preemption
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge
-from scheduler.gangs.demand import Demand, Traits, request_for
-from scheduler.gangs.ranks import in_segment
+from scheduler.gangs.arrangement import Arrangement
+from scheduler.gangs.demand import Demand
 from scheduler.model import hami
 from scheduler.model.cards import shares_in
+from scheduler.model.groups import Segments, parse_segments
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.queues import DEFAULT_QUEUE
@@ -70,13 +71,11 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
         shape = Shape(requests, Constraints(((equalities(selector),),) if selector else (), (), tuple(tolerations)))
         shapes |= dict.fromkeys(range(len(shapes), len(shapes) + role.pods), shape)
 
-    size = query.segment_size or 1
-    base = segment_base(shapes, size, has_leader=len(roles) > 1 and roles[0].pods == 1)
-    traits = {
-        rank: Traits(shape, size > 1 and in_segment(rank, shape, base, shapes[base])) for rank, shape in shapes.items()
-    }
-    terms = Terms(required=query.required or "", segment_size=size, segment_level=query.segment_level or "")
-    return request_for(traits, terms, base, {})
+    layers = parse_segments("segments", query.segments)
+    if query.segment_size:
+        layers = (Segments(query.segment_size, query.segment_level or ""),)
+    base = segment_base(shapes, layers[0].size if layers else 1, has_leader=len(roles) > 1 and roles[0].pods == 1)
+    return Arrangement(Terms(required=query.required or "", segments=layers), shapes, base, {}, {}).request(shapes)
 
 
 def answer(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.model import keys
+from scheduler.model.groups import Kind, Segments, Subgroup, role_named, with_ancestors
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_NAME
-from scheduler.model.objects import Group, Key, Subgroup, Terms, Workload
+from scheduler.model.objects import Group, Key, Terms, Workload
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
 from scheduler.workloads.controllers import position
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
@@ -32,14 +32,11 @@ class Declaration(NamedTuple):
     """An object that must be seen before the terms are known."""
     late: tuple[Late, ...] = ()
     last: bool = False
-    replica: int | None = None
+    replica_number: int | None = None
     """Both as in a Position."""
     deadline: float | None = None
-    subgroup: Subgroup | None = None
-    together: tuple[Together, ...] = ()
-    """The domains that it shares with part of the gang."""
-    late_together: tuple[tuple[range, tuple[Together, ...]], ...] = ()
-    """The same for the ranks of the late members."""
+    subgroups: tuple[Subgroup, ...] = ()
+    """All that it is in, but for the segments of `terms`."""
     pod_set: range = range(0)
     """The ranks of all pods that are made from the same template."""
     in_waves: bool = False
@@ -47,6 +44,14 @@ class Declaration(NamedTuple):
     spent: Spent | None = None
     workload: Key = ()
     stepped_back_to: float = 0
+    service: Key = ()
+    """Of the index entry that lists its gang's controllers. Its ranks then count within its own replica."""
+    is_extra_replica: bool = False
+    """Its controller has made it for a rollout, beyond the replicas that it wants."""
+
+    @property
+    def replica(self) -> Subgroup | None:
+        return next((subgroup for subgroup in self.subgroups if subgroup.kind is Kind.REPLICA), None)
 
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
@@ -96,8 +101,8 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         missing = place.missing
     terms = Terms(place.terms.minimum).over(stated).over(place.terms)
     with_others = place.workload is not None and (terms.minimum or 0) > max(own_size, place.workload.pods)
-    if terms.segments and (with_others or terms.confines_subgroups):
-        terms = replace(terms, segments=())  # They go by the controller's ranks, which do not stand in such a gang.
+    if with_others and any(layer.ranks for layer in terms.segments):
+        terms = replace(terms, segments=_by_size_alone(terms.segments))
     _validate(terms)
     role = _role(place, references, terms)
     ranks = (place.rank, *(reference.rank for reference in references))
@@ -109,13 +114,11 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         lineage=place.lineage,
         whole=own_size >= (terms.minimum or 0) > 1,
         missing=missing,
-        late=place.late,
+        late=tuple(_late(meta._replace(position=place), terms)) if len(references) > 1 else place.late,
         last=place.last,
-        replica=place.replica,
+        replica_number=place.replica,
         deadline=deadline,
-        subgroup=next(filter(None, (rule.subgroup_of(pod) for rule in terms.subgroups)), None),
-        together=_together(references, terms, role),
-        late_together=tuple(_late_together(meta._replace(position=place), terms)) if len(references) > 1 else (),
+        subgroups=_subgroups(pod, references, terms, role),
         pod_set=place.pod_set,
         in_waves=place.in_waves,
         spent=place.spent,
@@ -178,33 +181,38 @@ def _name(pod: Pod, place: Position, references: Sequence[Reference], terms: Ter
 
 
 def _role(place: Position, references: Sequence[Reference], terms: Terms) -> str:
-    """Under the name that the role minimums use."""
-    if place.terms.role_minimums and terms.role_minimums == place.terms.role_minimums:
+    """Under the name that the declared subgroups use."""
+    if place.terms.subgroups and terms.subgroups == place.terms.subgroups:
         return place.role
     return next((reference.role for reference in references if reference.role), place.role)
 
 
-def _together(references: Sequence[Reference], terms: Terms, role: str) -> tuple[Together, ...]:
-    of_subgroups = (one for of_role, one in terms.role_domains if of_role == role)
-    return *(one for reference in references for one in reference.together), *of_subgroups
+def _by_size_alone(layers: Sequence[Segments]) -> tuple[Segments, ...]:
+    """An operator cuts by its own ranks, which do not stand in a gang that has other controllers' pods too."""
+    return tuple(layer._replace(ranks=None) for layer in layers if layer.ranks == layers[-1].ranks)
 
 
-def _late_together(meta: Metadata, terms: Terms) -> Iterator[tuple[range, tuple[Together, ...]]]:
-    """Read from their templates, as it will be from the pods."""
+def _subgroups(pod: Pod, references: Sequence[Reference], terms: Terms, role: str) -> tuple[Subgroup, ...]:
+    by_rule = next(filter(None, (rule.subgroups_of(pod) for rule in terms.rules)), ())
+    by_role = with_ancestors(role_named(role), {subgroup.name: subgroup for subgroup in terms.subgroups})
+    return *(one for reference in references for one in reference.subgroups), *by_rule, *by_role
+
+
+def _late(meta: Metadata, terms: Terms) -> Iterator[Late]:
+    """With their subgroups, read from their templates as they will be from the pods."""
     place = meta.position
     own = role_of(place.workload, place.role)
     roles = place.workload.roles if place.workload else ()
     pod_sets = [role.ranks for role in roles if own and role.stage == own.stage]
-    for ranks, template in place.late:
+    for ranks, template, _ in place.late:
         pod_set = next((one for one in (place.pod_set, *pod_sets) if ranks.start in one), ranks)
         references = _references(meta._replace(pod=template, position=place._replace(pod_set=pod_set)))
-        yield ranks, _together(references, terms, _role(place, references, terms))
+        role = next((reference.role for reference in references if reference.role), "")
+        yield Late(ranks, template, _subgroups(template, references, terms, role))
 
 
 def _validate(terms: Terms) -> None:
     if (terms.minimum or 0) > MAX_GANG_SIZE:
         raise InputError(f"a gang may have at most {MAX_GANG_SIZE:,} members, and this one has {terms.minimum:,}")
-    if bool(terms.segment_size) != bool(terms.segment_level):
+    if not all(layer.size and layer.level for layer in terms.segments):
         raise InputError(f"segments need both a size and a level ({keys.SEGMENT_SIZE}, {keys.SEGMENT_TOPOLOGY})")
-    if any(rule.confined and rule.size > (terms.segment_size or 0) for rule in terms.subgroups):
-        raise InputError(f"the segment size, {terms.segment_size}, is below a subGroupSize; give only one of them")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scheduler.model.groups import Segments, Subgroup, roles_with
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Key, Named, Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import SegmentRun
 from scheduler.model.text import whole_number
 
 Lookup = Callable[[Key], Named | None]
@@ -22,6 +22,7 @@ class Late(NamedTuple):
 
     ranks: range
     template: Pod
+    subgroups: tuple[Subgroup, ...] = ()
 
 
 class Spent(NamedTuple):
@@ -69,13 +70,13 @@ class Position(NamedTuple):
     spent: Spent | None = None
     subgroup_size: int | None = None
     """The size of the controller's own subgroups."""
-    segments_of: Callable[[int], tuple[SegmentRun, ...]] | None = None
-    """How the controller's pods divide into segments of a size."""
+    segments_of: Callable[[int, str], tuple[Segments, ...]] | None = None
+    """How the controller's pods divide into segments of a size and level."""
     adapt: "Callable[[Position, StatedGang], Position] | None" = None
     """Where a stated size cannot be taken as it stands, the position in that gang."""
 
     def with_minimum(self, minimum: int | None) -> "Position":
-        return self._replace(terms=replace(self.terms, minimum=minimum, role_minimums=()))
+        return self._replace(terms=replace(self.terms, minimum=minimum, subgroups=()))
 
     def in_gang(self, stated: StatedGang) -> "Position":
         return self.adapt(self, stated) if self.adapt else self.with_minimum(stated.minimum)
@@ -111,7 +112,7 @@ def in_role(kind: str, name: str, workload: Workload | None, role_name: str, ind
         name,
         suffix=f"-stage-{role.stage}" if role.stage else "",
         workload=workload,
-        terms=workload.terms.over(Terms(sum(minimums.values()) or 1, tuple(minimums.items()) if elastic else ())),
+        terms=workload.terms.over(Terms(sum(minimums.values()) or 1, roles_with(minimums.items()) if elastic else ())),
         role=role_name,
         rank=None if index is None else role.first_rank + index,
         pod_set=role.ranks,

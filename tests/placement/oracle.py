@@ -1,5 +1,6 @@
 """The objective by brute force, from plain labels and with no code shared with the planner."""
 
+from collections import Counter
 from itertools import product
 from typing import NamedTuple
 
@@ -49,22 +50,32 @@ def cost(machines, used, pinned=()):
     return (*(len(touched[level]) for level in order), penalty, *slack)
 
 
-def allowed(machines, counts, required, segment, pinned=()):
+def obeys(machines, nodes, groups):
+    """Each group is a level, or None, and ranks."""
+    of = domains(machines)
+    return all(len({of[level][nodes[rank]] for rank in ranks}) == 1 for level, ranks in groups if level)
+
+
+def allowed(machines, counts, required, layers, pinned=()):
+    """A layer is a size and a level. A segment lies within the domains of all the layers above its own."""
     of = domains(machines)
     used = [name for name, count in counts.items() if count]
     if required and len({of[required][name] for name in (*used, *pinned)}) > 1:
         return False
-    if segment:
-        size, level = segment
-        return all(sum(counts[n] for n in used if of[level][n] == domain) % size == 0 for domain in of[level].values())
+    for depth, (size, _) in enumerate(layers, 1):
+        cells = Counter()
+        for name in used:
+            cells[tuple(of[level][name] for _, level in layers[:depth])] += counts[name]
+        if any(pods % size for pods in cells.values()):
+            return False
     return True
 
 
-def best_cost(machines, pods, required=None, segment=None, pinned=()):
+def best_cost(machines, pods, required=None, layers=(), pinned=()):
     costs = []
     for numbers in product(*(range(min(machine.slots, pods) + 1) for machine in machines)):
         if sum(numbers) == pods:
             counts = {machine.name: number for machine, number in zip(machines, numbers, strict=True)}
-            if allowed(machines, counts, required, segment, pinned):
+            if allowed(machines, counts, required, layers, pinned):
                 costs.append(cost(machines, [name for name in counts if counts[name]], pinned))
     return min(costs, default=None)

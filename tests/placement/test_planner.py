@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from scheduler.model.groups import Confined
 from scheduler.model.node import Node
 from scheduler.model.pod import Shape
 from scheduler.model.request import Request, Role, Seat
@@ -37,6 +38,18 @@ def view_of(machines, cpus=None):
     return ledger.view()
 
 
+def in_segments(pods, layers):
+    return tuple(
+        Confined(level, tuple(range(first, first + size)), is_segment=True)
+        for size, level in layers
+        for first in range(0, pods, size)
+    )
+
+
+def like_pods(pods, required, layers):
+    return Request((Role(ONE, tuple(range(pods))),), required or "", in_segments(pods, layers))
+
+
 @st.composite
 def clusters(draw, most=7, slots=3):
     def labels(*values):
@@ -57,9 +70,9 @@ def test_like_pods_cost_what_the_oracle_does(machines, data):
     of = oracle.domains(machines)
     required = data.draw(st.sampled_from([None, None, *of]))
     size, level = data.draw(st.sampled_from([1, 1, 2, 3])), data.draw(st.sampled_from(list(of)))
-    segment, pods = (size, level) if size > 1 else None, size * data.draw(st.integers(1, 6 // size))
+    segment, pods = [(size, level)], size * data.draw(st.integers(1, 6 // size))
     pinned = data.draw(st.sampled_from([(), (), (machines[0].name,)]))
-    request = Request((Role(ONE, tuple(range(pods)), segmented=size > 1),), required or "", size, level)
+    request = like_pods(pods, required, [(size, level)])
 
     placement = plan(view_of(machines), request, [Seat(99, name, ONE) for name in pinned])
 
@@ -89,7 +102,6 @@ def test_unlike_pods_fit_whenever_any_arrangement_does(machines, data):
         Role(
             Shape(resources({GPU: ask[0], "cpu": ask[1]})),
             tuple(r for r, a in enumerate(asks) if a == ask),
-            bool(level),
         )
         for ask in dict.fromkeys(asks)
     )
@@ -102,7 +114,9 @@ def test_unlike_pods_fit_whenever_any_arrangement_does(machines, data):
         paired = not level or all(of[level][a] == of[level][b] for a, b in zip(names[::2], names[1::2], strict=True))
         return paired and (not required or len({of[required][name] for name in names}) == 1)
 
-    placement = plan(view_of(machines, cpus), Request(roles, required or "", 2 if level else 1, level or ""))
+    placement = plan(
+        view_of(machines, cpus), Request(roles, required or "", in_segments(len(asks), [(2, level)] if level else []))
+    )
 
     assert (placement.nodes is not None) == any(map(valid, product([m.name for m in machines], repeat=len(asks))))
     assert placement.nodes is None or valid([placement.nodes[rank] for rank in range(len(asks))])
@@ -112,12 +126,67 @@ def test_unlike_pods_fit_whenever_any_arrangement_does(machines, data):
 @given(clusters(most=4, slots=9), st.integers(1, 8), st.sampled_from([1, 2, 3]), st.data())
 def test_nodes_with_many_slots_cost_what_the_oracle_does(machines, segments, size, data):
     level = data.draw(st.sampled_from(list(oracle.domains(machines))))
-    request = Request((Role(ONE, tuple(range(segments * size)), segmented=size > 1),), "", size, level)
+    request = like_pods(segments * size, None, [(size, level)])
     placement = plan(view_of(machines), request)
-    best = oracle.best_cost(machines, segments * size, segment=(size, level))
+    best = oracle.best_cost(machines, segments * size, layers=[(size, level)])
     assert (placement.nodes is None) == (best is None)
     if placement.nodes and placement.exact:
         assert oracle.cost(machines, set(placement.nodes.values())) == best
+
+
+@settings(max_examples=EXAMPLES)
+@given(clusters(most=5, slots=6), st.sampled_from([(4, 2), (6, 2), (6, 3), (2, 2), (8, 4, 2)]), st.data())
+def test_segments_within_segments_cost_what_the_oracle_does(machines, sizes, data):
+    of = oracle.domains(machines)
+    required, pods = data.draw(st.sampled_from([None, None, *of])), sizes[0] * data.draw(st.integers(1, 12 // sizes[0]))
+    layers = [(size, data.draw(st.sampled_from(list(of)))) for size in sizes]
+    request = like_pods(pods, required, layers)
+
+    placement = plan(view_of(machines), request)
+
+    best = oracle.best_cost(machines, pods, required, layers)
+    assert (placement.nodes is None) == (best is None) or not placement.exact
+    if placement.nodes:
+        assert oracle.obeys(
+            machines, placement.nodes, [(required, range(pods)), *(one[:2] for one in request.confined)]
+        )
+        assert not placement.exact or oracle.cost(machines, set(placement.nodes.values())) == best
+        assert placement.exact or "nvlink" in of
+
+
+@st.composite
+def trees(draw, ranks, levels):
+    """Subgroups that do not cross, of any sizes."""
+    groups = [(level, ranks)] if (level := draw(st.sampled_from([None, *levels]))) else []
+    if len(ranks) > 2:
+        cut = draw(st.integers(1, len(ranks) - 1))
+        groups += draw(trees(ranks[:cut], levels)) + draw(trees(ranks[cut:], levels))
+    return groups
+
+
+@settings(max_examples=EXAMPLES)
+@given(clusters(most=4, slots=4), st.lists(st.integers(1, 2), min_size=2, max_size=5), st.data())
+def test_any_tree_of_subgroups_fits_whenever_any_arrangement_does(machines, asks, data):
+    ranks = tuple(data.draw(st.permutations(range(len(asks)))))
+    groups = data.draw(trees(ranks, list(oracle.domains(machines))))
+    pinned = data.draw(st.sampled_from([{}, {}, {0: machines[0].name}]))
+    roles = tuple(
+        Role(Shape(((GPU, gpus),)), own)
+        for gpus in (1, 2)
+        if (own := tuple(rank for rank, ask in enumerate(asks) if ask == gpus and rank not in pinned))
+    )
+    placing = [rank for rank in range(len(asks)) if rank not in pinned]
+
+    def valid(nodes):
+        used = Counter(name for rank, name in nodes.items() for _ in range(asks[rank]))
+        return all(used[one.name] <= one.slots for one in machines) and oracle.obeys(machines, nodes | pinned, groups)
+
+    request = Request(roles, "", tuple(Confined(level, members) for level, members in groups))
+    placement = plan(view_of(machines), request, [Seat(rank, name, ONE) for rank, name in pinned.items()])
+
+    ways = product([machine.name for machine in machines], repeat=len(placing))
+    assert (placement.nodes is not None) == any(valid(dict(zip(placing, way, strict=True))) for way in ways)
+    assert placement.nodes is None or valid(placement.nodes)
 
 
 def test_the_largest_gang_of_small_pods_takes_the_fewest_spines_and_leaves():

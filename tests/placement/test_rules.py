@@ -15,7 +15,7 @@ from scheduler.placement.planner import fits, plan
 from scheduler.placement.problem import Problem
 from tests.placement import oracle
 from tests.placement.rule_oracle import Kind, Term, lets_all_in, lets_in
-from tests.placement.test_planner import EXAMPLES, GPU, clusters
+from tests.placement.test_planner import EXAMPLES, GPU, clusters, in_segments
 from topology.schemes import Label, Site
 
 terms = st.builds(
@@ -49,7 +49,7 @@ def shape_of(kind):
 
 def request_of(members, **options):
     roles = tuple(
-        Role(shape_of(kind), tuple(rank for rank, one in enumerate(members) if one == kind), "segment_size" in options)
+        Role(shape_of(kind), tuple(rank for rank, one in enumerate(members) if one == kind))
         for kind in dict.fromkeys(members)
     )
     identities = tuple(
@@ -118,8 +118,8 @@ def test_like_pods_under_rules_cost_what_the_oracle_does(machines, kind, data):
         of["rack"] = {name: labels.get("rack", name) for name, labels in cluster.labels.items()}
     required, level = data.draw(st.sampled_from([None, None, *of])), data.draw(st.sampled_from([None] * 4 + [*of]))
     members = [kind] * data.draw(st.sampled_from([2, 4]) if level else st.integers(1, 5))
-    segments = {"segment_size": 2, "segment_level": level} if level else {}
-    request = request_of(members, required=required or "", **segments)
+    pairs = in_segments(len(members), [(2, level)] if level else [])
+    request = request_of(members, required=required or "", confined=pairs)
 
     def valid(names):
         paired = not level or all(count % 2 == 0 for count in Counter(of[level][name] for name in names).values())

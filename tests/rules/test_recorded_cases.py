@@ -69,7 +69,7 @@ def test_exclusive_domains(case, name, pod, label, expected):
 
 def test_kai_takes_its_segments_from_the_subgroups(case):
     (gang,) = still(case("kai-lws-segments")).facts().snapshot.gangs.values()
-    assert gang.demand.request.segment_size == 2
+    assert {len(group.ranks) for group in gang.demand.request.confined} == {2}
 
 
 @pytest.mark.parametrize(

@@ -247,7 +247,7 @@ def test_kueues_offset_is_taken_off_the_index():
 @pytest.mark.parametrize(
     ("subgroups", "message"),
     [
-        ([{"name": "x", "parent": "y"}], "subgroup x has the parent y, which is not in subGroups"),
+        ([{"name": "x", "parent": "y"}], "role x has the parent role y, which is not declared"),
         ([{"name": "x", "parent": "y"}, {"name": "y", "parent": "x"}], "form a circle"),
     ],
 )

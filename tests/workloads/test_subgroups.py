@@ -38,6 +38,13 @@ def test_labels_and_not_names_say_which_pods_stay_together():
     assert sorted([leaves(world, "wx"), leaves(world, "wy")]) == [["a", "a"], ["b", "b"]]
 
 
+def test_each_policy_has_its_own_level():
+    fleet = nodes("a1 b1 c1", spine="s"), nodes("d1 d2", spine="t")
+    policies = group(policy("near", 2, 1), policy("wide", 3, 1, {"highestTierAllowed": 2}))
+    world = World(*fleet, policies, subgroup("near", "0", 2), subgroup("wide", "0", 3))
+    assert (leaves(world, "near0"), sorted(leaves(world, "wide0"))) == (["d", "d"], ["a", "b", "c"])
+
+
 def test_subgroups_of_unlike_sizes_and_a_pod_in_none():
     policies = group(policy("prefill", 3, 1), policy("decode", 2, 1), minMember=6)
     pods = [subgroup("prefill", "0", 3), subgroup("decode", "0", 2), member("router")]
@@ -111,7 +118,6 @@ def test_preemption_takes_a_whole_subgroup_that_its_policy_can_spare():
     [
         ([policy("w", 2, 1)], "subgroup w-x has 3 pods, and subGroupSize is 2"),
         ([policy("w", 0)], "subGroupSize is '0'"),
-        ([policy("w", 3), policy("v", 3, 0, {"highestTierAllowed": 2})], "one hard level, and these have leaf, spine"),
     ],
 )
 def test_a_policy_that_cannot_be_kept_says_why(policies, message):

@@ -56,7 +56,7 @@ class Role(_message.Message):
     def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class PlacementQuery(_message.Message):
-    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue", "priority", "add", "like")
+    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue", "priority", "add", "like", "segments")
     class ResourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +85,7 @@ class PlacementQuery(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     ADD_FIELD_NUMBER: _ClassVar[int]
     LIKE_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     pods: int
     gpus_per_pod: int
     gpu_resource: str
@@ -99,7 +100,8 @@ class PlacementQuery(_message.Message):
     priority: int
     add: int
     like: str
-    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., add: _Optional[int] = ..., like: _Optional[str] = ...) -> None: ...
+    segments: str
+    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., add: _Optional[int] = ..., like: _Optional[str] = ..., segments: _Optional[str] = ...) -> None: ...
 
 class ManifestQuery(_message.Message):
     __slots__ = ("manifest", "add", "like")

@@ -91,7 +91,7 @@ class Attempts:
         cleared = list(ledger.reservations.of(gang.id, ReservationKind.CLEARING)) if demand.starts_gang else []
         ledger.release_all(gang.id, ReservationKind.CLEARING, *CLAIMING, *AWAITING_PODS)
         taken = ledger.release_vacancies(gang.id, demand.pods)
-        if absent := tuple(seat for seat in seats if seat.rank not in demand.pods):
+        if absent := demand.to_keep(seats):
             moved = ledger.release_vacancies(gang.id, nodes)
             kind = ReservationKind.LATE if demand.starts_gang else ReservationKind.REPLACEMENT
             lasts = self._timing.late_members if demand.starts_gang else self._timing.replacement

@@ -19,7 +19,7 @@ def plan_record(gang: Gang, demand: Demand) -> PlanRecord | None:
         return None if gang.solo else gang.roster.record
     pods, size = demand.pods.values(), gang.roster.terms.minimum or 1
     run = hashlib.sha256(" ".join(sorted(pod.uid for pod in pods)).encode()).hexdigest()[:12]
-    return PlanRecord(VERSION, run, 0, size, max(pod.created for pod in pods), demand.request.segment_base)
+    return PlanRecord(VERSION, run, 0, size, max(pod.created for pod in pods), demand.segment_base)
 
 
 def binding_record(

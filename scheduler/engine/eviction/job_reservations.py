@@ -20,7 +20,7 @@ GangKey = str | int
 
 def gang_key(gang: Gang, pod: Pod) -> GangKey:
     declaration = gang.roster.declarations.get(pod.uid)
-    return gang.name if declaration is None or declaration.replica is None else declaration.replica
+    return gang.name if declaration is None or declaration.replica_number is None else declaration.replica_number
 
 
 def controller_of(gang: Gang, pod: Pod) -> Key:

@@ -23,6 +23,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.quorum import NOTHING_RESERVED, ReservedSeats
 from scheduler.gangs.states import STOPPING, State, Status
 from scheduler.model.actions import Note, Removal
+from scheduler.model.groups import Subgroup
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
@@ -39,8 +40,15 @@ class _Loss(NamedTuple):
     pod: Pod
     controller: Key
     gang_key: GangKey
+    subgroups: tuple[Subgroup, ...]
     news: bool
     """Otherwise it is a member on a failed node, which has come a step nearer to being replaced."""
+
+    @classmethod
+    def of(cls, gang: Gang, pod: Pod, *, news: bool) -> "_Loss":
+        """Ask while the gang still has the pod."""
+        subgroups = gang.roster.declarations[pod.uid].subgroups
+        return cls(pod, controller_of(gang, pod), gang_key(gang, pod), subgroups, news)
 
 
 @dataclass(eq=False)
@@ -66,9 +74,7 @@ class Recovery:
         seated = (stopped or going) and old.record and self._ownership.has_had_its_seat(old)
         if seated and not self._evictions.is_removing(old.uid):
             pod = new or replace(old, terminating=True)
-            self._lost.setdefault(gang, []).append(
-                _Loss(pod, controller_of(gang, old), gang_key(gang, old), news=stopped)
-            )
+            self._lost.setdefault(gang, []).append(_Loss.of(gang, old, news=stopped)._replace(pod=pod))
 
     def node_changed(self, node: str) -> None:
         self._outages.node_changed(node)
@@ -93,7 +99,7 @@ class Recovery:
 
     def _displaced(self, gang: Gang) -> frozenset[int]:
         seats = self._ledger.reservations.vacancies(gang.id, [ReservationKind.REPLACEMENT])
-        if not (seats and gang.roster.shortfall) or _fails_with_its_members(gang):
+        if not (seats and gang.roster.awaited) or _fails_with_its_members(gang):
             return frozenset()
         unused = self._ledger.unused()
         short = {pod.node for pod in gang.roster.on_failed_node.values() if pod.on_failed_node == LOST_A_GPU}
@@ -117,13 +123,13 @@ class Recovery:
             seated = (
                 pod for pod in roster.on_failed_node.values() if pod.record and self._ownership.has_had_its_seat(pod)
             )
-            lost = [_Loss(pod, controller_of(gang, pod), gang_key(gang, pod), news=False) for pod in seated]
+            lost = [_Loss.of(gang, pod, news=False) for pod in seated]
         if any(loss.pod.on_failed_node or loss.pod.phase == "Failed" for loss in lost):
             self._failed.add(gang)
         elif not (lost or roster.shortfall):
             self._failed.discard(gang)
         on_failed_node = [loss for loss in lost if loss.pod.uid in roster.on_failed_node]
-        if lost and roster.shortfall:
+        if lost and roster.awaited:
             self._report(gang, [loss.pod for loss in lost if loss.news])
             self._keep_seats(gang, lost)
         elif on_failed_node:  # It can do without them, but they may come back, and must then be within its quota.
@@ -134,7 +140,7 @@ class Recovery:
         if vacancies and not (gang.attempt and gang.attempt.starts_gang):
             filled = {pod.record.rank for pod in roster.live.values() if pod.record}
             away = {pod.record.rank for pod in roster.on_failed_node.values() if pod.record} - filled
-            needed = sorted(vacancies.keys() - filled, key=lambda rank: (rank not in away, rank))[: roster.shortfall]
+            needed = sorted(vacancies.keys() - filled, key=lambda rank: (rank not in away, rank))[: roster.awaited]
             ledger.release_vacancies(gang.id, vacancies.keys() - away - set(needed))
 
     def _report(self, gang: Gang, pods: list[Pod]) -> None:
@@ -150,8 +156,12 @@ class Recovery:
 
     def _seats_of(self, gang: Gang, lost: list[_Loss]) -> dict[int, Seat]:
         """A seat that has been moved off the member's node stays where it is."""
-        reserved, pods = self._ledger.reservations.vacancies(gang.id), (loss.pod for loss in lost)
-        seats = (Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity) for pod in pods if pod.record)
+        reserved = self._ledger.reservations.vacancies(gang.id)
+        seats = (
+            Seat(pod.record.rank, pod.node, pod.shape, identity=pod.identity, subgroups=subgroups)
+            for pod, _, _, subgroups, _ in lost
+            if pod.record
+        )
         return {seat.rank: reserved.get(seat.rank, seat) for seat in seats}
 
     def _expiry(self, gang: Gang) -> float:
@@ -167,7 +177,7 @@ class Recovery:
 
     def _keep_for_restart(self, gang: Gang, lost: list[_Loss]) -> None:
         """Only a controller that can be suspended, or counts its replicas, says when it is done with a gang."""
-        (last, controller, key, _), now = lost[-1], self._work_queue.now()
+        (last, controller, key, *_), now = lost[-1], self._work_queue.now()
         timed_out = (end := last.ends_by(now)) is not None and end <= now
         restarts = last.job is not None or isinstance(key, int) or gang in self._failed
         expected = restarts and self._job_reservations.expects_pods(controller)

@@ -225,11 +225,11 @@ class Spares:
 
 
 def _usable(gang: Gang, need: _Need, fleet: Fleet, taken: Iterable[str]) -> Flags:
-    """In the required domain, and where there are segments, in the domain of one."""
-    terms, rows, usable = gang.roster.terms, fleet.rows_of(need.nodes), fleet.present.copy()
+    """In the required domain, and where subgroups have levels, in the domain of one."""
+    rows, usable = fleet.rows_of(need.nodes), fleet.present.copy()
     usable[fleet.rows_of(taken)] = False
     try:
-        levels = [fleet.fabric.resolve(level) for level in (terms.required, terms.segment_level) if level]
+        levels = [fleet.fabric.resolve(level) for level in gang.roster.levels]
     except InputError:
         return np.zeros_like(usable)
     for domain_of in (fleet.fabric.domain_of[level] for level in levels):

@@ -191,8 +191,8 @@ def cheapest_cover(
     """Marks [vertices] the nodes of the cheapest set that holds `pods` inside one vertex of level `within`.
 
     A vertex offers at most its room. steps [levels + 1]: a vertex of that level offers only multiples of it, which is
-    how segments stay whole. At most one level has a step above 1, and it divides `pods`. Nothing is marked if there
-    is no such set.
+    how segments stay whole. Each step divides the next larger, and the largest divides `pods`. Nothing is marked
+    if there is no such set.
 
     A vertex improves the table at its own depth, in tables [depths, words, pods + 1]. A domain's children work one
     deeper on a copy, as if the domain were paid for; those of a capped domain work on an empty table.

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from scheduler.model import wire
+from scheduler.model.groups import Segments
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import SegmentRun
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.job import COMPLETION_INDEX, JobTemplate, spent_of
 from scheduler.workloads.controllers.suspension import Status, Suspension
@@ -116,12 +116,9 @@ def _in_job_set(pod: Pod, workload: Workload, own: WorkloadRole) -> Position:
     ]
     if not exclusive:
         return found
-    segments = Terms(
-        segment_size=max(role.pods_per_replica for role in exclusive),
-        segment_level=_exclusive_level(pod) or _exclusive_level(exclusive[0].template),
-        segments=tuple(SegmentRun.over(role.ranks, role.pods_per_replica) for role in exclusive),
-    )
-    found = found._replace(terms=found.terms.over(segments))
+    level = _exclusive_level(pod) or _exclusive_level(exclusive[0].template)
+    segments = tuple(Segments(role.pods_per_replica, level, role.ranks) for role in exclusive)
+    found = found._replace(terms=found.terms.over(Terms(segments=segments)))
     if in_job:
         return found._replace(late=())  # The first pod of each Job speaks for those that are still to come.
     others = [late for late in found.late if not any(late.template is role.template for role in exclusive)]

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from scheduler.model import wire
+from scheduler.model.groups import Segments
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
-from scheduler.model.segments import SegmentRun
 from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.controllers.suspension import Status, Suspension, every_pod
@@ -98,7 +98,7 @@ def locate(kind: str, pod: Pod, lookup: Lookup) -> Position | None:
         index += 1  # Most have a master, which is rank 0.
     found = in_role(kind, name, workload, role, index)
     if workers := role_of(workload, "worker"):
-        found = found._replace(segments_of=lambda size: (SegmentRun.over(workers.ranks, size),))
+        found = found._replace(segments_of=lambda size, level: (Segments(size, level, workers.ranks),))
     return found._replace(automatic=True, lineage=owner or (Owner(kind, name, workload.uid) if workload else None))
 
 

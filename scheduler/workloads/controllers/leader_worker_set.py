@@ -1,14 +1,15 @@
 """LeaderWorkerSet. Each replica of each revision is a gang, and its pods carry enough to do without the object."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from scheduler.model import keys, wire
+from scheduler.model.groups import Segments
 from scheduler.model.objects import Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.rules import PodRules, PodTerm
-from scheduler.model.segments import SegmentRun, segment_with
 from scheduler.model.text import whole_number
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.stateful_set import with_claims
@@ -71,21 +72,21 @@ def _subgroup_size(pod: Pod) -> int | None:
     return whole_number(_SUBGROUP_SIZE, text) if text else None
 
 
-def _subgroups(pod: Pod, size: int, subgroup_size: int) -> tuple[SegmentRun, ...]:
+def _subgroups(pod: Pod, size: int, subgroup_size: int, level: str) -> tuple[Segments, ...]:
     """A leader that would be one too many joins the first subgroup, unless the policy leaves it out."""
     if pod.annotations.get(_SUBGROUP_POLICY) == "LeaderExcluded":
-        return (SegmentRun(1, size, subgroup_size),)
+        return (Segments(subgroup_size, level, range(1, size)),)
     first = subgroup_size + 1
     if size == first and subgroup_size > 1:
-        return (SegmentRun(0, size, size),)
+        return (Segments(size, level, range(size)),)
     if size > first and size % subgroup_size == 1:
-        return SegmentRun(0, first, first), SegmentRun(first, size, subgroup_size)
-    return (SegmentRun(0, size, subgroup_size),)
+        return Segments(first, level, range(first)), Segments(subgroup_size, level, range(first, size))
+    return (Segments(subgroup_size, level, range(size)),)
 
 
-def _exclusive_subgroups(pod: Pod, size: int) -> tuple[SegmentRun, ...]:
-    subgroup_size = _subgroup_size(pod)
-    return _subgroups(pod, size, subgroup_size) if subgroup_size and pod.annotations.get(_SUBGROUP_EXCLUSIVE) else ()
+def _exclusive_subgroups(pod: Pod, size: int) -> tuple[Segments, ...]:
+    subgroup_size, level = _subgroup_size(pod), pod.annotations.get(_SUBGROUP_EXCLUSIVE)
+    return _subgroups(pod, size, subgroup_size, level) if subgroup_size and level else ()
 
 
 def _without_subgroup(leader: Pod) -> Pod:
@@ -101,7 +102,7 @@ def _late_workers(leader: Pod, workers: WorkloadRole | None, size: int) -> Itera
     """As they will be once the webhook has seen them. Without the object, they are taken to be like the leader."""
     template = workers.template if workers else _without_subgroup(leader)
     template = labelled(template, {key: leader.labels[key] for key in _OF_REPLICA if key in leader.labels})
-    subgroups = [ranks for run in _exclusive_subgroups(leader, size) for ranks in run.segments()]
+    subgroups = [ranks for run in _exclusive_subgroups(leader, size) for ranks in run.each()]
     if not subgroups:
         yield Late(range(1, size), template)
     for index, ranks in enumerate(subgroups):
@@ -118,7 +119,9 @@ def _make_pod(role: WorkloadRole, index: int) -> Pod:
     pod = labelled(role.template, {_INDEX: str(rank), _GROUP_KEY: "new"})
     if not rank and (level := notes.get(_EXCLUSIVE)):
         pod = kept_alone(pod, level, _GROUP_KEY, "new", pod.namespace)
-    if subgroup := segment_with(rank, _exclusive_subgroups(pod, whole_number(_SIZE, notes[_SIZE]))):
+    for subgroup in filter(
+        None, (run.around(rank) for run in _exclusive_subgroups(pod, whole_number(_SIZE, notes[_SIZE])))
+    ):
         pod = kept_alone(pod, notes[_SUBGROUP_EXCLUSIVE], _SUBGROUP_KEY, f"new-{subgroup.start}", pod.namespace)
     return pod
 
@@ -156,10 +159,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         """The operator writes a minimum of 1 where workers follow the leader, which would start leaders alone."""
         return position.with_minimum(stated.minimum if notes.get(keys.GANG_SIZE) else max(stated.minimum, size))
 
-    terms = Terms(size, required=notes.get(_EXCLUSIVE, ""))
-    if segments := _exclusive_subgroups(pod, size):
-        level = notes[_SUBGROUP_EXCLUSIVE]
-        terms = replace(terms, segment_size=_subgroup_size(pod), segment_level=level, segments=segments)
+    terms = Terms(size, required=notes.get(_EXCLUSIVE, ""), segments=_exclusive_subgroups(pod, size))
     # Without the object there is no telling, and holding room for workers that come at once does no harm.
     workers_follow = workers is None or workers.late_from is not None or bool(terms.required)
     return found._replace(
@@ -167,7 +167,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         pod_set=_pod_set(workload, size, is_leader=not index),
         late=tuple(_late_workers(pod, workers, size)) if workers_follow and not index else (),
         subgroup_size=_subgroup_size(pod),
-        segments_of=lambda segment_size: _subgroups(pod, size, segment_size),
+        segments_of=partial(_subgroups, pod, size),
         adapt=adapt if workers_follow else None,
     )
 

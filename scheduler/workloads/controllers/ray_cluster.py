@@ -80,11 +80,11 @@ def read_cluster(source: Source, spec: ClusterSpec, sidecars: Sequence[wire.Cont
     roles = list(_roles(source, spec, sidecars))
     # The autoscaler adds a replica of several hosts at a time, and part of one is of no use.
     whole_replicas = tuple(
-        SubgroupRule(role.name, role.pods_per_replica, 0, equalities({_GROUP: role.name}), (_REPLICA_INDEX,), False)
+        SubgroupRule(role.name, role.pods_per_replica, 0, equalities({_GROUP: role.name}), (_REPLICA_INDEX,))
         for role in roles
         if role.pods_per_replica > 1 and role.minimum is not None
     )
-    return source.with_roles(roles, terms=Terms(subgroups=whole_replicas))
+    return source.with_roles(roles, terms=Terms(rules=whole_replicas))
 
 
 def _locate(pod: Pod, lookup: Lookup) -> Position | None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from scheduler.model import wire
+from scheduler.model.groups import Subgroup
 from scheduler.model.objects import Key, Terms
 from scheduler.model.pod import Pod
-from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
 from scheduler.model.text import whole_number
 from scheduler.workloads.positions import Position
@@ -52,7 +52,8 @@ class Reference(NamedTuple):
     rank: int | None = None
     asks: bool = False
     """It asks for a gang without naming one: the pod's controller is the gang."""
-    together: tuple[Together, ...] = ()
+    subgroups: tuple[Subgroup, ...] = ()
+    """Those that the pod is in, besides what its role and labels give it."""
     stepped_back_to: float = 0
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 import durationpy
 
 from scheduler.model import keys
+from scheduler.model.groups import Segments, parse_segments
 from scheduler.model.limits import MAX_SPARES
 from scheduler.model.objects import Terms
 from scheduler.model.text import listed, whole_number
@@ -44,8 +45,7 @@ def _read_shared(items: frozenset[tuple[str, str]], on_owner: tuple[str, ...]) -
     terms = Terms(
         minimum=parse_count(keys.GANG_SIZE, stated[keys.GANG_SIZE]),
         required=stated[keys.REQUIRED_TOPOLOGY],
-        segment_size=parse_count(keys.SEGMENT_SIZE, stated[keys.SEGMENT_SIZE]),
-        segment_level=stated[keys.SEGMENT_TOPOLOGY],
+        segments=_segments(stated[keys.SEGMENTS], stated[keys.SEGMENT_SIZE], stated[keys.SEGMENT_TOPOLOGY]),
         spares=whole_number(keys.SPARES, stated[keys.SPARES] or "0", 0, MAX_SPARES),
         held=_is_true(keys.HOLD, stated[keys.HOLD]) or _is_true(keys.HOLD, owner[keys.HOLD]),
         patience=_duration(keys.PATIENCE, stated[keys.PATIENCE]),
@@ -60,6 +60,14 @@ def _read_shared(items: frozenset[tuple[str, str]], on_owner: tuple[str, ...]) -
     _is_true(keys.MOVABLE, stated[keys.MOVABLE])
     since = max(_seconds(stated[keys.IN_LINE_SINCE]), _seconds(owner[keys.IN_LINE_SINCE]))
     return Reference(stated[keys.GANG], terms, stepped_back_to=since)
+
+
+def _segments(layers: str, size: str, level: str) -> tuple[Segments, ...]:
+    if layers and (size or level):
+        raise InputError(f"give {keys.SEGMENTS}, or else {keys.SEGMENT_SIZE} with {keys.SEGMENT_TOPOLOGY}")
+    if size or level:
+        return (Segments(parse_count(keys.SEGMENT_SIZE, size) or 0, level),)
+    return parse_segments(keys.SEGMENTS, layers)
 
 
 def _is_true(key: str, text: str) -> bool:

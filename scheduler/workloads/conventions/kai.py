@@ -1,11 +1,10 @@
 """KAI Scheduler: its PodGroup with nested subgroups, and the annotations from which its pod-grouper would make one."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
 
 from scheduler.model import wire
-from scheduler.model.limits import MAX_NESTING
+from scheduler.model.groups import Segments, Subgroup, fewest_members, role_named
 from scheduler.model.objects import Terms
-from scheduler.model.segments import Together
 from scheduler.model.settings import Settings
 from scheduler.workloads.conventions.base import (
     PRIORITY_CLASS_UNUSED,
@@ -18,7 +17,6 @@ from scheduler.workloads.conventions.base import (
     parse_count,
 )
 from scheduler.workloads.positions import role_of
-from topology.errors import InputError
 from topology.schemes import scoped
 
 _KAI = "kai.scheduler/"
@@ -31,6 +29,7 @@ class TopologyConstraint(wire.Wire, frozen=True):
 
 class SubGroup(wire.Name, frozen=True):
     parent: str | None = None
+    min_sub_group: wire.Int32 | None = None
     min_member: wire.Int32 | None = None
     topology_constraint: TopologyConstraint = TopologyConstraint()
 
@@ -56,39 +55,36 @@ _NOTES = {
     "preemptibility": "preemptibility is not honoured",
     "preemption_delay": "preemptionDelay is not honoured",
     "staleness_grace_period": "stalenessGracePeriod is not honoured",
-    "min_sub_group": "minSubGroup is not honoured: every subgroup's minimum is required",
 }
 
 
-def _with_ancestors(subgroup: SubGroup, by_name: Mapping[str, SubGroup]) -> Iterator[SubGroup]:
-    for _ in range(MAX_NESTING):
-        yield subgroup
-        if not subgroup.parent:
-            return
-        if subgroup.parent not in by_name:
-            raise InputError(f"subgroup {subgroup.name} has the parent {subgroup.parent}, which is not in subGroups")
-        subgroup = by_name[subgroup.parent]
-    raise InputError(f"the parents of subgroup {subgroup.name} form a circle, or are over {MAX_NESTING} deep")
+def _tree(spec: Spec) -> tuple[Subgroup, ...]:
+    """A subgroup needs all those below it, unless it says how many."""
+    children = Counter(subgroup.parent or "" for subgroup in spec.sub_groups)
+    root = Subgroup("the PodGroup", least=max(spec.min_sub_group, 0)) if spec.min_sub_group is not None else None
+
+    def read(subgroup: SubGroup) -> Subgroup:
+        constraint, below = subgroup.topology_constraint, children[subgroup.name]
+        return Subgroup(
+            role_named(subgroup.name),
+            0 if below else max(subgroup.min_member or 0, 0),
+            below if subgroup.min_sub_group is None else max(subgroup.min_sub_group, 0),
+            scoped(constraint.topology or spec.topology_constraint.topology, constraint.required_topology_level),
+            role_named(subgroup.parent) if subgroup.parent else root.name if root else "",
+        )
+
+    return *map(read, spec.sub_groups), *filter(None, [root if spec.sub_groups else None])
 
 
 def _terms(group: PodGroup, _: Settings) -> Terms:
     spec, whole = group.spec, group.spec.topology_constraint
-    by_name = {subgroup.name: subgroup for subgroup in spec.sub_groups}
-    parents = {subgroup.parent for subgroup in spec.sub_groups}
-    role_minimums = tuple((name, one.min_member or 0) for name, one in by_name.items() if name not in parents)
-    in_roles = sum(count for _, count in role_minimums)
+    subgroups = _tree(spec)
     return Terms(
-        minimum=max(spec.min_member or 0, in_roles, 0) if spec.min_member is not None or role_minimums else 1,
-        role_minimums=role_minimums,
+        minimum=max(spec.min_member or 0, fewest_members(subgroups)) if spec.min_member is not None or subgroups else 1,
+        subgroups=subgroups,
         required=scoped(whole.topology, whole.required_topology_level),
         queue=spec.queue,
         notes=notes_on(spec, _NOTES),
-        role_domains=tuple(
-            (name, Together(scoped(above.topology_constraint.topology or whole.topology, level), above.name))
-            for name, subgroup in by_name.items()
-            for above in _with_ancestors(subgroup, by_name)
-            if (level := above.topology_constraint.required_topology_level)
-        ),
     )
 
 
@@ -107,8 +103,9 @@ def _segment_terms(meta: Metadata) -> Terms:
     if not level:
         return Terms()
     size = position.subgroup_size or parse_count(_KAI + "segment-size", stated("segment-size"))
-    segments = position.segments_of(size) if size and position.segments_of else ()
-    return Terms(segment_size=size, segment_level=level, segments=segments)
+    return Terms(
+        segments=position.segments_of(size, level) if size and position.segments_of else (Segments(size or 0, level),)
+    )
 
 
 def _read(meta: Metadata) -> Reference:

@@ -1,8 +1,8 @@
 """Kueue: groups of plain pods, and the topology that each pod set asks for."""
 
 from scheduler.model import keys
+from scheduler.model.groups import Segments, Subgroup, check_nesting
 from scheduler.model.objects import Terms
-from scheduler.model.segments import SegmentRun, Together
 from scheduler.model.selectors import HOSTNAME
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
 from scheduler.workloads.positions import parse_index
@@ -34,22 +34,25 @@ def _rank(meta: Metadata) -> int | None:
     return None if index is None else index - offset
 
 
-def _slice_terms(meta: Metadata) -> Terms:
-    level, stated_size = meta.get(_SLICE_LEVEL), meta.get(_SLICE_SIZE)
-    notes: tuple[str, ...] = ()
+def _slices(meta: Metadata) -> tuple[Segments, ...]:
+    """The widest layer first. One that Kueue has settled is left out."""
+    stated = [(meta.get(_SLICE_LEVEL), meta.get(_SLICE_SIZE))]
     if text := meta.get(_SLICE_LAYERS):
-        first, *finer = json_list(_SLICE_LAYERS, text)
-        level, stated_size = str(first.get("topology", "")), str(first.get("size", ""))
-        if finer:
-            notes = (f"only the first layer of {_SLICE_LAYERS} is enforced",)
-    if not _left_to_berth(meta, level):
-        return Terms()
-    size, ranks = parse_count(_SLICE_SIZE, stated_size), meta.position.pod_set
+        stated = [
+            (str(layer.get("topology", "")), str(layer.get("size", ""))) for layer in json_list(_SLICE_LAYERS, text)
+        ]
+    ranks = meta.position.pod_set
     ranks = range(max(ranks.start, _offset(meta)), ranks.stop)
-    if size and len(ranks) % size:
-        raise InputError(f"{_SLICE_SIZE}, {size}, does not divide the {len(ranks)} pods of the pod set")
-    segments = (SegmentRun.over(ranks, size),) if size and ranks else ()
-    return Terms(segment_size=size, segment_level=level, segments=segments, notes=notes)
+    layers = tuple(
+        Segments(parse_count(_SLICE_SIZE, size) or 0, level, ranks if ranks and size else None)
+        for level, size in stated
+        if _left_to_berth(meta, level)
+    )
+    if layers and all(layer.size for layer in layers):
+        if len(ranks) % layers[0].size:
+            raise InputError(f"{_SLICE_SIZE}, {layers[0].size}, does not divide the {len(ranks)} pods of the pod set")
+        check_nesting(layers, _SLICE_LAYERS)
+    return layers
 
 
 def _pod_set(meta: Metadata) -> str:
@@ -71,10 +74,10 @@ def _read(meta: Metadata) -> Reference:
     whole_job = meta.position.one_wave and len(meta.position.pod_set) > 1 and meta.inherited(_KUEUE + "queue-name")
     return Reference(
         name,
-        Terms(parse_count(_COUNT, meta.get(_COUNT))).over(_slice_terms(meta)),
+        Terms(parse_count(_COUNT, meta.get(_COUNT)), segments=_slices(meta)),
         rank=_rank(meta),
         asks=bool(whole_job or required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
-        together=(Together(required, _pod_set(meta)),) if confined else (),
+        subgroups=(Subgroup(f"pod set {_pod_set(meta)}", level=required),) if confined else (),
     )
 
 

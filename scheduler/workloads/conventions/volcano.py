@@ -1,9 +1,10 @@
 """Volcano: its PodGroup, with tasks, subgroups and network tiers, and its annotations on pods and their owners."""
 
 from scheduler.model import wire
+from scheduler.model.groups import Segments, roles_with
 from scheduler.model.objects import SubgroupRule, Terms
 from scheduler.model.settings import Settings
-from scheduler.model.text import listed, whole_number
+from scheduler.model.text import whole_number
 from scheduler.workloads.conventions.base import (
     MIN_RESOURCES_UNUSED,
     PRIORITY_CLASS_UNUSED,
@@ -73,26 +74,18 @@ def _hard_level(topology: NetworkTopology | None, settings: Settings) -> str:
 
 
 def _subgroup_terms(policies: tuple[SubGroupPolicy, ...], settings: Settings) -> Terms:
-    rules, levels = [], set()
+    rules = []
     for policy in policies:
         size = whole_number("subGroupSize", policy.sub_group_size)
         least = whole_number("minSubGroups", policy.min_sub_groups, 0)
-        level = _hard_level(policy.network_topology, settings)
-        confined = bool(level) and size > 1
+        level = _hard_level(policy.network_topology, settings) if size > 1 else ""
         selector = policy.label_selector.term if policy.label_selector else ()
-        rules.append(SubgroupRule(policy.name, size, least, selector, policy.match_label_keys, confined))
-        if confined:
-            levels.add(level)
-    if len(levels) > 1:
-        raise InputError(f"subGroupPolicy entries must share one hard level, and these have {listed(levels)}")
+        rules.append(SubgroupRule(policy.name, size, least, selector, policy.match_label_keys, level))
+    minimum = sum(rule.size * rule.least for rule in rules)
     # A lone entry that tells no pods apart can only mean runs of consecutive ranks.
-    by_rank = len(rules) == 1 and not (rules[0].selector or rules[0].keys)
-    return Terms(
-        minimum=sum(rule.size * rule.least for rule in rules),
-        segment_size=max((rule.size for rule in rules if rule.confined), default=None),
-        segment_level="".join(levels),
-        subgroups=() if by_rank else tuple(rules),
-    )
+    if len(rules) == 1 and not (rules[0].selector or rules[0].keys):
+        return Terms(minimum, segments=(Segments(rules[0].size, rules[0].level),) if rules[0].level else ())
+    return Terms(minimum, rules=tuple(rules))
 
 
 def pod_group_terms(group: PodGroup, settings: Settings) -> Terms:
@@ -102,7 +95,7 @@ def pod_group_terms(group: PodGroup, settings: Settings) -> Terms:
     return Terms(
         minimum=max(minimum, subgroups.minimum or 0),
         # Volcano's Job controller always fills minTaskMember, and its scheduler ignores it below its sum.
-        role_minimums=tuple(sorted(spec.min_task_member.items())) if minimum >= in_tasks else (),
+        subgroups=roles_with(sorted(spec.min_task_member.items())) if minimum >= in_tasks else (),
         required=_hard_level(spec.network_topology, settings),
         queue=spec.queue,
         notes=notes_on(spec, {"min_resources": MIN_RESOURCES_UNUSED, "priority_class_name": PRIORITY_CLASS_UNUSED}),

@@ -1,5 +1,6 @@
 """YuniKorn: an application's task groups. Sizes come from the real pods, since Berth makes no placeholders."""
 
+from scheduler.model.groups import roles_with
 from scheduler.model.objects import Terms
 from scheduler.model.text import whole_number
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, not_honoured
@@ -15,7 +16,7 @@ def _read(meta: Metadata) -> Reference:
     minimums = tuple((str(group.get("name")), whole_number("minMember", group.get("minmember"), 0)) for group in groups)
     terms = Terms(
         minimum=whole_number("the sum of minMember", sum(count for _, count in minimums)) if groups else None,
-        role_minimums=minimums,
+        subgroups=roles_with(minimums),
         queue=meta.get(_YUNIKORN + "queue", "queue").rpartition(".")[2],
         notes=not_honoured(meta.get, _YUNIKORN + "schedulingPolicyParameters"),
     )
