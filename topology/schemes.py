@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from topology.options import TopologyOptions
 
-NODE, NVLINK, ZONE = "node", "nvlink", "zone"
-TIERS = ("leaf", "spine", "core", *(f"tier-{depth}" for depth in range(3, 10)))
+NODE, NVLINK, LEAF, ZONE = "node", "nvlink", "leaf", "zone"
+TIERS = (LEAF, "spine", "core", *(f"tier-{depth}" for depth in range(3, 10)))
 """Switch tiers, nearest the node first."""
 
 GFD_CLIQUE = "nvidia.com/gpu.clique"

@@ -99,7 +99,8 @@ class PreemptionPolicy:
 
     def _after_giving_up(self, pods: Iterable[Pod]) -> Quotas:
         gone = {pod.uid: pod for pod in (*self._given_up_already, *filter(self._is_own_victim, pods))}
-        return self._without(self._as_they_are, gone.values())
+        quotas, demand = self._without(self._as_they_are, gone.values()), self._demand
+        return quotas.after_surge(demand.queue, self._option.asked) if demand.surges else quotas
 
     def amounts(self, pods: Iterable[Pod], reservations: Iterable[Reservation] = ()) -> Amounts:
         loads = ((pod.node, pod.footprint) for pod in pods if not pod.on_failed_node)

@@ -21,8 +21,9 @@ from scheduler.placement.clearing import Blocker, clear_room
 from scheduler.placement.expansion import nodes_to_add
 from scheduler.placement.planner import fits_when_empty, plan
 from scheduler.placement.problem import Problem
-from scheduler.placement.purchases import LEAF, Overgrown, copies_of, overgrown_leaf
+from scheduler.placement.purchases import Overgrown, copies_of, overgrown_leaf
 from scheduler.placement.view import View
+from topology.schemes import LEAF
 
 _MOST_CUTS = 3
 """Segments much smaller than those asked for would be no use to the job."""

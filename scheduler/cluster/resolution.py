@@ -23,7 +23,10 @@ _PROGRESS = (
     *("node", "nominated", "refusal", "reported", "record", "binding", "started", "creating", "marked_unscheduled"),
     *("terminating", "deletion_due", "on_failed_node", "on_leaving_node", "stop_at"),
 )
-_FILLED_IN = ("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided", "notice", "saves_on_stop")
+_FILLED_IN = (
+    *("queue", "job", "job_deadline", "time_left", "stepped_back_to", "avoided", "notice", "saves_on_stop"),
+    *("images", "siblings", "share_limits", "rollout"),
+)
 """A pod whose bind has just been accepted is resolved again, and has these from the last time."""
 _AS_SUBMITTED = {field.name: field.default for field in fields(Pod) if field.name in _PROGRESS + _FILLED_IN}
 _ANNOTATIONS_FULL = Terms(
@@ -77,6 +80,10 @@ def _completed(pod: Pod, declaration: Declaration, lookup: Lookup, settings: Set
         notice=terms.notice and min(terms.notice, settings.tree.max_notice(queue)),
         saves_on_stop=terms.saves_on_stop,
     )
+    if pod.pending and (declaration.siblings or declaration.share_limits or declaration.rollout):
+        pod = replace(
+            pod, siblings=declaration.siblings, share_limits=declaration.share_limits, rollout=declaration.rollout
+        )
     return pod, declaration
 
 

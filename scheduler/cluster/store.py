@@ -25,6 +25,7 @@ from scheduler.model.node_cards import CARDS_KIND, REGISTERED, NodeCards
 from scheduler.model.objects import ClusterObject, DisruptionBudget, Key, Named, Namespace, Terms, Workload
 from scheduler.model.pod import Pod
 from scheduler.model.queues import DEFAULT_QUEUE
+from scheduler.model.relations import relations_of
 from scheduler.model.settings import Settings
 from scheduler.model.signing import UNKEYED
 from scheduler.model.suspicion import Suspicion
@@ -86,6 +87,7 @@ class Store:
         self.version = 0
         self._nodes: dict[str, Node] = {}
         self._inventory = Inventory()
+        self._related = Buckets[Key, Any]()
         self._failures = Failures(ledger)
         self._large_entries: dict[Key, Collection[Any]] = {}
         self._network = DeclaredNetwork(settings, self._nodes)
@@ -217,12 +219,14 @@ class Store:
         self.locks.pop(node.name, None)
         if node.lock:
             self.locks[node.name], node = node.lock, replace(node, lock="")
+        images, node = node.images, replace(node, images=()) if node.images else node
         old, self._nodes[node.name] = self._nodes.get(node.name), node
         if old is None or old.labels != node.labels:
             self._network.node_changed(node.name)
             self._inventory.change(old, node)
         if old != node:
             self._publish_node(node.name)
+        self._ledger.set_images(node.name, images)
         for uid in self._assigned[node.name]:
             self._charge_pod(self.pods[uid])
 
@@ -265,6 +269,7 @@ class Store:
         for name in self._network.change(old, value):
             self._publish_node(name)
         self._follow(self._inventory.change(old, value))
+        self._follow_relations(old, value)
         if isinstance(old or value, Suspicion):
             self._publish_node(key[-1])
         if isinstance(old or value, Namespace):
@@ -274,6 +279,13 @@ class Store:
         elif isinstance(old, DisruptionBudget):
             self.budgets.withdraw(old)
         self._outdated |= dict.fromkeys(sorted(self._readers.get(key, ())))
+
+    def _follow_relations(self, old: Named | None, new: Named | None) -> None:
+        effects = Effects()
+        for value, present in ((old, False), (new, True)):
+            for key, member in relations_of(value):
+                effects.entries[key] = self._related.set(key, member, present)
+        self._follow(effects)
 
     def _follow(self, effects: Effects) -> None:
         for name in sorted(effects.nodes):

@@ -245,7 +245,7 @@ class Admission:
         for node in demand.offered.values():
             if node in view.fleet.rows and slots[view.fleet.rows[node]]:
                 return {role.ranks[0]: node}
-        best = rows[score_nodes(view, role.shape, rows, self._mix).argmax()]
+        best = rows[score_nodes(view, role.shape, rows, self._mix, demand.request.hints).argmax()]
         return {role.ranks[0]: view.fleet.node(best).name}
 
     def _plan_in_thread(self, gang: Gang, candidates: list[_Candidate]) -> Work[Any] | None:

@@ -59,6 +59,8 @@ class Events:
         once(name, parts.annotations.pod_changed, pod.uid, new, bool(declaration.name))
         if old and gang:
             once(name, parts.recovery.member_changed, gang, old, new)
+        if old and old.occupies and old.owner and old.owner.kind == "ReplicaSet":
+            once(name, parts.rollouts.replica_changed, gang, old, new)
         once(name, parts.suspects.pod_changed, old, new, gang.name if gang and not gang.solo else declaration.name)
         if old and old.live and not (new and new.live):
             once(name, self._pod_stopped, old, gang, bool(pod.on_failed_node))
@@ -70,6 +72,8 @@ class Events:
             parts.history.pod_stopped(old, gang, parts.work_queue.now())
         if not (stopped_by_berth and old.lenders):  # Its suspension record says what a borrower has left.
             parts.clocks.pod_stopped(old, parts.work_queue.now())
+        if old.shape.accelerated and old.ready_since is not None and old.workload_name and not on_failed_node:
+            parts.ledger.note_run(old.workload_name, old.node)
         parts.evictions.pod_stopped(old.uid)
 
     def _regroup(self, pod: Pod, change: PodChange) -> None:

@@ -18,6 +18,7 @@ from scheduler.engine.loop.quota_check import QuotaCheck
 from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.engine.making_room.searches import Searches
 from scheduler.engine.recovery.lost_members import Recovery
+from scheduler.engine.recovery.rollouts import Rollouts
 from scheduler.engine.recovery.spares import Spares
 from scheduler.engine.reporter import Reporter
 from scheduler.engine.snapshots import Snapshots
@@ -54,6 +55,7 @@ class Reconciler:
     _direct: Direct
     _attempts: Attempts
     _recovery: Recovery
+    _rollouts: Rollouts
     _evictions: Evictions
     _suspensions: Suspensions
     _deadlines: Deadlines
@@ -103,6 +105,7 @@ class Reconciler:
         self._expire_refusals(gang)
         if not self._deadlines.obstacle(gang):
             self._job_reservations.hand_over(gang)
+            self._rollouts.hand_over(gang)
         unqueued = gang.solo and self._stays_out_of_line(gang)
         self._set_demands(gang, [] if unqueued else self._demands(gang))
         if unqueued:

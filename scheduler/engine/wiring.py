@@ -54,6 +54,7 @@ from scheduler.engine.making_room.take_back import TakeBack
 from scheduler.engine.reconciler import Reconciler
 from scheduler.engine.recovery.lost_members import Recovery
 from scheduler.engine.recovery.outages import Outages
+from scheduler.engine.recovery.rollouts import Rollouts
 from scheduler.engine.recovery.spares import Spares
 from scheduler.engine.recovery.suspect_nodes import Suspects
 from scheduler.engine.reporter import Reporter
@@ -130,6 +131,8 @@ class Parts:
             timing, ledger, cache, quota_check, evictions, records, job_reservations, outages, ownership, *loop
         )
 
+        self.rollouts = Rollouts(timing, store, ledger, line, quota_check, evictions, ownership, work_queue)
+
         pools = Pools(store, ledger, ownership, *loop)
         self.annotations = AutoscalerAnnotations(store, ledger, pools, *loop)
         self.scale_ups = ScaleUpBook(pools, ledger, *loop)
@@ -192,6 +195,7 @@ class Parts:
             direct,
             attempts,
             recovery,
+            self.rollouts,
             evictions,
             suspensions,
             deadlines,

@@ -7,8 +7,9 @@ from itertools import chain
 from scheduler.gangs.tree import Tree
 from scheduler.model.groups import Confined, Kind, Subgroup, segments_with
 from scheduler.model.objects import Terms
-from scheduler.model.pod import Pod, Shape
+from scheduler.model.pod import Pod, Shape, hints_of
 from scheduler.model.request import Request, Role, Seat
+from scheduler.model.serving import NO_HINTS
 from scheduler.workloads.declarations import Declaration
 
 
@@ -83,8 +84,11 @@ class Arrangement:
             )
             roles.append(Role(shape, tuple(ranks), anywhere, refused, crowded))
         identities = tuple((rank, pods[rank].identity) for rank in sorted(shapes) if rank in pods) if pods else ()
+        hints = hints_of(pods[rank] for rank, _ in identities if not pods[rank].node) if pods else NO_HINTS
         required = self._sole.level if self._sole else self._terms.required
-        return Request(tuple(roles), required, () if self._is_flat else self._confined(shapes, placed), identities)
+        return Request(
+            tuple(roles), required, () if self._is_flat else self._confined(shapes, placed), identities, hints
+        )
 
     def _confined(self, shapes: Mapping[int, Shape], placed: Iterable[Seat]) -> tuple[Confined, ...]:
         members: dict[Subgroup, list[int]] = {}

@@ -42,7 +42,8 @@ class GangCache:
         if gang.solo:
             return not declaration.name
         if roster.members[pod.uid].node:
-            return True  # Its controller object may go before it does.
+            # Its controller object may go before it does. But another controller may come, and make a service of it.
+            return not (pod.live and declaration.service and not roster.declarations[pod.uid].service)
         if pod.record and roster.record and pod.record.run != roster.record.run:
             return False
         before = roster.declarations[pod.uid]
@@ -50,7 +51,9 @@ class GangCache:
 
     def _find(self, pod: Pod, declaration: Declaration) -> Gang:
         runs = self._runs.get((pod.namespace, declaration.name), [])
-        if pod.record:
+        if declaration.service and pod.live and (joined := [gang for gang in runs if gang.accepts(declaration)]):
+            found = joined  # Its replicas may each have started as a gang of their own.
+        elif pod.record:
             if recorded := self._by_record.get((pod.namespace, declaration.name, pod.record.run)):
                 return recorded
             found = [gang for gang in runs if not gang.roster.record and gang.accepts(declaration)] if pod.live else []

@@ -9,14 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.groups import Confined, Subgroup
-from scheduler.model.pod import Pod, Shape
+from scheduler.model.pod import Pod, Shape, hints_of
 from scheduler.model.request import EVERY_NODE, Placement, Request, Role, Seat
+from scheduler.model.serving import Rollout, ShareLimit
 from scheduler.model.settings import Settings
 from scheduler.model.suspension import Job
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.slots import MANY
 from scheduler.placement.planner import plan
 from scheduler.placement.rules.census import Presence
+from scheduler.placement.spreading import count_of
 from scheduler.placement.view import NodeExclusion, View
 
 LONGEST_BORROWERS_GRACE = 300
@@ -24,7 +26,7 @@ LONGEST_BORROWERS_GRACE = 300
 
 
 def request_for_one(pod: Pod, shape: Shape) -> Request:
-    return Request((Role(shape, (0,)),), identities=((0, pod.identity),))
+    return Request((Role(shape, (0,)),), identities=((0, pod.identity),), hints=hints_of([pod]))
 
 
 def _parted(fleet: Fleet, request: Request, seats: Sequence[Seat]) -> bool:
@@ -99,6 +101,8 @@ class Demand:
             self.has_borrowed,
             self.unproven,
             self.avoided,
+            self.share_limits,
+            self.surges,
             self.schedulers,
         )
 
@@ -140,6 +144,20 @@ class Demand:
     @cached_property
     def avoided(self) -> frozenset[str]:
         return frozenset().union(*{pod.avoided for pod in self.pods.values()})
+
+    @cached_property
+    def share_limits(self) -> tuple[ShareLimit, ...]:
+        """A gang that runs has its domain already."""
+        return next(filter(None, (pod.share_limits for pod in self.pods.values())), ()) if self.starts_gang else ()
+
+    @cached_property
+    def rollout(self) -> Rollout | None:
+        return next(iter(self.pods.values())).rollout if self.pods else None
+
+    @cached_property
+    def surges(self) -> bool:
+        """All of it takes the place of replicas that go once it is ready."""
+        return bool(self.pods) and all(pod.rollout for pod in self.pods.values())
 
     @cached_property
     def schedulers(self) -> frozenset[str]:
@@ -205,21 +223,25 @@ class Demand:
         view = self.within(view)
         placement = (
             (self.offered and self._around_offers(view))
-            or (self.spares and self._beside_spares(view))
+            or ((self.spares or (self.rollout and self.starts_gang)) and self._with_room_over(view))
             or plan(view, self.request, self.pinned)
         )
         if placement.nodes is None and (sure := _without_guesses(self.request)):
             placement = plan(view, sure, self.pinned)
         return self._in_order_of_coming(view, placement) if self.pods and self.absent else placement
 
-    def _beside_spares(self, view: View) -> Placement | None:
-        """The planner likes the tightest domain, which would leave no node over."""
+    def _with_room_over(self, view: View) -> Placement | None:
+        """The planner likes the tightest domain, which would leave none for spares, or for the rest of a revision."""
         if not self.request.required:
             return None
         role, fabric = max(self.request.roles, key=lambda role: role.shape.gpus), view.fleet.fabric
         slots, domain_of = view.slots_without_rules(role.shape), fabric.domain_of[fabric.resolve(self.request.required)]
-        tight = np.bincount(domain_of, slots) < len(role.ranks) + self.spares * slots.max(initial=0)
-        roomy = view.excluding([NodeExclusion("without room for spares", tight[domain_of], only_accelerators=True)])
+        room = np.bincount(domain_of, slots)
+        tight = room < len(role.ranks) + self.spares * slots.max(initial=0)
+        if self.rollout and not tight.all():
+            in_the_end = room + np.bincount(domain_of, count_of(view, self.rollout.predecessors))
+            tight |= in_the_end < min(self.rollout.pods, in_the_end[~tight].max())
+        roomy = view.excluding([NodeExclusion("without room over", tight[domain_of], only_accelerators=True)])
         placement = plan(roomy, self.request, self.pinned)
         return None if placement.nodes is None else replace(placement, exact=False)
 

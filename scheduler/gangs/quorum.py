@@ -58,6 +58,9 @@ def demands_of(gang: Gang, reserved: ReservedSeats = NOTHING_RESERVED) -> list[D
         return obstacle
     if len(roster.pending) + len(roster.live) > MAX_GANG_SIZE:
         return Reason(Cause.INVALID, f"a gang may have at most {MAX_GANG_SIZE:,} members")
+    of_service = roster.declarations.values() if terms.replicated and not roster.started else ()
+    if missing := next(filter(None, (declaration.missing for declaration in of_service)), ""):
+        return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which is part of the gang, was not found")
     if terms.minimum is None:
         if missing := roster.declarations[next(iter(roster.pending or roster.live or roster.on_failed_node))].missing:
             return Reason(Cause.WAITING_FOR_MEMBERS, f"{missing}, which gives the gang's size, was not found")

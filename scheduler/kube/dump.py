@@ -250,6 +250,9 @@ def _pruned(value: Any) -> Any:
         return value
     if isinstance(value.get("annotations"), dict):
         value["annotations"] = {key: text for key, text in value["annotations"].items() if is_read(key)}
+    value.pop("images", None)  # What teams run is not for a snapshot, which gets passed around.
+    for container in (*(value.get("containers") or ()), *(value.get("initContainers") or ())):
+        container.pop("image", None)
     if "volumeMounts" in value and not any(value["volumeMounts"] or ()):
         del value["volumeMounts"]
     if "message" in value and value.get("type") not in (None, "PodScheduled", keys.PLACED):

@@ -29,6 +29,7 @@ from scheduler.model.settings import Settings
 from scheduler.model.suspension import Switch
 from scheduler.workloads.controllers import CONTROLLERS
 from scheduler.workloads.controllers.base import Controller, Source
+from scheduler.workloads.controllers.pod_clique_set import BINDING_KIND
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import GroupKind
 from topology.errors import InputError
@@ -163,7 +164,9 @@ def _group(group: GroupKind) -> Kind:
         except InputError as error:
             terms = Terms(error=str(error))  # Kept, so that its pods can say what is wrong.
         since = (seconds(value.metadata.creation_timestamp) or 0) if group.awaits_admission(value) else None
-        return Group(*key, terms, unadmitted_since=since) if isinstance(terms, Terms) else Group(*key, Terms(), terms)
+        if isinstance(terms, Terms):
+            return Group(*key, terms, unadmitted_since=since, parent=group.parent(value))
+        return Group(*key, Terms(), terms)
 
     return Kind(group.kind, group.group, f"{group.kind.lower()}s", group.struct, read, group.versions, group.stored_as)
 
@@ -228,6 +231,15 @@ KINDS = (
     NODES,
     _topology("kueue.x-k8s.io", "v1beta2", "v1beta1", "v1alpha1"),
     _topology("kai.scheduler", "v1alpha1"),
+    Kind(
+        BINDING_KIND,
+        "grove.io",
+        "clustertopologybindings",
+        network.Description,
+        network.decode_topology,
+        ("v1alpha1",),
+        namespaced=False,
+    ),
     Kind(
         "HyperNode",
         "topology.volcano.sh",

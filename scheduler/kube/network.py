@@ -10,6 +10,9 @@ from scheduler.model.settings import Settings
 class Level(wire.Wire, frozen=True):
     node_label: str = ""
     alias: str = ""
+    key: str = ""
+    domain: str = ""
+    """Grove's names for the two above."""
 
 
 class Pattern(wire.Wire, frozen=True):
@@ -39,9 +42,9 @@ class Description(wire.Object, frozen=True):
 
 
 def decode_topology(kind: str, topology: Description, _: Settings) -> LabelLevels:
-    levels = topology.spec.levels
-    aliases = {level.alias: level.node_label for level in levels if level.alias}
-    return LabelLevels(kind, "", topology.metadata.name, tuple(level.node_label for level in reversed(levels)), aliases)
+    levels = [(level.alias or level.domain, level.node_label or level.key) for level in topology.spec.levels]
+    aliases = {alias: key for alias, key in levels if alias}
+    return LabelLevels(kind, "", topology.metadata.name, tuple(key for _, key in reversed(levels)), aliases)
 
 
 def decode_hypernode(kind: str, hypernode: Description, _: Settings) -> HyperNode:

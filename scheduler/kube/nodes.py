@@ -13,6 +13,7 @@ from scheduler.model import formats, hami, keys, wire
 from scheduler.model.autoscaling import KEEPING
 from scheduler.model.cards import size_of_cards
 from scheduler.model.departures import Departure, announced_departure
+from scheduler.model.images import sized
 from scheduler.model.node import (
     ABOUT_TO_GO,
     DEFAULT_PODS,
@@ -90,6 +91,7 @@ def decode_node(node: wire.Node, settings: Settings) -> Node:
         features=_one_copy(status.declared_features or ()),
         unchecked=tuple(Unchecked(f"Node.{path}, a field that Berth does not know") for path in node.unknown_fields),
         departure=announced or (Departure(f"has {bad}") if bad else None),
+        images=tuple(sized(name, image.size_bytes) for image in status.images or () for name in image.names or ()),
     )
     if registers:
         return _with_cards(decoded, node, settings)

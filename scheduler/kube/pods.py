@@ -17,6 +17,7 @@ from scheduler.kube.rules import decode_preferences, decode_rules
 from scheduler.kube.storage import scratch_request
 from scheduler.model import formats, hami, keys, wire
 from scheduler.model.cards import Container
+from scheduler.model.images import image_name
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.pod import Constraints, Phase, Pod, Shape, shared
 from scheduler.model.resources import PODS, resources
@@ -101,6 +102,7 @@ def decode_pod(pod: wire.Pod) -> Pod:
             (volume.name, scratch_request(volume.ephemeral)) for volume in volumes if volume.ephemeral is not None
         ),
         containers=containers,
+        images=() if spec.node_name else _images(spec),
         assignment=None if allocated is None else hami.Assignment(sys.intern(assigned_to), hami.read_slices(allocated)),
         nominated="" if spec.node_name else status.nominated_node_name,
         refusal=(scheduled.message or "refused") if scheduled and scheduled.reason == "Unschedulable" else "",
@@ -109,6 +111,12 @@ def decode_pod(pod: wire.Pod) -> Pod:
         rejection=rejection,
         allocation_failed=allocation_failed,
         creating=bool(spec.node_name) and status.phase == "Pending" and _is_creating(status),
+    )
+
+
+def _images(spec: wire.PodSpec) -> tuple[str, ...]:
+    return tuple(
+        image_name(one.image) for one in (*(spec.containers or ()), *(spec.init_containers or ())) if one.image
     )
 
 

@@ -23,7 +23,7 @@ _HARMLESS: dict[type, str] = {
         runtimeClassName securityContext serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace
         subdomain""",
     wire.Container: """
-        args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
+        args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
         securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
         workingDir""",
     wire.RestartRule: "exitCodes",

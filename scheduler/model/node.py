@@ -8,6 +8,7 @@ from msgspec import Struct
 from scheduler.model.cards import Card
 from scheduler.model.departures import Departure
 from scheduler.model.formats import ProtectionRecord
+from scheduler.model.images import Images
 from scheduler.model.resources import DRA_PREFIX, NVIDIA_GPU, WHOLE_DEVICES, Resources
 from scheduler.model.selectors import Taint
 from topology.layout import Layout
@@ -87,6 +88,8 @@ class Node(Struct, frozen=True):
     unchecked: tuple[Unchecked, ...] = ()
     departure: Departure | None = None
     """Why the work that is on it should leave."""
+    images: Images = ()
+    """The store keeps these apart too."""
 
     @property
     def key(self) -> tuple[str, ...]:

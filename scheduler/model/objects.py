@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -127,6 +128,8 @@ class Group(Named, frozen=True):
     parts: dict[str, Terms] = {}
     unadmitted_since: float | None = None
     """Its operator makes no pods until a scheduler has admitted it."""
+    parent: str = ""
+    """The composite group that it is in."""
 
 
 class WorkloadRole(Struct, frozen=True):
@@ -156,6 +159,21 @@ def in_rank_order(roles: Iterable[WorkloadRole]) -> tuple[WorkloadRole, ...]:
     return tuple(ranked)
 
 
+class Sibling(NamedTuple):
+    """One of several controllers that serve together, or that follow one another in a rollout."""
+
+    kind: str
+    name: str
+    role: str
+    """What it has in common with its other revisions."""
+    revision: str
+    replicas: int
+    wanted: int
+    """The replicas of its role, once any rollout is over."""
+    size: int = 1
+    """The pods in one replica."""
+
+
 class Workload(Named, frozen=True):
     """A controller object: Job, JobSet, StatefulSet and so on."""
 
@@ -173,6 +191,8 @@ class Workload(Named, frozen=True):
     """Whatever else its kind needs to remember."""
     switch: Switch | None = None
     """Where its kind can be suspended."""
+    sibling_in: tuple[tuple[str, Sibling], ...] = ()
+    """By the name of each set of siblings that it is in."""
 
     @property
     def pods(self) -> int:

@@ -12,8 +12,9 @@ from scheduler.model.formats import BindingRecord, PlanRecord
 from scheduler.model.hami import Assignment
 from scheduler.model.preferences import PodPreferences
 from scheduler.model.resources import CLASS_PREFIX, Resources, Size, device_of, size_of, total
-from scheduler.model.rules import Identity, NodeMask, PodRules
+from scheduler.model.rules import Identity, NodeMask, PodRules, PodTerm
 from scheduler.model.selectors import AnyOf, Term, Toleration
+from scheduler.model.serving import TEMPLATE_HASH, Hints, Rollout, ShareLimit
 from scheduler.model.suspension import Job
 from scheduler.model.time_limits import advance
 from scheduler.model.uses import Use
@@ -197,6 +198,12 @@ class Pod(Struct, frozen=True, gc=False):
     """Its owner has given up its place in line, for that of a pod created then."""
     placeholder: str = ""
     """Set on a pod that does not exist, and keeps a suspended job's place in line. It says why that was suspended."""
+    images: tuple[str, ...] = ()
+    siblings: PodTerm | None = None
+    """The other replicas of its workload."""
+    share_limits: tuple[ShareLimit, ...] = ()
+    rollout: Rollout | None = None
+    """These four are filled in only while it is pending."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -228,6 +235,12 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def labelled_shape(self) -> Shape:
         return self.shape.labelled(self.identity)
+
+    @property
+    def workload_name(self) -> str:
+        """The same for its successors, through restarts and rollouts. Empty for a bare pod."""
+        name = self.job.name if self.job else self.owner.name if self.owner else ""
+        return name and f"{self.namespace}/{name.removesuffix('-' + self.labels.get(TEMPLATE_HASH, ''))}"
 
     @property
     def has_claims(self) -> bool:
@@ -321,3 +334,12 @@ class Pod(Struct, frozen=True, gc=False):
     def gone_by(self, now: float) -> float | None:
         """With the grace period that follows."""
         return None if (end := self.ends_by(now)) is None else end + self.grace
+
+
+def hints_of(pods: Iterable[Pod]) -> Hints:
+    """A launcher's image says nothing of where the workers should go."""
+    given = list(pods)
+    workers = [pod for pod in given if pod.shape.accelerated] or given
+    images = frozenset[str]().union(*{pod.images for pod in workers})
+    names = frozenset(pod.workload_name for pod in {pod.owner: pod for pod in workers}.values()) - {""}
+    return Hints(workers[0].siblings if workers else None, images, names)

@@ -10,6 +10,7 @@ from scheduler.model.groups import Confined, Subgroup
 from scheduler.model.pod import Shape
 from scheduler.model.resources import Size, size_of
 from scheduler.model.rules import Identity
+from scheduler.model.serving import NO_HINTS, Hints
 from topology.errors import InputError
 
 EVERY_NODE = ""
@@ -35,6 +36,7 @@ class Request(Struct, frozen=True, cache_hash=True):
     """Their ranks include those of members that are already placed."""
     identities: tuple[tuple[int, Identity], ...] = ()
     """By rank. Members of one role differ in these, which matters only where a rule looks at them."""
+    hints: Hints = NO_HINTS
 
     @property
     def pods(self) -> int:
@@ -49,8 +51,8 @@ class Request(Struct, frozen=True, cache_hash=True):
 
     @property
     def anonymous(self) -> "Request":
-        """The same for gangs that differ only in their labels."""
-        return replace(self, identities=())
+        """The same for gangs that differ only in their labels, and in which of equally close nodes they like."""
+        return replace(self, identities=(), hints=NO_HINTS)
 
     @property
     def has_rules(self) -> bool:

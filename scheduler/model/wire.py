@@ -84,12 +84,18 @@ class NodeInfo(Wire, frozen=True, rename={"boot_id": "bootID"}):
     boot_id: str = ""
 
 
+class Image(Wire, frozen=True):
+    names: tuple[str, ...] | None = None
+    size_bytes: Int64 = 0
+
+
 class NodeStatus(Wire, frozen=True):
     allocatable: Quantities | None = None
     capacity: Quantities | None = None
     conditions: tuple[Condition, ...] | None = None
     node_info: NodeInfo = NodeInfo()
     declared_features: tuple[str, ...] | None = None
+    images: tuple[Image, ...] | None = None
 
 
 class Node(Examined, frozen=True):
@@ -124,6 +130,7 @@ class Container(Wire, frozen=True):
     restart_policy: str = ""
     restart_policy_rules: tuple[RestartRule, ...] | None = None
     volume_mounts: tuple[Mount, ...] | None = None
+    image: str = ""
 
 
 class Preference(Wire, frozen=True):

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from scheduler.model.request import Request, Role
 from scheduler.placement.clearing import Blocker, Clearing, clear_room
 from scheduler.placement.problem import Problem
-from scheduler.placement.purchases import LEAF
 from scheduler.placement.view import NodeExclusion, View
 from topology.network import CLUSTER
+from topology.schemes import LEAF
 
 
 def _workers(request: Request) -> Role:

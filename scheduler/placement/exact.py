@@ -9,7 +9,7 @@ from scheduler.model.cancellation import checkpoint
 from scheduler.placement.jit import Flags, Ints
 from scheduler.placement.kernels.cover import cheapest_cover, price_vertices
 from scheduler.placement.parts import Part
-from scheduler.placement.penalties import node_penalties
+from scheduler.placement.penalties import node_penalties, with_hints
 from scheduler.placement.problem import Problem
 from topology.schemes import NVLINK, ZONE
 
@@ -41,6 +41,7 @@ def place_exactly(
     for size, level in part.layers:
         steps[index_of[level]] = size
     penalties = node_penalties(problem.view, part.shape, problem.networked)
+    penalties = with_hints(penalties, problem.view, part.shape, problem.request.hints)
 
     room, cost = price_vertices(tree.parent, tree.level, tree.row, slots, penalties, pinned, span_term)
     if levels > len(order) + 1:

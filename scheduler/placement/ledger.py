@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from scheduler.model.amounts import CARD, NOTHING, Amounts, Cards, amounts_of, plus
 from scheduler.model.cards import share_named
 from scheduler.model.gpu_models import is_model
+from scheduler.model.images import Images
 from scheduler.model.node import Node
 from scheduler.model.queues import EVERYONE, QueueTree
 from scheduler.model.resources import CPU, MEMORY, MIG_PROFILE_PREFIX, WHOLE_DEVICES, Resources, is_slice
@@ -21,6 +22,7 @@ from scheduler.placement.rules.census import Census, Resident
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.usage import Payer, Usage
 from scheduler.placement.view import FIRST_COLUMNS, View
+from scheduler.placement.warmth import Warmth
 from topology.fabric import Fabric
 from topology.network import Network
 
@@ -66,6 +68,7 @@ class Ledger:
         self._free_masks = np.zeros(0, np.int64)
         self._charges: dict[Hashable, tuple[str, Resources, Payer]] = {}
         self._census = Census()
+        self._warmth = Warmth()
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupancy: tuple[int, Occupancy] | None = None
         self._fleet: Fleet | None = None
@@ -168,10 +171,18 @@ class Ledger:
             node.product,
         )
 
+    def set_images(self, node: str, images: Images) -> None:
+        self._warmth.set_images(self._rows[node], images)
+
+    def note_run(self, workload: str, node: str) -> None:
+        if node in self.nodes:
+            self._warmth.note_run(workload, self._rows[node])
+
     def remove_node(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
             self._by_row[self._rows[name]] = self._fleet = None
             self._moved.add(self._rows[name])
+            self._warmth.forget_row(self._rows[name])
             self._changed_nodes.add(name)
             self.usage.set_cards(name, None)
             self._book(name, node.allocatable, -1, size=True)
@@ -277,7 +288,8 @@ class Ledger:
         if self._occupancy is None or self._occupancy[0] != self.version:
             running = Occupancy(self._census.roll, self._namespaces)
             self._occupancy = self.version, running.reserving(self.reservations, self.fleet.rows)
-        view = View(self.fleet, self._columns, self._allocatable, self._free, self._free_masks, self._occupancy[1])
+        arrays = self._allocatable, self._free, self._free_masks
+        view = View(self.fleet, self._columns, *arrays, self._occupancy[1], warmth=self._warmth)
         return view.releasing(self.reservations.yielding(claimant)) if claimant else view
 
     def unused(self) -> View:

@@ -7,9 +7,11 @@ import numpy as np
 from scheduler.model.cards import WHOLE, share_named
 from scheduler.model.pod import Shape
 from scheduler.model.resources import device_of
+from scheduler.model.serving import Hints
 from scheduler.placement.jit import Ints
 from scheduler.placement.kernels.links import LINK_WEIGHT, grade_free_sets, grade_nodes
 from scheduler.placement.preferences import Preferences
+from scheduler.placement.spreading import count_of, crowding, spreads_by_default
 from scheduler.placement.view import View
 from topology.layout import SLOWEST, Layout
 
@@ -63,3 +65,14 @@ def node_penalties(view: View, shape: Shape, networked: bool, dislike: Ints | No
     dislike = dislike_of(view, shape) if dislike is None else dislike
     penalties = link_grades(view, shape, networked) + _PREFERENCE * dislike
     return penalties + _DEGRADED * view.fleet.degraded if shape.accelerated else penalties
+
+
+def with_hints(penalties: Ints, view: View, shape: Shape, hints: Hints) -> Ints:
+    """Among nodes of equal penalty, those away from its siblings come first, and then the warm ones."""
+    siblings = count_of(view, hints.siblings) if hints.siblings and spreads_by_default(shape) else None
+    terms = crowding(view, shape, siblings) if siblings is not None and siblings.any() else []
+    if (coldness := view.warmth.coldness(hints, len(view.fleet))) is not None:
+        terms.append(coldness)
+    for term in terms:
+        penalties = penalties * (int(term.max()) + 1) + term
+    return penalties

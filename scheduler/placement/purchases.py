@@ -10,9 +10,8 @@ from scheduler.model.node import Node
 from scheduler.placement.fleet import Fleet
 from topology.errors import InputError, NotFound
 from topology.network import ALL_LEVELS
-from topology.schemes import NODE, NVLINK, TIERS
+from topology.schemes import LEAF, NODE, NVLINK
 
-LEAF = TIERS[0]
 _MOST_NODES = 20_000
 
 

@@ -1,4 +1,4 @@
-"""Orders nodes for a lone pod: health, soft rules and links, then least fragmentation, then the tightest domains."""
+"""Orders nodes for a lone pod: health, soft rules and links, siblings, fragmentation, warmth, the tightest domains."""
 
 from collections import Counter, deque
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 from scheduler.model.cards import WHOLE, Share, shares_in
 from scheduler.model.pod import Shape
 from scheduler.model.resources import CPU, MEMORY, NVIDIA_GPU, device_of
+from scheduler.model.serving import NO_HINTS, Hints
 from scheduler.placement.cards import as_asks
 from scheduler.placement.fleet import Fleet
 from scheduler.placement.jit import Floats, Ints
@@ -20,6 +21,7 @@ from scheduler.placement.kernels.score import (
     usable_gpus,
 )
 from scheduler.placement.penalties import dislike_of, node_penalties
+from scheduler.placement.spreading import count_of, crowding, spreads_by_default
 from scheduler.placement.view import View
 
 _REMEMBERED = 4096
@@ -82,6 +84,11 @@ class ShapeMix:
             if not self._counts[oldest]:
                 del self._counts[oldest]
 
+    @property
+    def largest(self) -> int:
+        """The most GPUs that any of them asks for."""
+        return max((shape.gpus for shape in self._counts), default=0)
+
     def weighed(self, fleet: Fleet, free: _Free) -> tuple[Mix, Floats]:
         self._uses_left -= 1
         if self._weighed is None or self._weighed[0] is not fleet or self._uses_left < 0:
@@ -141,17 +148,20 @@ def _rise(view: View, shape: Shape, rows: Ints, free: _Free, mix: ShapeMix) -> F
     return np.minimum.reduceat(rises, np.flatnonzero(np.diff(at, prepend=-1)))
 
 
-def score_nodes(view: View, shape: Shape, rows: Ints, mix: ShapeMix) -> Ints:
+def score_nodes(view: View, shape: Shape, rows: Ints, mix: ShapeMix, hints: Hints = NO_HINTS) -> Ints:
     """0 to 10 for each of these rows, all of which the pod fits."""
     fabric, free = view.fleet.fabric, _Free.of(view)
-    terms = np.empty((len(rows), len(fabric.levels) + 3), np.int64)
-    terms[:, 0] = node_penalties(view, shape, False, dislike_of(view, shape, rows))[rows]
-    terms[:, 1] = np.rint(_rise(view, shape, rows, free, mix) * _PRECISION)
+    terms = [node_penalties(view, shape, False, dislike_of(view, shape, rows))[rows]]
+    if hints.siblings and spreads_by_default(shape) and (siblings := count_of(view, hints.siblings)).any():
+        terms += [term[rows] for term in crowding(view, shape, siblings, mix.largest)]
+    terms.append(np.rint(_rise(view, shape, rows, free, mix) * _PRECISION))
+    if (coldness := view.warmth.coldness(hints, len(view.fleet))) is not None:
+        terms.append(coldness[rows])
     device = device_of(shape.requests)
     # Packing the device asked for also packs slices, so that whole devices stay free.
     packed = np.maximum(view.booked(device[0]), 0) if device and not view.card_room(shape.requests) else free.amount
-    for term, level in enumerate(reversed(fabric.levels), 2):
-        domain_of = fabric.domain_of[level]
-        terms[:, term] = packed[rows] if term == 2 else np.bincount(domain_of, packed)[domain_of[rows]]
-    terms[:, -1] = free.state[1][rows]
-    return rank_scores(terms)
+    terms.append(packed[rows])
+    for domain_of in (fabric.domain_of[level] for level in fabric.levels[-2::-1]):
+        terms.append(np.bincount(domain_of, packed)[domain_of[rows]])
+    terms.append(free.state[1][rows])
+    return rank_scores(np.stack(terms, axis=1, dtype=np.int64, casting="unsafe"))

@@ -21,6 +21,7 @@ from scheduler.placement.rules.census import Presence, Resident
 from scheduler.placement.rules.members import MemberRules, told_apart
 from scheduler.placement.rules.occupancy import Occupancy
 from scheduler.placement.rules.seating import Seating
+from scheduler.placement.warmth import Warmth
 from topology.fabric import Fabric
 
 NOWHERE = ""
@@ -51,6 +52,7 @@ class View:
     """Per node, the GPUs that the agent reports free, as bits; -1 without a report."""
     occupancy: Occupancy = field(default_factory=Occupancy)
     exclusions: tuple[NodeExclusion, ...] = ()
+    warmth: Warmth = field(default_factory=Warmth)
 
     def closed_to(self, shape: Shape) -> dict[str, Flags]:
         return {one.why: one.nodes for one in self.exclusions if shape.accelerated or not one.only_accelerators}
@@ -166,7 +168,7 @@ class View:
 
     def copy(self) -> "View":
         arrays = self.allocatable.copy(), self.free.copy(), self.free_masks.copy()
-        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy(), self.exclusions)
+        return View(self.fleet, dict(self.columns), *arrays, self.occupancy.copy(), self.exclusions, self.warmth)
 
     def emptied(self) -> "View":
         return replace(self, free=self.allocatable, occupancy=replace(self.occupancy, out_of_the_way=True))
@@ -191,7 +193,9 @@ class View:
 
     def _having(self, free: Ints, occupancy: Occupancy) -> "View":
         """Each decision makes several, and `replace` takes three times as long."""
-        return View(self.fleet, self.columns, self.allocatable, free, self.free_masks, occupancy, self.exclusions)
+        return View(
+            self.fleet, self.columns, self.allocatable, free, self.free_masks, occupancy, self.exclusions, self.warmth
+        )
 
     def _among(self, occupancy: Occupancy) -> "View":
         return self._having(self.free, occupancy)
@@ -279,6 +283,7 @@ class View:
                 one._replace(nodes=np.append(one.nodes, more))
                 for one, more in zip(self.exclusions, closed, strict=True)
             ),
+            self.warmth,
         )
 
 

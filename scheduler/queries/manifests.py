@@ -12,11 +12,13 @@ from scheduler.gangs.quorum import demands_of
 from scheduler.model import keys
 from scheduler.model.cancellation import checkpoint
 from scheduler.model.limits import MAX_GANG_SIZE
-from scheduler.model.objects import ClusterObject, Named, PriorityClass, Workload
+from scheduler.model.objects import ClusterObject, Group, Named, PriorityClass, Workload
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.reasons import Cause, Reason
+from scheduler.model.relations import entries_for
 from scheduler.model.resources import device_taint
 from scheduler.model.selectors import Toleration
+from scheduler.model.settings import Settings
 from scheduler.model.text import listed
 from scheduler.placement.compromises import compromises
 from scheduler.placement.replicas import place_in_turn
@@ -24,6 +26,7 @@ from scheduler.queries.facts import Facts
 from scheduler.queries.models import PlacementAnswer
 from scheduler.queries.placements import answer, with_preemption
 from scheduler.workloads.controllers import CONTROLLERS, Lookup
+from scheduler.workloads.declarations import declare
 from topology.errors import InputError
 
 
@@ -31,22 +34,30 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
     snapshot = facts.snapshot
     known = snapshot.objects | {value.key: value for value in values if isinstance(value, Named)}
     given = [value for value in values if isinstance(value, Workload)]
-    notes = list(dict.fromkeys(remark for one in given if (remark := CONTROLLERS[one.kind].remark)))
-    workloads = [_maker_of_pods(workload, known.get) for workload in given]
-    notes += [note for workload in workloads for note in workload.terms.notes]
-    if sum(role.count for workload in workloads for role in workload.roles) > MAX_GANG_SIZE:
+    made = [one for workload in given for one in _made_by(workload, known.get)]
+    objects = known | {one.key: one for one in made}
+    objects |= entries_for([*(value for value in values if isinstance(value, Group)), *made])
+    workloads = [one for one in made if isinstance(one, Workload)]
+    in_service = {one.key for one in workloads if _is_in_service(one, objects.get, snapshot.settings)}
+    notes = list(dict.fromkeys(CONTROLLERS[one.kind].remark for one in given if one.key not in in_service))
+    notes = [*filter(None, notes), *(note for workload in workloads for note in workload.terms.notes)]
+    copies = {
+        one.key: one.replicas if one.key in in_service and CONTROLLERS[one.kind].replica else 1 for one in workloads
+    }
+    if sum(workload.pods * max(copies[workload.key], 0) for workload in workloads) > MAX_GANG_SIZE:
         raise InputError(f"a gang may have at most {MAX_GANG_SIZE:,} pods")
-    pods = [value for value in values if isinstance(value, Pod)] + [pod for one in workloads for pod in _pods(one)]
+    pods = [value for value in values if isinstance(value, Pod)]
+    pods += [pod for one in workloads for number in range(copies[one.key]) for pod in _pods(one, number)]
     if not pods:
-        kinds = {one.kind for one in CONTROLLERS.values() if one.locate or one.creates}
+        kinds = {one.kind for one in CONTROLLERS.values() if one.locate or one.creates or one.expands}
         raise InputError(f"the manifest has no pods; give Pods, or one of {listed(kinds, len(kinds))}")
-    objects = known | {workload.key: workload for workload in workloads}
     classes = {one.name: one for one in objects.values() if isinstance(one, PriorityClass)}
     if unknown := {pod.priority_class for pod in pods if not pod.priority} - {"", *classes}:
         notes.append(f"no PriorityClass {listed(unknown)} was found, so this is for priority 0")
     fresh = [_as_admitted(pod, classes) for pod in pods]
     resolved = [resolve(pod, objects.get, snapshot.settings) for pod in fresh]
     one_by_one = not any(declared.name or declared.terms.error for _, declared in resolved)
+    siblings = resolved[0][0].siblings
     if one_by_one:
         if len(pods) > 1:
             notes.append(f"these pods are not a gang and would start one by one; add the label {keys.GANG}")
@@ -82,18 +93,25 @@ def place_manifest(facts: Facts, values: Sequence[ClusterObject]) -> PlacementAn
     verdict = with_preemption(snapshot, demand, verdict)
     if demand is not demands[0] and not verdict.reason:
         notes.append(f"it would start at its minimum of {demand.request.pods} pods")
-    if one_by_one and verdict.view and any(role.shape.preferences for role in demand.request.roles):
-        verdict = dataclasses.replace(
-            verdict, placement=place_in_turn(verdict.view, demand.request) or verdict.placement
-        )
+    if one_by_one and verdict.view and (siblings or any(role.shape.preferences for role in demand.request.roles)):
+        request = replace(demand.request, hints=demand.request.hints._replace(siblings=siblings))
+        verdict = dataclasses.replace(verdict, placement=place_in_turn(verdict.view, request) or verdict.placement)
     else:
         notes += compromises(snapshot.view.fleet, demand.request.seats(verdict.placement.nodes or {}))
     return answer(facts, verdict, demand.request.shapes(), notes)
 
 
-def _maker_of_pods(workload: Workload, lookup: Lookup) -> Workload:
-    creates = CONTROLLERS[workload.kind].creates
-    return replace(creates(workload, lookup) if creates else workload, uid="")
+def _made_by(workload: Workload, lookup: Lookup) -> Sequence[Named]:
+    """The objects that make its pods, with any groups that those name."""
+    controller = CONTROLLERS[workload.kind]
+    if controller.expands:
+        return controller.expands(workload, lookup)
+    return [replace(controller.creates(workload, lookup) if controller.creates else workload, uid="")]
+
+
+def _is_in_service(workload: Workload, lookup: Lookup, settings: Settings) -> bool:
+    first = next(_pods(workload, 0), None) if workload.sibling_in else None
+    return first is not None and bool(declare(first, lookup, settings).service)
 
 
 def _as_admitted(pod: Pod, classes: Mapping[str, PriorityClass]) -> Pod:
@@ -108,11 +126,11 @@ def _as_admitted(pod: Pod, classes: Mapping[str, PriorityClass]) -> Pod:
     return replace(pod, shape=shape, node="", phase="Pending", terminating=False, gates=(), record=None, draft=True)
 
 
-def _pods(workload: Workload) -> Iterator[Pod]:
-    make_pod = CONTROLLERS[workload.kind].make_pod
-    for role in workload.roles:
+def _pods(workload: Workload, replica: int) -> Iterator[Pod]:
+    controller = CONTROLLERS[workload.kind]
+    for role in (controller.replica(workload, replica) if replica and controller.replica else workload).roles:
         for index in range(role.count):
             checkpoint()
-            name = "-".join(filter(None, (workload.name, role.name, str(index))))
+            name = "-".join(filter(None, (workload.name, str(replica or ""), role.name, str(index))))
             owner = Owner(workload.kind, workload.name, "")
-            yield replace(make_pod(role, index), uid=f"{workload.kind}/{name}", name=name, owner=owner)
+            yield replace(controller.make_pod(role, index), uid=f"{workload.kind}/{name}", name=name, owner=owner)

@@ -180,8 +180,12 @@ def _first_below(branch: _Branch, shares: Shares) -> _Best:
     return min([_best(child, shares) for child in branch.children.values()], key=_rank_of)
 
 
-def _covered(account: Account, asks: Sequence[Amounts], shares: Shares, by: Guarantee) -> Guarantee:
-    return by if account.guaranteed and any(shares.quotas.claim(account, asked) for asked in asks) else Guarantee.NONE
+def _covered(account: Account, demand: Demand, asks: Sequence[Amounts], shares: Shares, by: Guarantee) -> Guarantee:
+    for asked in asks if account.guaranteed else ():
+        quotas = shares.quotas.after_surge(demand.queue, asked) if demand.surges else shares.quotas
+        if quotas.claim(account, asked):
+            return by
+    return Guarantee.NONE
 
 
 def _ranked(account: Account, waiter: Waiter, guarantee: Guarantee, asks: Sequence[Amounts], shares: Shares) -> _Best:
@@ -194,11 +198,11 @@ def _ranked(account: Account, waiter: Waiter, guarantee: Guarantee, asks: Sequen
 
 def _entered(account: Account, waiter: Waiter, shares: Shares) -> _Best:
     asks = shares.asks(waiter.demand)
-    return _ranked(account, waiter, _covered(account, asks, shares, Guarantee.OWN), asks, shares)
+    return _ranked(account, waiter, _covered(account, waiter.demand, asks, shares, Guarantee.OWN), asks, shares)
 
 
 def _passed_up(account: Account, below: _Best, shares: Shares) -> _Best:
-    guarantee = below.guarantee or _covered(account, below.asks, shares, Guarantee.INHERITED)
+    guarantee = below.guarantee or _covered(account, below.waiter.demand, below.asks, shares, Guarantee.INHERITED)
     return _ranked(account, below.waiter, guarantee, below.asks, shares)
 
 

@@ -19,6 +19,7 @@ from scheduler.model.resources import device_of
 from scheduler.model.settings import Settings
 from scheduler.placement.jit import Flags
 from scheduler.placement.reservations import Claimant, Reservation
+from scheduler.placement.spreading import over_their_share
 from scheduler.placement.usage import Usage
 from scheduler.placement.view import NodeExclusion, View
 from scheduler.queues import bookings
@@ -140,7 +141,7 @@ class QuotaSnapshot:
             owner,
             demand.priority,
             self._reserved_at(owner, demand),
-            quotas.guarantee(demand.queue, asked),
+            (quotas.after_surge(demand.queue, asked) if demand.surges else quotas).guarantee(demand.queue, asked),
             demand.ends_by(self.now),
             demand.repairing,
             demand.queue,
@@ -157,6 +158,8 @@ class QuotaSnapshot:
         excess = quotas.over_limit(demand.queue, asked, reservations)
         closed, avoided = self.booked(demand, self.now)
         closed += self._beyond_berth(demand)
+        for limit, crowded in over_their_share(self.view, demand.share_limits) if demand.share_limits else ():
+            closed, avoided = ((*closed, crowded), avoided) if limit.required else (closed, (*avoided, crowded))
         if demand.avoided:
             failed = np.zeros(len(self.view.fleet), np.bool_)
             failed[self.view.fleet.rows_of(demand.avoided)] = True

@@ -36,6 +36,11 @@ class Quotas:
         usage = ChainMap(changed, self._usage)  # type: ignore[arg-type]
         return Quotas(self.tree, usage, self._capacity) if changed else self
 
+    def after_surge(self, queue: str, asked: Amounts) -> "Quotas":
+        """Once a replica of that size has gone. A queue cannot give up more than it has."""
+        used = self.used(queue)
+        return self.without([(queue, {key: min(amount, used.get(key, 0)) for key, amount in asked.items()})])
+
     def over_limit(self, queue: str, asked: Amounts, reservations: Sequence[Reservation] = ()) -> Excess | None:
         """`reservations` are those of others whose quota is kept from it."""
         for name, _, limits, _ in self.tree.path(queue):

@@ -10,12 +10,15 @@ from scheduler.model.groups import Kind, Segments, Subgroup, role_named, with_an
 from scheduler.model.limits import MAX_GANG_SIZE, MAX_NAME
 from scheduler.model.objects import Group, Key, Terms, Workload
 from scheduler.model.pod import Owner, Pod
+from scheduler.model.rules import PodTerm
+from scheduler.model.serving import Rollout, ShareLimit, pods_in
 from scheduler.model.settings import Settings
 from scheduler.workloads.controllers import position
 from scheduler.workloads.conventions import CONVENTIONS, is_convention_key
 from scheduler.workloads.conventions.base import Metadata, Reference
 from scheduler.workloads.conventions.berth import BERTH
-from scheduler.workloads.positions import Late, Lookup, Position, Spent, StatedGang, role_of
+from scheduler.workloads.positions import Late, Lookup, Position, Service, Spent, StatedGang, role_of
+from scheduler.workloads.services import service_of, subgroups_in_service, terms_of
 from topology.errors import InputError
 
 
@@ -48,6 +51,10 @@ class Declaration(NamedTuple):
     """Of the index entry that lists its gang's controllers. Its ranks then count within its own replica."""
     is_extra_replica: bool = False
     """Its controller has made it for a rollout, beyond the replicas that it wants."""
+    siblings: PodTerm | None = None
+    share_limits: tuple[ShareLimit, ...] = ()
+    rollout: Rollout | None = None
+    """These three are as in a Pod."""
 
     @property
     def replica(self) -> Subgroup | None:
@@ -56,23 +63,31 @@ class Declaration(NamedTuple):
 
 def declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
     try:
-        return _declare(pod, lookup, settings)
+        return _declare(pod, position(pod, lookup), lookup, settings)
     except InputError as error:
         return Declaration(pod.labels.get(keys.GANG, ""), Terms(error=str(error)), lineage=pod.owner)
 
 
-def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
-    place = position(pod, lookup)
+def _declare(pod: Pod, place: Position, lookup: Lookup, settings: Settings) -> Declaration:
     controllers = _with_owner(place.workload, lookup)
-    deadline = min((one.deadline for one in controllers if one.deadline), default=None)
-    meta = Metadata(pod, place, _inherited(controllers), settings)
+    meta = Metadata(pod, place, _inherited(controllers), settings, lookup)
     references = _references(meta)
+    return _membership(meta, references)._replace(
+        deadline=min((one.deadline for one in controllers if one.deadline), default=None),
+        stepped_back_to=references[0].stepped_back_to if references else 0,
+        siblings=pods_in(pod.namespace, place.siblings) if place.siblings and pod.restarts else None,
+        share_limits=tuple(limit for reference in references for limit in reference.share_limits),
+        rollout=place.rollout,
+    )
+
+
+def _membership(meta: Metadata, references: Sequence[Reference]) -> Declaration:
+    pod, place, lookup = meta.pod, meta.position, meta.lookup
     stated, missing = _stated_terms(references, lookup)
 
     name = _name(pod, place, references, stated)
     if len(name) > 2 * MAX_NAME or not name.isprintable():  # A controller's name may have a suffix added.
         raise InputError(f"the gang's name, {name[:40]!r}, is too long or has control characters")
-    since = references[0].stepped_back_to if references else 0
     if not name:
         if pod.annotations.get(keys.GANG_SIZE, "1").strip() != "1" and not place.outsider:
             raise InputError(f"{keys.GANG_SIZE} is set, but the label {keys.GANG} is not")
@@ -88,7 +103,12 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
             notice=stated.notice,
             saves_on_stop=stated.saves_on_stop,
         )
-        return Declaration(terms=lone, missing=place.missing, deadline=deadline, stepped_back_to=since)
+        return Declaration(terms=lone, missing=place.missing)
+
+    if not any(reference.name for reference in references[1:]) and (
+        service := service_of(pod, place, stated.minimum, lookup)
+    ):
+        return _in_service(service, meta, references, stated, lookup)
 
     own_size = place.terms.minimum or 0
     if stated.basic and stated.minimum is None and stated.required and not (place.automatic or references[0].name):
@@ -117,14 +137,49 @@ def _declare(pod: Pod, lookup: Lookup, settings: Settings) -> Declaration:
         late=tuple(_late(meta._replace(position=place), terms)) if len(references) > 1 else place.late,
         last=place.last,
         replica_number=place.replica,
-        deadline=deadline,
         subgroups=_subgroups(pod, references, terms, role),
         pod_set=place.pod_set,
         in_waves=place.in_waves,
         spent=place.spent,
         workload=place.workload.key if place.workload else (),
-        stepped_back_to=since,
     )
+
+
+def _in_service(
+    service: Service, meta: Metadata, references: Sequence[Reference], stated: Terms, lookup: Lookup
+) -> Declaration:
+    place, missing = meta.position, meta.position.missing or service.missing
+    of_replica = stated.over(place.terms)
+    terms = replace(stated, segments=(), subgroups=()).over(terms_of(service, lookup))
+    _validate(replace(of_replica, minimum=max(terms.minimum or 0, terms.replicated)))
+
+    def subgroups(rank: int | None, said: Sequence[Reference]) -> tuple[Subgroup, ...]:
+        own = [subgroup for reference in said for subgroup in reference.subgroups]
+        return subgroups_in_service(place, rank, of_replica.segments, own)
+
+    late = tuple(
+        Late(ranks, template, subgroups(ranks.start, _late_references(meta, all_ranks, template)))
+        for all_ranks, template, _ in place.late
+        for ranks in (map(_one_rank, all_ranks) if of_replica.segments else [all_ranks])
+    )
+    wanted = place.workload.replicas if place.workload else 0
+    return Declaration(
+        service.name,
+        terms,
+        role=place.role,
+        rank=place.rank,
+        lineage=Owner("service", service.name, ""),
+        missing=missing,
+        late=late,
+        subgroups=subgroups(place.rank, references),
+        workload=place.workload.key if place.workload else (),
+        service=service.key,
+        is_extra_replica=place.replica is not None and place.replica >= wanted,
+    )
+
+
+def _one_rank(rank: int) -> range:
+    return range(rank, rank + 1)
 
 
 def _with_owner(workload: Workload | None, lookup: Lookup) -> tuple[Workload, ...]:
@@ -153,10 +208,11 @@ def _references(meta: Metadata) -> list[Reference]:
 
 def _stated_terms(references: Sequence[Reference], lookup: Lookup) -> tuple[Terms, str]:
     """With the group object that would give the size, if it has not been seen."""
-    terms, missing = Terms(), ""
+    terms, missing, settled = Terms(), "", False
     for reference in references:
-        terms = terms.over(reference.terms)
-        if reference.group:
+        terms, missing = terms.over(reference.terms), missing or reference.missing
+        if reference.group and not settled:
+            settled = reference.replaces_others
             group = lookup(reference.group)
             if isinstance(group, Group) and (not reference.part or reference.part in group.parts):
                 terms = terms.over(group.parts[reference.part] if reference.part else group.terms)
@@ -200,15 +256,19 @@ def _subgroups(pod: Pod, references: Sequence[Reference], terms: Terms, role: st
 
 def _late(meta: Metadata, terms: Terms) -> Iterator[Late]:
     """With their subgroups, read from their templates as they will be from the pods."""
+    for ranks, template, _ in meta.position.late:
+        references = _late_references(meta, ranks, template)
+        role = next((reference.role for reference in references if reference.role), "")
+        yield Late(ranks, template, _subgroups(template, references, terms, role))
+
+
+def _late_references(meta: Metadata, ranks: range, template: Pod) -> list[Reference]:
     place = meta.position
     own = role_of(place.workload, place.role)
     roles = place.workload.roles if place.workload else ()
     pod_sets = [role.ranks for role in roles if own and role.stage == own.stage]
-    for ranks, template, _ in place.late:
-        pod_set = next((one for one in (place.pod_set, *pod_sets) if ranks.start in one), ranks)
-        references = _references(meta._replace(pod=template, position=place._replace(pod_set=pod_set)))
-        role = next((reference.role for reference in references if reference.role), "")
-        yield Late(ranks, template, _subgroups(template, references, terms, role))
+    pod_set = next((one for one in (place.pod_set, *pod_sets) if ranks.start in one), ranks)
+    return _references(meta._replace(pod=template, position=place._replace(pod_set=pod_set)))
 
 
 def _validate(terms: Terms) -> None:

@@ -9,6 +9,8 @@ from scheduler.model.groups import Segments, Subgroup, roles_with
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Key, Named, Terms, Workload, WorkloadRole
 from scheduler.model.pod import Owner, Pod
+from scheduler.model.selectors import Term
+from scheduler.model.serving import Rollout
 from scheduler.model.text import whole_number
 
 Lookup = Callable[[Key], Named | None]
@@ -39,6 +41,17 @@ class StatedGang(NamedTuple):
     minimum: int
 
 
+class Service(NamedTuple):
+    """One gang of several controllers."""
+
+    name: str
+    key: Key
+    """Of the index entry that lists them."""
+    required: str = ""
+    missing: str = ""
+    """One that has not been seen."""
+
+
 class Position(NamedTuple):
     name: str = ""
     """What the gang is called, if nothing else names it."""
@@ -61,6 +74,14 @@ class Position(NamedTuple):
     """It is to start only once the rest of its gang is ready."""
     replica: int | None = None
     """Which of its controller's like gangs it is in."""
+    sibling_role: str = ""
+    """Its role, were it in a service. Empty for a kind that ends, and so is in none."""
+    service: Service | None = None
+    """The one that its controller's owner makes of it."""
+    siblings: Term = ()
+    """Selects the pods of its controller's replicas, where those serve and should be kept apart."""
+    rollout: Rollout | None = None
+    """Both only for a pod that is pending."""
     outsider: bool = False
     """It serves a gang without being a member, as a RayJob's submitter."""
     in_waves: bool = False

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -170,7 +171,13 @@ def test_a_snapshot_keeps_all_that_berth_reads_and_no_secrets(tmp_path):
     ]
     saved = b"".join(snapshot_chunks(Dump(generate=lambda: objects).objects(pytest.fail), 1.8e9))
     assert b"hunter2" not in saved
-    assert load(tmp_path, saved) == load(tmp_path, json.dumps(objects))
+    assert b"image" not in saved
+    whole = load(tmp_path, json.dumps(objects))
+    assert (
+        load(tmp_path, saved)
+        == load(tmp_path, re.sub(r'"image": "[^"]*"', '"image": ""', json.dumps(objects)))
+        != whole
+    )
 
 
 def test_other_kinds_are_ignored_by_name(tmp_path):

@@ -43,6 +43,29 @@ def leader_worker_set(plane):
     return _configured(plane, "lws", "config.lws.x-k8s.io/v1alpha1")
 
 
+@contextmanager
+def grove(plane):
+    """With its backend for KAI, which needs that project's CRDs and not its scheduler."""
+    one = Neighbour(plane, "grove")
+    loopback = {"bindAddress": "127.0.0.1"}
+    webhook = {"port": one.webhook_port, "serverCertDir": str(one.certificates), "certProvisionMode": "manual"}
+    config = {
+        "apiVersion": "operator.config.grove.io/v1alpha1",
+        "kind": "OperatorConfiguration",
+        "leaderElection": {"enabled": False},
+        "server": {
+            "webhooks": loopback | webhook,
+            "healthProbes": loopback | {"port": free_port()},
+            "metrics": loopback | {"port": free_port()},
+        },
+        "topologyAwareScheduling": {"enabled": True},
+        "scheduler": {"profiles": [{"name": "kai-scheduler"}], "defaultProfileName": "kai-scheduler"},
+    }
+    arguments = f"--config={one.file('config.yaml', config)}"
+    with one.run(arguments, GROVE_INIT_CONTAINER_IMAGE="example.com/init"), one.admitting():
+        yield one
+
+
 def trainer(plane):
     return _configured(plane, "trainer", "config.trainer.kubeflow.org/v1alpha1", "certManagement")
 

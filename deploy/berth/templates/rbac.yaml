@@ -22,13 +22,16 @@ rules:
   - {apiGroups: [apps], resources: [statefulsets, replicasets], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [list, watch]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
+  - {apiGroups: [grove.io], resources: [clustertopologybindings], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list, watch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs, trainingruntimes, clustertrainingruntimes], verbs: [list, watch]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch]}
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, workloads], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [compositepodgroups, priorityclasses, workloads], verbs: [list, watch]}
   {{- if ne $mode "read-only" }}
   # get: to learn whether a bind whose reply was lost took effect. patch: to lift the gate. delete: to roll back.
   - {apiGroups: [""], resources: [pods], verbs: [get, patch, delete]}

@@ -10,9 +10,11 @@ from scheduler.gangs.gang import Gang
 from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
+from scheduler.model.relations import SIBLINGS
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.reservations import AWAITING_PODS, RESUMING, Reservation, ReservationKind
 from scheduler.workloads.jobs import maker_of
+from scheduler.workloads.services import wanted_pods
 
 GangKey = str | int
 """A gang among its controller's: its name, or else its replica, which keeps its number through an update."""
@@ -26,6 +28,8 @@ def gang_key(gang: Gang, pod: Pod) -> GangKey:
 def controller_of(gang: Gang, pod: Pod) -> Key:
     """The object that outlives a restart of the pod. Empty if there is none."""
     declaration = gang.roster.declarations.get(pod.uid)
+    if declaration and declaration.service:
+        return declaration.service
     if pod.job or (declaration and declaration.workload):
         return pod.job.key if pod.job else gang.roster.declarations[pod.uid].workload
     return (pod.owner.kind, pod.namespace, pod.owner.name) if pod.owner else ()
@@ -40,10 +44,14 @@ class JobReservations:
     """By controller, and by the gang that each is for."""
 
     def expects_pods(self, controller: Key) -> bool:
+        if controller[:1] == (SIBLINGS.kind,):
+            return wanted_pods(controller, self._store.objects.get) > 0
         found = self._store.objects.get(controller)
         return isinstance(found, Workload) and not (found.switch and (found.switch.finished or found.switch.suspended))
 
     def _pods_wanted(self, controller: Key, gang: GangKey) -> int:
+        if controller[0] == SIBLINGS.kind:
+            return wanted_pods(controller, self._store.objects.get)
         found = self._store.objects.get(controller)
         if not (isinstance(found, Workload) and self.expects_pods(controller)):
             return 0
@@ -83,6 +91,11 @@ class JobReservations:
 
     def object_changed(self, key: Key) -> None:
         """Room is kept only for as many pods as the controller still wants."""
+        for service in [one for one in self._reserved if one[:2] == (SIBLINGS.kind, key[1]) and one != key]:
+            self._trim(service)
+        self._trim(key)
+
+    def _trim(self, key: Key) -> None:
         for name, reservation in list(self._reserved.get(key, {}).items()):
             if reservation.kind is ReservationKind.DESTINATION and self._has_been_ended(key):
                 self._release(key, [name])

@@ -19,7 +19,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
-from scheduler.model.pod import Pod
+from scheduler.model.pod import Pod, hints_of
 from scheduler.model.request import Seat
 from scheduler.model.settings import NOT_URGENT
 from scheduler.model.tenancy import is_infrastructure
@@ -143,7 +143,8 @@ class Verbs:
     def _view(self, pod: Pod) -> View:
         """Of the first way that has room anywhere, since kube-scheduler may offer only a sample of the nodes."""
         settings = self._store.settings
-        if not (self._ledger.reservations or settings.bookings or pod.avoided or settings.tree.model_keys(pod.queue)):
+        avoids_some = pod.avoided or pod.share_limits or settings.tree.model_keys(pod.queue)
+        if not (self._ledger.reservations or settings.bookings or avoids_some):
             return self._ledger.view()
         gang, demand = self._cache.of.get(pod.uid), Demand.of_pod(pod)
         options = self._options_for(pod).options or self._quota_check.quota_snapshot.choices(
@@ -229,9 +230,9 @@ class Verbs:
         rows, scores = self._rows(names), np.zeros(len(names), np.int64)
         if len(view.fleet):
             fitting = (rows >= 0) & (view.slots_without_rules(pod.shape)[rows] > 0)
-            if pod.shape.preferences:
+            if pod.shape.preferences or pod.siblings:
                 view = view.taking(self._seats_on_their_way(pod), Presence.PLANNED)
-            scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix)
+            scores[fitting] = score_nodes(view, pod.shape, rows[fitting], self._mix, hints_of([pod]))
         if pod.uid in self._approved and scores.any():
             self._headed_for[pod.uid] = names[int(scores.argmax())]
         listed: list[int] = scores.tolist()

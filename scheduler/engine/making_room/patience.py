@@ -14,10 +14,10 @@ from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import domains, timestamp
 from scheduler.placement.closeness import fewest_leaves, is_spread, leaves_spanned
 from scheduler.placement.ledger import Ledger
-from scheduler.placement.purchases import LEAF
 from scheduler.placement.reservations import ReservationKind
 from scheduler.placement.view import View
 from scheduler.queues.line import Line
+from topology.schemes import LEAF
 
 
 @dataclass(eq=False)

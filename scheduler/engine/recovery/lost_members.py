@@ -26,6 +26,7 @@ from scheduler.model.actions import Note, Removal
 from scheduler.model.groups import Subgroup
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
+from scheduler.model.relations import SIBLINGS
 from scheduler.model.request import Seat
 from scheduler.model.settings import Timing
 from scheduler.model.text import counted
@@ -179,7 +180,9 @@ class Recovery:
         """Only a controller that can be suspended, or counts its replicas, says when it is done with a gang."""
         (last, controller, key, *_), now = lost[-1], self._work_queue.now()
         timed_out = (end := last.ends_by(now)) is not None and end <= now
-        restarts = last.job is not None or isinstance(key, int) or gang in self._failed
+        restarts = (
+            last.job is not None or isinstance(key, int) or controller[:1] == (SIBLINGS.kind,) or gang in self._failed
+        )
         expected = restarts and self._job_reservations.expects_pods(controller)
         vacancies = self._ledger.reservations.vacancies(gang.id)
         if expected and not timed_out and (vacancies or any(loss.news for loss in lost)):

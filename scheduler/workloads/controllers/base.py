@@ -1,6 +1,6 @@
 """What a controller's file provides, and what it is handed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha1
 from typing import Any, NamedTuple
@@ -82,6 +82,10 @@ class Controller:
     # Its pods as they would be, for `berth place -f`.
     creates: Callable[[Workload, Lookup], Workload] | None = None
     """The object that makes the pods, where this one does not."""
+    expands: Callable[[Workload, Lookup], Sequence[Named]] | None = None
+    """The same, where it makes several."""
+    replica: Callable[[Workload, int], Workload] | None = None
+    """As it is for the pods of that one replica."""
     make_pod: Callable[[WorkloadRole, int], Pod] = lambda role, _: role.template
     """A role's pod with a given index, as the controller and its webhook leave it."""
     remark: str = ""

@@ -7,19 +7,24 @@ from msgspec.structs import replace
 
 from scheduler.model import keys, wire
 from scheduler.model.groups import Segments
-from scheduler.model.objects import Terms, Workload, WorkloadRole
+from scheduler.model.objects import Sibling, Terms, Workload, WorkloadRole
 from scheduler.model.pod import Pod
 from scheduler.model.rules import PodRules, PodTerm
+from scheduler.model.selectors import equalities
+from scheduler.model.serving import Rollout, pods_in
 from scheduler.model.text import whole_number
+from scheduler.workloads import slices
 from scheduler.workloads.controllers.base import Controller, Source, hashed_key, kept_alone, labelled
 from scheduler.workloads.controllers.stateful_set import with_claims
 from scheduler.workloads.positions import Late, Lookup, Position, StatedGang, index_of, role_of, workload_of
+from scheduler.workloads.services import in_gang_of_label
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _NAME, _INDEX, _SIZE = _LWS + "name", _LWS + "worker-index", _LWS + "size"
 _EXCLUSIVE, _SUBGROUP_EXCLUSIVE = _LWS + "exclusive-topology", _LWS + "subgroup-exclusive-topology"
 _GROUP_KEY, _SUBGROUP_KEY = _LWS + "group-key", _LWS + "subgroup-key"
-_OF_REPLICA = (_LWS + "group-index", _LWS + "template-revision-hash", _GROUP_KEY)
+_GROUP_INDEX = _LWS + "group-index"
+_OF_REPLICA = (_GROUP_INDEX, _LWS + "template-revision-hash", _GROUP_KEY)
 _SUBGROUP_SIZE, _SUBGROUP_POLICY = _LWS + "subgroup-size", _LWS + "subgroup-policy-type"
 
 
@@ -46,7 +51,7 @@ class LeaderWorkerSet(wire.Object, frozen=True):
     spec: Spec = Spec()
 
 
-def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
+def read_leader_worker_set(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
     spec, stated = leader_worker_set.spec, source.workload.annotations
     group, subgroups = spec.leader_worker_template, spec.leader_worker_template.sub_group_policy
     named, added, copied = {_NAME: source.workload.name}, {_SIZE: str(group.size)}, [_EXCLUSIVE]
@@ -61,10 +66,13 @@ def _read(source: Source, leader_worker_set: LeaderWorkerSet) -> Workload:
     worker = pod(group.worker_template)
     leader = pod(group.leader_template) if group.leader_template else worker
     late_from = 0 if spec.startup_policy == "LeaderReady" else None
-    return source.with_roles(
+    workload = source.with_roles(
         [WorkloadRole("leader", 1, leader), WorkloadRole("worker", group.size - 1, worker, late_from=late_from)],
         replicas=spec.replicas,
     )
+    replicas = max(spec.replicas, 0)
+    sibling = Sibling("LeaderWorkerSet", workload.name, workload.name, "", replicas, replicas, workload.pods)
+    return replace(workload, sibling_in=(*in_gang_of_label(workload, sibling), *slices.joined_by(worker, sibling)))
 
 
 def _subgroup_size(pod: Pod) -> int | None:
@@ -116,14 +124,20 @@ def _late_workers(leader: Pod, workers: WorkloadRole | None, size: int) -> Itera
 def _make_pod(role: WorkloadRole, index: int) -> Pod:
     """The keys are not the webhook's hashes, which a running LeaderWorkerSet of the same name would have too."""
     rank, notes = role.first_rank + index, role.template.annotations
-    pod = labelled(role.template, {_INDEX: str(rank), _GROUP_KEY: "new"})
+    key = "-".join(("new", role.template.name, role.template.labels.get(_GROUP_INDEX, "0")))
+    pod = labelled(role.template, {_INDEX: str(rank), _GROUP_KEY: key})
     if not rank and (level := notes.get(_EXCLUSIVE)):
-        pod = kept_alone(pod, level, _GROUP_KEY, "new", pod.namespace)
+        pod = kept_alone(pod, level, _GROUP_KEY, key, pod.namespace)
     for subgroup in filter(
         None, (run.around(rank) for run in _exclusive_subgroups(pod, whole_number(_SIZE, notes[_SIZE])))
     ):
-        pod = kept_alone(pod, notes[_SUBGROUP_EXCLUSIVE], _SUBGROUP_KEY, f"new-{subgroup.start}", pod.namespace)
+        pod = kept_alone(pod, notes[_SUBGROUP_EXCLUSIVE], _SUBGROUP_KEY, f"{key}-{subgroup.start}", pod.namespace)
     return pod
+
+
+def _replica(workload: Workload, number: int) -> Workload:
+    roles = (replace(role, template=labelled(role.template, {_GROUP_INDEX: str(number)})) for role in workload.roles)
+    return replace(workload, roles=tuple(roles))
 
 
 def _pod_set(workload: Workload | None, size: int, is_leader: bool) -> range:
@@ -137,7 +151,7 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     name, notes, index = pod.labels[_NAME], pod.annotations, index_of(pod, _INDEX)
     workload = workload_of(pod, lookup, "LeaderWorkerSet", name)
     workers = role_of(workload, "worker")
-    parts = (pod.labels.get(_LWS + "group-index", "0"), pod.labels.get(_LWS + "template-revision-hash", ""))
+    parts = (pod.labels.get(_GROUP_INDEX, "0"), pod.labels.get(_LWS + "template-revision-hash", ""))
     found = Position(
         name,
         suffix="".join(f"-{part}" for part in parts if part),
@@ -145,8 +159,15 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
         workload=workload,
         role="worker" if index else "leader",
         rank=index,
-        replica=index_of(pod, _LWS + "group-index"),
+        replica=index_of(pod, _GROUP_INDEX) or 0,
+        sibling_role=name,
+        service=slices.service_of(pod, lookup),
     )
+    if pod.pending:
+        siblings = equalities({_NAME: name})
+        is_extra = workload is not None and (found.replica or 0) >= workload.replicas
+        rollout = Rollout(pods_in(pod.namespace, siblings), 0) if is_extra else slices.rollout_of(pod, lookup)
+        found = found._replace(siblings=siblings, rollout=rollout)
     # The pod's own size comes first: in a rolling update the object already has the next revision's.
     if notes.get(_SIZE):
         size = whole_number(_SIZE, notes[_SIZE])
@@ -177,10 +198,11 @@ LEADER_WORKER_SET = Controller(
     "leaderworkerset.x-k8s.io",
     ("v1",),
     LeaderWorkerSet,
-    _read,
+    read_leader_worker_set,
     marker=_NAME,
     annotations=(_LWS,),
     locate=_locate,
+    replica=_replica,
     make_pod=_make_pod,
     remark="this is for one replica of the LeaderWorkerSet; each is a gang of its own",
 )

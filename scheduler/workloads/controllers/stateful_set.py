@@ -3,12 +3,15 @@
 from msgspec.structs import replace
 
 from scheduler.model import wire
-from scheduler.model.objects import Workload, WorkloadRole
+from scheduler.model.objects import Sibling, Workload, WorkloadRole
 from scheduler.model.pod import Pod
+from scheduler.model.selectors import equalities
 from scheduler.workloads.controllers.base import Controller, Source, labelled
 from scheduler.workloads.positions import Lookup, Position, in_role, index_of, workload_of
+from scheduler.workloads.services import in_gang_of_label
 
 POD_INDEX = "apps.kubernetes.io/pod-index"
+_OF_ONE_POD = (POD_INDEX, "statefulset.kubernetes.io/pod-name", "controller-revision-hash")
 
 
 class Ordinals(wire.Wire, frozen=True):
@@ -39,7 +42,11 @@ def _read(source: Source, stateful_set: StatefulSet) -> Workload:
     late_from = 1 if spec.pod_management_policy == "OrderedReady" else None
     template = with_claims(spec.template, spec.volume_claim_templates)
     first_pod = source.pod(template, {POD_INDEX: str(max(spec.ordinals.start, 0))})
-    return source.with_roles([WorkloadRole("", spec.replicas, first_pod, late_from=late_from)])
+    workload = source.with_roles([WorkloadRole("", spec.replicas, first_pod, late_from=late_from)])
+    if workload.owner and workload.owner.kind in ("LeaderWorkerSet", "Pod"):  # It only makes that one's pods.
+        return workload
+    sibling = Sibling("StatefulSet", workload.name, workload.name, "", 1, 1, workload.pods)
+    return replace(workload, sibling_in=in_gang_of_label(workload, sibling))
 
 
 def _first_ordinal(role: WorkloadRole) -> int:
@@ -55,7 +62,9 @@ def _locate(pod: Pod, lookup: Lookup) -> Position:
     workload = workload_of(pod, lookup, "StatefulSet", pod.owner.name, pod.owner.uid)
     ordinal, first = index_of(pod, POD_INDEX), _first_ordinal(workload.roles[0]) if workload else 0
     index = ordinal - first if ordinal is not None and ordinal >= first else None
-    return in_role("StatefulSet", pod.owner.name, workload, "", index)._replace(lineage=pod.owner)
+    found = in_role("StatefulSet", pod.owner.name, workload, "", index)
+    alike = {key: text for key, text in pod.labels.items() if key not in _OF_ONE_POD} if pod.pending else {}
+    return found._replace(lineage=pod.owner, sibling_role=pod.owner.name, siblings=equalities(alike))
 
 
 STATEFUL_SET = Controller(

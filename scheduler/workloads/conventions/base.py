@@ -11,9 +11,10 @@ from scheduler.model import wire
 from scheduler.model.groups import Subgroup
 from scheduler.model.objects import Key, Terms
 from scheduler.model.pod import Pod
+from scheduler.model.serving import ShareLimit
 from scheduler.model.settings import Settings
 from scheduler.model.text import whole_number
-from scheduler.workloads.positions import Position
+from scheduler.workloads.positions import Lookup, Position
 from topology.errors import InputError
 
 MIN_RESOURCES_UNUSED = "minResources is not used: Berth counts the pods' own requests"
@@ -28,6 +29,7 @@ class Metadata(NamedTuple):
     owner: Mapping[str, str]
     """Labels and annotations of the pod's controller."""
     settings: Settings
+    lookup: Lookup
 
     def get(self, *names: str) -> str:
         """The first of these keys on the pod, as a label or an annotation."""
@@ -55,6 +57,11 @@ class Reference(NamedTuple):
     subgroups: tuple[Subgroup, ...] = ()
     """Those that the pod is in, besides what its role and labels give it."""
     stepped_back_to: float = 0
+    share_limits: tuple[ShareLimit, ...] = ()
+    missing: str = ""
+    """An object that it read for itself, and did not find."""
+    replaces_others: bool = False
+    """Its operator also writes other schedulers' groups, which say less of the same."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class GroupKind:
     read: Callable[[Any, Settings], Terms | dict[str, Terms]]
     """An object that describes several gangs gives the terms of each by name."""
     awaits_admission: Callable[[Any], bool] = lambda _: False
+    parent: Callable[[Any], str] = lambda _: ""
 
     @property
     def stored_as(self) -> str:

@@ -1,9 +1,16 @@
 """Kueue: groups of plain pods, and the topology that each pod set asks for."""
 
-from scheduler.model import keys
+import re
+from fractions import Fraction
+from typing import Literal
+
+import msgspec
+
+from scheduler.model import keys, wire
 from scheduler.model.groups import Segments, Subgroup, check_nesting
 from scheduler.model.objects import Terms
-from scheduler.model.selectors import HOSTNAME
+from scheduler.model.selectors import HOSTNAME, Term
+from scheduler.model.serving import ShareLimit, pods_in
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
 from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
@@ -12,6 +19,18 @@ _KUEUE = "kueue.x-k8s.io/"
 _COUNT, _OFFSET = _KUEUE + "pod-group-total-count", _KUEUE + "pod-index-offset"
 _SLICE_LEVEL, _SLICE_SIZE = _KUEUE + "podset-slice-required-topology", _KUEUE + "podset-slice-size"
 _SLICE_LAYERS = _KUEUE + "podset-slice-required-topology-constraints"
+_SPREADING, _MOST_RULES = _KUEUE + "podset-topology-spreading", 2
+
+
+class SpreadingRule(wire.Wire, frozen=True):
+    topology_key: str
+    max_share_allowing_placement: str | float
+    enforcement_mode: Literal["Required", "Preferred"] = "Required"
+
+
+class Spreading(wire.Wire, frozen=True):
+    workload_label_selectors: Term = ()
+    rules: tuple[SpreadingRule, ...] = ()
 
 
 def _left_to_berth(meta: Metadata, level: str) -> bool:
@@ -55,6 +74,35 @@ def _slices(meta: Metadata) -> tuple[Segments, ...]:
     return layers
 
 
+def _share_limits(meta: Metadata) -> tuple[ShareLimit, ...]:
+    """Kueue selects its Workloads, which have their labels from the pods. With no selector, those of one controller."""
+    if not (text := meta.get(_SPREADING)):
+        return ()
+    try:
+        spreading = msgspec.json.decode(text, type=Spreading)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{_SPREADING} cannot be read: {error}") from error
+    if not 0 < len(spreading.rules) <= _MOST_RULES:
+        raise InputError(f"{_SPREADING} needs 1 to {_MOST_RULES} rules, and has {len(spreading.rules):,}")
+    selector = spreading.workload_label_selectors or meta.position.siblings
+    return tuple(
+        ShareLimit(
+            pods_in(meta.pod.namespace, selector, rule.topology_key), _share(rule), rule.enforcement_mode == "Required"
+        )
+        for rule in spreading.rules
+        if selector and _left_to_berth(meta, rule.topology_key)
+    )
+
+
+def _share(rule: SpreadingRule) -> Fraction:
+    """A quantity, so 0.45 or 450m."""
+    written = str(rule.max_share_allowing_placement).strip()
+    found = re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9})(m?)", written)
+    if not (found and 0 < (share := Fraction(found[1]) / (1000 if found[2] else 1)) < 1):
+        raise InputError(f"maxShareAllowingPlacement is {written[:40]!r}; it must be between 0 and 1, as in 0.45")
+    return share
+
+
 def _pod_set(meta: Metadata) -> str:
     """Pod sets that share a podset-group-name share their domain too."""
     if group := meta.get(_KUEUE + "podset-group-name"):
@@ -67,7 +115,8 @@ def _pod_set(meta: Metadata) -> str:
 def _read(meta: Metadata) -> Reference:
     name, owner = meta.get(_KUEUE + "pod-group-name"), meta.pod.owner
     if not name and owner and owner.kind == "ReplicaSet":
-        return Reference()  # Each pod of a Deployment is a workload of its own, admitted by itself.
+        # Each pod of a Deployment is a workload of its own, admitted by itself.
+        return Reference(share_limits=_share_limits(meta))
     required = meta.get(_KUEUE + "podset-required-topology")
     confined = _left_to_berth(meta, required) and not meta.get(keys.REQUIRED_TOPOLOGY)
     # Kueue starts such a Job whole or not at all, and its owner counts on that whether or not Kueue is there.
@@ -78,6 +127,7 @@ def _read(meta: Metadata) -> Reference:
         rank=_rank(meta),
         asks=bool(whole_job or required or meta.get(_SLICE_LEVEL, _SLICE_LAYERS, _KUEUE + "podset-preferred-topology")),
         subgroups=(Subgroup(f"pod set {_pod_set(meta)}", level=required),) if confined else (),
+        share_limits=_share_limits(meta),
     )
 
 
