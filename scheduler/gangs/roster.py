@@ -173,7 +173,8 @@ class Roster:
         if not (self.terms.replicated and (self.live or self.on_failed_node)):
             return self.shortfall
         present = (self.declarations[uid] for uid in (*self.live, *self.pending))
-        extra = {one.replica for one in present if one.is_extra_replica}
+        # One that is being scaled away loses its leader first.
+        extra = {one.replica for one in present if one.is_extra_replica and not one.rank}
         wanted = self.terms.replicated + sum(replica.minimum for replica in extra if replica)
         return max(wanted - len(self.live), self.shortfall)
 

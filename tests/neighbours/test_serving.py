@@ -180,7 +180,7 @@ def grove(cluster):
         operator = stack.enter_context(operators.grove(cluster))
         stack.enter_context(standing(cluster, binding))
         yield
-        print(*[line for line in operator.log.read_text().splitlines() if '"error"' in line][-3:], sep="\n")
+        print(operator.log.read_text()[-4000:])
 
 
 def test_a_pod_clique_set_starts_whole_and_grows_in_its_own_rack(cluster, grove):
