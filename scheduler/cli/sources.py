@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING
 
 from scheduler.cli import terminal
 from scheduler.cli.collector import keeping_all
@@ -79,8 +79,9 @@ def loading() -> Iterator["Watch"]:
 
     with keeping_all(), terminal.progress() as bars:
 
-        def watch(stream: IO[bytes], size: int, name: str) -> IO[bytes]:
-            return bars.wrap_file(cast(BinaryIO, stream), size, description=escape(printable(f"Reading {name}")))
+        def watch(name: str, size: int) -> Callable[[int], None]:
+            task = bars.add_task(escape(printable(f"Reading {name}")), total=size)
+            return lambda done: bars.update(task, completed=done)
 
         yield watch
 

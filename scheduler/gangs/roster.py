@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from scheduler.model.extent import Extent
 from scheduler.model.formats import PlanRecord
 from scheduler.model.groups import Segments, Subgroup
+from scheduler.model.limits import MAX_GANG_SIZE
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.text import listed
@@ -170,6 +171,8 @@ class Roster:
     @property
     def awaited(self) -> int:
         """How many seats are worth keeping: its shortfall, or all that a service's controllers are about to fill."""
+        if self.terms.replaces_surplus and self.live:
+            return MAX_GANG_SIZE
         if not (self.terms.replicated and (self.live or self.on_failed_node)):
             return self.shortfall
         present = (self.declarations[uid] for uid in (*self.live, *self.pending))

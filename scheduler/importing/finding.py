@@ -77,7 +77,8 @@ def in_dumps(paths: Sequence[Path]) -> Documents:
 def _documents_in(path: Path) -> Iterator[Any]:
     try:
         with io.BytesIO(sys.stdin.buffer.read(MAX_DUMP_BYTES)) if str(path) == "-" else path.open("rb") as stream:
-            yield from files.Documents(stream if stream.seekable() else io.BytesIO(stream.read(MAX_DUMP_BYTES)))
+            entries = files.Documents(stream if stream.seekable() else io.BytesIO(stream.read(MAX_DUMP_BYTES)))
+            yield from (entry.decoded for entry in entries)
     except (OSError, InputError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 

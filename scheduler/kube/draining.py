@@ -5,9 +5,9 @@ from typing import Any
 from urllib.parse import quote
 
 from scheduler.kube.client import MERGE_PATCH, Api, ApiError
-from scheduler.kube.dump import to_model
+from scheduler.kube.dump import decoded_item, to_model
 from scheduler.kube.kinds import NODES, PODS
-from scheduler.kube.watch import decoded_item, documents_at, pages
+from scheduler.kube.watch import documents_at, pages
 from scheduler.kube.writer import core_path
 from scheduler.model import keys
 from scheduler.model.pod import Pod

@@ -5,17 +5,18 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from scheduler.kube.common import is_read, seconds
-from scheduler.kube.files import Documents, text_documents
+from scheduler.kube.files import Documents, Entry, text_documents
+from scheduler.kube.first_snapshots import with_counts_restored
 from scheduler.kube.kinds import LISTINGS, NODES, PODS, Kind, find_kind, listings
 from scheduler.kube.unknown import examined, note_unknown_fields, with_unknown_fields
 from scheduler.model import keys, wire
@@ -30,51 +31,42 @@ DUMP_COMMAND = "kubectl get nodes,pods -A -o json"
 _FORMAT, _TAKEN = "berth.dev/snapshot-format", "berth.dev/snapshot-time"
 _ONLY = "berth.dev/snapshot-of"
 _BATCH = 200
+_BETWEEN_HEARTBEATS = 300
+"""A kubelet reports its node's status at least this often."""
 
 Raw = tuple[Kind, wire.Object]
 Warn = Callable[[str], None]
-Watch = Callable[[IO[bytes], int, str], IO[bytes]]
-"""Wraps a file of a given size and name, to show progress."""
-
-
-class _ListedPod(wire.Pod, frozen=True):
-    kind: Literal["Pod", None] = None
-    api_version: Literal["v1", None] = None
-
-
-def _sound_pods(array: str) -> list[wire.Pod] | None:
-    """Pods are nearly all of a dump. Anything else, and anything amiss, is left to `to_wire`."""
-    try:
-        pods = msgspec.json.decode(array, type=list[_ListedPod])
-        if not all(pod.kind for pod in pods):
-            return None
-        if all(pod.spec.node_name for pod in pods):
-            return list(pods)
-        return list(map(with_unknown_fields, pods, msgspec.json.decode(array, type=list[msgspec.Raw])))
-    except (msgspec.DecodeError, RecursionError):
-        return None
+Watch = Callable[[str, int], Callable[[int], None]]
+"""Given a file's name and size, what shows how many of its bytes have been read."""
 
 
 def to_wire(document: Any, warn: Warn) -> Raw | None:
     """None for a kind that Berth does not read, and, with a warning, for a malformed object."""
-    if isinstance(document, wire.Pod):
-        return PODS, document
-    if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
+    entry = document if isinstance(document, Entry) else Entry.of(document)
+    if not entry.kind:
         warn("skipped an entry that has no `kind`, so is not a Kubernetes object")
         return None
-    kind = find_kind(document["kind"], str(document.get("apiVersion", "")))
-    if kind is None:
-        return None
-    if kind is PODS:
-        note_unknown_fields(document)
+    kind = find_kind(entry.kind, entry.api_version)
+    value = kind and decoded_item(kind, entry.json, warn)
+    return (kind, value) if kind and value else None
+
+
+def decoded_item(kind: Kind, raw: msgspec.Raw, warn: Warn) -> wire.Object | None:
+    """From a file or from the API server. A number may be in quotes, as people type it."""
     try:
-        value = msgspec.convert(document, kind.struct, strict=False)
-        return kind, examined(value, document) if isinstance(value, wire.Examined) else value
-    except (msgspec.ValidationError, RecursionError) as error:
-        meta = document.get("metadata")
-        name, namespace = (str(meta.get(key) or "") if isinstance(meta, dict) else "" for key in ("name", "namespace"))
-        warn(skipped(document["kind"], wire.Meta(name, namespace), error))
+        value = msgspec.json.decode(raw, type=kind.struct, strict=False)
+        if isinstance(value, wire.Examined):
+            return examined(value, msgspec.json.decode(raw, type=dict[str, msgspec.Raw]))
+        return with_unknown_fields(value, raw) if isinstance(value, wire.Pod) else value
+    except Exception as error:  # One object must not stop Berth.
+        warn(skipped(kind.name, meta_of(raw), error))
         return None
+
+
+def meta_of(raw: msgspec.Raw) -> wire.Meta:
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(raw, type=wire.Object).metadata
+    return wire.Meta()
 
 
 def skipped(kind: str, meta: wire.Meta, error: Exception) -> str:
@@ -123,24 +115,23 @@ class Dump:
     files: Sequence[Path] = ()
     generate: Callable[[], Iterable[Any]] = tuple
     taken: float | None = None
-    """When the oldest file was made."""
+    """When the oldest file was made. One that has been copied since is dated by its nodes' heartbeats."""
+    _last_heartbeat: float = field(default=0, repr=False)
     _spools: dict[Path, IO[bytes]] = field(default_factory=dict, repr=False)
 
     def objects(self, warn: Warn, watch: Watch | None = None) -> Iterator[Raw]:
         self.spool()
         seen, unread = set[Kind](), set[str]()
         sources = [self._documents(file, warn, watch) for file in self.files]
-        for source in (self.generate(), *sources):
-            for document in source:
-                if raw := to_wire(document, warn):
-                    seen.add(raw[0])
-                    yield raw
-                elif (
-                    isinstance(document, dict)
-                    and isinstance(name := document.get("kind"), str)
-                    and not find_kind(name, str(document.get("apiVersion", "")))
-                ):
-                    unread.add(name[:80])
+        for entry in chain(map(Entry.of, self.generate()), *sources):
+            if raw := to_wire(entry, warn):
+                seen.add(raw[0])
+                self._note_heartbeats(raw[1])
+                yield raw[0], with_counts_restored(raw[1])
+            elif entry.kind and not find_kind(entry.kind, entry.api_version):
+                unread.add(entry.kind[:80])
+        if self.taken and self._last_heartbeat:
+            self.taken = min(self.taken, self._last_heartbeat + _BETWEEN_HEARTBEATS)
         if NODES not in seen:
             raise InputError(f"found no nodes in {', '.join(map(str, self.files))}; make a dump with `{DUMP_COMMAND}`")
         yield from listings(seen)
@@ -149,7 +140,12 @@ class Dump:
         if PODS not in seen:
             warn(f"the dump has no pods, so every node looks empty; include them with `{DUMP_COMMAND}`")
 
-    def _documents(self, file: Path, warn: Warn, watch: Watch | None) -> Iterator[Any]:
+    def _note_heartbeats(self, value: wire.Object) -> None:
+        for condition in value.status.conditions or () if isinstance(value, wire.Node) else ():
+            with suppress(InputError):
+                self._last_heartbeat = max(self._last_heartbeat, seconds(condition.last_heartbeat_time) or 0)
+
+    def _documents(self, file: Path, warn: Warn, watch: Watch | None) -> Iterator[Entry]:
         try:
             with nullcontext(self._spools[file]) if file in self._spools else file.open("rb") as stream:
                 size = stream.seek(0, io.SEEK_END)
@@ -157,11 +153,11 @@ class Dump:
                 if size > MAX_DUMP_BYTES:
                     raise InputError(f"it is over the limit of {MAX_DUMP_BYTES >> 30} GiB")
                 taken = file.stat().st_mtime if file.is_file() else None
-                for document in _whole(watch(stream, size, file.name) if watch else stream, file, warn):
-                    if isinstance(document, dict) and str(document.get("kind", "")).endswith("List"):
-                        taken = _read_envelope(document, warn) or taken
+                for entry in _whole(stream, watch(file.name, size) if watch else lambda _: None, file, warn):
+                    if entry.kind.endswith("List"):
+                        taken = _read_envelope(entry.decoded, warn) or taken
                     else:
-                        yield document
+                        yield entry
                 self.taken = min(filter(None, (self.taken, taken)), default=None)
         except OSError as error:
             raise _unreadable(file, error) from error
@@ -187,15 +183,14 @@ def _unreadable(file: Path, error: OSError) -> InputError:
     return InputError(f"cannot read {file}: {error.strerror}")
 
 
-def _whole(stream: IO[bytes], name: Path, warn: Warn) -> Iterator[Any]:
+def _whole(stream: IO[bytes], on_progress: Callable[[int], None], name: Path, warn: Warn) -> Iterator[Entry]:
     """The file's documents. Where its form cannot show that none is missing, and some may be, it warns."""
-    documents, any_object, from_cluster = Documents(stream, _sound_pods), False, False
-    for document in documents:
-        any_object = any_object or isinstance(document, wire.Pod)
-        if isinstance(document, dict) and "kind" in document:
-            meta, any_object = document.get("metadata"), True
-            from_cluster = from_cluster or (isinstance(meta, dict) and "resourceVersion" in meta)
-        yield document
+    documents, any_object, from_cluster = Documents(stream, on_progress), False, False
+    for entry in documents:
+        any_object = any_object or bool(entry.kind)
+        meta = entry.value.get("metadata") if entry.kind and isinstance(entry.value, dict) else None
+        from_cluster = from_cluster or (isinstance(meta, dict) and "resourceVersion" in meta)
+        yield entry
     if not any_object:
         raise InputError("found no nodes, or any other Kubernetes object")
     if documents.open_ended:
@@ -255,6 +250,7 @@ def _pruned(value: Any) -> Any:
         container.pop("image", None)
     if "volumeMounts" in value and not any(value["volumeMounts"] or ()):
         del value["volumeMounts"]
+    value.pop("lastHeartbeatTime", None)
     if "message" in value and value.get("type") not in (None, "PodScheduled", keys.PLACED):
         del value["message"]
     return {key: entry if key in ("labels", "annotations") else _pruned(entry) for key, entry in value.items()}

@@ -14,16 +14,14 @@ from typing import Protocol
 import msgspec
 
 from scheduler.kube.client import Api, ApiError
-from scheduler.kube.dump import skipped, to_model
+from scheduler.kube.dump import decoded_item, meta_of, skipped, to_model
 from scheduler.kube.gate import Gate
 from scheduler.kube.kinds import BUDGETS, NODES, PODS, Kind, listings
 from scheduler.kube.watch import (
     WATCH_SECONDS,
     Page,
-    decoded_item,
     events,
     is_before,
-    meta_of,
     page_of,
     pages,
     served_path,

@@ -3,16 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from scheduler.kube.client import Api, ApiError
-from scheduler.kube.dump import Raw, Warn, skipped
+from scheduler.kube.dump import Raw, Warn, decoded_item
 from scheduler.kube.kinds import NODES, PODS, WATCHED, Kind, listings
-from scheduler.kube.unknown import examined, with_unknown_fields
-from scheduler.model import wire
 from topology.errors import InputError
 
 Item = TypeVar("Item")
@@ -139,20 +136,3 @@ async def list_everything(api: Api, warn: Warn) -> list[Raw]:
     if forbidden:
         warn(f"not allowed to list, and so not taken into account: {', '.join(forbidden)}")
     return found
-
-
-def decoded_item(kind: Kind, raw: msgspec.Raw, warn: Warn) -> wire.Object | None:
-    try:
-        value = msgspec.json.decode(raw, type=kind.struct)
-        if isinstance(value, wire.Examined):
-            return examined(value, msgspec.json.decode(raw, type=dict[str, msgspec.Raw]))
-        return with_unknown_fields(value, raw) if isinstance(value, wire.Pod) else value
-    except Exception as error:  # One object must not stop Berth.
-        warn(skipped(kind.name, meta_of(raw), error))
-        return None
-
-
-def meta_of(raw: msgspec.Raw) -> wire.Meta:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(raw, type=wire.Object).metadata
-    return wire.Meta()

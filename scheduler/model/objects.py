@@ -72,6 +72,8 @@ class Terms(Struct, frozen=True, cache_hash=True):
     """Its group has Kubernetes' basic policy, which neither asks for a gang nor states a size."""
     notice: float = 0
     saves_on_stop: bool = False
+    replaces_surplus: bool = False
+    """Its operator rolls members beyond the minimum by deleting them, and does not say how many it wants."""
 
     @property
     def needed(self) -> list[Subgroup]:
@@ -100,6 +102,7 @@ class Terms(Struct, frozen=True, cache_hash=True):
             self.basic or other.basic,
             self.notice or other.notice,
             self.saves_on_stop or other.saves_on_stop,
+            self.replaces_surplus or other.replaces_surplus,
         )
 
 

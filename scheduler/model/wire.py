@@ -57,6 +57,10 @@ class Condition(Wire, frozen=True):
     last_transition_time: str | None = None
 
 
+class NodeCondition(Condition, frozen=True):
+    last_heartbeat_time: str | None = None
+
+
 class LabelSelector(Wire, frozen=True):
     match_labels: dict[str, str] | None = None
     match_expressions: tuple[Requirement, ...] = ()
@@ -92,7 +96,7 @@ class Image(Wire, frozen=True):
 class NodeStatus(Wire, frozen=True):
     allocatable: Quantities | None = None
     capacity: Quantities | None = None
-    conditions: tuple[Condition, ...] | None = None
+    conditions: tuple[NodeCondition, ...] | None = None
     node_info: NodeInfo = NodeInfo()
     declared_features: tuple[str, ...] | None = None
     images: tuple[Image, ...] | None = None

@@ -11,7 +11,7 @@ import time
 import msgspec
 
 from scheduler.kube.client import Api, ApiError
-from scheduler.kube.dump import skipped
+from scheduler.kube.dump import meta_of, skipped
 from scheduler.kube.kinds import NODES, PODS
 from scheduler.kube.watch import (
     WATCH_SECONDS,
@@ -104,5 +104,5 @@ class Watch:
         try:
             return self._source.seen(raw, self._settings, time.time(), deleted)
         except Exception as error:  # One object must not stop the recorder.
-            log.warning(skipped(self._source.kind.name, meta_of(raw), error))
+            log.warning(skipped(self._source.kind.name(raw), error))
             return None

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from scheduler.kube.common import seconds
-from scheduler.kube.cursors import unpasted
 from scheduler.kube.files import to_text
+from scheduler.kube.yaml_stream import unpasted
 from scheduler.model.limits import MAX_TRACE_BYTES
 from scheduler.model.text import counted
 from scheduler.sim import slurm

@@ -4,7 +4,6 @@ import io
 import json
 import math
 from contextlib import suppress
-from unittest import mock
 
 import pytest
 import yaml
@@ -18,7 +17,6 @@ from scheduler.api.messages import to_message
 from scheduler.api.queries import respond
 from scheduler.cli.options import Source
 from scheduler.cli.sources import local_of
-from scheduler.kube import cursors
 from scheduler.kube.dump import Dump, snapshot_chunks
 from scheduler.kube.files import Documents, to_text
 from scheduler.kube.kinds import KINDS, LISTINGS
@@ -133,28 +131,10 @@ json_values = st.recursive(
 )
 
 
-@given(st.lists(json_values, max_size=4), st.integers(1, 30), st.sampled_from([None, 2]))
-def test_json_is_read_alike_wherever_its_chunks_end(items, chunk, indent):
-    data = json.dumps({"kind": "List", "items": items}, indent=indent).encode()
-    with mock.patch.object(cursors, "_CHUNK", chunk):
-        assert list(Documents(io.BytesIO(data))) == [*items, {"kind": "List"}]
-
-
-alike_objects = st.recursive(
-    st.sampled_from([0, '}, {"a"', "]"]),
-    lambda inner: st.fixed_dictionaries({"a": inner | st.lists(inner, max_size=3)}),
-)
-
-
-@given(st.lists(alike_objects, max_size=8), st.integers(1, 200), st.sampled_from([None, 2]))
-def test_a_wrong_guess_of_where_items_end_changes_nothing(items, chunk, indent):
-    def shortcut(array):
-        with suppress(json.JSONDecodeError):
-            return json.loads(array)
-
-    data = json.dumps({"kind": "List", "items": items}, indent=indent).encode()
-    with mock.patch.object(cursors, "_CHUNK", chunk):
-        assert list(Documents(io.BytesIO(data * 2), shortcut)) == [*items, {"kind": "List"}] * 2
+@given(st.lists(json_values, max_size=4), st.sampled_from([None, 2]), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_json_lists_in_a_row_give_each_of_their_items(items, indent, encoding):
+    data = (json.dumps({"kind": "List", "items": items}, indent=indent) * 2).encode(encoding)
+    assert [entry.decoded for entry in Documents(io.BytesIO(data))] == [*items, {"kind": "List"}] * 2
 
 
 @given(damaged(PAIRS))

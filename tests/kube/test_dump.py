@@ -5,9 +5,10 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from scheduler.kube import cursors, dump, samples
+from scheduler.kube import dump, samples
 from scheduler.kube.dump import Dump, snapshot_chunks, to_model
 from scheduler.model.settings import Settings
+from scheduler.model.text import timestamp
 from tests.builders import budget, claim_template, device_slice, gang, merged, node, nodes, pod, template, thing
 from topology.errors import InputError
 
@@ -55,11 +56,9 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("chunk", [3, 1 << 20])
 @pytest.mark.parametrize("contents", SAVED.values(), ids=SAVED)
-def test_a_dump_as_people_save_it(tmp_path, monkeypatch, contents, chunk):
+def test_a_dump_as_people_save_it(tmp_path, contents):
     clean = load(tmp_path, json.dumps(LISTED))
-    monkeypatch.setattr(cursors, "_CHUNK", chunk)
     assert (load(tmp_path, *contents), len(clean)) == (clean, 5)
 
 
@@ -75,9 +74,9 @@ WRONG = {
     "found a tab or a stray @, % or ` on line 2": "metadata:\n\tname: a1\n",
     "this is no int": "a: !!int ''",
     "constructor for the tag": "a: !!set {b}",
-    "half a surrogate pair": '{"kind": "Node", "metadata": {"name": "\\ud800"}}',
-    "a number is too long": '{"a": ' + "9" * 5000 + "}",
-    "Expecting ',' delimiter on line 3": '{"items": [\n{},\n{"a": 1 "b": 2}]}',
+    "its aliases repeat without": "a: &a " + "x" * 100_000 + "\nb: [" + "*a, " * 1000 + "]",
+    "not valid JSON": '{"kind": "Node", "metadata": {"name": "\\ud800"}}',
+    "not valid JSON.*expected ',' or '}' \\(byte 24\\)": '{"items": [\n{},\n{"a": 1 "b": 2}]}',
     "put a line with --- between": yaml.safe_dump(LISTED) * 2,
     "snapshot of format 2": json.dumps(LISTED | {"metadata": {"annotations": {"berth.dev/snapshot-format": "2"}}}),
 }
@@ -187,12 +186,20 @@ def test_other_kinds_are_ignored_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("indent", [None, 4])
-def test_pods_of_any_size_and_script_are_decoded_directly_and_as_they_are_otherwise(tmp_path, monkeypatch, indent):
-    notes = [{"example.com/note": "é😀" * size} for size in (0, 50, 2000, 40_000)]
+def test_pods_of_any_size_and_script_are_read_alike_from_json_and_from_yaml(tmp_path, indent):
+    notes = [{"berth.dev/user": "é😀" * size} for size in (0, 50, 2000, 40_000)]
     pods = [pod(f"p{index}", notes=notes[index % 4], futureField=1, on="a1" * (index > 9)) for index in range(24)]
-    text = json.dumps({"kind": "List", "items": [*pods, node("a1")]}, indent=indent, ensure_ascii=False)
-    sound_pods, decoded = dump._sound_pods, []
-    monkeypatch.setattr(dump, "_sound_pods", lambda array: decoded.append(sound_pods(array)) or decoded[-1])
-    directly = load(tmp_path, text)
-    monkeypatch.setattr(dump, "_sound_pods", lambda array: None)
-    assert (directly, sum(len(run or ()) for run in decoded)) == (load(tmp_path, text), 24)
+    listed = {"items": [*pods, node("a1")], "kind": "List"}
+    assert load(tmp_path, json.dumps(listed, indent=indent, ensure_ascii=False)) == load(
+        tmp_path, yaml.safe_dump(listed)
+    )
+
+
+def test_a_copied_dump_is_as_old_as_its_nodes_say(tmp_path):
+    beating = node(
+        "a1", status={"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2026-03-01T00:00:00Z"}]}
+    )
+    (file := tmp_path / "dump.json").write_text(json.dumps([beating, pod("p")]))
+    copied = Dump([file])
+    assert len(list(copied.objects(pytest.fail))) == 2
+    assert timestamp(copied.taken) == "2026-03-01T00:05:00Z"

@@ -62,7 +62,14 @@ def grove(plane):
         "scheduler": {"profiles": [{"name": "kai-scheduler"}], "defaultProfileName": "kai-scheduler"},
     }
     arguments = f"--config={one.file('config.yaml', config)}"
-    with one.run(arguments, GROVE_INIT_CONTAINER_IMAGE="example.com/init"), one.admitting():
+    # It makes no pods until its ServiceAccount has a token.
+    tokens = ["--controllers=serviceaccount-token", f"--service-account-private-key-file={plane.folder}/sa.key"]
+    tokens += ["--secure-port=0", "--leader-elect=false", f"--kubeconfig={plane.kubeconfig}"]
+    with (
+        plane.spawn("kube-controller-manager", *tokens),
+        one.run(arguments, GROVE_INIT_CONTAINER_IMAGE="example.com/init"),
+        one.admitting(),
+    ):
         yield one
 
 

@@ -177,10 +177,9 @@ def grove(cluster):
     levels = [{"domain": "rack", "key": CLIQUE}, {"domain": "host", "key": "kubernetes.io/hostname"}]
     binding = thing("grove.io/v1alpha1", "ClusterTopologyBinding", "fabric", {"levels": levels}, namespace="", uid=None)
     with ExitStack() as stack:
-        operator = stack.enter_context(operators.grove(cluster))
+        stack.enter_context(operators.grove(cluster))
         stack.enter_context(standing(cluster, binding))
         yield
-        print(operator.log.read_text()[-4000:])
 
 
 def test_a_pod_clique_set_starts_whole_and_grows_in_its_own_rack(cluster, grove):

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from scheduler.kube.dump import snapshot_chunks, to_wire
+from scheduler.kube.dump import decoded_item, snapshot_chunks, to_wire
 from scheduler.kube.kinds import find_kind
-from scheduler.kube.watch import decoded_item
 from scheduler.model.actions import Nominate
 from scheduler.model.amounts import CARD
 from scheduler.model.versions import UNREAD_VERSION

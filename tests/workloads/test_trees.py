@@ -142,6 +142,18 @@ def test_a_scaled_pod_gang_joins_its_base_whole_and_in_its_domain():
     assert racks_of(world) == "bbbbbbb"
 
 
+@pytest.mark.parametrize("replaced", [True, False])
+def test_the_seat_of_a_member_that_grove_deletes_is_kept_for_a_moment(replaced):
+    scaled = pod_gang("model-0-more-0", {"more": 1}, base="model-0")
+    world = World(racks(a=3), *pod_gang("model-0", {"decode": 2}), *scaled)
+    world.add(pod("waiter"))
+    world.delete("decode-0")
+    world.wait(5)
+    world.add(pod_gang("model-0", {"decode": 2})[1][:replaced])
+    world.wait(6)
+    assert (len(world.where("decode")), len(world.where("waiter"))) == ((2, 0) if replaced else (1, 1))
+
+
 def pod_clique_set(**layout):
     def clique(name, pods):
         return {"name": name, "spec": {"replicas": pods, "podSpec": template()["spec"]}}

@@ -17,6 +17,7 @@ from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.quota_check import QuotaCheck
 from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.engine.recovery.outages import Outages
+from scheduler.engine.recovery.rollouts import SUCCESSOR_COMES_WITHIN
 from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
@@ -171,8 +172,12 @@ class Recovery:
     def _keep_seats(self, gang: Gang, lost: list[_Loss]) -> None:
         seats = self._seats_of(gang, lost)
         self._ledger.release_vacancies(gang.id, seats)
+        roster, expires = gang.roster, self._expiry(gang)
+        if roster.terms.replaces_surplus and not (roster.shortfall or roster.on_failed_node):  # It may be scaling in.
+            gone = max(loss.pod.deletion_due or self._work_queue.now() for loss in lost)
+            expires = min(expires, gone + SUCCESSOR_COMES_WITHIN)
         reservation = Reservation(
-            gang.id, ReservationKind.REPLACEMENT, tuple(seats.values()), lost[0].pod.queue, self._expiry(gang)
+            gang.id, ReservationKind.REPLACEMENT, tuple(seats.values()), lost[0].pod.queue, expires
         )
         self._ledger.reserve(reservation)
 

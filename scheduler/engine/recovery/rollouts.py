@@ -19,7 +19,7 @@ from scheduler.queues.line import Line
 from scheduler.workloads.controllers.replica_set import revisions_of
 from scheduler.workloads.services import latest_of_each_role
 
-_SUCCESSOR_COMES_WITHIN = 10.0
+SUCCESSOR_COMES_WITHIN = 10.0
 """Of its predecessor's going. A rollout's last old replica has none, and its seat is idle this long."""
 
 
@@ -50,12 +50,12 @@ class Rollouts:
         is_replaced = own.replicas < own.wanted and (new is None or new.terminating) and not keeps_its_own
         if old.live and is_replaced and self._ownership.covers_pod(old) and not self._evictions.speaks_for(old.uid):
             gone = min((new.deletion_due if new else None) or now, now + self._timing.replacement)
-            self._keep(owner, old, gone + _SUCCESSOR_COMES_WITHIN)
+            self._keep(owner, old, gone + SUCCESSOR_COMES_WITHIN)
         # With the Recreate strategy no successor is made until all have gone, so that seat waits out the grace period.
         if not (new and new.occupies) and latest_of_each_role(revisions) != [own]:
             for kept in self._ledger.reservations.of(owner):
                 if kept.seats[0].node == old.node:
-                    self._ledger.extend(kept, min(kept.expires, now + _SUCCESSOR_COMES_WITHIN))
+                    self._ledger.extend(kept, min(kept.expires, now + SUCCESSOR_COMES_WITHIN))
 
     def _keep(self, owner: str, old: Pod, expires: float) -> None:
         seat, holder = Seat(0, old.node, old.shape), self._quota_check.claimant(None, Demand.of_pod(old))

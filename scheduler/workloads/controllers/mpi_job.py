@@ -25,10 +25,9 @@ class MPIJob(kubeflow.Job, frozen=True):
 
 def _read(source: Source, job: MPIJob) -> Workload:
     spec = job.spec
-    # Workers default to none. But the first snapshots left out a count of 1, and slotsPerWorker, which a server fills.
-    unstated = 1 if job.metadata.uid and spec.slots_per_worker is None else 0
+    # Unlike those of Kubeflow's other jobs, its workers default to none.
     specs = {
-        name: replace(one, replicas=unstated) if one.replicas is None and name.lower() == "worker" else one
+        name: replace(one, replicas=0) if one.replicas is None and name.lower() == "worker" else one
         for name, one in spec.mpi_replica_specs.items()
     }
     types = ("launcher", "worker") if spec.run_launcher_as_worker else ("worker", "launcher")

@@ -49,13 +49,11 @@ class RayCluster(wire.Object, frozen=True):
     spec: ClusterSpec = ClusterSpec()
 
 
-def _replicas(group: WorkerGroup, stored: bool) -> int:
+def _replicas(group: WorkerGroup) -> int:
     """What KubeRay creates: replicas within its bounds, and none while the group is suspended."""
     if group.suspend:
         return 0
-    # The default is 0. But the first snapshots left out a count of 1, and maxReplicas, which a server fills.
-    unstated = 1 if stored and group.max_replicas is None else 0
-    replicas, least = unstated if group.replicas is None else group.replicas, group.min_replicas or 0
+    replicas, least = group.replicas or 0, group.min_replicas or 0
     if replicas < least:
         return least
     return replicas if group.max_replicas is None else min(replicas, group.max_replicas)
@@ -69,7 +67,7 @@ def _roles(source: Source, spec: ClusterSpec, sidecars: Sequence[wire.Container]
     head, named = replace(head, spec=replace(head.spec, containers=tuple(containers))), {_CLUSTER: source.workload.name}
     yield WorkloadRole("head", 1, source.pod(head, named | {_NODE_TYPE: "head"}))
     for group in spec.worker_group_specs or ():
-        replicas, hosts = _replicas(group, stored=bool(source.workload.uid)), max(group.num_of_hosts, 1)
+        replicas, hosts = _replicas(group), max(group.num_of_hosts, 1)
         minimum = min(group.min_replicas or 0, replicas) * hosts if autoscales else None
         template = source.pod(group.template, named | {_NODE_TYPE: "worker", _GROUP: group.group_name})
         yield WorkloadRole(group.group_name, replicas * hosts, template, pods_per_replica=hosts, minimum=minimum)

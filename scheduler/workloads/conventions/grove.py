@@ -57,7 +57,7 @@ def terms_of(spec: Spec) -> Terms:
         for config in configs
     )
     subgroups = *cliques, *above
-    return Terms(fewest_members(subgroups), subgroups, spec.topology_constraint.level)
+    return Terms(fewest_members(subgroups), subgroups, spec.topology_constraint.level, replaces_surplus=True)
 
 
 KIND = GroupKind("PodGang", "scheduler.grove.io", ("v1alpha1",), PodGang, lambda gang, _: terms_of(gang.spec))
