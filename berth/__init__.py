@@ -89,7 +89,7 @@ def demo() -> "Cluster":
     from scheduler.kube.dump import Dump
 
     local = Local(None)
-    local.read_dump(Dump(generate=samples.demo))
+    local.read_dump(Dump(generate=samples.demo_now))
     return Cluster(local, "demo")
 
 

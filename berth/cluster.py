@@ -36,6 +36,7 @@ class Cluster:
         tolerations: Sequence[Mapping[str, str]] | None = None,
         roles: Sequence[Mapping[str, Any]] | None = None,
         gpu_resource: str | None = None,
+        gpu_model: str | None = None,
         queue: str | None = None,
         priority: int | None = None,
         add: int | None = None,
@@ -117,11 +118,12 @@ class Cluster:
         gpus_per_pod: int | None = None,
         *,
         gpu_resource: str = "",
+        gpu_memory: int | None = None,
         add: int | None = None,
         like: str | None = None,
     ) -> answers.Capacity:
         """Free GPUs by model, and the largest gang that fits at each level."""
-        fields = {"gpus_per_pod": gpus_per_pod, "gpu_resource": gpu_resource, "add": add, "like": like}
+        fields = {name: value for name, value in locals().items() if name != "self"}
         return self._ask("Capacity", answers.Capacity, **fields)
 
     def drain(self, *nodes: str, domain: str = "") -> answers.Drain:
@@ -131,7 +133,7 @@ class Cluster:
     def defrag(self, name: str = "") -> answers.Defrag:
         """Which movable jobs to restart elsewhere: for NAMESPACE/NAME, or else for whoever would gain."""
         namespace, _, name = name.rpartition("/")
-        return self._ask("Defrag", answers.Defrag, namespace=namespace, name=name)
+        return self._ask("Defrag", answers.Defrag, namespace=namespace or (name and self._asker.namespace), name=name)
 
     def topology(self) -> answers.Topology:
         """Domains and nodes, with who uses their GPUs."""

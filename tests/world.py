@@ -50,6 +50,7 @@ from scheduler.queries.explain import explain
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import ExplainQuery, PlacementQuery
 from scheduler.queries.placements import place
+from scheduler.queries.wording import Line, in_full
 from scheduler.sim.kube_scheduler import schedule
 from tests import hami
 from tests.builders import decode, flatten, merged
@@ -479,3 +480,8 @@ def still(*documents, **settings):
 
 def chosen(answer):
     return [assignment.node for assignment in answer.assignments]
+
+
+def shown(answer):
+    """As the command line prints it."""
+    return "\n".join(one.text if isinstance(one, Line) else "\n".join(one.as_lines()) for one in in_full(answer))

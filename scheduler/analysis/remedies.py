@@ -1,5 +1,6 @@
 """The smallest changes found that would make a request fit. Each is checked by planning again with it applied."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from scheduler.analysis.ahead import after_those_ahead, jobs_ahead
+from scheduler.analysis.movable import is_movable
 from scheduler.analysis.moves import MoveSearch
 from scheduler.analysis.preemption_policy import weight
 from scheduler.analysis.snapshot import Snapshot
@@ -27,6 +30,8 @@ from topology.schemes import LEAF
 
 _MOST_CUTS = 3
 """Segments much smaller than those asked for would be no use to the job."""
+_MOVABLE_POD, _OTHER_POD = 1000, 100_000
+"""The cost of restarting one, beside its weight."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ def losses_of(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Loss]:
     """The largest first."""
     jobs: dict[str, dict[str, Pod]] = {}
     for pod in pods:
-        jobs.setdefault((snapshot.gang_of.get(pod.uid) or pod).full_name, {})[pod.uid] = pod
+        jobs.setdefault(snapshot.job_name(pod), {})[pod.uid] = pod
     losses = [
         Loss(name, len(own), sum(pod.size.gpu for pod in own.values()), gpu_hours_lost(own.values(), snapshot.now))
         for name, own in jobs.items()
@@ -105,6 +110,9 @@ class Remedies:
     def _fits(self, view: View, request: Request | None = None) -> bool:
         return plan(view, request or self.request, self.pinned).nodes is not None
 
+    def _is_left_for_it(self, remedied: View) -> bool:
+        return self._fits(after_those_ahead(self.snapshot, self.owner, remedied))
+
     def _uncordon(self) -> Remedy | None:
         view = self.view
         cordoned = [node for node in view.fleet.nodes if node and CORDON in node.taints]
@@ -118,7 +126,7 @@ class Remedies:
         problem = Problem(view.with_changed(opened).plus(loads, -1), self.request, self.pinned)
         clearing = clear_room(problem, [Blocker([load], 0, 1) for load in loads])
         chosen = [opened[index] for index in clearing.chosen] if clearing else []
-        if not chosen or not self._fits(view.with_changed(chosen)):
+        if not chosen or not self._is_left_for_it(view.with_changed(chosen)):
             return None
         names = sorted(node.name for node in chosen)
         return Remedy("uncordon", f"uncordon {listed(names)}", names)
@@ -132,14 +140,21 @@ class Remedies:
         everyone = self.snapshot.occupants(
             lambda pod: not is_infrastructure(pod, self.snapshot.settings), exclude=self.owner
         )
-        search = MoveSearch(self.snapshot, everyone, advice=lambda pods: sum(1000 + weight(pod) for pod in pods))
+        search = MoveSearch(self.snapshot, everyone, advice=self._cost_of_moving)
         if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
+            return None
+        moved = self.view.without(found.pods).taking(seat for move in found.moves for seat in move.seats)
+        if any(jobs_ahead(self.snapshot, self.owner)) and not self._is_left_for_it(moved):
             return None
         going = [(move.pods[rank], node) for move in found.moves for rank, node in move.nodes.items()]
         moves = {pod.full_name: node for pod, node in going if node != pod.node}
         losses, vacated = losses_of(self.snapshot, found.pods), {pod.node for pod, node in going if node != pod.node}
         summary = f"move {listed(f'{pod} to {node}' for pod, node in moves.items())}, which restarts {_costing(losses)}"
         return Remedy("move", summary, sorted(vacated), sorted(moves), moves, losses=losses)
+
+    def _cost_of_moving(self, pods: Sequence[Pod]) -> float:
+        settings = self.snapshot.settings
+        return sum((_MOVABLE_POD if is_movable(pod, settings) else _OTHER_POD) + weight(pod) for pod in pods)
 
     def _relax(self) -> Iterator[Remedy]:
         request, fabric = self.request, self.view.fleet.fabric
@@ -199,7 +214,22 @@ class Remedies:
         summary = f"add {counted(len(added), 'node')} ({like}, {where})"
         if overgrown:
             summary += f", if {overgrown.domain} can have {overgrown.needed:,}; the largest has {overgrown.largest:,}"
-        return Remedy("add-nodes", summary, models, racks=racks)
+        return Remedy("add-nodes", summary + self._for_those_ahead(models, racks), models, racks=racks)
+
+    def _for_those_ahead(self, models: Sequence[str], racks: Sequence[int]) -> str:
+        """How many more nodes it takes, where the jobs ahead would start on those that were added for this one."""
+        snapshot, fleet = self.snapshot, self.view.fleet
+        if not (ahead := [snapshot.waiting[one] for one in jobs_ahead(snapshot, self.owner)]):
+            return ""
+        rows = [fleet.rows[name] for name in models]
+        added = [replace(fleet.node(row), name=f"new/{number}") for number, row in enumerate(rows)]
+        if self._is_left_for_it(self.view.with_added(added, rows, racks)):
+            return ""
+        empty = self.view.emptied()
+        holds = {shape: int(empty.slots_without_rules(shape)[rows[0]]) for shape in {one.main_shape for one in ahead}}
+        needs = [len(one.request.shapes()) / holds[one.main_shape] for one in ahead if holds[one.main_shape]]
+        more, jobs = max(math.ceil(round(sum(needs), 6)), 1), counted(max(len(needs), 1), "job")
+        return f", and up to {more:,} more for the {jobs} ahead of it, which would take that room first"
 
     def _add_leaves(self, leaf: Overgrown, lacking: int) -> Remedy | None:
         """Whole new ones, where at least half of one is needed."""
@@ -213,6 +243,6 @@ class Remedies:
         if not self._fits(self.view.with_added(nodes, list(rows))):
             return None
         summary = f"add {domains(count, LEAF)} like {leaf.domain} ({counted(len(nodes), 'node')})"
-        return Remedy(
-            "add-nodes", summary, [fleet.node(row).name for row in rows], racks=[0] * len(rows), like=leaf.domain
-        )
+        models, racks = [fleet.node(row).name for row in rows], [0] * len(rows)
+        summary += self._for_those_ahead(models, racks)
+        return Remedy("add-nodes", summary, models, racks=racks, like=leaf.domain)

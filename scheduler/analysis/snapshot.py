@@ -172,10 +172,10 @@ class Snapshot:
 
     @cached_property
     def gpu_users(self) -> dict[str, Counter[str]]:
-        """By node: the GPUs of each gang or lone pod."""
+        """By node: the GPUs of each job."""
         users: dict[str, Counter[str]] = {}
         for pod in self.gpu_pods:
-            users.setdefault(pod.node, Counter())[(self.gang_of.get(pod.uid) or pod).full_name] += pod.size.gpu
+            users.setdefault(pod.node, Counter())[self.job_name(pod)] += pod.size.gpu
         return users
 
     @cached_property
@@ -185,6 +185,12 @@ class Snapshot:
         return {
             uid: gang for gang, roster in rosters for uid in (*roster.live, *roster.pending, *roster.on_failed_node)
         }
+
+    def job_name(self, pod: Pod) -> str:
+        """Its gang's; or else its top controller's, where that runs several pods at once; or else its own."""
+        if (gang := self.gang_of.get(pod.uid)) and not gang.solo:
+            return gang.full_name
+        return f"{pod.namespace}/{pod.job.name}" if pod.job and pod.job.pods > 1 else pod.full_name
 
     def may_stop(self, pod: Pod) -> bool:
         return may_stop(pod, self.settings)

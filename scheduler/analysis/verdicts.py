@@ -119,8 +119,8 @@ def judge_gang(snapshot: Snapshot, gang: GangSummary, remedies: Depth) -> Verdic
         return Verdict(reason=Reason(Cause.INVALID, str(error)))
 
 
-def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
-    """The gang's reason in full, as its members show it."""
+def sentence(gang: GangSummary, verdict: Verdict, place: int | None, *, foreseen: bool = False) -> str:
+    """The gang's reason in full, as its members show it. A `foreseen` start is shown beside it."""
     if verdict.reason is None:
         return ""
     parts = [gang.pending[0].placeholder if gang.pending else "", verdict.reason.text]
@@ -130,7 +130,8 @@ def sentence(gang: GangSummary, verdict: Verdict, place: int | None) -> str:
     if verdict.reason.cause is not Cause.BACKING_OFF:
         parts.append(gang.setback)
     if place:
-        parts += [f"number {place} in line", gang.progress_note or START_UNKNOWN]
+        is_told = gang.planned_start.as_start if gang.planned_start else gang.progress_note
+        parts += [f"number {place} in line", gang.progress_note, "" if is_told or foreseen else START_UNKNOWN]
     else:  # It exceeds the present cluster, which a scale-up may mend.
         parts.append(gang.progress_note)
     return "; ".join(filter(None, [*parts, *gang.terms.notes]))

@@ -105,6 +105,7 @@ def place(
     ] = None,
     tolerate: Annotated[list[str] | None, typer.Option(metavar="KEY", help="A taint to tolerate.")] = None,
     gpu_resource: Annotated[str | None, typer.Option(help="What --gpus counts, such as amd.com/gpu.")] = None,
+    gpu_model: Annotated[str | None, typer.Option(help="Only nodes with this model, such as H100.")] = None,
     queue: Annotated[str | None, typer.Option(help="Also check this queue's limit.")] = None,
     priority: Annotated[int | None, typer.Option(help="Also say who would be preempted for it.")] = None,
     files: Annotated[
@@ -130,6 +131,7 @@ def place(
         "node_selector": _pairs("--selector", selector),
         "tolerations": tolerate and [{"key": key, "operator": "Exists"} for key in tolerate],
         "gpu_resource": gpu_resource,
+        "gpu_model": gpu_model,
         "queue": queue,
         "priority": priority,
     }
@@ -271,7 +273,7 @@ def snapshot(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    _: Annotated[bool, typer.Option("--json", help="As for every question. A snapshot has no other form.")] = True,
 ) -> None:
     """Save a dump with only the fields Berth reads: no environment variables, commands or images."""
     from scheduler.cli.sources import save_snapshot

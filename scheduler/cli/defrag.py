@@ -1,11 +1,11 @@
 """`berth defrag` shows a plan of moves. With `--apply` it asks for them on the pods, with the caller's rights."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from scheduler.cli.ask import answer_to, show
+from scheduler.cli.ask import show
 from scheduler.cli.options import Json, OwnNamespace, Source, split_name, with_source
 from scheduler.cli.steer import write_all
 from topology.errors import InputError
@@ -24,14 +24,17 @@ def defrag(
 ) -> None:
     """Which movable jobs to restart elsewhere, so that a waiting job starts or part-used nodes are emptied."""
     from scheduler.cli import terminal
+    from scheduler.cli.sources import asker_of
+    from scheduler.client.asking import question_for
 
     if apply and (source.snapshots or source.demo):
         raise InputError("--apply needs a live cluster")
-    namespace, name = split_name(job or "", namespace)
     planner = (
         source._replace(kubeconfig=None, context=None) if apply and source.server and not source.kube_token else source
     )
-    answer = answer_to(planner, "Defrag", namespace=namespace, name=name)
+    asker = asker_of(planner)
+    namespace, name = split_name(job or "", namespace or (asker.namespace if job and "/" not in job else ""))
+    answer: Any = asker.ask("Defrag", question_for("Defrag", namespace=namespace, name=name))
     if apply and any("/" not in loss.name for loss in answer.losses):
         raise InputError("the plan also moves other teams' jobs, so only someone who may patch those can apply it")
     if apply and answer.moves:

@@ -37,7 +37,7 @@ def asker_of(source: Source, name: str = "") -> Asker:
     with keeping_all():
         asker = _live(source)
     if isinstance(asker, Local):  # A tenant's answers plan nothing.
-        _load_kernels()
+        _load_kernels(asker)
     return asker
 
 
@@ -68,7 +68,7 @@ def dump_of(source: Source) -> "Dump | None":
     if bool(source.snapshots) + source.demo + bool(source.kubeconfig or source.context) > 1:
         raise InputError("give only one of --snapshot, --demo and --kubeconfig")
     if source.demo:
-        return Dump(generate=samples.demo)
+        return Dump(generate=samples.demo_now)
     return Dump(source.snapshots) if source.snapshots else None
 
 
@@ -89,16 +89,16 @@ def loading() -> Iterator["Watch"]:
 def local_of(source: Source) -> "Local":
     with loading() as watch:
         local = _read(source, watch)
-    _load_kernels()
+    _load_kernels(local)
     return local
 
 
-def _load_kernels() -> None:
+def _load_kernels(local: "Local") -> None:
     from scheduler.placement.warm import warm_up
 
-    with terminal.progress() as bars:
-        bars.add_task("Loading kernels (they compile on the first run)", total=None)
-        warm_up()
+    if local.needs_compiled_kernels:
+        with terminal.working("Compiling the planner, which takes about a minute and is done only once"):
+            warm_up()
 
 
 def _live(source: Source) -> Asker:

@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from scheduler.workloads.steering import Edit, Namespace
 
 
+def _usual_namespace(job: str, kubeconfig: Path | None, context: str | None) -> str:
+    from scheduler.client.kubeconfig import namespace_in
+
+    return "" if "/" in job else namespace_in(kubeconfig, context)
+
+
 def _steer(
     namespace: str,
     kubeconfig: Path | None,
@@ -52,7 +58,7 @@ def hold(
     job: JobName, namespace: OwnNamespace = None, kubeconfig: Kubeconfig = None, context: KubeContext = None
 ) -> None:
     """Keep a waiting job from starting. It keeps its age, and holds no room."""
-    namespace, name = split_name(job, namespace)
+    namespace, name = split_name(job, namespace or _usual_namespace(job, kubeconfig, context))
 
     async def act(steering: "Steering", jobs: "Namespace") -> list[str]:
         if refusal := await _write(steering, jobs.hold(name)):
@@ -66,7 +72,7 @@ def release(
     job: JobName, namespace: OwnNamespace = None, kubeconfig: Kubeconfig = None, context: KubeContext = None
 ) -> None:
     """Put a held job back in line, with its age."""
-    namespace, name = split_name(job, namespace)
+    namespace, name = split_name(job, namespace or _usual_namespace(job, kubeconfig, context))
 
     async def act(steering: "Steering", jobs: "Namespace") -> list[str]:
         if refusal := await _write(steering, edits := jobs.release(name)):
@@ -84,7 +90,7 @@ def top(
 
     from scheduler.model.text import counted, listed
 
-    namespace, name = split_name(job, namespace)
+    namespace, name = split_name(job, namespace or _usual_namespace(job, kubeconfig, context))
 
     async def act(steering: "Steering", jobs: "Namespace") -> list[str]:
         (edits, higher), moved, refused = jobs.top(name), list[str](), dict[str, str]()

@@ -3,6 +3,7 @@
 import csv
 import shutil
 import sys
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ _STYLES: Mapping[Tone, Mapping[str, Any]] = {
     "warning": {"fg": "yellow"},
 }
 _LEAST_OF_LAST_COLUMN = 30
+_A_MOMENT = 5.0
 
 
 def say(value: object, tone: Tone = "") -> None:
@@ -74,3 +76,15 @@ def progress() -> Iterator["Progress"]:
     errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bars:
         yield bars
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    """Once it has taken more than a moment, shows a bar on a terminal, and otherwise a line."""
+    with progress() as bars:
+        tell = (lambda: typer.echo(f"{what}...", err=True)) if bars.disable else lambda: bars.add_task(what, total=None)
+        (timer := threading.Timer(_A_MOMENT, tell)).start()
+        try:
+            yield
+        finally:
+            timer.cancel()

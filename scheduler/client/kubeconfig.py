@@ -23,6 +23,17 @@ def run_apart(work: Coroutine[Any, Any, Result]) -> Result:
         return thread.submit(asyncio.run, work).result()
 
 
+def namespace_in(kubeconfig: Path | None, context: str | None) -> str:
+    """The one that kubectl would use."""
+
+    async def read() -> str:
+        await (login := Login(kubeconfig, context)).open()
+        await login.close()
+        return login.namespace
+
+    return run_apart(read())
+
+
 class AsOneself(Remote):
     """A running Berth, asked with the kubeconfig's token. That is read for each question, since it expires."""
 

@@ -1,7 +1,7 @@
 """A dump or a live cluster, read once into an engine that decides nothing."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,13 +14,16 @@ from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
 from scheduler.model.actions import Fault
-from scheduler.placement.warm import warm_up
+from scheduler.placement.warm import interpret_until_warm, warm_up
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Answer
 from scheduler.runtime.config import checked_settings
 from scheduler.workloads.holders import holders_among
+from topology.errors import InputError
 
 _SHOWING_USE = ("Idle", "Queue", "Quota", "Explain")
+_MOST_NODES_INTERPRETED = 128
+_LONGEST_INTERPRETED = 10.0
 
 
 def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:
@@ -40,19 +43,30 @@ class Local:
 
     def __init__(self, settings_file: Path | None) -> None:
         self.settings = checked_settings(settings_file)
-        self._engine = Engine(self.settings, time.time)
+        self._clock: Callable[[], float] = time.time
+        self._engine = Engine(self.settings, self._clock)
+        self._seconds_answering = 0.0
         self._warnings, self._made_up, self.past = list[str](), False, past_of(self.settings)
         self._taken: float | None = time.time()
         self._use: UseSource | None = None
 
     def read_dump(self, dump: Dump, watch: Watch | None = None) -> None:
-        self.read_objects(dump.objects(self._warnings.append, watch))
-        self._taken, self._made_up = dump.taken, dump.generate is samples.demo
+        """Times then count from when it was made."""
+        values = list(to_model(dump.objects(self._warnings.append, watch), self.settings, self._warnings.append))
+        self._taken, self._made_up = dump.taken, dump.generate is samples.demo_now
+        if taken := dump.taken:
+            self._clock = lambda: taken
+            self._engine = Engine(self.settings, self._clock)
+        for value in values:
+            self._engine.apply(value)
         if self._made_up:
             self.past = DemoPast()
 
     def read_live(self, kubeconfig: Path | None, context: str | None) -> None:
+        from scheduler.client.kubeconfig import namespace_in
+
         self.read_objects(read_live(kubeconfig, context, self._warnings.append))
+        self.namespace = namespace_in(kubeconfig, context)
 
     def read_objects(self, objects: Iterable[Raw]) -> None:
         for value in to_model(objects, self.settings, self._warnings.append):
@@ -65,8 +79,16 @@ class Local:
                     self._warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
         return self._engine.snapshot()
 
+    @property
+    def needs_compiled_kernels(self) -> bool:
+        """Compiling takes a minute the first time, and loading them a second, which few small questions do not."""
+        return len(self._engine.node_names) > _MOST_NODES_INTERPRETED or self._seconds_answering > _LONGEST_INTERPRETED
+
     def facts(self) -> Facts:
-        warm_up()
+        if self.needs_compiled_kernels:
+            warm_up()
+        else:
+            interpret_until_warm()
         snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
         warnings = *filter(None, [snapshot.gpu_use.trouble]), *self._warnings
@@ -75,9 +97,14 @@ class Local:
     def _read_gpu_use(self) -> None:
         self._use = self._use or use_source(self.settings, self._made_up)
         if self._use:
-            self._engine.gpu_use_read(self._use.read(holders_among(self.snapshot().pods.values()), time.time()))
+            self._engine.gpu_use_read(self._use.read(holders_among(self.snapshot().pods.values()), self._clock()))
 
     def ask(self, name: str, question: BaseModel) -> Answer:
+        if name == "Usage" and self.past is None:
+            raise InputError("use is counted by a running Berth, or by the recorder; give --server or --database")
         if name in _SHOWING_USE:
             self._read_gpu_use()
-        return respond(self.facts(), name, question)
+        facts, began = self.facts(), time.monotonic()
+        answer = respond(facts, name, question)
+        self._seconds_answering += time.monotonic() - began
+        return answer

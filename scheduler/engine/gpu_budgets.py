@@ -8,6 +8,7 @@ from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.model.actions import Announcement, Decision, Subject
+from scheduler.model.decisions import Decided
 from scheduler.placement.ledger import Ledger
 from scheduler.queues.gpu_budgets import NEARLY_SPENT, Spending, spending
 from scheduler.queues.history import History
@@ -56,6 +57,7 @@ class GpuBudgets:
         if one.state == "ok" or before == self._told[queue]:
             return
         reason = "BudgetSpent" if one.state == "spent" else "BudgetNearlySpent"
-        self._outbox.add(Decision(f"budget {one.state}", "", {"queue": queue, "gpu_hours": round(one.gpu_hours, 1)}))
+        what = Decided.BUDGET_SPENT if one.state == "spent" else Decided.BUDGET_NEARLY_SPENT
+        self._outbox.add(Decision(what, "", {"queue": queue, "gpu_hours": round(one.gpu_hours, 1)}))
         for namespace in sorted(one.namespaces & self._store.namespaces):
             self._outbox.add(Announcement(Subject("Namespace", namespace, namespace), reason, one.worded(queue)))

@@ -176,7 +176,7 @@ class Reconciler:
         (pod,), now = gang.roster.pending.values(), self._work_queue.now()
         if pod.placeholder or self._ledger.reservations.of(gang.id, ReservationKind.DESTINATION):
             return False  # One that is being moved goes where its room is held.
-        if self._dependencies.obstacle(gang) or self._idle_holds.obstacle(gang):
+        if self._dependencies.obstacle(gang) or self._idle_holds.obstacle(gang) or self._direct.obstacle(gang):
             return False
         if not self._ownership.decides_for(gang):
             return gang.state is State.UNQUEUED or not gang.blocked

@@ -265,10 +265,12 @@ def _risks(pods: Iterable[Pod]) -> list[str]:
 
 def _word(snapshot: Snapshot, ids: list[str], known: dict[str, Reason]) -> dict[str, Message]:
     gangs = [snapshot.gangs[gang_id] for gang_id in ids]
-    shared = None if known else judge_gang(snapshot, gangs[0], "in place")
+    first = min(gangs, key=lambda gang: snapshot.positions.of.get(gang.id, math.inf))
+    shared = None if known else judge_gang(snapshot, first, "in place")
     messages = {}
     for gang in gangs:
-        verdict = shared or Verdict(reason=known[gang.id])
+        # The first of a class would take the room that a remedy made.
+        verdict = shared if shared and gang is first else Verdict(reason=shared.reason if shared else known[gang.id])
         if verdict.reason:
             subject = "" if gang.solo else f"gang {gang.name}: "
             text = subject + sentence(gang, verdict, snapshot.positions.of.get(gang.id))

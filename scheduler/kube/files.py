@@ -8,18 +8,39 @@ import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import msgspec
 import yaml
 
 from scheduler.kube.yaml_stream import YamlCursor, not_valid
+from scheduler.model.limits import MAX_QUERY_BYTES
 from topology.errors import InputError
 
 _HEAD = 4096
 _JSON_START = re.compile(r'[\[ \t\r\n]*\{[ \t\r\n]*"')
 """Anything else is read as YAML, of which JSON is a part."""
 _ITEMS_AT_ONCE = 1000
+
+
+def to_text(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(f"this is not text in UTF-8 or UTF-16 (byte {error.start:,})") from error
+
+
+def read_text(file: Path) -> str:
+    """For small files."""
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_QUERY_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    if len(data) > MAX_QUERY_BYTES:
+        raise InputError(f"{file} is over the limit of 1 MiB")
+    return to_text(data)
 
 
 class Entry(NamedTuple):

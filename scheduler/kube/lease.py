@@ -1,4 +1,7 @@
-"""Who leads. Beside a kube-scheduler, Berth reads that one's Lease. With none, its replicas contend for it."""
+"""Who leads. Beside a kube-scheduler, Berth reads that one's Lease. With none, its replicas contend for it.
+
+The Kubernetes client's own election does not say until when a leader is sure of its Lease, which the write gate needs.
+"""
 
 import asyncio
 import math

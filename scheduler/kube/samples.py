@@ -1,10 +1,12 @@
 """Made-up clusters, as Kubernetes objects: the demo, and fleets of any size for simulations and load tests."""
 
 import random
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from scheduler.model import keys
+from scheduler.model.text import timestamp
 
 Document = dict[str, Any]
 
@@ -12,6 +14,8 @@ H100, GB200, L40S = "NVIDIA-H100-80GB-HBM3", "NVIDIA-GB200", "NVIDIA-L40S"
 LEAF, SPINE, CORE = (f"fabric.topograph.run/tier-{depth}" for depth in range(3))
 CLIQUE = "nvidia.com/gpu.clique"
 _EPOCH = "2026-01-01T00:00:00Z"
+
+_DEMO_HOURS = {"llm-pretrain": 52, "vision": 3, "speech": 7, "moe": 20, "notebook": 70, "finetune": 0.75, "sweep": 0.1}
 
 
 def node(name: str, gpus: int = 8, product: str = H100, labels: Mapping[str, str] | None = None) -> Document:
@@ -108,3 +112,14 @@ def demo() -> Iterator[Document]:
     for rank in range(8):
         yield pod(f"finetune-{rank}", namespace="research", gang="finetune", size=8, rank=rank, required="leaf")
     yield from (pod(f"sweep-{rank}", 2, namespace="dev", gang="sweep", size=4, rank=rank) for rank in range(3))
+
+
+def demo_now() -> Iterator[Document]:
+    """The demo, with its jobs hours old and its notebooks days."""
+    now = time.time()
+    for document in demo():
+        if document["kind"] == "Pod":
+            meta = document["metadata"]
+            hours = _DEMO_HOURS[meta["name"].rpartition("-")[0]]
+            meta["creationTimestamp"] = timestamp(now - 3600 * hours)
+        yield document

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from scheduler.model.autoscaling import Pool
 from scheduler.model.cancellation import Cancellation
 from scheduler.model.cards import Slices
+from scheduler.model.decisions import Decided
 from scheduler.model.formats import BindingRecord, OrderRecord, PlanRecord, StopRecord, SuspensionRecord
 from scheduler.model.pod import Owner, Pod
 from scheduler.model.signing import UNKEYED, Signer
@@ -213,7 +214,7 @@ class Answer:
 class Decision:
     """For the log and the metrics."""
 
-    what: str
+    what: Decided
     gang: str
     details: dict[str, Any] = field(default_factory=dict)
 

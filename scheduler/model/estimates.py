@@ -22,9 +22,9 @@ class Estimate(NamedTuple):
 
     @property
     def as_start(self) -> str:
-        """A likely time is rounded, so that pods are not written to for each small change."""
+        """A likely time is rounded, so that pods are not written to for each small change. Empty for a guess."""
         if self.basis is Basis.TIME_LIMITS:
             return f"it should start by {timestamp(self.at)}"
         if self.basis is Basis.PAST_RUNS:
             return f"by past runs it may start around {timestamp(-(-self.at // _ROUNDED_TO) * _ROUNDED_TO)}"
-        return START_UNKNOWN
+        return ""

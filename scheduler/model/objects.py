@@ -201,6 +201,10 @@ class Workload(Named, frozen=True):
     def pods(self) -> int:
         return sum(role.count for role in self.roles)
 
+    @property
+    def gpus(self) -> int:
+        return sum(role.count * role.template.size.gpu for role in self.roles)
+
 
 class LabelLevels(Named, frozen=True):
     """A Topology of Kueue or KAI."""

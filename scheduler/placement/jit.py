@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached, and how they run without that."""
 
 import atexit
 import os
@@ -6,9 +6,9 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,23 +17,50 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-KERNELS: list[Any] = []
 
-if _baked := os.environ.get("BERTH_KERNEL_CACHE"):
-    # Numba ignores a cache that it cannot write to, so one baked into an image is used through a copy.
-    with suppress(OSError):
-        _copy = tempfile.mkdtemp(prefix="berth-kernels-")
-        atexit.register(shutil.rmtree, _copy, ignore_errors=True)
-        numba.config.CACHE_DIR = shutil.copytree(_baked, _copy, dirs_exist_ok=True)  # type: ignore[attr-defined]
+@cache
+def _numba() -> Any:
+    import numba
+
+    if baked := os.environ.get("BERTH_KERNEL_CACHE"):
+        # Numba ignores a cache that it cannot write to, so one baked into an image is used through a copy.
+        with suppress(OSError):
+            copy = tempfile.mkdtemp(prefix="berth-kernels-")
+            atexit.register(shutil.rmtree, copy, ignore_errors=True)
+            numba.config.CACHE_DIR = shutil.copytree(baked, copy, dirs_exist_ok=True)  # type: ignore[attr-defined]
+    return numba
+
+
+class Kernel:
+    interpreted = False
+    """All of them run as plain Python, which answers a few questions on a small cluster before Numba has loaded."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        self.py_func, self._options = function, {"nogil": True, **options}
+
+    @cached_property
+    def compiled(self) -> Any:
+        try:
+            return _numba().njit(cache=True, **self._options)(self.py_func)
+        except RuntimeError:  # Nowhere to write a cache.
+            return _numba().njit(**self._options)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """By this, Numba compiles a call from another kernel."""
+        return self.compiled._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.py_func(*arguments) if Kernel.interpreted else self.compiled(*arguments)
+
+
+KERNELS: list[Kernel] = []
 
 
 def kernel(function: Function, **options: Any) -> Function:
-    try:
-        compiled = numba.njit(cache=True, nogil=True, **options)(function)
-    except RuntimeError:  # Nowhere to write a cache.
-        compiled = numba.njit(nogil=True, **options)(function)
-    KERNELS.append(compiled)
-    return cast(Function, compiled)
+    KERNELS.append(Kernel(function, **options))
+    return cast(Function, KERNELS[-1])
 
 
 def inner_kernel(function: Function) -> Function:

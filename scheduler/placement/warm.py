@@ -1,5 +1,7 @@
 """Compiles every kernel, or loads it from the cache, so that no real request pays for that."""
 
+from threading import Event
+
 import numpy as np
 
 from scheduler.model.cards import Card, Container, Share, size_of_cards
@@ -9,7 +11,7 @@ from scheduler.model.request import Request, Role
 from scheduler.model.resources import NVIDIA_GPU, resources
 from scheduler.placement.card_choice import choose_cards
 from scheduler.placement.clearing import Blocker, clear_room
-from scheduler.placement.jit import KERNELS
+from scheduler.placement.jit import KERNELS, Kernel
 from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.problem import Problem
@@ -18,14 +20,25 @@ from scheduler.placement.usage import Payer
 from topology.catalogue import catalogue_layout
 from topology.schemes import Site
 
+_warm = Event()
+
+
+def interpret_until_warm() -> None:
+    """Nothing is compiled or loaded before `warm_up`, unless that has been called already."""
+    Kernel.interpreted = not _warm.is_set()
+
 
 def warm_up() -> None:
+    if _warm.is_set():
+        return
+    Kernel.interpreted = False
     try:
         _run_each()
     except Exception:  # A damaged cache can fail in any way that unpickling can.
-        for compiled in KERNELS:
-            compiled.recompile()
+        for kernel in KERNELS:
+            kernel.compiled.recompile()
         _run_each()
+    _warm.set()
 
 
 def _run_each() -> None:

@@ -9,6 +9,7 @@ from scheduler.model.amounts import Amounts, amount_of, cards_in, in_units
 from scheduler.model.history import DAY, HistoryAway, Reading
 from scheduler.model.queues import DEFAULT_QUEUE, Account, Booking
 from scheduler.model.text import timestamp
+from scheduler.queries.entitlements import borrowed_by, fair_shares, guaranteed_cards, lenders_among
 from scheduler.queries.facts import Facts
 from scheduler.queries.idle import UseNow, by_model
 from scheduler.queries.models import (
@@ -75,12 +76,16 @@ def _below(snapshot: Snapshot, parent: str, depth: int, due: float, waiting: Cou
     children = [tree.accounts[name] for name in tree.children.get(parent, ())]
     if not parent and DEFAULT_QUEUE not in tree.accounts:
         children.append(Account(DEFAULT_QUEUE))
-    contending = {one.name: one.weight for one in children if waiting[one.name] or snapshot.quotas.used(one.name)}
-    for name, guaranteed, limit, weight in children:
-        using = snapshot.quotas.used(name)
-        used = {key: amount_of(key, using) for key in ("gpu", *guaranteed, *limit)}
-        borrowed = {key: max(used[key] - guaranteed.get(key, 0), 0) for key in guaranteed or ["gpu"]}
-        own_due = due * contending[name] / sum(contending.values()) if name in contending else 0
+    using = {one.name: snapshot.quotas.used(one.name) for one in children}
+    contending = [one for one in children if waiting[one.name] or using[one.name]]
+    guarantees = {one.name: guaranteed_cards(one) / cards for one in contending}
+    fair = fair_shares(due, guarantees, {one.name: one.weight for one in contending})
+    lenders = lenders_among(
+        children, using, tree.accounts[parent].guaranteed if parent in tree.accounts else snapshot.capacity
+    )
+    for account in children:
+        name, guaranteed, limit, weight = account
+        borrowed = borrowed_by(account, using[name])
         yield QueueQuota(
             name=name,
             parent=parent,
@@ -88,14 +93,15 @@ def _below(snapshot: Snapshot, parent: str, depth: int, due: float, waiting: Cou
             weight=weight,
             guaranteed=_in_units(guaranteed),
             limit=_in_units(limit),
-            used=_in_units(used),
+            used=_in_units({key: amount_of(key, using[name]) for key in ("gpu", *borrowed, *limit)}),
             borrowed=_in_units(borrowed),
+            lenders=lenders.get(name, []),
             decayed_usage=round(snapshot.past_cards.get(name, 0), 2),
-            share=round(cards_in(using) / cards, 4),
-            fair_share=round(own_due, 4),
+            share=round(cards_in(using[name]) / cards, 4),
+            fair_share=round(fair.get(name, 0), 4),
             waiting_jobs=waiting[name],
         )
-        yield from _below(snapshot, name, depth + 1, own_due, waiting)
+        yield from _below(snapshot, name, depth + 1, fair.get(name, 0), waiting)
 
 
 def _booking(snapshot: Snapshot, booking: Booking) -> BookingAnswer:

@@ -268,6 +268,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
     },
     models.QueueAnswer: {"jobs": Cut.queued_jobs},
     Loan: {"jobs": Cut.jobs, **_public("queue", "resource", "why")},
+    models.Lender: _public("queue", "resource"),
     models.QueueQuota: _public("name", "parent", "guaranteed", "limit", "used", "borrowed", "below_guarantee_seconds"),
     models.ModelUse: _public("model"),
     models.BudgetAnswer: _public("period", "renews"),

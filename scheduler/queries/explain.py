@@ -1,5 +1,7 @@
 """Why a pod or gang is pending, and how well a running one sits."""
 
+import math
+from collections import Counter
 from dataclasses import replace
 
 from scheduler.analysis.forecast import UNFORESEEN, forecast
@@ -9,7 +11,6 @@ from scheduler.cluster.resolution import resolve
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
-from scheduler.model.estimates import START_UNKNOWN
 from scheduler.model.history import HistoryAway, Reading
 from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
@@ -31,6 +32,7 @@ from scheduler.workloads.jobs import owners_of, pods_called
 from topology.errors import InputError, NotFound
 
 _PAST_JOBS = 3
+_KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def explain(facts: Facts, query: ExplainQuery) -> Explanation:
@@ -46,8 +48,33 @@ def explain(facts: Facts, query: ExplainQuery) -> Explanation:
         found = _explain_pod(facts, subject) if isinstance(subject, Pod) else _explain_without_pods(facts, subject)
     found.past, unread = _past_of(facts, query.namespace, query.name, *_job_names(facts.snapshot, subject))
     found.not_checked = [*found.not_checked, *unread]
-    pods = subject.roster.live.values() if isinstance(subject, GangSummary) else [subject]
+    pods = list(subject.roster.live.values()) if isinstance(subject, GangSummary) else [subject]
+    if tasks := _tasks(facts.snapshot, query):
+        found, pods = _for_all_tasks(facts, query, found, tasks), [pod for pod in tasks if pod.live]
     return found.model_copy(update=UseNow(facts.snapshot).of_job(pod for pod in pods if isinstance(pod, Pod)))
+
+
+def _tasks(snapshot: Snapshot, query: ExplainQuery) -> list[Pod]:
+    """The pods under the controller that was asked about, where there are several and they make no gang."""
+    pods = pods_called(snapshot.pods.values(), snapshot.objects.get, query.namespace, query.name)
+    gangs = filter(None, (snapshot.gang_of.get(pod.uid) for pod in pods))
+    return pods if len(pods) > 1 and all(gang.solo for gang in gangs) else []
+
+
+def _for_all_tasks(facts: Facts, query: ExplainQuery, first: Explanation, tasks: list[Pod]) -> Explanation:
+    """`first` explains the one that is next in line, if any waits."""
+    by_state = Counter("failed" if pod.phase == "Failed" else state_of(pod).value for pod in tasks)
+    counts = ", ".join(f"{count:,} {state}" for state, count in sorted(by_state.items()))
+    reason, running = f"its {counted(len(tasks), 'pod')}: {counts}", [pod for pod in tasks if pod.live]
+    if any(pod.pending for pod in tasks):
+        reason += f"; the next is {first.name}: {first.reason}"
+    elif running:
+        placement = Placement(dict(enumerate(pod.node for pod in running)), exact=False)
+        verdict = Verdict(placement, view=facts.snapshot.view.without(running))
+        shapes = dict(enumerate(pod.shape for pod in running))
+        first = first.model_copy(update=dict(answer(facts, verdict, shapes, admitted=True), best_spans={}))
+    members = sum(not pod.finished for pod in tasks) or len(tasks)
+    return first.model_copy(update={"name": f"{query.namespace}/{query.name}", "members": members, "reason": reason})
 
 
 def _job_names(snapshot: Snapshot, subject: GangSummary | Pod | Workload) -> list[str]:
@@ -91,12 +118,19 @@ def subject_of(snapshot: Snapshot, query: ExplainQuery) -> GangSummary | Pod | W
     if runs := [gang for gang in snapshot.jobs.values() if gang.full_name == name and gang.id in snapshot.gangs]:
         return max(runs, key=lambda gang: len(gang.pending))
     if pods := pods_called(snapshot.pods.values(), snapshot.objects.get, query.namespace, query.name):
-        pod = max(pods, key=lambda pod: (pod.pending, pod.live, pod.created))
+        pod = max(pods, key=lambda pod: (pod.pending, pod.live, -_position_of(snapshot, pod), pod.created))
         return snapshot.gang_of.get(pod.uid) or pod
     for kind in CONTROLLERS:
         if isinstance(workload := snapshot.objects.get((kind, query.namespace, query.name)), Workload):
             return workload
     raise NotFound(f"there is no pod or gang {name}, and no job of that name")
+
+
+def _position_of(snapshot: Snapshot, pod: Pod) -> float:
+    """A lone pod that is left to another scheduler stands by its age."""
+    if gang := snapshot.gang_of.get(pod.uid):
+        return snapshot.positions.of.get(gang.id, math.inf)
+    return pod.created if pod.pending else math.inf
 
 
 def without_pods(workload: Workload) -> tuple[PublicState, str]:
@@ -107,7 +141,8 @@ def without_pods(workload: Workload) -> tuple[PublicState, str]:
     elif switch and switch.suspended and switch.record and switch.record.ended:
         state, why = PublicState.FINISHED, f"was suspended for good, as {switch.record.why}"
     elif switch and switch.suspended:
-        state, why = PublicState.HELD, "is suspended" + ("" if switch.record else ", and not by Berth")
+        by = " until Kueue admits it" if _KUEUE_QUEUE in workload.labels else ", and not by Berth"
+        state, why = PublicState.HELD, "is suspended" + ("" if switch.record else by)
     return state, f"{workload.kind} {workload.name} {why}"
 
 
@@ -165,7 +200,6 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
         planned = {seat.rank: seat.shape for seat in gang.plan}
         waiting = dict(enumerate(pod.shape for pod in gang.pending))
         shapes = gang.demand.request.shapes() if gang.demand else planned or waiting
-        reason = sentence(gang, Verdict(reason=verdict.reason), place) or others_word(gang.pending[0], bool(gang.plan))
         coming = list(gang.plan) or (gang.demand.request.seats(verdict.placement.nodes or {}) if gang.demand else [])
     else:
         nodes, shapes = (
@@ -173,12 +207,15 @@ def _explain_gang(facts: Facts, gang: GangSummary) -> Explanation:
             {rank: pod.shape for rank, pod in gang.live.items()},
         )
         verdict = Verdict(Placement(nodes, exact=False), view=snapshot.view.without(gang.live.values()))
-        reason, coming = standing(snapshot, gang), []
+        coming = []
     notes = [*gang.terms.notes, *compromises(snapshot.view.fleet, [*seats_of_running(gang.live.values()), *coming])]
     start = forecast(snapshot).get(gang.id, UNFORESEEN) if place else UNFORESEEN
     start = start.for_one_that_does_not_fit() if verdict.reason else start
-    if start.latest_start_seconds is not None:
-        reason = reason.replace(f"; {START_UNKNOWN}", "")
+    if gang.pending:
+        reason = sentence(gang, Verdict(reason=verdict.reason), place, foreseen=start.latest_start_seconds is not None)
+        reason = reason or others_word(gang.pending[0], bool(gang.plan))
+    else:
+        reason = standing(snapshot, gang)
     return Explanation(
         **dict(answer(facts, verdict, shapes, notes, admitted=True), reason=reason),
         **start._asdict(),

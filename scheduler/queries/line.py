@@ -7,11 +7,10 @@ from scheduler.analysis.forecast import UNFORESEEN, Start, forecast
 from scheduler.analysis.snapshot import Snapshot
 from scheduler.analysis.verdicts import Verdict, judge_gang, sentence
 from scheduler.gangs.summary import GangSummary
-from scheduler.model.estimates import START_UNKNOWN
-from scheduler.queries.explain import others_word, standing
+from scheduler.queries.explain import others_word, standing, without_pods
 from scheduler.queries.facts import Facts
 from scheduler.queries.idle import UseNow
-from scheduler.queries.listed_jobs import Listed, each_job, with_arrays_joined
+from scheduler.queries.listed_jobs import Listed, each_job, with_arrays_joined, without_pods_yet
 from scheduler.queries.models import GangAnswer, GangsAnswer, NoQuery, QueueAnswer, QueuedJob, QueueQuery
 
 _MOST_JUDGED = 50
@@ -97,12 +96,16 @@ class _Listing:
         for job in with_arrays_joined(wanted, self.facts.sight.sees):
             waits = self.waiting(job.gang, starts.get(job.gang.id, UNFORESEEN)) if job.gang else {}
             yield job.row(snapshot.now, **waits, **use.of_job(job.pods))
+        for job, workload in without_pods_yet(snapshot):
+            if self.wants(job):
+                size = {"gpus": workload.gpus, "pods": workload.pods}
+                yield job.row(snapshot.now, reason=without_pods(workload)[1], **size)
 
     def waiting(self, gang: GangSummary, start: Start) -> dict[str, Any]:
         snapshot, verdict = self.snapshot, self.verdicts.of(gang)
         reason = _reason(snapshot, gang, verdict, None)
-        if gang.progress_note:
-            reason += f"; {gang.progress_note}".removesuffix(f"; {START_UNKNOWN}")
+        if gang.progress_note not in reason:
+            reason += f"; {gang.progress_note}"
         cause = verdict.reason.cause if verdict and verdict.reason else ""
         return {
             "position": snapshot.positions.of.get(gang.id),

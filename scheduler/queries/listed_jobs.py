@@ -1,14 +1,21 @@
 """What makes one row of the queue: a gang, a lone pod, or an array of a Job's tasks."""
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.analysis.snapshot import Snapshot
+from scheduler.cluster.resolution import resolve
 from scheduler.gangs.states import PublicState
 from scheduler.gangs.summary import GangSummary
-from scheduler.model.pod import Pod
+from scheduler.model.objects import Workload
+from scheduler.model.pod import Owner, Pod
+from scheduler.model.suspension import Switch
 from scheduler.model.text import timestamp
 from scheduler.queries.models import QueuedJob
+from scheduler.workloads.controllers import CONTROLLERS
 
 
 class Listed(NamedTuple):
@@ -48,6 +55,25 @@ def each_job(snapshot: Snapshot, gangs: Iterable[GangSummary]) -> Iterator[Liste
     for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name)):
         if pod.uid not in snapshot.gang_of:
             yield Listed(pod.name, PublicState.RUNNING, pod, [pod])
+
+
+def without_pods_yet(snapshot: Snapshot) -> Iterator[tuple[Listed, Workload]]:
+    """The suspended jobs with GPUs, oldest first, such as those that Kueue has not admitted."""
+    with_pods = {pod.job.uid for pod in snapshot.pods.values() if pod.job and not pod.finished}
+    tops = (one for one in snapshot.objects.values() if isinstance(one, Workload) and one.uid not in with_pods)
+    held = [(one.switch.created, one) for one in tops if one.switch and _is_held(one, one.switch)]
+    for created, workload in sorted(held, key=itemgetter(0)):
+        if role := next((role for role in workload.roles if role.count and role.template.shape.accelerated), None):
+            made = CONTROLLERS[workload.kind].make_pod(role, 0)
+            pod = replace(made, created=created, owner=Owner(workload.kind, workload.name, workload.uid))
+            pod = resolve(pod, snapshot.objects.get, snapshot.settings)[0]
+            yield Listed(workload.name, PublicState.HELD, pod, []), workload
+
+
+def _is_held(workload: Workload, switch: Switch) -> bool:
+    """A child that its operator holds back is part of another job."""
+    is_child = workload.owner is not None and workload.owner.kind in CONTROLLERS
+    return switch.suspended and not (is_child or switch.finished or (switch.record and switch.record.ended))
 
 
 def with_arrays_joined(jobs: Iterable[Listed], in_namespace: Callable[[str], bool]) -> list[Listed]:

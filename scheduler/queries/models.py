@@ -68,6 +68,7 @@ class PlacementQuery(WhatIf, _Pods):
     segment_size: Count | None = None
     segment_level: Name | None = None
     segments: Name = Field("", description="Segments within segments, the widest first, as in 64@spine,16@nvlink.")
+    gpu_model: Name = Field("", description="Only nodes with this model, such as H100, for the pods with GPUs.")
     queue: Name = Field("", description="Also check this queue's limit.")
     priority: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = Field(
         None, description="Also say who would be preempted for it."
@@ -146,7 +147,7 @@ def _split(values: Any) -> Any:
 
 
 class UsageQuery(QuotaQuery):
-    since: Name = Field("7d", description="A span such as 12h, 7d or 4w, or a date. All of that UTC day counts.")
+    since: Name = Field("7d", description="A span such as 7d or 4w, or a date. All of that UTC day counts.")
     by: Annotated[list[Grouping], BeforeValidator(_split)] = ["queue"]
     until: Name = Field("", description="Likewise. By default, now.")
 
@@ -441,6 +442,12 @@ class BudgetAnswer(Part):
     state: Literal["ok", "nearly-spent", "spent"]
 
 
+class Lender(Part):
+    queue: str
+    resource: str = Field(description="`gpu`, or a GPU model.")
+    amount: float
+
+
 class QueueQuota(Part):
     """Amounts are by `gpu`, `cpu` (cores), `memory` (bytes) and GPU model (cards), and include the queues below."""
 
@@ -454,7 +461,9 @@ class QueueQuota(Part):
     borrowed: dict[str, float] = Field(description="Use above the guarantee.")
     decayed_usage: float | None = Field(description="The cards that, used for ever, would weigh as its past use does.")
     share: float | None = Field(description="Of the cluster's cards, now.")
-    fair_share: float | None = Field(description="What the weights give it, among the queues that use or want any.")
+    fair_share: float | None = Field(
+        description="What its guarantee, or else its weight, gives it among the queues that use or want any."
+    )
     waiting_jobs: int
     owed_gpus: int = Field(0, description="What its own jobs wait for, within a guarantee.")
     loans: list[Loan] = []
@@ -464,6 +473,7 @@ class QueueQuota(Part):
     )
     models: list[ModelUse] = Field([], description="Where GPU use is measured.")
     budget: BudgetAnswer | None = None
+    lenders: list[Lender] = Field([], description="The unused guarantees that it borrows most from.")
 
 
 class BookingAnswer(Part):

@@ -7,6 +7,7 @@ from scheduler.model.history import DAY, FOREVER
 from topology.errors import InputError
 
 _SECONDS_IN = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+_SPAN = re.compile(r"([0-9]{1,5}) ?([mhdw])")
 _DATE = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
 
 
@@ -18,9 +19,16 @@ def period(since: str, until: str, now: float) -> tuple[float, float]:
     return first, last
 
 
+def is_finer_than_days(text: str) -> bool:
+    written = text.strip().lower()
+    if span := _SPAN.fullmatch(written):
+        return bool(int(span[1]) * _SECONDS_IN[span[2]] % DAY)
+    return bool(_DATE.match(written) and _moment("the time", text, 0, 0) % DAY)
+
+
 def _moment(field: str, text: str, now: float, into_a_day: float) -> float:
     written = text.strip().lower()
-    if span := re.fullmatch(r"([0-9]{1,5}) ?([mhdw])", written):
+    if span := _SPAN.fullmatch(written):
         return max(now - int(span[1]) * _SECONDS_IN[span[2]], 0)
     if written == "now":
         return now

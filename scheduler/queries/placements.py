@@ -11,14 +11,17 @@ from scheduler.gangs.arrangement import Arrangement
 from scheduler.gangs.demand import Demand
 from scheduler.model import hami
 from scheduler.model.cards import shares_in
+from scheduler.model.gpu_models import key_matches, model_name
 from scheduler.model.groups import Segments, parse_segments
 from scheduler.model.objects import Terms
 from scheduler.model.pod import Constraints, Shape
 from scheduler.model.queues import DEFAULT_QUEUE
 from scheduler.model.request import Request, segment_base
 from scheduler.model.resources import NVIDIA_GPU, PODS, device_of, device_taint, parse_amounts, resources
-from scheduler.model.selectors import Toleration, equalities
+from scheduler.model.selectors import NODE_NAME, AnyOf, Requirement, Toleration, equalities
+from scheduler.model.text import listed
 from scheduler.placement.compromises import compromises
+from scheduler.placement.fleet import Fleet
 from scheduler.placement.kernels.links import LINK_WEIGHT
 from scheduler.placement.penalties import link_grades
 from scheduler.placement.view import View
@@ -38,7 +41,7 @@ def place(facts: Facts, query: PlacementQuery) -> PlacementAnswer:
     queue = query.queue or ("" if query.priority is None else DEFAULT_QUEUE)
     if queue:
         snapshot.settings.tree.within(queue)
-    request = request_of(query, snapshot.view.fleet.main_device)
+    request = request_of(query, snapshot.view.fleet)
     demand = Demand(request, {}, queue, query.priority or 0, snapshot.now)
     verdict = with_preemption(snapshot, demand, judge(snapshot, demand)) if queue else judge(snapshot, demand)
     warnings = compromises(snapshot.view.fleet, demand.request.seats(verdict.placement.nodes or {}))
@@ -53,11 +56,20 @@ def with_preemption(snapshot: Snapshot, demand: Demand, verdict: Verdict) -> Ver
     return replace(verdict, remedies=[remedy, *verdict.remedies]) if remedy else verdict
 
 
-def request_of(query: PlacementQuery, main_device: str) -> Request:
+def _of_model(fleet: Fleet, model: str) -> AnyOf:
+    products = {node.product for node in fleet.nodes if node and node.product}
+    if not (wanted := {product for product in products if key_matches(model_name(model), model_name(product))}):
+        raise InputError(f"no node has the GPU model {model}; there are {listed(products, 10) or 'none'}")
+    names = tuple(node.name for node in fleet.nodes if node and node.product in wanted)
+    return ((Requirement(NODE_NAME, "In", names),),)
+
+
+def request_of(query: PlacementQuery, fleet: Fleet) -> Request:
+    of_model = (_of_model(fleet, query.gpu_model),) if query.gpu_model else ()
     roles = query.roles or [RoleQuery(pods=query.pods or 1, gpus_per_pod=query.gpus_per_pod, resources=query.resources)]
     shapes: dict[int, Shape] = {}
     for role in roles:
-        device = role.gpu_resource or query.gpu_resource or main_device
+        device = role.gpu_resource or query.gpu_resource or fleet.main_device
         amounts = parse_amounts(role.resources) | {PODS: 1} | ({device: role.gpus_per_pod} if role.gpus_per_pod else {})
         selector, requests = query.node_selector | role.node_selector, resources(amounts)
         tolerations = [Toleration(**entry.model_dump()) for entry in (*query.tolerations, *role.tolerations)]
@@ -68,7 +80,8 @@ def request_of(query: PlacementQuery, main_device: str) -> Request:
             requests = hami.as_shares(requests, (container,))
         if key := device_taint(requests):
             tolerations.append(Toleration(key, "Exists", effect="NoSchedule"))
-        shape = Shape(requests, Constraints(((equalities(selector),),) if selector else (), (), tuple(tolerations)))
+        required = (((equalities(selector),),) if selector else ()) + (of_model if device_of(requests) else ())
+        shape = Shape(requests, Constraints(required, (), tuple(tolerations)))
         shapes |= dict.fromkeys(range(len(shapes), len(shapes) + role.pods), shape)
 
     layers = parse_segments("segments", query.segments)

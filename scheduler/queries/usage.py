@@ -10,7 +10,7 @@ from scheduler.model.utilisation import Utilisation, summed
 from scheduler.queries.gpu_hours import figures
 from scheduler.queries.history import NO_RECORDER, Archive
 from scheduler.queries.models import UsageAnswer, UsageQuery, UsageRow
-from scheduler.queries.periods import period
+from scheduler.queries.periods import is_finer_than_days, period
 from topology.errors import InputError
 
 _ONLY_RECORDED = ("job", "user")
@@ -20,6 +20,7 @@ ByDay = dict[str, dict[tuple[str, ...], Utilisation]]
 
 def usage(archive: Archive, counted: Mapping[int, Day], kept_days: int, query: UsageQuery) -> UsageAnswer:
     """`counted` is Berth's own count, which has the days from before the recorder began. Use is by whole UTC days."""
+    _check_whole_days(query)
     since, until = period(query.since, query.until, archive.now)
     first, last = int(since // DAY), int((until - 1) // DAY)
     needs_recorder = any(name in query.by for name in _ONLY_RECORDED)
@@ -68,6 +69,15 @@ def usage(archive: Archive, counted: Mapping[int, Day], kept_days: int, query: U
         not_checked=[],
         warnings=[*warnings, *about_unpriced((model for model, _ in by_model), archive.prices)],
     )
+
+
+def _check_whole_days(query: UsageQuery) -> None:
+    for field, text in (("since", query.since), ("until", query.until)):
+        if is_finer_than_days(text):
+            raise InputError(
+                f"{field} is {text!r}, but use is counted in whole UTC days; give a date or a span such as 1d, "
+                "or ask `berth history` for the jobs of a shorter time"
+            )
 
 
 def _as_counted(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import singledispatch
 
+from scheduler.model.gpu_models import is_model
 from scheduler.model.text import counted, listed, roughly
 from scheduler.queries import models, use_wording
 from scheduler.queries.blocks import Block, Line, Table, first_of, footer, spans
@@ -13,6 +14,7 @@ from scheduler.queries.parts import POD_HAS_NO_ROOM, POD_MOVES, OtherJobs, Other
 from scheduler.queries.past_jobs import HistoryAnswer
 
 _NODES_LISTED = 200
+_UNNAMED_QUEUE = "(your namespace's)"
 _UNITS = {"gpu": "GPUs", "cpu": "CPUs"}
 
 
@@ -110,6 +112,8 @@ def _explanation(answer: models.Explanation) -> Iterator[Block]:
     members = f"{answer.members} of {counted(answer.minimum, 'member')}"
     if answer.members > answer.minimum > 0:
         members = f"{counted(answer.members, 'member')}, with a minimum of {answer.minimum:,}"
+    if answer.members > answer.minimum == 1:
+        members = counted(answer.members, "pod")
     yield Line(f"{answer.name}: {answer.state}{cause}, {members}", "strong")
     if answer.reason:
         yield Line(answer.reason)
@@ -322,7 +326,11 @@ def _amounts(amounts: Mapping[str, float]) -> str | None:
     def one(key: str, amount: float) -> str:
         return f"{amount / 2**30:,g}Gi" if key == "memory" else f"{amount:,g} {_UNITS.get(key, key)}"
 
-    return ", ".join(one(*entry) for entry in amounts.items()) or None
+    within = [key for key in amounts if is_model(key) and "gpu" in amounts]
+    texts = {key: one(key, amount) for key, amount in amounts.items() if key not in within}
+    if within:  # Side by side, they would read as a sum.
+        texts["gpu"] += f" ({', '.join(one(key, amounts[key]) for key in within)})"
+    return ", ".join(texts.values()) or None
 
 
 def _if_known(number: float | None, form: str) -> str | None:
@@ -335,7 +343,7 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
         ["Queue", "Guaranteed", "Limit", "Used", "Borrowed", "Past use", "Share", "Fair share", "Waiting"],
         [
             (
-                "  " * one.depth + (one.name or "(your namespace's)"),
+                "  " * one.depth + (one.name or _UNNAMED_QUEUE),
                 *map(_amounts, (one.guaranteed, one.limit, one.used)),
                 _amounts({key: amount for key, amount in one.borrowed.items() if amount}),
                 _if_known(one.decayed_usage, ",.1f"),
@@ -346,6 +354,9 @@ def _quota(answer: models.QuotaAnswer) -> Iterator[Block]:
             for one in answer.queues
         ],
     )
+    for one in filter(lambda queue: queue.lenders, answer.queues):
+        lent = (f"{_amounts({lent.resource: lent.amount})} from {lent.queue}" for lent in one.lenders)
+        yield Line(f"Queue {one.name or _UNNAMED_QUEUE} borrows {listed(list(lent))}.")
     yield from use_wording.queue_use(answer.queues)
     for one in filter(lambda queue: queue.below_guarantee_seconds, answer.queues):
         causes = ", ".join(f"{cause} {roughly(seconds)}" for cause, seconds in one.below_guarantee_seconds.items())

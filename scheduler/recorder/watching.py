@@ -17,7 +17,6 @@ from scheduler.kube.watch import (
     WATCH_SECONDS,
     events,
     is_before,
-    meta_of,
     page_of,
     pages,
     served_path,
@@ -104,5 +103,5 @@ class Watch:
         try:
             return self._source.seen(raw, self._settings, time.time(), deleted)
         except Exception as error:  # One object must not stop the recorder.
-            log.warning(skipped(self._source.kind.name(raw), error))
+            log.warning(skipped(self._source.kind.name, meta_of(raw), error))
             return None

@@ -19,7 +19,7 @@ from scheduler.kube.record_key import record_key
 from scheduler.kube.reviews import Reviews
 from scheduler.kube.suspension import write
 from scheduler.kube.version import follow_version
-from scheduler.kube.watch import list_everything
+from scheduler.kube.watch import WATCH_SECONDS, list_everything
 from scheduler.kube.writer import Writer
 from scheduler.model.actions import Bind, Notice, Refusal, Remove, SetSuspended
 from scheduler.model.signing import Signer
@@ -32,6 +32,8 @@ log = logging.getLogger("berth")
 
 _LAST_SAVE_SECONDS = 5
 _RECORD_KEY = "record key"
+
+_RENEWAL_SECONDS = 5
 
 
 class Live:
@@ -65,7 +67,10 @@ class Live:
 
     @property
     def age(self) -> float:
-        return time.time() - min(self._followers[kind].heard for kind in (NODES, PODS))
+        """A watch that is open would have told of any change, and a quiet one is renewed so often."""
+        silence = time.time() - min(self._followers[kind].heard for kind in (NODES, PODS))
+        watching = NODES.resource not in self._service.problems and PODS.resource not in self._service.problems
+        return 0 if watching and silence < WATCH_SECONDS + _RENEWAL_SECONDS else silence
 
     @property
     def leading(self) -> bool:

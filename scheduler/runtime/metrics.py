@@ -13,6 +13,7 @@ from scheduler.analysis.snapshot import Snapshot
 from scheduler.gangs.states import PublicState
 from scheduler.model.actions import Decision, StopCause
 from scheduler.model.amounts import CARD, amount_of, cards_in, in_units
+from scheduler.model.decisions import Decided
 from scheduler.model.objects import Workload
 from scheduler.model.past_use import Meter
 from scheduler.model.queues import DEFAULT_QUEUE, Queue
@@ -142,29 +143,29 @@ class Metrics:
     def record(self, decision: Decision) -> None:
         details = decision.details
         match decision.what:
-            case "bound":
+            case Decided.BOUND:
                 self._started.inc()
                 self._wait.labels(details["queue"], self._priority(details["priority"])).observe(details["waited"])
-            case "pod bound" if details["gpus"]:
+            case Decided.POD_BOUND if details["gpus"]:
                 self._started.inc()
-            case "preempted":
+            case Decided.PREEMPTED:
                 self._preemptions.inc(details["jobs"])
-            case "took back":
+            case Decided.TOOK_BACK:
                 self._take_backs.inc(details["jobs"])
-            case "time limit reached":
+            case Decided.TIME_LIMIT_REACHED:
                 self._time_outs.inc()
-            case "moved":
+            case Decided.MOVED:
                 self._moves.inc(details["jobs"])
                 self._move_losses.inc(3600 * details["gpu_hours"])
-            case "ordered":
+            case Decided.ORDERED:
                 self._ordered.labels(details["pool"]).inc(details["nodes"])
-            case "order failed":
+            case Decided.ORDER_FAILED:
                 self._order_failures.labels(details["pool"]).inc()
-            case "bind failed":
+            case Decided.BIND_FAILED:
                 self._bind_failures.inc()
-            case "node failed":
+            case Decided.NODE_FAILED:
                 self._node_failures.inc()
-            case "rolled back":
+            case Decided.ROLLED_BACK:
                 self._rollbacks.inc()
 
     def measure(self, facts: Facts) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -340,6 +341,8 @@ class Service:
         self._caught_up = True
         stale = [f"the data may be stale, and Berth is not deciding: {problem}" for problem in self.problems.values()]
         snapshot = self.engine.snapshot()
+        if self.backend.offline and self.backend.age:  # Times count from when the dump was made.
+            snapshot = replace(snapshot, now=time.time() - self.backend.age)
         return Facts(
             snapshot,
             self.backend.age,

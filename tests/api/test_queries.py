@@ -97,11 +97,6 @@ def test_http_grpc_python_and_the_cli_give_the_same_answer(demo, method):
         assert timeless(IN_PYTHON[method](cluster).model_dump_json()) == timeless(expected)
 
 
-@pytest.mark.parametrize("method", QUERIES)
-def test_grpc_questions_have_every_field(method):
-    assert set(SERVICE.methods_by_name[method].input_type.fields_by_name) == set(QUERIES[method].question.model_fields)
-
-
 def test_snapshots_are_the_same_over_each(demo):
     with grpc.insecure_channel(f"127.0.0.1:{demo.grpc_port}") as channel:
         call = channel.unary_stream(

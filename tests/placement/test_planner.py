@@ -270,10 +270,12 @@ def test_scores_keep_the_order_and_only_one_node_gets_ten(terms):
 
 def test_every_kernel_is_compiled_and_releases_the_gil():
     assert len(KERNELS) > 5
-    assert all(kernel.targetoptions["nogil"] for kernel in KERNELS)
+    assert all(kernel.compiled.targetoptions["nogil"] for kernel in KERNELS)
     # A kernel that only other kernels call is compiled into them.
     inner = {name for kernel in KERNELS for name in kernel.py_func.__code__.co_names}
-    assert [kernel.__name__ for kernel in KERNELS if not kernel.signatures and kernel.__name__ not in inner] == []
+    assert [
+        kernel.__name__ for kernel in KERNELS if not kernel.compiled.signatures and kernel.__name__ not in inner
+    ] == []
 
 
 @pytest.mark.parametrize("count", [count_slots, count_slots.py_func])

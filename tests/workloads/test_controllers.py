@@ -2,8 +2,10 @@
 
 from itertools import compress
 
+import msgspec
 import pytest
 
+from scheduler.kube.dump import Dump
 from scheduler.workloads.controllers import CONTROLLERS
 from tests.builders import LEAF, node, nodes, pod, template, thing
 from tests.workloads.operators import (
@@ -149,7 +151,8 @@ FROM_THE_FIRST_SNAPSHOTS = [
 
 @pytest.mark.parametrize(("controller", "leader", "worker"), FROM_THE_FIRST_SNAPSHOTS)
 def test_a_count_that_the_first_snapshots_left_out_is_one(controller, leader, worker):
-    world = World(node("a1"), controller, leader)
+    (_, restored), *_ = Dump(generate=lambda: [controller, node("a1")]).objects(print)
+    world = World(node("a1"), controller | {"spec": msgspec.to_builtins(restored.spec)}, leader)
     assert world.where("") == []
     world.add(worker)
     assert world.where("") == ["a1", "a1"]

@@ -56,7 +56,7 @@ class Role(_message.Message):
     def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class PlacementQuery(_message.Message):
-    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue", "priority", "add", "like", "segments")
+    __slots__ = ("pods", "gpus_per_pod", "gpu_resource", "resources", "node_selector", "tolerations", "roles", "required", "segment_size", "segment_level", "queue", "priority", "add", "like", "segments", "gpu_model")
     class ResourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,7 @@ class PlacementQuery(_message.Message):
     ADD_FIELD_NUMBER: _ClassVar[int]
     LIKE_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    GPU_MODEL_FIELD_NUMBER: _ClassVar[int]
     pods: int
     gpus_per_pod: int
     gpu_resource: str
@@ -101,7 +102,8 @@ class PlacementQuery(_message.Message):
     add: int
     like: str
     segments: str
-    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., add: _Optional[int] = ..., like: _Optional[str] = ..., segments: _Optional[str] = ...) -> None: ...
+    gpu_model: str
+    def __init__(self, pods: _Optional[int] = ..., gpus_per_pod: _Optional[int] = ..., gpu_resource: _Optional[str] = ..., resources: _Optional[_Mapping[str, str]] = ..., node_selector: _Optional[_Mapping[str, str]] = ..., tolerations: _Optional[_Iterable[_Union[Toleration, _Mapping]]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., required: _Optional[str] = ..., segment_size: _Optional[int] = ..., segment_level: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., add: _Optional[int] = ..., like: _Optional[str] = ..., segments: _Optional[str] = ..., gpu_model: _Optional[str] = ...) -> None: ...
 
 class ManifestQuery(_message.Message):
     __slots__ = ("manifest", "add", "like")
@@ -837,7 +839,7 @@ class QueueAnswer(_message.Message):
     def __init__(self, age_seconds: _Optional[float] = ..., not_checked: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[QueuedJob, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[OtherJobs, _Mapping]]] = ...) -> None: ...
 
 class QueueQuota(_message.Message):
-    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans", "below_guarantee_seconds", "models", "budget")
+    __slots__ = ("name", "parent", "depth", "weight", "guaranteed", "limit", "used", "borrowed", "decayed_usage", "share", "fair_share", "waiting_jobs", "owed_gpus", "loans", "below_guarantee_seconds", "models", "budget", "lenders")
     class GuaranteedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -890,6 +892,7 @@ class QueueQuota(_message.Message):
     BELOW_GUARANTEE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
+    LENDERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     parent: str
     depth: int
@@ -907,7 +910,18 @@ class QueueQuota(_message.Message):
     below_guarantee_seconds: _containers.ScalarMap[str, int]
     models: _containers.RepeatedCompositeFieldContainer[ModelUse]
     budget: Budget
-    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ..., below_guarantee_seconds: _Optional[_Mapping[str, int]] = ..., models: _Optional[_Iterable[_Union[ModelUse, _Mapping]]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ...) -> None: ...
+    lenders: _containers.RepeatedCompositeFieldContainer[Lender]
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., depth: _Optional[int] = ..., weight: _Optional[float] = ..., guaranteed: _Optional[_Mapping[str, float]] = ..., limit: _Optional[_Mapping[str, float]] = ..., used: _Optional[_Mapping[str, float]] = ..., borrowed: _Optional[_Mapping[str, float]] = ..., decayed_usage: _Optional[float] = ..., share: _Optional[float] = ..., fair_share: _Optional[float] = ..., waiting_jobs: _Optional[int] = ..., owed_gpus: _Optional[int] = ..., loans: _Optional[_Iterable[_Union[Loan, _Mapping]]] = ..., below_guarantee_seconds: _Optional[_Mapping[str, int]] = ..., models: _Optional[_Iterable[_Union[ModelUse, _Mapping]]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., lenders: _Optional[_Iterable[_Union[Lender, _Mapping]]] = ...) -> None: ...
+
+class Lender(_message.Message):
+    __slots__ = ("queue", "resource", "amount")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    resource: str
+    amount: float
+    def __init__(self, queue: _Optional[str] = ..., resource: _Optional[str] = ..., amount: _Optional[float] = ...) -> None: ...
 
 class ModelUse(_message.Message):
     __slots__ = ("model", "allocated", "measured", "busy", "idle")

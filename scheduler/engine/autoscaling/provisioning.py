@@ -26,6 +26,7 @@ from scheduler.model.actions import Lane, RequestScaleUp, Subject, Work
 from scheduler.model.amounts import Cards
 from scheduler.model.autoscaling import NAME_PREFIX, REQUEST_KIND
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.formats import SIGNED_VERSION, OrderRecord
 from scheduler.model.pod import Owner, Shape
 from scheduler.model.request import Seat
@@ -169,7 +170,7 @@ class Provisioning:
             hosts = sorted(self._ledger.nodes[name].labels.get(HOSTNAME, name) for name in earlier)
             signed = self._pools.signed(record, scale_up.key)
             self._outbox.add(RequestScaleUp(subject, signed, pool, hosts, _owners(demand)))
-        self._outbox.decided("ordered", gang, pool=need.pool, nodes=need.nodes)
+        self._outbox.decided(Decided.ORDERED, gang, pool=need.pool, nodes=need.nodes)
         self._work_queue.add(gang)
         return True
 
@@ -257,7 +258,7 @@ class Provisioning:
             then = f"asking again at {timestamp(again)}"
         self._searched_for.postpone(gang, again)
         track.setback = f"its order from pool {scale_up.pool_name} ended, as {why}; {then}"
-        self._outbox.decided("order failed", gang, pool=scale_up.pool_name, why=why)
+        self._outbox.decided(Decided.ORDER_FAILED, gang, pool=scale_up.pool_name, why=why)
         self._close(gang, keep_nodes=progressed)
 
     def _close(self, gang: Gang, *, keep_nodes: bool = False) -> None:

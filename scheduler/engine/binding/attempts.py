@@ -21,6 +21,7 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Answer, Bind, Nominate
 from scheduler.model.cards import shares_in
+from scheduler.model.decisions import Decided
 from scheduler.model.formats import BindingRecord
 from scheduler.model.pod import Pod
 from scheduler.model.request import Seat
@@ -109,7 +110,7 @@ class Attempts:
                     [uid for uid in present if uid not in attempt.own]
                 ]
                 self._call_next_wave(gang, attempt)
-        self._outbox.decided("reserved", gang, pods=len(nodes), spans=self._spans(seats))
+        self._outbox.decided(Decided.RESERVED, gang, pods=len(nodes), spans=self._spans(seats))
         self._work_queue.add(gang)
 
     def _binding_record(self, gang: Gang, demand: Demand, seats: list[Seat]) -> BindingRecord:
@@ -240,7 +241,7 @@ class Attempts:
         self._outbox.extend(Nominate(pending[uid], "") for uid in sorted(attempt.called) if uid in pending)
         self._ledger.release_all(gang.id, ReservationKind.START)
         self._restore_vacancies(gang, attempt, attempt.seats)
-        self._outbox.decided("released", gang, why=why)
+        self._outbox.decided(Decided.RELEASED, gang, why=why)
         self._work_queue.add(gang)
 
     def _restore_vacancies(self, gang: Gang, attempt: Attempt, unbound: Collection[str]) -> None:
@@ -395,10 +396,10 @@ class Attempts:
         pod, now = members[next(iter(attempt.seats))], self._work_queue.now()
         waited = 0 if gang.waiting_since is None else round(now - gang.waiting_since, 3)
         if gang.solo:
-            self._outbox.decided("pod bound", gang, node=pod.node, gpus=pod.size.gpu, waited=waited)
+            self._outbox.decided(Decided.POD_BOUND, gang, node=pod.node, gpus=pod.size.gpu, waited=waited)
         else:
             self._outbox.decided(
-                "bound" if attempt.starts_gang else "joined",
+                Decided.BOUND if attempt.starts_gang else Decided.JOINED,
                 gang,
                 pods=len(attempt.seats),
                 queue=pod.queue,

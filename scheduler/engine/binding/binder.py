@@ -17,6 +17,7 @@ from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.gangs.attempt import Attempt
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import WITHHELD, Answer, Bind, Refusal
+from scheduler.model.decisions import Decided
 from scheduler.model.pod import Pod
 from scheduler.model.retry import LONGEST_WRITE, RETRY
 from scheduler.model.settings import Settings
@@ -107,7 +108,7 @@ class Binder:
         if refusal.in_doubt:
             binding.doubted_until = now + LONGEST_WRITE
         if not (refusal.lock or refusal is WITHHELD):
-            self._outbox.decided("bind failed", binding.gang, error=refusal.message)
+            self._outbox.decided(Decided.BIND_FAILED, binding.gang, error=refusal.message)
         if binding.give_up_at is None or refusal.lock not in ("", binding.lock):
             timing, binding.lock, binding.failures = self._settings.timing, refusal.lock, 0
             binding.give_up_at = now + (timing.node_lock if refusal.lock else timing.bind_retry)

@@ -17,6 +17,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.gang import Gang
 from scheduler.gangs.states import State
 from scheduler.model.actions import Decision, Refusal, SetSuspended, Step
+from scheduler.model.decisions import Decided
 from scheduler.model.reasons import IN_LINE_LATER, Cause, Reason
 from scheduler.model.retry import RETRY
 from scheduler.model.suspension import Job
@@ -117,7 +118,9 @@ class Deadlines:
         if not self.awaits(write):
             return None
         if refusal is None:
-            return self._outbox.add(Decision("suspended", write.job.full_name, {"kind": write.job.kind, "why": _WHY}))
+            return self._outbox.add(
+                Decision(Decided.SUSPENDED, write.job.full_name, {"kind": write.job.kind, "why": _WHY})
+            )
         under_way = self._suspending.pop(write.job.uid)
         if under_way.kept:
             self._job_reservations.drop(under_way.kept)

@@ -36,6 +36,7 @@ from scheduler.model.actions import (
     Step,
     Subject,
 )
+from scheduler.model.decisions import Decided
 from scheduler.model.formats import VERSION, StopRecord
 from scheduler.model.pod import Pod
 from scheduler.model.retry import RETRY
@@ -304,7 +305,9 @@ class Evictions:
 
     def _count_suspended(self, eviction: Eviction, job_uid: str) -> None:
         if stop := eviction.stops.pop(job_uid, None):
-            self._outbox.add(Decision("suspended", stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why}))
+            self._outbox.add(
+                Decision(Decided.SUSPENDED, stop.job.full_name, {"kind": stop.job.kind, "why": stop.record.why})
+            )
             if stop.record.ended:  # Its pods will soon have gone, and no placeholder speaks for it.
                 subject = Subject(stop.job.kind, stop.job.namespace, stop.job.name, stop.job.uid)
                 reason = eviction.why(stop.pods[0])[0]

@@ -26,6 +26,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import WITHHELD, Announcement, Decision, Refusal, SetSuspended, Step, Subject
+from scheduler.model.decisions import Decided
 from scheduler.model.formats import SuspensionRecord
 from scheduler.model.objects import Key, Workload
 from scheduler.model.pod import Pod
@@ -319,7 +320,7 @@ class Suspensions:
 
     def finished(self, write: SetSuspended, refusal: Refusal | None) -> None:
         if refusal is None and write.step is Step.RESUME:
-            self._outbox.add(Decision("resumed", write.job.full_name, {"kind": write.job.kind}))
+            self._outbox.add(Decision(Decided.RESUMED, write.job.full_name, {"kind": write.job.kind}))
         track = self._tracks.get(write.job.key)
         if track is None or track.write is not write or refusal is None:
             return
@@ -331,7 +332,7 @@ class Suspensions:
         track.failures += 1
         if refusal is not WITHHELD and refusal.message != track.error:
             track.error = refusal.message
-            self._outbox.add(Decision("resuming failed", write.job.full_name, {"error": refusal.message}))
+            self._outbox.add(Decision(Decided.RESUMING_FAILED, write.job.full_name, {"error": refusal.message}))
         self._touch([write.job.key])
 
     # Its gangs.
@@ -383,6 +384,6 @@ class Suspensions:
         self._ledger.release_all(gang.id)
         reservation = Reservation(gang.id, ReservationKind.RESUMPTION, seats, demand.queue, ends, holder)
         self._job_reservations.keep(tracks[0].workload.key, gang.name, reservation)
-        self._outbox.decided("resuming", gang, pods=len(seats))
+        self._outbox.decided(Decided.RESUMING, gang, pods=len(seats))
         self._touch(track.workload.key for track in tracks)
         self._work_queue.add(gang)

@@ -14,6 +14,7 @@ from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.gangs.cache import GangCache
 from scheduler.model.actions import Decision, Removal
+from scheduler.model.decisions import Decided
 from scheduler.model.pod import Pod
 
 _WHY = "it reached its time limit"
@@ -62,7 +63,7 @@ class TimeLimits:
             if running := {pod.uid: pod for pod in pods if pod.live and not self._evictions.speaks_for(pod.uid)}:
                 stops = self._records.for_good(running.values(), _WHY)
                 self._evictions.begin(Eviction(Chore(name), running, Removal.DELETION, "TimeLimit", _WHY, stops=stops))
-                self._outbox.add(Decision("time limit reached", name, {"pods": len(running)}))
+                self._outbox.add(Decision(Decided.TIME_LIMIT_REACHED, name, {"pods": len(running)}))
             unwatched = [pod for pod in pods if not self._recalls.awaits(pod.uid)]
             grace = min(max(pod.grace for pod in pods), self._store.settings.timing.reclaim_grace)
             self._recalls.enforce(unwatched, ends + grace + TIME_TO_SUSPEND, lambda: self._ownership.deciding, _WHY)

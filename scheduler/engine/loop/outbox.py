@@ -6,6 +6,7 @@ from dataclasses import replace
 from scheduler.cluster.store import Store
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Action, Announcement, Answer, Decision, Note, Report
+from scheduler.model.decisions import Decided
 from scheduler.model.privacy import concealed
 from scheduler.model.text import as_text
 
@@ -37,7 +38,7 @@ class Outbox:
         for action in actions:
             self.add(action)
 
-    def decided(self, what: str, gang: Gang, **details: object) -> None:
+    def decided(self, what: Decided, gang: Gang, **details: object) -> None:
         self._actions.append(Decision(what, gang.full_name, details))
 
     def take(self) -> list[Action]:

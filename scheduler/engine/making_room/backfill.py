@@ -28,6 +28,7 @@ from scheduler.gangs.demand import LONGEST_BORROWERS_GRACE, Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.estimates import Basis, Estimate
 from scheduler.model.pod import Pod
 from scheduler.model.text import counted
@@ -86,7 +87,7 @@ class Backfill:
         if (reservation := self._reservation_of(gang)) is None:
             return ""
         what = counted(len(reservation.nodes), "node") if reservation.seats else "quota is"
-        return f"{what} reserved for it; {self._reserved[gang].plan.start.as_start}"
+        return "; ".join(filter(None, (f"{what} reserved for it", self._reserved[gang].plan.start.as_start)))
 
     def search_again(self, gang: Gang) -> None:
         self._searched_for.forget(gang)
@@ -221,7 +222,7 @@ class Backfill:
         if is_promised:
             plan = plan._replace(start=plan.start._replace(at=plan.start.at + LONGEST_BORROWERS_GRACE + EXIT_MARGIN))
         if not self._reservation_of(gang):
-            self._outbox.decided("reserved ahead", gang, nodes=len(set(plan.nodes.values())))
+            self._outbox.decided(Decided.RESERVED_AHEAD, gang, nodes=len(set(plan.nodes.values())))
         holder = self._in_its_turn(plan.option.claimant._replace(request=demand.bare_request))
         claim, lender = plan.option.asked if self._is_limited(demand) else {}, demand.lender if lends else ""
         seats = tuple(demand.request.seats(plan.nodes))

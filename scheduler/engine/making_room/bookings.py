@@ -19,6 +19,7 @@ from scheduler.engine.making_room.commit import Commits, Proposal
 from scheduler.engine.snapshots import Snapshots
 from scheduler.model.actions import Decision, Fault, Lane, Note, StopCause, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.pod import Pod
 from scheduler.model.text import timestamp
 from scheduler.placement.ledger import Ledger
@@ -126,7 +127,7 @@ class Bookings:
 
     def _stopping(self, intruder: Intruder) -> None:
         details = {"booking": intruder.booking.name, "pods": len(intruder.pods)}
-        self._outbox.add(Decision("stopped for a booking", intruder.pods[0].full_name, details))
+        self._outbox.add(Decision(Decided.STOPPED_FOR_A_BOOKING, intruder.pods[0].full_name, details))
         self._recall(intruder)
 
     def _given_up(self, intruder: Intruder, eviction: Eviction) -> None:
@@ -137,5 +138,7 @@ class Bookings:
     def _blocked(self, intruder: Intruder, why: str) -> None:
         if (pod := intruder.pods[0]).uid not in self._told:
             self._told.add(pod.uid)
-            self._outbox.add(Decision("booking blocked", pod.full_name, {"booking": intruder.booking.name, "why": why}))
+            self._outbox.add(
+                Decision(Decided.BOOKING_BLOCKED, pod.full_name, {"booking": intruder.booking.name, "why": why})
+            )
             self._outbox.add(Note(pod, "Booked", f"it runs on in the booking {intruder.booking.name}, as {why}"))

@@ -24,6 +24,7 @@ from scheduler.engine.snapshots import Snapshots
 from scheduler.model import keys
 from scheduler.model.actions import Decision, Fault, Lane, Note, StopCause, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.departures import IMMINENT_NOTICE
 from scheduler.model.node import Node
 from scheduler.model.pod import Pod
@@ -171,7 +172,7 @@ class Evacuation:
             f"{'moved' if move else 'stopped'}, as {why}",
             lambda _: cause,
             partial(self._is_permitted, job, bool(drained), is_imminent),
-            partial(self._outbox.add, Decision("evacuated", victim.name, details)),
+            partial(self._outbox.add, Decision(Decided.EVACUATED, victim.name, details)),
             self._given_up,
             moves=[move] if move else (),
             longest_notice=IMMINENT_NOTICE if is_imminent else math.inf,

@@ -21,6 +21,7 @@ from scheduler.engine.making_room.commit import IDLE, Commits, Proposal
 from scheduler.engine.snapshots import Snapshots
 from scheduler.model.actions import Announcement, Decision, Fault, Lane, Note, StopCause, Subject
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.gpu_use import GpuUse, IdleJob
 from scheduler.model.past_use import Meter
 from scheduler.model.pod import Pod
@@ -143,7 +144,9 @@ class Idleness:
             job.why,
             lambda _: StopCause.IDLE,
             partial(self._is_permitted, job),
-            partial(self._outbox.add, Decision("stopped as idle", job.full_name, {"seconds": round(job.seconds)})),
+            partial(
+                self._outbox.add, Decision(Decided.STOPPED_AS_IDLE, job.full_name, {"seconds": round(job.seconds)})
+            ),
             partial(self._given_up, job, spell),
             idle=[job],
         )

@@ -29,6 +29,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.model import keys
 from scheduler.model.actions import Decision, Fault, Lane, StopCause, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.retry import Backoff
@@ -246,7 +247,7 @@ class Mover:
             self._upkeep_budget.spend(lost if requester is _UPKEEP else 0, _UPKEEP_SHARE * self._rate)
         names = listed((move.name for move in moves), len(moves))
         details = {"jobs": len(moves), "names": names, "gpu_hours": lost / _HOUR}
-        self._outbox.add(Decision("moved", requester.full_name, details))
+        self._outbox.add(Decision(Decided.MOVED, requester.full_name, details))
 
     def _given_up(self, found: Moves, eviction: Eviction) -> None:
         if eviction.refused:

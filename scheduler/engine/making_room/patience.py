@@ -10,6 +10,7 @@ from scheduler.engine.loop.outbox import Outbox
 from scheduler.engine.loop.work_queue import WorkQueue
 from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
+from scheduler.model.decisions import Decided
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.text import domains, timestamp
 from scheduler.placement.closeness import fewest_leaves, is_spread, leaves_spanned
@@ -53,7 +54,7 @@ class Patience:
         if gang not in self._until:
             self._until[gang] = now + seconds
             self._work_queue.call_at(now + seconds, gang, partial(self._line.unpark, gang))
-            self._outbox.decided("waiting for better topology", gang, until=timestamp(now + seconds))
+            self._outbox.decided(Decided.WAITING_FOR_BETTER_TOPOLOGY, gang, until=timestamp(now + seconds))
         if not (making_room or self.until(gang)):
             return False
         spanned, fewest = leaves_spanned(view, demand.request, nodes), fewest_leaves(view, demand.request)

@@ -26,6 +26,7 @@ from scheduler.gangs.demand import Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import Lane, Note, Removal, Work
 from scheduler.model.cancellation import Cancelled
+from scheduler.model.decisions import Decided
 from scheduler.model.gpu_use import FRESH_SECONDS
 from scheduler.model.pod import Pod
 from scheduler.model.retry import Backoff
@@ -272,13 +273,13 @@ class Preemption:
         names = _names(found)
         note = f"preemption would evict {names}, but is set to report" if names else ""
         if names and note != self._tracks[gang].note:
-            self._outbox.decided("would preempt", gang, victims=names)
+            self._outbox.decided(Decided.WOULD_PREEMPT, gang, victims=names)
         self._set_note(gang, note)
 
     def _stopping(self, newcomer: Newcomer, found: Victims) -> None:
         names, pods = _names(found), {pod.uid: pod for victim in found.victims for pod in victim.pods}.values()
         jobs = len({victim.gang or victim.pods[0].uid for victim in found.victims})
-        self._outbox.decided("preempted", newcomer.gang, victims=_names(found, jobs), pods=len(pods), jobs=jobs)
+        self._outbox.decided(Decided.PREEMPTED, newcomer.gang, victims=_names(found, jobs), pods=len(pods), jobs=jobs)
         self._set_note(newcomer.gang, f"preempting {names} ({counted(len(pods), 'pod')})")
         if others := [pod for pod in pods if pod.queue != newcomer.demand.queue]:
             self._recall(newcomer, found, others)
@@ -297,7 +298,7 @@ class Preemption:
             # The API server's message can name another team's objects in any form.
             shown = error if pod.namespace == gang.namespace else pod.full_name
             self._set_note(gang, f"preemption was refused: {shown}")
-            self._outbox.decided("preemption refused", gang, error=error)
+            self._outbox.decided(Decided.PREEMPTION_REFUSED, gang, error=error)
 
     def _set_note(self, gang: Gang, note: str) -> None:
         if self._tracks[gang].note != note:

@@ -19,6 +19,7 @@ from scheduler.gangs.cache import GangCache
 from scheduler.gangs.demand import LONGEST_BORROWERS_GRACE, Demand
 from scheduler.gangs.gang import Gang
 from scheduler.model.actions import StopCause
+from scheduler.model.decisions import Decided
 from scheduler.model.pod import Pod
 from scheduler.model.text import listed
 from scheduler.placement.ledger import Ledger
@@ -115,7 +116,7 @@ class TakeBack:
     def _stopping(self, newcomer: Newcomer, victims: list[Victim]) -> None:
         names = listed((victim.name for victim in victims), len(victims))
         pods = [pod for victim in victims for pod in victim.pods]
-        self._outbox.decided("took back", newcomer.gang, victims=names, jobs=len(victims))
+        self._outbox.decided(Decided.TOOK_BACK, newcomer.gang, victims=names, jobs=len(victims))
         deadline = self._work_queue.now() + min(max(pod.grace for pod in pods), LONGEST_BORROWERS_GRACE) + EXIT_MARGIN
         self._recalls.enforce(pods, deadline, partial(self._commits.is_awaited_by, newcomer), _TOO_SLOW)
 

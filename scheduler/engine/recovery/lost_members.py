@@ -24,6 +24,7 @@ from scheduler.gangs.gang import Gang
 from scheduler.gangs.quorum import NOTHING_RESERVED, ReservedSeats
 from scheduler.gangs.states import STOPPING, State, Status
 from scheduler.model.actions import Note, Removal
+from scheduler.model.decisions import Decided
 from scheduler.model.groups import Subgroup
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
@@ -148,9 +149,9 @@ class Recovery:
     def _report(self, gang: Gang, pods: list[Pod]) -> None:
         on_failed_node = [pod for pod in pods if pod.on_failed_node]
         for node, what in dict.fromkeys((pod.node, pod.on_failed_node) for pod in on_failed_node):
-            self._outbox.decided("node failed", gang, node=node, why=f"it {what}")
+            self._outbox.decided(Decided.NODE_FAILED, gang, node=node, why=f"it {what}")
         if pods and not self._ledger.reservations.of(gang.id, *VACANCIES):
-            self._outbox.decided("member lost", gang, pod=pods[0].name, node=pods[0].node)
+            self._outbox.decided(Decided.MEMBER_LOST, gang, pod=pods[0].name, node=pods[0].node)
         for pod in on_failed_node:
             self._outbox.add(
                 Note(pod, "NodeFailed", f"gang {gang.name} is degraded: node {pod.node} {pod.on_failed_node}")
@@ -219,7 +220,7 @@ class Recovery:
         self._outbox.extend(Note(pod, "RolledBack", message) for pod in gang.roster.pending.values())
         left = f"{message}; no controller would recreate this pod, so it is left running"
         self._outbox.extend(Note(pod, "PartialGang", left) for pod in kept)
-        self._outbox.decided("rolled back", gang, why=why, deleted=counted(len(recreated), "pod"), left=len(kept))
+        self._outbox.decided(Decided.ROLLED_BACK, gang, why=why, deleted=counted(len(recreated), "pod"), left=len(kept))
         return Status(State.PARTLY_BOUND, math.inf) if kept else Status(State.ROLLING_BACK)
 
 

@@ -20,6 +20,7 @@ from scheduler.engine.loop.ownership import Ownership
 from scheduler.engine.loop.work_queue import Chore, WorkQueue
 from scheduler.model import hami
 from scheduler.model.actions import Announcement, Decision, Note, Subject
+from scheduler.model.decisions import Decided
 from scheduler.model.objects import Key
 from scheduler.model.pod import Pod
 from scheduler.model.retry import Backoff
@@ -221,7 +222,7 @@ class Suspects:
         if node not in self._closed and self._ownership.deciding:
             message = f"GPU pods avoid it until {timestamp(report.until)}: {report.why}"
             self._outbox.add(Announcement(Subject("Node", "", node, node), "SuspectNode", message))
-            self._outbox.add(Decision("node suspected", "", {"node": node, "why": report.why}))
+            self._outbox.add(Decision(Decided.NODE_SUSPECTED, "", {"node": node, "why": report.why}))
 
     def _publish(self, key: Key, value: Avoidance | Suspicion, exists: bool) -> list[PodChange]:
         return self._store.apply(value) if exists else self._store.remove(key)
