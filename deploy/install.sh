@@ -7,5 +7,6 @@ set -eu
 # Numba trusts a cache only if the source's time matches, and image layers keep whole seconds at best.
 find "$1" -path '*/scheduler/placement/kernels/*.py' -exec touch -t 202001010000 {} +
 # A generic CPU, so that the cache holds on whatever node runs the image.
-NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR="$1/kernels" "$1/bin/berth" place --demo --pods 1 --gpus 1 >/dev/null
+NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR="$1/kernels" "$1/bin/python" -I -c \
+  'from scheduler.placement.warm import warm_up; warm_up()'
 chmod -R a+rX "$1/kernels"

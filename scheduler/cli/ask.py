@@ -273,7 +273,7 @@ def snapshot(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
-    _: Annotated[bool, typer.Option("--json", help="As for every question. A snapshot has no other form.")] = True,
+    _: Annotated[bool, typer.Option("--json", help="As for every question. A snapshot has no other form.")] = False,
 ) -> None:
     """Save a dump with only the fields Berth reads: no environment variables, commands or images."""
     from scheduler.cli.sources import save_snapshot

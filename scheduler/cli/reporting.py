@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
+from scheduler.cli.sources import load_kernels
 from scheduler.client.archived import every_page
 from scheduler.client.asking import Asker, checked
 from scheduler.client.remote import Remote
@@ -34,6 +35,7 @@ def run_report(
     if isinstance(asker, Remote) and not source.config and (queues := _queues_of(asker)):
         settings = checked(Settings, queues=queues)
         notes.append("the replay has that Berth's guarantees, limits and weights; for the rest, give --config")
+    load_kernels()
     with terminal.progress() as bars:
 
         def progress(jobs: int) -> Callable[[], None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scheduler.cli import terminal
 from scheduler.cli.options import Source
-from scheduler.cli.sources import local_of, remote_of
+from scheduler.cli.sources import load_kernels, local_of, remote_of
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, to_model
 from scheduler.kube.files import text_documents
@@ -72,6 +72,7 @@ def run_simulation(
         notes.append(f"the settings have no queue {listed(unknown_queues)}, so those jobs are in the default one")
     if (settings.queues or settings.bookings) and (blind := [name for name in policies if name in BASELINES]):
         notes.append(f"the baselines ({listed(blind)}) ignore the queues and bookings, which only Berth keeps to")
+    load_kernels()
     with terminal.progress() as bars:
         played = [
             replay_each(scenario, name, partial(bars.advance, bars.add_task(name, total=len(jobs))))

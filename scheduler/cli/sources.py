@@ -89,16 +89,16 @@ def loading() -> Iterator["Watch"]:
 def local_of(source: Source) -> "Local":
     with loading() as watch:
         local = _read(source, watch)
-    _load_kernels(local)
+    if local.needs_compiled_kernels:
+        load_kernels()
     return local
 
 
-def _load_kernels(local: "Local") -> None:
+def load_kernels() -> None:
     from scheduler.placement.warm import warm_up
 
-    if local.needs_compiled_kernels:
-        with terminal.working("Compiling the planner, which takes about a minute and is done only once"):
-            warm_up()
+    with terminal.working("Compiling the planner, which takes about a minute and is done only once"):
+        warm_up()
 
 
 def _live(source: Source) -> Asker:

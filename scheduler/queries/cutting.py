@@ -171,7 +171,7 @@ class Cut:
 
     def uses(self, rows: Iterable[models.Use]) -> list[models.Use]:
         own, hidden = self._split(rows, "owner")
-        nameless = [row.model_copy(update={"owner": OTHER_TEAMS, "gang": False}) for row in hidden]
+        nameless = [row.model_copy(update={"owner": OTHER_TEAMS, "gang": False, "pods": []}) for row in hidden]
         return own + _summed(nameless, "gpus", "cards")
 
     def usage_rows(self, rows: Iterable[models.UsageRow]) -> list[models.UsageRow]:
@@ -190,9 +190,9 @@ def _hostname(labels: Mapping[str, str]) -> list[str]:
 
 def _summed(rows: Iterable[Part], *amounts: str) -> list[Part]:
     """Rows that differ only in their amounts become one."""
-    merged: dict[tuple[Any, ...], Part] = {}
+    merged: dict[tuple[str, ...], Part] = {}
     for row in rows:
-        key = tuple(value for name, value in row if name not in amounts)
+        key = tuple(repr(value) for name, value in row if name not in amounts)
         if before := merged.get(key):
             row = row.model_copy(update={one: _sum(getattr(before, one), getattr(row, one)) for one in amounts})
         merged[key] = row
@@ -248,7 +248,7 @@ _RULES: dict[type[BaseModel], dict[str, Rule]] = {
         "freed": Cut.nodes,
     },
     models.DomainAnswer: {"name": Cut.text, **_public("level")},
-    models.Use: {"owner": Cut.job},
+    models.Use: {"owner": Cut.job, "pods": Cut.own_jobs},
     models.CardAnswer: _public("id"),
     models.NodeAnswer: {
         "name": Cut.node,

@@ -345,6 +345,7 @@ class Use(Part):
     gang: bool
     held: bool
     cards: float = Field(0, description="With a share counted as its part of a card.")
+    pods: list[str] = Field([], description="Those here, where the owner is not itself a pod.")
 
 
 class CardAnswer(Part):

@@ -1,6 +1,7 @@
 """The cluster as nested domains, with who uses each node's GPUs."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +20,23 @@ _NOT_SHOWN = ("node.kubernetes.io/", *WHOLE_DEVICES)
 """The node's state, and taints that every GPU pod tolerates."""
 
 
+class _Load(NamedTuple):
+    requests: Resources
+    pod: str = ""
+
+
 def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
     snapshot = facts.snapshot
     view, fleet = snapshot.view, snapshot.view.fleet
     fabric, tree = fleet.fabric, fleet.fabric.tree()
-    uses: dict[str, dict[tuple[str, bool, bool], list[Resources]]] = {}
+    uses: dict[str, dict[tuple[str, bool, bool], list[_Load]]] = {}
     for pod in snapshot.gpu_pods:
-        gang = snapshot.gang_of.get(pod.uid)
-        user = (gang or pod).full_name, gang is not None, False
-        uses.setdefault(pod.node, {}).setdefault(user, []).append(pod.movable_shape.requests)
+        user = snapshot.job_name(pod), pod.uid in snapshot.gang_of, False
+        uses.setdefault(pod.node, {}).setdefault(user, []).append(_Load(pod.movable_shape.requests, pod.full_name))
     for reservation in snapshot.reservations:
         for seat in reservation.seats:
             user = reservation.owner.partition("#")[0], True, True
-            uses.setdefault(seat.node, {}).setdefault(user, []).append(seat.shape.requests)
+            uses.setdefault(seat.node, {}).setdefault(user, []).append(_Load(seat.shape.requests))
     unheld = view.plus(loads_of(snapshot.reservations)) if fleet.card_table else view
     total, free = view.whole_gpus(view.allocatable).tolist(), view.whole_gpus(view.free).tolist()
     tiers = {level: fabric.labelled(level) for level in fabric.levels if level not in (NODE, NVLINK)}
@@ -86,11 +91,12 @@ def topology(facts: Facts, _: NoQuery) -> TopologyAnswer:
     )
 
 
-def _uses(node: Node, loads: Mapping[tuple[str, bool, bool], list[Resources]]) -> Iterator[Use]:
+def _uses(node: Node, loads: Mapping[tuple[str, bool, bool], list[_Load]]) -> Iterator[Use]:
     for (owner, gang, held), own in loads.items():
-        if gpus := sum(size_of(load).gpu for load in own):
-            cards = round(float(sum(map(Cards.of(node).taken_by, own))), 3) if node.cards else gpus
-            yield Use(owner=owner, gpus=gpus, gang=gang, held=held, cards=cards)
+        if gpus := sum(size_of(load.requests).gpu for load in own):
+            cards = round(float(sum(Cards.of(node).taken_by(load.requests) for load in own)), 3) if node.cards else gpus
+            pods = sorted({load.pod for load in own} - {"", owner})
+            yield Use(owner=owner, gpus=gpus, gang=gang, held=held, cards=cards, pods=pods)
 
 
 def _card(view: View, row: int, at: int) -> CardAnswer:

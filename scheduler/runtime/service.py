@@ -51,6 +51,7 @@ _LULL_SECONDS, _MOST_BETWEEN_PASSES = 0.008, 0.05
 _WATCH_FIRST_SECONDS = 0.1
 _CATCH_UP_SECONDS = 1.0
 _MEASURE_SECONDS, _LEAST_BETWEEN_MEASURES = 15, 1
+_STALE_SECONDS = 120
 _MOST_WARNINGS = 200
 _REWOUND = "berth: the cluster has gone back to an earlier state, and is being read again"
 _THREADS = {Lane.PLAN: 4, Lane.SEARCH: 4, Lane.REPORT: 1, Lane.USE: 1}
@@ -340,6 +341,8 @@ class Service:
                 await asyncio.sleep(0)
         self._caught_up = True
         stale = [f"the data may be stale, and Berth is not deciding: {problem}" for problem in self.problems.values()]
+        if not self.backend.offline and self.backend.age > _STALE_SECONDS:
+            stale.append("the data may be stale: the API server has been silent for minutes")
         snapshot = self.engine.snapshot()
         if self.backend.offline and self.backend.age:  # Times count from when the dump was made.
             snapshot = replace(snapshot, now=time.time() - self.backend.age)

@@ -3,53 +3,13 @@ import re
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from scheduler.kube import samples
 from tests import hami
-from tests.builders import flatten, gang, node, nodes
-from tests.tools import Berth, program
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    opened, problems = browser.new_page(viewport={"width": 1400, "height": 860}), []
-    opened.on("pageerror", lambda error: problems.append(error))
-    opened.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or problems.append(request.url))
-    yield opened
-    opened.close()
-    assert problems == []
-
-
-def ask(page, pods, required="cluster"):
-    page.get_by_role("link", name="Will it fit?").click()
-    page.get_by_label("Pods", exact=True).fill(str(pods))
-    page.get_by_label("All within one").select_option(label=required)
-    page.get_by_role("button", name="Check").click()
-
-
-def serving(tmp_path, documents, *arguments):
-    (tmp_path / "dump.json").write_text(json.dumps(flatten(documents)))
-    return Berth(tmp_path, "--snapshot=dump.json", *arguments, cwd=tmp_path)
-
-
-def rows(page, table):
-    return page.get_by_role("table", name=table, exact=True).locator("tbody tr")
+from tests.browser import ask, browser_fixture, page_fixture, rows, serving  # noqa: F401
+from tests.builders import gang, node, nodes
+from tests.tools import Berth
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -87,6 +47,8 @@ def test_the_moves_are_listed_and_drawn(page, demo):
     expect(page.get_by_role("heading", level=2)).to_have_text("Moving 2 jobs lets research/finetune start.")
     expect(rows(page, "Moves")).to_have_count(4)
     expect(page.locator(".node.chosen")).to_have_count(8)
+    expect(rows(page, "Restarts")).to_have_count(2)
+    expect(page.locator(".legend")).to_contain_text(re.compile("goes to research/finetune.*a pod leaves"))
     expect(page.locator(".node.remedy", has_text="← vision-1")).to_have_count(1)
     page.evaluate("new Promise(requestAnimationFrame)")
     expect(page.get_by_role("heading", level=2)).to_be_in_viewport()
@@ -120,7 +82,9 @@ def test_quota_use_and_bookings(page, tmp_path):
     job = gang("g", 2, on=["a1", "a2"], labels={"berth.dev/queue": "llm"})
     with serving(tmp_path, [nodes("a1 a2 b1"), job], "--config=settings.yaml") as berth:
         page.goto(f"{berth.ready().url}/#/quota?queue=lab")
-        expect(rows(page, "Queues")).to_have_text([re.compile("^lab16 GPUs8 GPUs8 GPUs"), re.compile("^llm16 GPUs")])
+        expect(rows(page, "Queues")).to_have_text(
+            [re.compile("^lab16 GPUs8 GPUsnone8 GPUs"), re.compile("^llm16 GPUs")]
+        )
         expect(rows(page, "Use")).to_contain_text(["llm"])
         page.get_by_role("link", name="Quota").click()
         expect(rows(page, "Bookings")).to_have_text([re.compile("^swapcomingleaf=B.*maintenance")])
@@ -130,10 +94,13 @@ def test_a_node_gives_its_details_to_the_keyboard_and_its_fault_is_drawn(page, d
     page.goto(f"{demo.url}/#/map")
     page.get_by_role("button", name=re.compile("^c7,")).focus()
     page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Details")).to_be_focused()
     expect(page.get_by_label("Details")).to_contain_text(re.compile("c8.*cordoned"))
     expect(page.locator(".node.faulty", has_text="c8")).to_contain_text("cordoned")
     page.keyboard.press("Escape")
     expect(page.get_by_label("Details")).to_have_count(0)
+    expect(page.get_by_role("button", name=re.compile("^c8,"))).to_be_focused()
 
 
 def test_each_view_fits_a_phone_and_a_tap_opens_a_node(browser, demo):
@@ -144,6 +111,9 @@ def test_each_view_fits_a_phone_and_a_tap_opens_a_node(browser, demo):
             ("quota", "tbody tr"),
             ("moves", "tbody tr"),
             ("problems", "tbody tr"),
+            ("drain?nodes=a1", "tbody tr"),
+            ("history", "tbody tr"),
+            ("use", "tbody tr"),
             ("map", ".node"),
         ):
             page.goto("about:blank")
@@ -163,6 +133,7 @@ def test_a_hung_or_stopped_service_raises_the_banner(page, tmp_path):
         expect(page.locator("#banner")).to_contain_text("Berth is not answering: no answer in")
         expect(page.locator("#banner")).to_be_in_viewport()
         expect(page.locator("#answer")).to_contain_text("Stale")
+        expect(page.get_by_role("alert")).to_have_text("Berth is not answering: no answer in 8 s.")
         berth.process.popen.send_signal(signal.SIGCONT)
         expect(page.locator("#banner")).to_have_count(0)
         page.route("**/v1/**", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
@@ -180,7 +151,7 @@ def test_5000_nodes_and_1000_gangs_can_be_searched(page, tmp_path):
         expect(rows(page, "Degraded gangs")).to_have_text([re.compile("default/zz-short")])
         ask(page, 64)
         expect(page.locator(".node.chosen")).to_have_count(64)
-        page.get_by_label("Find a node or job").fill("gpu-04999")
+        page.get_by_label("Find a node").fill("gpu-04999")
         expect(page.get_by_role("status")).to_have_text("1 of 1 node")
         expect(page.locator(".node.current")).to_be_in_viewport()
         assert page.locator(".node").count() < 600

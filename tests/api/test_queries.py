@@ -73,7 +73,7 @@ def rpc(port, method, question, credentials=None, **options):
 def timeless(answer):
     """Without the use, the jobs' ages and the durations in messages, which grow from one call to the next."""
     text = re.sub(r"\d[\d.,]* (s|min|h|d)\b", "a while", answer if isinstance(answer, str) else json.dumps(answer))
-    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until", "idle_seconds")
+    growing = ("gpu_hours", "gpu_hours_lost", "decayed_usage", "elapsed_seconds", "until", "idle_seconds", "since")
     growing += tuple(GpuHours.model_fields)
     read = json.loads(text, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if key not in growing})
     for job in read.get("jobs", ()):
@@ -104,12 +104,11 @@ def test_snapshots_are_the_same_over_each(demo):
         )
         streamed = b"".join(chunk.data for chunk in call(pb.NoQuery()))
     printed = run(BERTH, "snapshot", "--demo").stdout
-    assert (
-        json.loads(streamed)["items"]
-        == demo.http.get("/v1/snapshot").json()["items"]
-        == json.loads(printed)["items"]
-        != []
-    )
+    served = demo.http.get("/v1/snapshot").text
+    assert json.loads(streamed)["items"] == json.loads(served)["items"] != []
+    # Each demo's pods are dated from its own start.
+    own, other = (json.loads(re.sub(r"\d{4}-\d\d-\d\dT[\d:]+Z", "", text))["items"] for text in (served, printed))
+    assert own == other
 
 
 def test_generated_code_is_not_stale(tmp_path):

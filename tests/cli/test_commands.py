@@ -1,8 +1,11 @@
 import json
 import os
+import os
 
 import pytest
-import yaml
+
+from tests.api.test_queries import timeless
+from tests.tools import BERTH, runimport yaml
 
 from tests.builders import node, pod
 from tests.tools import BERTH, ROOT, Berth, eventually, run
@@ -51,7 +54,7 @@ def test_exit_status_and_message(berth, command):
     assert (status, SAID[command][1] in output) == (SAID[command][0], True), output
 
 
-PODS = {"jobset": 16, "mpijob": 5, "raycluster": 5, "rayjob": 5}
+PODS = {"jobset": 16, "mpijob": 5, "prefill-decode": 8, "raycluster": 5, "rayjob": 5}
 
 
 @pytest.mark.parametrize("manifest", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
@@ -199,3 +202,25 @@ def test_simulate_writes_each_job_in_the_traces_order_and_says_that_baselines_ig
     assert "the baselines (easy) ignore the queues" in json.loads(berth(*arguments)[1])["warnings"][0]
     rows = ["submit,start,end,gpus,restarts,leaves", "50,100,110,8,0,1", "0,0,100,16,0,1", "60,,,999,0,"]
     assert (tmp_path / "jobs.csv").read_text().splitlines() == rows
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "place --pods 16 --gpus 8",
+        "place --pods 8 --gpus 8 --required leaf --priority 10",
+        "place --pods 8 --gpus 2 --segments 8@spine,4@leaf",
+        "explain research/finetune",
+        "defrag",
+        "drain a1 d2",
+        "capacity",
+        "queue",
+    ],
+)
+def test_interpreted_kernels_give_the_compiled_ones_answers(demo, command):
+    def answer(source):
+        done = run(BERTH, *command.split(), source, "--json", check=False, env=os.environ | {"PYTHONWARNINGS": "error::RuntimeWarning"})
+        assert done.stderr == ""
+        return timeless(done.stdout)
+
+    assert answer("--demo") == answer(f"--server={demo.url}")

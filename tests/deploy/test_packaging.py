@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from scheduler.kube import samples
 from tests.tools import ROOT, program, run
 
 PLACE = ["place", "--demo", "--pods", "16", "--gpus", "8"]
@@ -53,26 +55,41 @@ def image():
         )
 
 
-def test_a_non_root_user_runs_the_image_on_the_kernels_compiled_into_it(image):
-    output = run("berth", *PLACE, env=image[1], cwd="/", **NOBODY).stdout
+@pytest.fixture(scope="module")
+def compiled(image):
+    """A command that needs the kernels compiled, since its cluster is not small."""
+    (dump := image[0] / "dump.json").write_text(json.dumps(list(samples.fleet(200))))
+    dump.chmod(0o644)
+    return ["berth", "place", f"--snapshot={dump}", "--pods", "16", "--gpus", "8"]
+
+
+def test_a_first_answer_on_the_demo_compiles_nothing(image):
+    environment = {name: value for name, value in image[1].items() if name != "BERTH_KERNEL_CACHE"}
+    done = run("berth", *PLACE, env=environment | {"PYTHONPROFILEIMPORTTIME": "1"}, cwd="/", **NOBODY)
+    assert ("Fits" in done.stdout, "numpy" in done.stderr, "numba" in done.stderr) == (True, True, False)
+
+
+def test_a_non_root_user_runs_the_image_on_the_kernels_compiled_into_it(image, compiled):
+    output = run(*compiled, env=image[1], cwd="/", **NOBODY).stdout
     assert ("Fits" in output, "data loaded" in output, "data saved" in output) == (True, True, False)
 
 
-def compiles_and_answers(environment):
+def compiles_and_answers(command, environment):
     """Unoptimised, which is quicker to compile."""
-    return "Fits" in run("berth", *PLACE, env=environment | {"NUMBA_OPT": "0"}, cwd="/", **NOBODY).stdout
+    done = run(*command, env=environment | {"NUMBA_OPT": "0"}, cwd="/", **NOBODY)
+    return "Fits" in done.stdout and "Compiling the planner" in done.stderr
 
 
-def test_it_starts_with_a_damaged_cache(image):
+def test_it_starts_with_a_damaged_cache(image, compiled):
     folder, environment = image
     for file in shutil.copytree(folder / "berth/kernels", folder / "damaged").rglob("slots*.nb?"):
         file.write_bytes(b"not a pickle")
-    assert compiles_and_answers(environment | {"BERTH_KERNEL_CACHE": str(folder / "damaged")})
+    assert compiles_and_answers(compiled, environment | {"BERTH_KERNEL_CACHE": str(folder / "damaged")})
 
 
-def test_it_starts_with_nowhere_to_keep_a_cache(image):
+def test_it_starts_with_nowhere_to_keep_a_cache(image, compiled):
     environment = {name: value for name, value in image[1].items() if name != "BERTH_KERNEL_CACHE"}
-    assert compiles_and_answers(environment)
+    assert compiles_and_answers(compiled, environment)
 
 
 def test_it_installs_from_a_wheel_and_from_a_git_url(image, tmp_path):
@@ -88,18 +105,6 @@ def test_it_installs_from_a_wheel_and_from_a_git_url(image, tmp_path):
         run("git", *command.split(), cwd=source)
     for requirement in (wheel, f"git+{source.as_uri()}"):
         run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", requirement)
-        run(
-            "find",
-            folder / "berth",
-            "-path",
-            "*/placement/kernels/*.py",
-            "-exec",
-            "touch",
-            "-t",
-            "202001010000",
-            "{}",
-            "+",
-        )
         assert "Fits" in run("berth", *PLACE, env=environment, cwd="/").stdout
     assert "Fits" in run(program("kubectl"), "berth", *PLACE, env=environment, cwd="/").stdout
     script = "import berth; print(berth.demo().place(pods=16, gpus_per_pod=8).fits)"

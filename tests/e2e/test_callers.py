@@ -19,8 +19,8 @@ from scheduler.api.answering import SERVICE, STANDBY
 from scheduler.api.proto import placement_pb2 as pb
 from scheduler.queries.catalogue import QUERIES
 from scheduler.runtime.peers import _own_address, digest_of
-from tests.api.test_page import QUIET
 from tests.api.test_queries import rpc
+from tests.browser import QUIET
 from tests.builders import gang, merged, node, pod, template, thing
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.install import CHART, Release, Replica, berths_own

@@ -43,7 +43,9 @@ def test_a_running_job_that_is_no_gang_shows_every_node_and_a_finished_one_every
 
 def test_a_move_of_one_job_s_ranks_restarts_one_job():
     world = running(World(node("a1")), array("ranks", 2, 1))
-    world.add(node("a2"), pod("stays", 7, on="a2", namespace="kube-system"), node("a3", 2))
+    world.add(
+        node("a2"), pod("stays", 7, on="a2", owner="DaemonSet/agent", schedulerName="default-scheduler"), node("a3", 2)
+    )
     (loss,) = world.place(1).remedies[0].losses
     assert (loss.name, loss.pods) == ("default/ranks", 2)
 

@@ -18,6 +18,7 @@ rules:
   - {apiGroups: [batch, batch.volcano.sh], resources: [cronjobs, jobs], verbs: [list]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  - {apiGroups: [grove.io], resources: [podcliquesets], verbs: [list]}
   - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets], verbs: [list]}
   - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [list]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs, trainingruntimes, clustertrainingruntimes], verbs: [list]}

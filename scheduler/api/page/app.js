@@ -1,4 +1,5 @@
 // The frame around the views: where to go, how old the data is, and the token.
+import { Drain } from "./drain.js";
 import { Fit } from "./fit.js";
 import { History } from "./history.js";
 import { ClusterMap } from "./map.js";
@@ -18,12 +19,13 @@ const VIEWS = new Map([
   ["fit", ["Will it fit?", Fit]],
   ["map", ["Map", ClusterMap]],
   ["moves", ["Moves", Moves]],
+  ["drain", ["Drain", Drain]],
   ["quota", ["Quota", Quota]],
   ["use", ["Use", Use]],
   ["problems", ["Problems", Problems]],
 ]);
-// Berth hears from a quiet API server every 30 s, and a costly answer is asked for seldom.
-const STALE_SECONDS = 120;
+// The views that hold a typed question, each with the last one.
+const questions = new Map([["fit", {}], ["drain", {}]]);
 const [top, main] = ["div", "main"].map((tag) => document.body.appendChild(document.createElement(tag)));
 top.id = "top";
 
@@ -39,32 +41,33 @@ function SignIn() {
   </form>`;
 }
 
-function alarm(replies, age) {
+// Without the data's age, since a screen reader reads an alert again whenever it changes.
+function alarm(replies) {
   const outage = replies.find((reply) => reply.outage)?.outage;
-  const shown = age === null ? "" : ` What you see is ${roughly(age)} old.`;
-  if (outage) return `Berth is not answering: ${outage}.${shown}`;
+  if (outage) return `Berth is not answering: ${outage}.`;
   const warnings = replies.flatMap((reply) => reply.answer?.warnings ?? []);
   const cutOff = warnings.find((text) => ["the data may be stale", "this is a standby's answer"].some((start) => text.startsWith(start)));
-  return cutOff ? `Not live: ${cutOff}.${shown}` : age > STALE_SECONDS ? `Not live.${shown}` : "";
+  return cutOff ? `Not live: ${cutOff}.` : "";
 }
 
 function draw() {
   const view = VIEWS.has(route().view) ? route().view : "queue";
   const [title, View] = VIEWS.get(view);
+  if (questions.has(view)) questions.set(view, route());
   const replies = refreshAround(() => render(session.needsToken ? html`<${SignIn} />` : html`<${View} />`, main));
   const ages = replies.filter((reply) => reply.answer).map(ageOf);
   const age = ages.length ? Math.max(...ages) : null;
-  const banner = alarm(replies, age);
+  const banner = alarm(replies);
   document.title = `${banner ? "⚠ " : ""}${title} · Berth`;
   main.classList.toggle("stale", Boolean(banner));
   render(html`<header>
       <h1>Berth</h1>
-      <nav>${[...VIEWS].map(([name, [label]]) => html`<a href=${link({ view: name })} aria-current=${name === view ? "page" : null}>${label}</a>`)}</nav>
+      <nav>${[...VIEWS].map(([name, [label]]) => html`<a href=${link({ ...questions.get(name), view: name })} aria-current=${name === view ? "page" : null}>${label}</a>`)}</nav>
       <span id="age" class="soft">${age !== null && `data ${roughly(age)} old`}</span>
       ${sessionStorage.getItem("token") && !session.needsToken && html`<button class="plain" onClick=${forgetToken}>Sign out</button>`}
       <a id="api" href="docs">API</a>
     </header>
-    ${banner && html`<p id="banner" role="alert">${banner}</p>`}`, top);
+    ${banner && html`<p id="banner"><span role="alert">${banner}</span>${age !== null && ` What you see is ${roughly(age)} old.`}</p>`}`, top);
   document.body.style.setProperty("--top", `${top.offsetHeight}px`);
 }
 

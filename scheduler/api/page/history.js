@@ -1,5 +1,5 @@
 // What happened to my job? Who preempted whom?
-import { Filter, Panel, Pending, Search, Table, count, counted, hourColumns, html, moment, roughly, spans, sum } from "./parts.js";
+import { Filter, Panel, Pending, Search, Table, Warnings, count, counted, hourColumns, html, moment, nodeLink, roughly, spans, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
@@ -55,7 +55,7 @@ const row = (columns) => (job, at) => [
 const FAILING = "failing nodes";
 const failingRow = (node) => [
   node.name,
-  html`<a href=${link({ view: "map", node: node.name, q: node.name })}>${node.name}</a>`,
+  nodeLink(node.name),
   `${count(node.failed)} of ${count(node.runs)}`,
   `${Math.round(100 * node.share_elsewhere)}%`,
   moment(node.last_failed),
@@ -65,7 +65,7 @@ const failingRow = (node) => [
 const FailingNodes = ({ answer: { failing_nodes: nodes, warnings } }) => html`
   <p role="status">Jobs failed on ${counted(nodes.length, "node")} more often than chance explains.
     ${nodes.length > 0 && html` <code>berth drain NODE --apply</code> takes one out of service.`}</p>
-  ${warnings.map((warning) => html`<p class="bad">${warning}</p>`)}
+  <${Warnings} warnings=${warnings} />
   ${nodes.length > 0 && html`<${Table} label="Failing nodes" headings=${["Node", "Failed runs", "Elsewhere", "Last", "Jobs"]} items=${nodes} row=${failingRow} />`}`;
 
 export function History() {
@@ -88,8 +88,9 @@ export function History() {
       ${!reply.answer ? html`<${Pending} reply=${reply} />` : only === FAILING ? html`<${FailingNodes} answer=${reply.answer} />` : html`
         <p role="status">${counted(jobs.length, "job")}, with ${count(sum(jobs, "gpu_hours"))} GPU-hours.
           ${reply.answer.next && ` Only the newest ${count(all.length)} are searched; choose a namespace, a user or a shorter time.`}</p>
-        ${reply.answer.warnings.map((warning) => html`<p class="bad">${warning}</p>`)}
-        <${Table} label="Past jobs" headings=${["Job", "User", "Queue", "GPUs", "Submitted", "Waited", "GPU-hours", ...columns.map(([heading]) => heading), "Outcome"]} items=${jobs} row=${row(columns)} />`}
+        <${Warnings} warnings=${reply.answer.warnings} />
+        <${Table} label="Past jobs" headings=${["Job", "User", "Queue", "GPUs", "Submitted", "Waited", "GPU-hours", ...columns.map(([heading]) => heading), "Outcome"]} items=${jobs} row=${row(columns)}
+          current=${jobs.find((job) => nameOf(job) === opened)} />`}
     </section>
     ${opened && html`<${Job} name=${opened} />`}
   </div>`;

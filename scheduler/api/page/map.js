@@ -1,13 +1,16 @@
 // The cluster as nested domains. A domain's contents are built only while it is open, which keeps 5,000 nodes quick.
-import { Panel, Pending, Search, count, counted, html, hueOf, sum, tail } from "./parts.js";
+import { Panel, Pending, Search, count, counted, html, hueOf, shortNode, sum, tail } from "./parts.js";
 import { jobLink } from "./queue.js";
-import { amend, route } from "./route.js";
+import { amend, link, route } from "./route.js";
+import { nodesMatching } from "./search.js";
 import { get } from "./service.js";
 
 const NODES_AT_ONCE = 600;
+const MOST_MATCHES_SHOWN = 2500;
 const trees = new WeakMap();
 const byHand = { about: null, open: new Map(), more: new Map() };
 let scrolledTo = "";
+const forgetScroll = (section) => section || (scrolledTo = "");
 
 function treeOf(topology) {
   if (!trees.has(topology)) {
@@ -51,15 +54,13 @@ function Node({ node, look }) {
     unmatched: look.matches && !look.matches.has(node),
     current: node === look.current,
   };
-  const open = () => amend({ node: node.name });
   return html`<button
     class=${Object.keys(classes).filter((name) => classes[name]).join(" ")}
     style=${{ "--mark": mark?.hue }}
     aria-label=${[node.name, `${node.free} of ${node.gpus} GPUs free`, trouble, mark?.text].filter(Boolean).join(", ")}
-    onClick=${open}
-    onFocus=${(event) => event.target.matches(":focus-visible") && open()}
+    onClick=${() => amend({ node: node.name })}
   >
-    <span class="name">${tail(node.name, 15)}</span>
+    <span class="name">${shortNode(node.name)}</span>
     <${Gpus} node=${node} />
     <small class=${trouble ? "bad" : ""}>${trouble ? `⚠ ${trouble}` : owners}</small>
     ${mark && html`<small class="mark">${mark.text}</small>`}
@@ -67,7 +68,7 @@ function Node({ node, look }) {
 }
 
 function Inside({ branch, look }) {
-  const most = byHand.more.get(branch.path) ?? NODES_AT_ONCE;
+  const most = byHand.more.get(branch.path) ?? (look.onlyMatches && look.wanted.has(branch) ? 0 : NODES_AT_ONCE);
   const nodes = branch.nodes.filter((node, at) => at < most || look.wanted.has(node));
   const showMore = () => {
     byHand.more.set(branch.path, most + NODES_AT_ONCE);
@@ -92,6 +93,7 @@ function Domain({ domain, look }) {
       <span class="soft">${domain.level}</span> <b>${tail(domain.name, 24)}</b>
       <span class="soft"> ${count(domain.free)} of ${count(domain.gpus)} free</span>
       ${domain.faults > 0 && html`<span class="bad"> ⚠ ${count(domain.faults)}</span>`}
+      ${look.found.has(domain) && html`<b class="accent"> ${count(look.found.get(domain))} found</b>`}
       ${look.marked.has(domain) && html`<span class="accent"> ✓</span>`}
     </summary>
     ${open && html`<${Inside} branch=${domain} look=${look} />`}
@@ -104,17 +106,35 @@ function NodeDetails({ node, domain, mark }) {
     <p>${[node.product, `${node.free} of ${counted(node.gpus, "GPU")} free`, ...slices].filter(Boolean).join(" · ")}</p>
     ${node.state && html`<p class="bad">⚠ ${node.state}</p>`}
     ${node.taints.length > 0 && html`<p>Tainted: ${node.taints.join(", ")}</p>`}
-    ${mark && html`<p class="accent">${mark.detail ?? mark.text}</p>`}
+    ${mark && (mark.details?.length ? mark.details : [mark.text]).map((line) => html`<p class="accent">${line}</p>`)}
     <ul>${node.uses.map((use) => html`<li>${use.cards < use.gpus && `${use.cards} of `}${counted(use.gpus, "GPU")} ${use.held ? "held for" : "used by"} ${jobLink(use.owner)}</li>`)}</ul>
     ${node.cards.length > 0 && html`<ol class="cards" start="0">${node.cards.map((card) => html`<li title=${card.id}>
       <meter value=${card.used} /> ${card.state || `${count(card.free_mebibytes)} of ${count(card.mebibytes)} MiB free`}, ${counted(card.users, "user")}
     </li>`)}</ol>`}
+    <p><a href=${link({ view: "drain", nodes: node.name })}>What would draining it do?</a></p>
     <p class="soft">${domain?.path.slice(1).replaceAll("/", " › ")}</p>
   <//>`;
 }
 
-// `marks` are by node name, and `about` names the answer that they are from. A map `below` its answer does not scroll that away.
-export function ClusterMap({ marks = new Map(), about = "", below = false }) {
+// How many of the nodes are in each domain that has any.
+function tally(nodes, domains) {
+  const counts = new Map();
+  for (const node of nodes) {
+    for (let domain = domains[node.domain]; domain?.name; domain = domain.above) counts.set(domain, (counts.get(domain) ?? 0) + 1);
+  }
+  return counts;
+}
+
+const Legend = ({ marks, legend }) => html`<p class="legend soft">
+  <span><i class="free" /> free</span><span><i class="used" /> used by a lone pod</span>
+  <span><i class="used gang" style="--hue: 150" /><i class="used gang" style="--hue: 300" /> used by a gang, each in its own colour</span>
+  <span><i class="held" /> held</span><span><i class="out" /> unavailable</span>
+  ${[...new Set([...marks.values()].map((mark) => mark.kind))].map((kind) => html`<span><i class=${kind} /> ${legend[kind]}</span>`)}
+</p>`;
+
+// `marks` are by node name, `legend` words their kinds, and `about` names the answer that they are from.
+// A map `below` its answer does not scroll that away.
+export function ClusterMap({ marks = new Map(), legend = {}, about = "", below = false }) {
   const reply = get("topology");
   const { q = "", match, node: opened } = route();
   const topology = reply.answer;
@@ -123,27 +143,29 @@ export function ClusterMap({ marks = new Map(), about = "", below = false }) {
   const { root, domains } = treeOf(topology);
   const rest = topology.other_nodes ?? { nodes: 0, gpus: 0, free: 0 };
   const search = q.trim().toLowerCase();
-  const texts = (node) => [node.name, node.state, marks.get(node.name)?.detail ?? "", ...node.uses.map((use) => use.owner)];
-  const found = search ? topology.nodes.filter((node) => texts(node).some((text) => text.toLowerCase().includes(search))) : [];
+  const found = nodesMatching(search, topology.nodes, domains, marks);
   const at = (Number(match) || 0) % found.length;
   const selected = topology.nodes.find((node) => node.name === opened);
   const marked = topology.nodes.filter((node) => marks.has(node.name));
-  const withDomains = (nodes) => {
-    const all = new Set(nodes);
-    for (const node of nodes) for (let domain = domains[node?.domain]; domain; domain = domain.above) all.add(domain);
-    return all;
-  };
+  const wanted = [found[at], selected, ...found.slice(0, MOST_MATCHES_SHOWN), ...marked.slice(0, NODES_AT_ONCE)].filter(Boolean);
+  const small = topology.nodes.length <= NODES_AT_ONCE;
   const look = {
     marks,
     matches: search && new Set(found),
     current: found[at],
-    small: topology.nodes.length <= NODES_AT_ONCE,
-    wanted: withDomains([found[at], selected, ...found.slice(0, 20), ...marked.slice(0, NODES_AT_ONCE)]),
-    marked: withDomains(marked),
+    small,
+    onlyMatches: search && !small,
+    wanted: new Set([...wanted, ...tally(wanted, domains).keys()]),
+    found: tally(found, domains),
+    marked: tally(marked, domains),
   };
 
-  const subject = JSON.stringify([about, search, at]);
-  if (subject !== byHand.about) Object.assign(byHand, { about: subject, open: new Map() });
+  const subject = JSON.stringify([about, search, match]);
+  if (subject !== byHand.about) {
+    Object.assign(byHand, { about: subject, open: new Map(), more: new Map() });
+    scrolledTo = "";
+  }
+  const next = () => amend({ match: (Number(match) || 0) + 1 });
   if (subject !== scrolledTo && (search ? found : marked).length) {
     scrolledTo = subject;
     const block = search ? "center" : "nearest";
@@ -151,18 +173,15 @@ export function ClusterMap({ marks = new Map(), about = "", below = false }) {
     if (beside) requestAnimationFrame(() => document.querySelector(search ? ".node.current" : ".node:has(.mark)")?.scrollIntoView({ block }));
   }
 
-  return html`<section aria-label="Map">
+  return html`<section aria-label="Map" ref=${forgetScroll}>
     <div class="tools sticky">
-      <${Search} label="Find a node or job" />
+      <${Search} label="Find a node, job, pod, domain or model" onEnter=${next} />
       <span role="status">${search
         ? found.length ? `${count(at + 1)} of ${counted(found.length, "node")}` : "Nothing found"
         : `${count(rest.free + sum(topology.nodes, "free"))} of ${counted(rest.gpus + sum(topology.nodes, "gpus"), "GPU")} free on ${counted(rest.nodes + topology.nodes.length, "node")}`}</span>
-      ${found.length > 1 && html`<button class="plain" onClick=${() => amend({ match: at + 1 })}>Next</button>`}
+      ${found.length > 1 && html`<button class="plain" onClick=${next}>Next</button>`}
     </div>
-    <p class="legend soft">
-      <span><i class="free" /> free</span><span><i class="used" /> used</span><span><i class="held" /> held</span>
-      <span><i class="out" /> unavailable</span>
-    </p>
+    <${Legend} marks=${marks} legend=${legend} />
     ${rest.nodes > 0 && html`<p class="soft">You may not list nodes, so only those with your pods are shown.</p>`}
     <div id="cluster"><${Inside} branch=${root} look=${look} /></div>
     ${selected && html`<div class="floating"><${NodeDetails} node=${selected} domain=${domains[selected.domain]} mark=${marks.get(opened)} /></div>`}

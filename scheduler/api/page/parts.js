@@ -1,5 +1,5 @@
 // What the views share. Names only ever enter the page through these templates, as text.
-import { amend, route } from "./route.js";
+import { amend, link, route } from "./route.js";
 import htm from "./vendor/htm.js";
 import { h } from "./vendor/preact.js";
 
@@ -9,11 +9,16 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 export const percent = (share) => `${count(100 * share)}%`;
 export const money = (amount) => amount?.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }) ?? "";
 export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
-export const moment = (text) => new Date(text).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+const WITH_ZONE = new Intl.DateTimeFormat("en", { year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" });
+export const moment = (text) => WITH_ZONE.format(new Date(text));
+export const joined = (items) => items.map((item, at) => [at ? ", " : "", item]);
+export const quoted = (word) => (/^\w[\w./=-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 export const hueOf = (name) => [...name].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 9973, 7) * 137.5 % 360;
 
-// Clouds give nodes long names that differ at the end.
 export const tail = (name, most) => (name.length > most ? `…${name.slice(1 - most)}` : name);
+// Clouds give nodes long names that differ at the end of the host's own part, before any DNS domain.
+export const shortNode = (name, most = 17) => tail(name.length > most ? name.replace(/\.([\w-]+\.)*[a-z]{2,}$/, "") : name, most);
+export const nodeLink = (name) => (name.includes(" ") ? name : html`<a href=${link({ view: "map", node: name, q: name })}>${name}</a>`);
 
 export function roughly(seconds) {
   const [, unit, name] = [[120, 1, "s"], [7200, 60, "min"], [259200, 3600, "h"], [Infinity, 86400, "d"]].find(([below]) => seconds < below);
@@ -39,9 +44,10 @@ export function hourColumns(rows) {
   }).filter(([, cell]) => cell);
 }
 
-export function Search({ label }) {
+export function Search({ label, onEnter }) {
   const typed = (event) => amend({ q: event.target.value, match: "", rows: "" });
-  return html`<input type="search" placeholder=${label} aria-label=${label} value=${route().q ?? ""} onInput=${typed} />`;
+  return html`<input type="search" placeholder=${label} aria-label=${label} value=${route().q ?? ""} onInput=${typed}
+    onKeyDown=${(event) => event.key === "Enter" && onEnter?.()} />`;
 }
 
 // A choice that is in the URL stays on offer, even once nothing has it.
@@ -56,25 +62,44 @@ export function Filter({ name, label, choices, all = "all" }) {
   </label>`;
 }
 
-// Each row is a key and then its cells. On a narrow screen a row becomes a card, with the headings beside the cells.
-export function Table({ headings, items, row, label, rows = "rows", step = 100 }) {
-  const shown = Number(route()[rows]) || step;
+const scrollTo = (row) => row?.scrollIntoView({ block: "nearest" });
+
+// Each row is a key and then its cells. Where the table is narrow a row becomes a card, with the headings beside the cells.
+// The `current` item is shown wherever it stands in the list.
+export function Table({ headings, items, row, label, rows = "rows", step = 100, current }) {
+  const most = Number(route()[rows]) || step;
+  const shown = items.filter((item, at) => at < most || item === current);
   const cell = (content, at) => html`<td data-heading=${headings[at]}>${content}</td>`;
-  return html`<table aria-label=${label}>
+  const line = (item, at) => {
+    const [key, ...cells] = row(item, at);
+    return html`<tr key=${key} aria-current=${item === current || null} ref=${item === current ? scrollTo : null}>${cells.map(cell)}</tr>`;
+  };
+  return html`<div class="table"><table aria-label=${label}>
       <thead><tr>${headings.map((heading) => html`<th scope="col">${heading}</th>`)}</tr></thead>
-      <tbody>${items.slice(0, shown).map(row).map(([key, ...cells]) => html`<tr key=${key}>${cells.map(cell)}</tr>`)}</tbody>
-    </table>
-    ${items.length > shown && html`<button class="plain" onClick=${() => amend({ [rows]: shown + 4 * step })}>
-      Show more (${count(items.length - shown)} left)
+      <tbody>${shown.map(line)}</tbody>
+    </table></div>
+    ${items.length > shown.length && html`<button class="plain" onClick=${() => amend({ [rows]: most + 4 * step })}>
+      Show more (${count(items.length - shown.length)} left)
     </button>`}`;
 }
 
+let opener = null;
+
+// The focus goes to a panel that opens, and back to what opened it.
+function lendFocus(panel) {
+  const outside = document.activeElement !== document.body && !document.activeElement.closest(".panel");
+  if (panel && outside) opener = document.activeElement;
+  if (panel || !outside) (panel ?? opener)?.focus({ preventScroll: true });
+}
+
 export function Panel({ title, name, children }) {
-  return html`<aside class="panel" aria-label="Details" aria-live="polite">
+  return html`<aside key=${title} class="panel" aria-label="Details" tabindex="-1" ref=${lendFocus}>
     <header><h2>${title}</h2><button class="plain" onClick=${() => amend({ [name]: "" })}>Close</button></header>
     ${children}
   </aside>`;
 }
+
+export const Warnings = ({ warnings }) => warnings.map((warning) => html`<p key=${warning} class="bad">⚠ ${warning}</p>`);
 
 export function Pending({ reply }) {
   if (reply.refusal) return html`<p class="bad">${reply.refusal}</p>`;

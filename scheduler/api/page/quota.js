@@ -1,5 +1,5 @@
 // Who uses what: the tree of queues, use by day, and the bookings.
-import { Caveats, Filter, Pending, Table, count, hourColumns, html, moment, percent, roughly, sum } from "./parts.js";
+import { Caveats, Filter, Pending, Table, Warnings, count, counted, hourColumns, html, moment, percent, roughly, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
@@ -7,10 +7,22 @@ const SERIES = 7;
 const DAY = 86_400_000;
 const HOURS = ["gpu_hours", "measured_gpu_hours", "busy_gpu_hours", "idle_gpu_hours", "cost", "idle_cost"];
 
-function amounts(some) {
-  const one = ([key, amount]) =>
-    key === "memory" ? `${count(amount / 2 ** 30)}Gi` : `${count(amount)} ${{ gpu: "GPUs", cpu: "CPUs" }[key] ?? key}`;
-  return Object.entries(some).filter(([, amount]) => amount).map(one).join(", ");
+// Models go in brackets after the GPUs that they are among, where side by side they would read as a sum.
+function amounts({ gpu, cpu, memory, ...models }) {
+  const byModel = Object.entries(models).map(([model, cards]) => `${count(cards)} ${model}`).join(", ");
+  return [
+    gpu === undefined ? byModel : counted(gpu, "GPU") + (byModel && ` (${byModel})`),
+    cpu !== undefined && counted(cpu, "CPU"),
+    memory !== undefined && `${count(memory / 2 ** 30)}Gi`,
+  ].filter(Boolean).join(", ");
+}
+
+const withoutZeros = (some) => Object.fromEntries(Object.entries(some).filter(([, amount]) => amount));
+const lender = ({ queue, resource, amount }) => html`<div class="soft">${amounts({ [resource]: amount })} from ${queue}</div>`;
+
+function borrowed(queue) {
+  const all = amounts(withoutZeros(queue.borrowed));
+  return all && [all, queue.lenders.map(lender)];
 }
 
 const busy = ({ models }) => (sum(models, "measured") ? `${count(sum(models, "busy"))} of ${count(sum(models, "measured"))} GPUs` : "");
@@ -18,14 +30,14 @@ const busy = ({ models }) => (sum(models, "measured") ? `${count(sum(models, "bu
 const queueRow = (measured) => (queue) => [
   queue.name,
   html`<a class="nested" style=${{ "--depth": queue.depth }} href=${link({ view: "queue", queue: queue.name })}>${queue.name}</a>`,
-  amounts(queue.used) || "0",
+  amounts(withoutZeros(queue.used)) || "0",
   ...(measured ? [busy(queue)] : []),
   amounts(queue.guaranteed),
-  amounts(queue.limit),
-  amounts(queue.borrowed),
+  amounts(queue.limit) || html`<span class="soft">none</span>`,
+  borrowed(queue),
   html`<span class="share" style=${{ "--has": percent(queue.share), "--due": percent(queue.fair_share) }} />
     ${percent(queue.share)} <span class="soft">(fair: ${percent(queue.fair_share)})</span>`,
-  count(queue.decayed_usage),
+  counted(queue.decayed_usage, "GPU"),
   count(queue.waiting_jobs),
 ];
 
@@ -58,6 +70,7 @@ function UseByDay({ usage, by }) {
   const peak = Math.max(...[...byDay.values()].map((rows) => sum(rows, "gpu_hours")));
   const slice = (row) => html`<i class=${paint(row[by]).class} title="${row.day}, ${row[by]}: ${count(row.gpu_hours)} GPU-hours"
     style=${{ ...paint(row[by]).style, height: `${(100 * row.gpu_hours) / (peak || 1)}%` }} />`;
+  const dayRow = ([day, rows]) => [day, day, count(sum(rows, "gpu_hours")), rows.map((one) => `${one[by]}: ${count(one.gpu_hours)}`).join("; ")];
   const columns = hourColumns(totals);
   const row = (total) => [
     total.name,
@@ -66,12 +79,16 @@ function UseByDay({ usage, by }) {
     percent(total.gpu_hours / (usage.gpu_hours || 1)),
     ...columns.map(([, cell]) => cell(total)),
   ];
-  return html`<figure role="img" aria-label="GPU-hours for each day, by ${by}. The table has the totals.">
-      <figcaption class="soft">${count(peak)} GPU-hours a day</figcaption>
+  return html`<figure role="img" aria-label="GPU-hours for each day, by ${by}. The tables below have the figures.">
+      <figcaption class="soft">Up to ${count(peak)} GPU-hours a day</figcaption>
       <div class="days">${days.map((day) => html`<div key=${day}>${byDay.get(day)?.map(slice)}</div>`)}</div>
       <div class="axis soft"><span>${days[0]}</span><span>${days.at(-1)} (UTC)</span></div>
     </figure>
-    <${Table} label="Use" rows="totals" step=${20} headings=${[by[0].toUpperCase() + by.slice(1), "GPU-hours", "Of all", ...columns.map(([heading]) => heading)]} items=${totals} row=${row} />`;
+    <${Table} label="Use" rows="totals" step=${20} headings=${[by[0].toUpperCase() + by.slice(1), "GPU-hours", "Of all", ...columns.map(([heading]) => heading)]} items=${totals} row=${row} />
+    <details>
+      <summary>GPU-hours on each day</summary>
+      <${Table} label="Days" rows="days" step=${31} headings=${["Day (UTC)", "GPU-hours", `By ${by}`]} items=${[...byDay].reverse()} row=${dayRow} />
+    </details>`;
 }
 
 const bookingRow = (one) => [one.name, one.name, one.state, one.domain, count(one.nodes), moment(one.start), moment(one.until), one.queues.join(", ") || "maintenance"];
@@ -105,8 +122,10 @@ export function Quota() {
     </div>
     <h2>Queues</h2>
     ${!quota.answer ? html`<${Pending} reply=${quota} />` : html`
+      <${Warnings} warnings=${quota.answer.warnings} />
       <${Table} label="Queues" items=${quota.answer.queues} row=${queueRow(measured)}
         headings=${["Queue", "Used", ...(measured ? ["Busy"] : []), "Guaranteed", "Limit", "Borrowed", "Share of the cluster", "Past use", "Waiting"]} />
+      <p class="soft">Past use is the GPUs that a queue has had on average, with recent days counting most. The least goes first in line.</p>
       ${quota.answer.queues.map((one) => html`<${Shortfall} key=${one.name} queue=${one} />`)}
       ${quota.answer.queues.filter((one) => one.owed_gpus).map((one) => html`<${Owed} key=${one.name} queue=${one} />`)}
       <${Caveats} answer=${quota.answer} />`}

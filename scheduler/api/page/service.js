@@ -1,6 +1,6 @@
 // The latest answer to each request that is on screen. An answer is kept under its request, so it never shows for another.
 const PATIENCE = 8000;
-const LEAST_PAUSE = 5000;
+const [LEAST_PAUSE, MOST_PAUSE] = [5000, 30_000];
 const replies = new Map();
 let changed = () => {};
 
@@ -17,7 +17,7 @@ export const post = (path, body) => wanted(path, JSON.stringify(body));
 
 function wanted(path, body = "") {
   const key = path + body;
-  if (!replies.has(key)) replies.set(key, { path, body, due: 0 });
+  if (!replies.has(key)) replies.set(key, { path, body, due: 0, took: 0 });
   return Object.assign(replies.get(key), { shown: true });
 }
 
@@ -67,8 +67,10 @@ async function ask(reply) {
   } catch (error) {
     reply.outage = error.name === "TimeoutError" ? `no answer in ${PATIENCE / 1000} s` : "it cannot be reached";
   }
-  // The longer an answer takes, the less often it is asked for.
-  reply.due = Date.now() + (reply.outage ? LEAST_PAUSE / 2 : Math.max(LEAST_PAUSE, 10 * (Date.now() - began)));
+  // An answer that is slow twice running is costly, and is asked for less often.
+  const took = Date.now() - began;
+  const pause = Math.min(Math.max(10 * Math.min(took, reply.took), LEAST_PAUSE), MOST_PAUSE);
+  Object.assign(reply, { took, due: Date.now() + (reply.outage ? LEAST_PAUSE / 2 : pause) });
   changed();
 }
 
@@ -81,6 +83,6 @@ async function outcome(response) {
     // A proxy's error page.
   }
   if (response.ok && body?.warnings) return { answer: body, at: Date.now(), outage: "", refusal: "" };
-  if ([403, 404, 413, 422].includes(response.status) && body?.detail) return { answer: null, outage: "", refusal: body.detail };
+  if ([403, 404, 413, 422].includes(response.status) && body?.detail) return { answer: null, outage: "", refusal: body.detail, absent: response.status === 404 };
   return { outage: `it answered ${response.status}${body?.detail ? `: ${body.detail}` : ""}` };
 }

@@ -1,5 +1,5 @@
 // Which GPUs are held and not used?
-import { Caveats, Filter, Others, Pending, Table, count, counted, html, money, percent, roughly, sum } from "./parts.js";
+import { Caveats, Filter, Others, Pending, Table, Warnings, count, counted, html, money, percent, roughly, sum } from "./parts.js";
 import { jobLink, nameOf } from "./queue.js";
 import { route } from "./route.js";
 import { get } from "./service.js";
@@ -28,7 +28,7 @@ export function Use() {
   const priced = jobs.some((job) => job.idle_cost !== null);
   const idleRow = (job) => [...whose(job), roughly(job.idle_seconds), ...(priced ? [money(job.idle_cost)] : []), WHEN_IDLE[job.when_idle]];
   return html`${filter}
-    ${warnings.filter((text) => text.startsWith("GPU use")).map((text) => html`<p class="bad">${text}</p>`)}
+    <${Warnings} warnings=${warnings.filter((text) => text.startsWith("GPU use"))} />
     <h2>Allocated GPUs</h2>
     <${Table} label="Models" rows="models" headings=${["Model", "Allocated", "Measured", "Busy", "Idle"]} items=${models} row=${modelRow} />
     <${Caveats} answer=${reply.answer} />

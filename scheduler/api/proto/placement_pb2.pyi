@@ -653,18 +653,20 @@ class Domain(_message.Message):
     def __init__(self, level: _Optional[str] = ..., name: _Optional[str] = ..., parent: _Optional[int] = ..., gpus: _Optional[int] = ..., free: _Optional[int] = ...) -> None: ...
 
 class Use(_message.Message):
-    __slots__ = ("owner", "gpus", "gang", "held", "cards")
+    __slots__ = ("owner", "gpus", "gang", "held", "cards", "pods")
     OWNER_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
     CARDS_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
     owner: str
     gpus: int
     gang: bool
     held: bool
     cards: float
-    def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ..., cards: _Optional[float] = ...) -> None: ...
+    pods: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, owner: _Optional[str] = ..., gpus: _Optional[int] = ..., gang: _Optional[bool] = ..., held: _Optional[bool] = ..., cards: _Optional[float] = ..., pods: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Card(_message.Message):
     __slots__ = ("id", "mebibytes", "free_mebibytes", "used", "users", "state")
