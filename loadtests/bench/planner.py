@@ -3,6 +3,7 @@
 import os
 import sys
 import tracemalloc
+from functools import partial
 
 from loadtests.bench.common import engine_with, milliseconds
 from scheduler.analysis.victims import choose_victims
@@ -11,6 +12,8 @@ from scheduler.kube import samples
 from scheduler.model.actions import Planned
 from scheduler.model.request import Request, Role
 from scheduler.placement.planner import plan
+from scheduler.queries.models import PlacementQuery
+from scheduler.queries.placements import request_of
 from tests.builders import decode, gang, pod
 from tests.tools import ROOT, run
 
@@ -32,6 +35,18 @@ def plan_time(nodes, pods, repeats=9):
     memory = tracemalloc.get_traced_memory()[1] / 2**20
     tracemalloc.stop()
     return took, memory
+
+
+def nested_plans():
+    view = engine_with(samples.fleet(5000, 0.5)).snapshot().view
+    plain = milliseconds(lambda: plan(view, request(512)), 25)
+    for segments in ("64@spine,8@leaf", "128@spine,16@leaf", "32@spine,4@leaf"):
+        nested = request_of(PlacementQuery(pods=512, gpus_per_pod=8, segments=segments), view.fleet)
+        assert len(plan(view, nested).nodes) == 512
+        took = milliseconds(partial(plan, view, nested), 25)
+        print(
+            f"512 pods in segments of {segments} on 5,000 nodes: {took:.2f} ms, {took / plain:.1f} times a plain plan"
+        )
 
 
 def victim_search(plain):
@@ -85,5 +100,6 @@ def main():
         float(run(sys.executable, "-c", code, cwd=ROOT, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}).stdout),
     )
     print(f"the same kernels uncompiled, 512 on 5,000: {uncompiled:.0f} ms, {uncompiled / plain:.0f} times as long")
+    nested_plans()
     victim_search(plain)
     waiting_line()

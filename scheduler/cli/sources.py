@@ -37,7 +37,7 @@ def asker_of(source: Source, name: str = "") -> Asker:
     with keeping_all():
         asker = _live(source)
     if isinstance(asker, Local):  # A tenant's answers plan nothing.
-        _load_kernels(asker)
+        asker.load_kernels = load_kernels
     return asker
 
 
@@ -89,8 +89,7 @@ def loading() -> Iterator["Watch"]:
 def local_of(source: Source) -> "Local":
     with loading() as watch:
         local = _read(source, watch)
-    if local.needs_compiled_kernels:
-        load_kernels()
+    local.load_kernels = load_kernels
     return local
 
 

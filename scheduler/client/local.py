@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,7 +16,9 @@ from scheduler.engine import Engine
 from scheduler.kube import samples
 from scheduler.kube.dump import Dump, Raw, Warn, Watch, to_model
 from scheduler.model.actions import Fault
-from scheduler.placement.warm import interpret_until_warm, warm_up
+from scheduler.model.cancellation import Cancellation, Cancelled
+from scheduler.placement.jit import interpreting
+from scheduler.placement.warm import is_warm, warm_up
 from scheduler.queries.facts import Facts
 from scheduler.queries.models import Answer
 from scheduler.runtime.config import checked_settings
@@ -23,7 +27,8 @@ from topology.errors import InputError
 
 _SHOWING_USE = ("Idle", "Queue", "Quota", "Explain")
 _MOST_NODES_INTERPRETED = 128
-_LONGEST_INTERPRETED = 10.0
+_LONGEST_INTERPRETED = 2.0
+"""Compiling the kernels takes a minute the first time, and loading them a second."""
 
 
 def read_live(kubeconfig: Path | None, context: str | None, warn: Warn) -> list[Raw]:
@@ -45,7 +50,8 @@ class Local:
         self.settings = checked_settings(settings_file)
         self._clock: Callable[[], float] = time.time
         self._engine = Engine(self.settings, self._clock)
-        self._seconds_answering = 0.0
+        self._interpreter_seconds = _LONGEST_INTERPRETED
+        self.load_kernels: Callable[[], None] = warm_up
         self._warnings, self._made_up, self.past = list[str](), False, past_of(self.settings)
         self._taken: float | None = time.time()
         self._use: UseSource | None = None
@@ -79,16 +85,7 @@ class Local:
                     self._warnings.append(f"Berth failed on {action.gang}: {action.error!r}")
         return self._engine.snapshot()
 
-    @property
-    def needs_compiled_kernels(self) -> bool:
-        """Compiling takes a minute the first time, and loading them a second, which few small questions do not."""
-        return len(self._engine.node_names) > _MOST_NODES_INTERPRETED or self._seconds_answering > _LONGEST_INTERPRETED
-
     def facts(self) -> Facts:
-        if self.needs_compiled_kernels:
-            warm_up()
-        else:
-            interpret_until_warm()
         snapshot = self.snapshot()
         age = time.time() - self._taken if self._taken else 0
         warnings = *filter(None, [snapshot.gpu_use.trouble]), *self._warnings
@@ -104,7 +101,18 @@ class Local:
             raise InputError("use is counted by a running Berth, or by the recorder; give --server or --database")
         if name in _SHOWING_USE:
             self._read_gpu_use()
-        facts, began = self.facts(), time.monotonic()
-        answer = respond(facts, name, question)
-        self._seconds_answering += time.monotonic() - began
-        return answer
+        facts = self.facts()
+        if not is_warm() and len(self._engine.node_names) <= _MOST_NODES_INTERPRETED:
+            with suppress(Cancelled):
+                return self._interpreted(partial(respond, facts, name, question))
+        self.load_kernels()
+        return respond(facts, name, question)
+
+    def _interpreted(self, answer: Callable[[], Answer]) -> Answer:
+        """Raises Cancelled once all questions together have used up the time for that."""
+        began = time.thread_time()
+        try:
+            with interpreting():
+                return Cancellation(lambda: time.thread_time() > began + self._interpreter_seconds).run(answer)
+        finally:
+            self._interpreter_seconds -= time.thread_time() - began

@@ -4,18 +4,34 @@ import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scheduler.model.cancellation import checkpoint
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_interpreted = ContextVar("interpreted", default=False)
+
+
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """Kernels run as plain Python, which answers a small question long before Numba could compile them."""
+    before = _interpreted.set(True)
+    try:
+        yield
+    finally:
+        _interpreted.reset(before)
 
 
 @cache
@@ -32,9 +48,6 @@ def _numba() -> Any:
 
 
 class Kernel:
-    interpreted = False
-    """All of them run as plain Python, which answers a few questions on a small cluster before Numba has loaded."""
-
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         update_wrapper(self, function)
         self.py_func, self._options = function, {"nogil": True, **options}
@@ -52,7 +65,10 @@ class Kernel:
         return self.compiled._numba_type_
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.py_func(*arguments) if Kernel.interpreted else self.compiled(*arguments)
+        if not _interpreted.get():
+            return self.compiled(*arguments)
+        checkpoint()
+        return self.py_func(*arguments)
 
 
 KERNELS: list[Kernel] = []

@@ -11,7 +11,7 @@ from scheduler.model.request import Request, Role
 from scheduler.model.resources import NVIDIA_GPU, resources
 from scheduler.placement.card_choice import choose_cards
 from scheduler.placement.clearing import Blocker, clear_room
-from scheduler.placement.jit import KERNELS, Kernel
+from scheduler.placement.jit import KERNELS
 from scheduler.placement.kernels.forecast import Jobs, Kinds, play_out
 from scheduler.placement.ledger import Ledger
 from scheduler.placement.problem import Problem
@@ -23,15 +23,13 @@ from topology.schemes import Site
 _warm = Event()
 
 
-def interpret_until_warm() -> None:
-    """Nothing is compiled or loaded before `warm_up`, unless that has been called already."""
-    Kernel.interpreted = not _warm.is_set()
+def is_warm() -> bool:
+    return _warm.is_set()
 
 
 def warm_up() -> None:
     if _warm.is_set():
         return
-    Kernel.interpreted = False
     try:
         _run_each()
     except Exception:  # A damaged cache can fail in any way that unpickling can.
