@@ -40,7 +40,7 @@ def plan_time(nodes, pods, repeats=9):
 def nested_plans():
     view = engine_with(samples.fleet(5000, 0.5)).snapshot().view
     plain = milliseconds(lambda: plan(view, request(512)), 25)
-    for segments in ("64@spine,8@leaf", "128@spine,16@leaf", "32@spine,4@leaf"):
+    for segments in ("64@spine,8@leaf", "32@spine,8@leaf", "32@spine,4@leaf"):
         nested = request_of(PlacementQuery(pods=512, gpus_per_pod=8, segments=segments), view.fleet)
         assert len(plan(view, nested).nodes) == 512
         took = milliseconds(partial(plan, view, nested), 25)
