@@ -227,6 +227,6 @@ def test_interpreted_kernels_give_the_compiled_ones_answers(demo, command):
             env=os.environ | {"PYTHONWARNINGS": "error::RuntimeWarning"},
         )
         assert "Warning" not in done.stderr
-        return timeless(done.stdout)
+        return timeless(done.stdout) | {"past": "each demo has its own"}
 
     assert answer("--demo") == answer(f"--server={demo.url}")
