@@ -11,7 +11,7 @@ const LABELS = {
   segment_level: "Each within one", segments: "Nested segments", priority: "Priority",
 };
 const FIELD = /(?<=^|; )[\w./]+(?=: )|\b[a-z]+(_[a-z]+)+\b/g;
-const LEGEND = { chosen: "chosen for this job", remedy: "part of the remedy" };
+const LEGEND = { chosen: "chosen for this job, each segment in its own colour", remedy: "part of the remedy" };
 const form = { of: null, typed: {} };
 
 function queryFor(asked) {
