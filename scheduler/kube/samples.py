@@ -14,7 +14,8 @@ H100, GB200, L40S = "NVIDIA-H100-80GB-HBM3", "NVIDIA-GB200", "NVIDIA-L40S"
 LEAF, SPINE, CORE = (f"fabric.topograph.run/tier-{depth}" for depth in range(3))
 CLIQUE = "nvidia.com/gpu.clique"
 _EPOCH = "2026-01-01T00:00:00Z"
-
+_LOADED = time.time()
+"""So that the demo is the same each time that one process reads it."""
 _DEMO_HOURS = {"llm-pretrain": 52, "vision": 3, "speech": 7, "moe": 20, "notebook": 70, "finetune": 0.75, "sweep": 0.1}
 
 
@@ -116,10 +117,9 @@ def demo() -> Iterator[Document]:
 
 def demo_now() -> Iterator[Document]:
     """The demo, with its jobs hours old and its notebooks days."""
-    now = time.time()
     for document in demo():
         if document["kind"] == "Pod":
             meta = document["metadata"]
             hours = _DEMO_HOURS[meta["name"].rpartition("-")[0]]
-            meta["creationTimestamp"] = timestamp(now - 3600 * hours)
+            meta["creationTimestamp"] = timestamp(_LOADED - 3600 * hours)
         yield document

@@ -129,7 +129,7 @@ def test_quota_tells_a_limit_of_0_from_none_and_names_lenders_units_and_zones(pa
     )
     expect(speech.locator("[data-heading=Limit]")).to_have_text("0 A100")
     expect(vision.locator("[data-heading=Limit]")).to_have_text("none")
-    expect(vision.locator("[data-heading=Used]")).to_have_text("32 GPUs (32 H100)")
+    expect(vision.locator("[data-heading=Used]")).to_have_text("24 GPUs (24 H100)")
     expect(vision.locator("[data-heading=Borrowed]")).to_contain_text("H100 from speech")
     expect(vision.locator("[data-heading='Past use']")).to_have_text(re.compile("GPUs?$"))
     expect(rows(page, "Bookings").locator("[data-heading=From]")).to_have_text(re.compile("[AP]M [A-Z]{3}"))
