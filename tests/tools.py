@@ -136,6 +136,11 @@ class Berth(ExitStack):
         return self
 
     @property
+    def errors(self):
+        """As a list, since pytest takes many minutes to show where a text is in a long log."""
+        return [line for line in self.log.splitlines() if '"level": "error"' in line]
+
+    @property
     def log(self):
         return self.process.log.read_text()
 

@@ -31,14 +31,14 @@ class SubgroupRule(Struct, frozen=True, cache_hash=True):
 
     @property
     def parent(self) -> Subgroup:
-        return Subgroup(self.name, least=self.least)
+        return Subgroup(f"policy {self.name}".strip(), least=self.least)
 
     def subgroups_of(self, pod: Pod) -> tuple[Subgroup, ...]:
         values = [pod.labels.get(key, "") for key in self.keys]
         if not (all(values) and matches(self.selector, pod.labels)):
             return ()
         name = "-".join(filter(None, (self.name, *values)))
-        return Subgroup(f"subgroup {name}", self.size, level=self.level, parent=self.name), self.parent
+        return Subgroup(f"subgroup {name}", self.size, level=self.level, parent=self.parent.name), self.parent
 
 
 class Terms(Struct, frozen=True, cache_hash=True):

@@ -276,4 +276,4 @@ def test_schemathesis_finds_no_server_error(demo, tmp_path):
         " passed"
         in run(Path(BERTH).with_name("schemathesis"), "run", f"{demo.url}/openapi.json", *options, cwd=tmp_path).stdout
     )
-    assert '"level": "error"' not in demo.log
+    assert demo.errors == []

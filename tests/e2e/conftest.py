@@ -47,7 +47,7 @@ def replica(_control_plane, tmp_path_factory, path_values):
         release = Release(_control_plane, tmp_path_factory.mktemp("release"), **path_values)
         running = stack.enter_context(Replica(release)).leading()
         yield running
-        assert '"level": "error"' not in running.berth.log
+        assert running.berth.errors == []
         assert "not allowed" not in running.berth.log
         assert _control_plane.denied_by_the_chart() == []
         assert running.berth.process.stop(signal.SIGTERM) == 0

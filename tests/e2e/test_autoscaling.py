@@ -27,7 +27,7 @@ def replica(plane, tmp_path, path_values):
     release = Release(plane, tmp_path, **merged(path_values, {"settings": settings}))
     with Replica(release) as running:
         yield running.leading()
-        assert '"level": "error"' not in running.berth.log
+        assert running.berth.errors == []
         assert "refused" not in running.berth.log
 
 

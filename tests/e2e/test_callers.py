@@ -118,7 +118,7 @@ def two_replicas(plane, folder, **values):
         eventually(lambda: not warned(standby.berth), "the standby has found the leader")
         yield leader.berth, standby.berth
         for server in (leader.berth, standby.berth):
-            assert '"level": "error"' not in server.log
+            assert server.errors == []
             assert plane.editor not in server.log
 
 

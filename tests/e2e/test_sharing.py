@@ -65,7 +65,7 @@ def test_every_pod_is_admitted_with_the_cards_that_berth_named(plane, release):
         plane.create([fraction(f"p{at}", percent=25) for at in range(8)], fraction("huge", 90_000))
         check_all_admitted(plane, verdicts, 15)
         plane.says("huge", "the largest has 80,000 MiB")
-        assert '"level": "error"' not in replica.berth.log
+        assert replica.berth.errors == []
 
 
 def test_berth_is_killed_between_lock_and_bind_and_between_two_members(plane, release):

@@ -76,7 +76,7 @@ def guarded(_control_plane, tmp_path_factory):
     eventually(refused)
     with Replica(release) as replica:
         yield replica.leading(), editor
-        assert '"level": "error"' not in replica.berth.log
+        assert replica.berth.errors == []
     Release(plane, tmp_path_factory.mktemp("unguarded"))
     eventually(lambda: not refused())
 

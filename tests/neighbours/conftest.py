@@ -31,7 +31,7 @@ def replica(request, control_plane, tmp_path_factory, values):
     release = Release(control_plane, tmp_path_factory.mktemp("release"), **merged(PATHS[request.param], values))
     with Replica(release) as running:
         yield running.leading()
-        assert '"level": "error"' not in running.berth.log
+        assert running.berth.errors == []
         assert "not allowed" not in running.berth.log
         assert control_plane.denied_by_the_chart() == []
 

@@ -38,6 +38,13 @@ def test_labels_and_not_names_say_which_pods_stay_together():
     assert sorted([leaves(world, "wx"), leaves(world, "wy")]) == [["a", "a"], ["b", "b"]]
 
 
+@pytest.mark.parametrize("name", ["", "subgroup x"])
+def test_a_policy_is_never_its_own_parent_whatever_its_name(name):
+    policies = group(policy("w", 2, 2) | {"name": name})
+    world = World(nodes("a1 a2 b1 b2"), policies, subgroup("w", "x", 2), subgroup("w", "y", 2))
+    assert sorted([leaves(world, "wx"), leaves(world, "wy")]) == [["a", "a"], ["b", "b"]]
+
+
 def test_each_policy_has_its_own_level():
     fleet = nodes("a1 b1 c1", spine="s"), nodes("d1 d2", spine="t")
     policies = group(policy("near", 2, 1), policy("wide", 3, 1, {"highestTierAllowed": 2}))
@@ -60,7 +67,7 @@ def test_subgroups_of_unlike_sizes_and_a_pod_in_none():
 def test_only_whole_subgroups_count_or_start(topology):
     (first, second), (third, fourth) = subgroup("w", "x", 2), subgroup("w", "y", 2)
     world = World(nodes("a1 a2 b1 b2"), group(policy("w", 2, 1, topology)), first, third)
-    assert world.said("0-wx") == "gang g: 0 of 1 whole subgroup of w present"
+    assert world.said("0-wx") == "gang g: 0 of 1 whole subgroup of policy w present"
     world.add(fourth)
     assert (len(leaves(world, "wx")), len(leaves(world, "wy"))) == (0, 2)
     world.add(second)
@@ -70,7 +77,7 @@ def test_only_whole_subgroups_count_or_start(topology):
 def test_each_policy_must_reach_its_own_minimum():
     policies = group(policy("prefill", 2, 1), policy("decode", 2, 1))
     world = World(nodes("a1 a2 b1 b2"), policies, subgroup("prefill", "0", 2), subgroup("prefill", "1", 2))
-    assert world.said("0-prefill0") == "gang g: 0 of 1 whole subgroup of decode present"
+    assert world.said("0-prefill0") == "gang g: 0 of 1 whole subgroup of policy decode present"
     world.add(subgroup("decode", "0", 2))
     assert [len(leaves(world, name)) for name in ("prefill0", "prefill1", "decode0")] == [2, 0, 2]
 
