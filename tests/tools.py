@@ -7,8 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -184,3 +185,15 @@ def make_certificates(folder):
         "ca.key",
     ]
     run(openssl, "req", "-x509", *key, "-subj", "/CN=berth", "-keyout", "tls.key", "-out", "tls.crt", *leaf, cwd=folder)
+
+
+@contextmanager
+def in_background(work):
+    """`work` runs in a thread, and is given an Event that is set as the block ends."""
+    stopping = threading.Event()
+    (thread := threading.Thread(target=work, args=[stopping])).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()

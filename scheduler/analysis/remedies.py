@@ -143,9 +143,10 @@ class Remedies:
         search = MoveSearch(self.snapshot, everyone, advice=self._cost_of_moving)
         if (found := search.for_gang(self.view, self.view, self.request, self.pinned)) is None:
             return None
-        moved = self.view.without(found.pods).taking(seat for move in found.moves for seat in move.seats)
-        if any(jobs_ahead(self.snapshot, self.owner)) and not self._is_left_for_it(moved):
-            return None
+        if any(jobs_ahead(self.snapshot, self.owner)):
+            moved = self.view.without(found.pods).taking(seat for move in found.moves for seat in move.seats)
+            if not self._is_left_for_it(moved):
+                return None
         going = [(move.pods[rank], node) for move in found.moves for rank, node in move.nodes.items()]
         moves = {pod.full_name: node for pod, node in going if node != pod.node}
         losses, vacated = losses_of(self.snapshot, found.pods), {pod.node for pod, node in going if node != pod.node}

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from scheduler.model.formats import SuspensionRecord
 
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_KEYS = frozenset({"kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset"})
 """Kueue puts these on the pods of a job that it admits, whose suspend field is then its own."""
 

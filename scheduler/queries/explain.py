@@ -16,6 +16,7 @@ from scheduler.model.objects import Workload
 from scheduler.model.pod import Pod
 from scheduler.model.reasons import Cause, Reason
 from scheduler.model.request import Placement
+from scheduler.model.suspension import KUEUE_QUEUE
 from scheduler.model.text import as_text, counted, timestamp
 from scheduler.placement.compromises import compromises, seats_of_running
 from scheduler.placement.exact import span_order
@@ -32,7 +33,6 @@ from scheduler.workloads.jobs import owners_of, pods_called
 from topology.errors import InputError, NotFound
 
 _PAST_JOBS = 3
-_KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def explain(facts: Facts, query: ExplainQuery) -> Explanation:
@@ -141,7 +141,7 @@ def without_pods(workload: Workload) -> tuple[PublicState, str]:
     elif switch and switch.suspended and switch.record and switch.record.ended:
         state, why = PublicState.FINISHED, f"was suspended for good, as {switch.record.why}"
     elif switch and switch.suspended:
-        by = " until Kueue admits it" if _KUEUE_QUEUE in workload.labels else ", and not by Berth"
+        by = " until Kueue admits it" if KUEUE_QUEUE in workload.labels else ", and not by Berth"
         state, why = PublicState.HELD, "is suspended" + ("" if switch.record else by)
     return state, f"{workload.kind} {workload.name} {why}"
 

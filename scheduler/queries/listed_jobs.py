@@ -61,7 +61,7 @@ def without_pods_yet(snapshot: Snapshot) -> Iterator[tuple[Listed, Workload]]:
     """The suspended jobs with GPUs, oldest first, such as those that Kueue has not admitted."""
     with_pods = {pod.job.uid for pod in snapshot.pods.values() if pod.job and not pod.finished}
     tops = (one for one in snapshot.objects.values() if isinstance(one, Workload) and one.uid not in with_pods)
-    held = [(one.switch.created, one) for one in tops if one.switch and _is_held(one, one.switch)]
+    held = [(one.switch.created, one) for one in tops if one.switch and _is_suspended_job(one, one.switch)]
     for created, workload in sorted(held, key=itemgetter(0)):
         if role := next((role for role in workload.roles if role.count and role.template.shape.accelerated), None):
             made = CONTROLLERS[workload.kind].make_pod(role, 0)
@@ -70,7 +70,7 @@ def without_pods_yet(snapshot: Snapshot) -> Iterator[tuple[Listed, Workload]]:
             yield Listed(workload.name, PublicState.HELD, pod, []), workload
 
 
-def _is_held(workload: Workload, switch: Switch) -> bool:
+def _is_suspended_job(workload: Workload, switch: Switch) -> bool:
     """A child that its operator holds back is part of another job."""
     is_child = workload.owner is not None and workload.owner.kind in CONTROLLERS
     return switch.suspended and not (is_child or switch.finished or (switch.record and switch.record.ended))

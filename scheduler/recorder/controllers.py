@@ -8,13 +8,13 @@ from scheduler.model.history import Stop
 from scheduler.model.objects import Workload
 from scheduler.model.reasons import Cause
 from scheduler.model.settings import Settings
+from scheduler.model.suspension import KUEUE_QUEUE
 from scheduler.model.tenancy import stated_queue
 from scheduler.recorder.pods import berths_stop, declaration_of, requests_of
 from scheduler.recorder.sightings import DELETED, FAILED, SUCCEEDED, ControllerSighting, End, Reason, Seen, key_of
 from scheduler.recorder.stamps import Stamps, as_message, as_name, user_in
 from scheduler.workloads.jobs import is_held
 
-_QUEUED_BY_KUEUE = "kueue.x-k8s.io/queue-name"
 _LEADER_WORKER_SET = "LeaderWorkerSet"
 _VOLCANO_ENDS = {"Completed": SUCCEEDED, "Failed": FAILED, "Terminated": FAILED, "Aborted": "aborted"}
 
@@ -58,7 +58,7 @@ def _held_back(workload: Workload, changed: float, scaled_to_zero: bool) -> tupl
     stop = berths_stop(record) if record and record.in_line_since is None else None  # Or else none of it ran.
     if scaled_to_zero:
         return Reason(changed, Cause.ON_HOLD.value, "it is scaled to zero"), stop
-    if not (switch and switch.suspended) or (_QUEUED_BY_KUEUE in workload.labels and not record):
+    if not (switch and switch.suspended) or (KUEUE_QUEUE in workload.labels and not record):
         return Reason(changed), stop
     if record and record.resumed is None:
         if is_held(workload):

@@ -4,7 +4,6 @@ import json
 import random
 import resource
 import signal
-import threading
 from contextlib import contextmanager
 
 import httpx
@@ -17,7 +16,7 @@ from tests.e2e.recording import Recording, Witness
 from tests.e2e.workloads import job
 from tests.neighbours.stand_ins import Kubelets
 from tests.postgres import PASSWORD
-from tests.tools import BERTH, eventually, run
+from tests.tools import BERTH, eventually, in_background, run
 
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 CLAIM = "/api/v1/namespaces/berth/persistentvolumeclaims/berth-history"
@@ -31,20 +30,16 @@ def release(plane, tmp_path):
 
 @contextmanager
 def killed_at_random(process, chance):
-    stopping, kills = threading.Event(), []
+    kills = []
 
-    def kill():
+    def kill(stopping):
         while not stopping.wait(chance.uniform(1.5, 5)):
             kills.append(process.stop())
             stopping.wait(chance.uniform(0, 1.5))
             process.start()
 
-    (thread := threading.Thread(target=kill)).start()
-    try:
+    with in_background(kill):
         yield kills
-    finally:
-        stopping.set()
-        thread.join()
 
 
 def sized_job(name, size, **options):

@@ -1,7 +1,6 @@
 """HAMi's handshake on the real API server, with the chart's rights. The plugin and the kubelet are stand-ins."""
 
 import signal
-import threading
 from contextlib import contextmanager
 
 import pytest
@@ -11,15 +10,15 @@ from tests.builders import gang, pod
 from tests.e2e.control_plane import PODS
 from tests.e2e.install import Release, Replica
 from tests.hami import fraction, part, shared_node
-from tests.tools import eventually
+from tests.tools import eventually, in_background
 
 
 @contextmanager
 def plugin(plane):
     """Yields why each pod's admission failed, which is empty for one that got its cards."""
-    verdicts, ended = {}, threading.Event()
+    verdicts = {}
 
-    def serve():
+    def serve(ended):
         while not ended.wait(0.05):
             for name, asking in plane.pods().items():
                 if (node := asking["spec"].get("nodeName")) and name not in verdicts:
@@ -29,12 +28,8 @@ def plugin(plane):
                     plane.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {hami.LOCK: None}}})
                     verdicts[name] = verdict
 
-    (thread := threading.Thread(target=serve)).start()
-    try:
+    with in_background(serve):
         yield verdicts
-    finally:
-        ended.set()
-        thread.join()
 
 
 def listed_nodes(plane):

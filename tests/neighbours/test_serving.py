@@ -1,6 +1,5 @@
 """A model's prefill and decode under the real LeaderWorkerSet, DisaggregatedSet and Grove controllers."""
 
-import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
@@ -11,7 +10,7 @@ from tests.builders import CLIQUE, gang, node, template, thing
 from tests.neighbours import operators
 from tests.neighbours.jobs import nodes_of, path_of, running, runs, uids, waits
 from tests.neighbours.programs import folder_of, standing
-from tests.tools import ROOT, eventually
+from tests.tools import ROOT, eventually, in_background
 from tests.workloads.operators import LWS
 
 REPLICA_LABELS = (LWS + "name", LWS + "group-index", "grove.io/podclique")
@@ -55,21 +54,17 @@ def role_of(pod):
 @contextmanager
 def fewest_ready(cluster):
     """By role: the fewest whole replicas that were seen to run."""
-    fewest, stopping = {}, threading.Event()
+    fewest = {}
 
-    def watch():
+    def watch(stopping):
         while not stopping.wait(0.05):
             pods = Counter((role_of(pod), replica_of(pod)) for pod in running(cluster, "model"))
             for role, size in (("prefill", 2), ("decode", 4)):
                 whole = sum(count >= size for (own, _), count in pods.items() if own == role)
                 fewest[role] = min(fewest.get(role, whole), whole)
 
-    (thread := threading.Thread(target=watch)).start()
-    try:
+    with in_background(watch):
         yield fewest
-    finally:
-        stopping.set()
-        thread.join()
 
 
 def change(cluster, document, changes):

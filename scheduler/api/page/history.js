@@ -1,9 +1,8 @@
 // What happened to my job? Who preempted whom?
-import { Filter, Panel, Pending, Search, Table, Warnings, count, counted, hourColumns, html, moment, nodeLink, roughly, spans, sum } from "./parts.js";
+import { Filter, Panel, Pending, Search, Table, Warnings, count, counted, hourColumns, html, moment, nameOf, nodeLink, roughly, spans, sum } from "./parts.js";
 import { link, route } from "./route.js";
 import { get } from "./service.js";
 
-const nameOf = (job) => `${job.namespace}/${job.name}`;
 const pastLink = (name) => (name.includes("/") ? html`<a href=${link({ ...route(), view: "history", job: name })}>${name}</a>` : name);
 // A program's name is one word. Anything else stands for a job.
 const stopped = (stop) => html`${stop.kind}${stop.stopped_by && [/[/ ]/.test(stop.stopped_by) ? " for " : " by ", pastLink(stop.stopped_by)]}`;

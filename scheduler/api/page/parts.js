@@ -11,6 +11,7 @@ export const money = (amount) => amount?.toLocaleString("en", { minimumFractionD
 export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 const WITH_ZONE = new Intl.DateTimeFormat("en", { year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" });
 export const moment = (text) => WITH_ZONE.format(new Date(text));
+export const nameOf = (job) => `${job.namespace}/${job.name}`;
 export const joined = (items) => items.map((item, at) => [at ? ", " : "", item]);
 export const quoted = (word) => (/^\w[\w./=-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 export const hueOf = (name) => [...name].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 9973, 7) * 137.5 % 360;

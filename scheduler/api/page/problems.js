@@ -1,6 +1,6 @@
 // What is broken, and what to do about each.
-import { Pending, Table, count, html, moment, nodeLink, quoted, spans } from "./parts.js";
-import { jobLink, nameOf } from "./queue.js";
+import { Pending, Table, count, html, moment, nameOf, nodeLink, quoted, spans } from "./parts.js";
+import { jobLink } from "./queue.js";
 import { link } from "./route.js";
 import { get } from "./service.js";
 

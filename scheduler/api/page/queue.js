@@ -1,10 +1,9 @@
 // Where is my job, and when will it start?
 import { Story } from "./history.js";
-import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, joined, moment, nodeLink, percent, quoted, roughly, spans, sum } from "./parts.js";
+import { Caveats, Filter, Others, Panel, Pending, Search, Table, count, counted, html, joined, moment, nameOf, nodeLink, percent, quoted, roughly, spans, sum } from "./parts.js";
 import { link, linkWith, route } from "./route.js";
 import { get } from "./service.js";
 
-export const nameOf = (job) => `${job.namespace}/${job.name}`;
 // Other teams' jobs come as a count, which has no namespace and leads nowhere.
 const linked = (name, href) => (name.includes("/") ? html`<a href=${href}>${name}</a>` : name);
 export const jobLink = (name) => linked(name, link({ view: "queue", job: name }));

@@ -1,6 +1,6 @@
 // Which GPUs are held and not used?
-import { Caveats, Filter, Others, Pending, Table, Warnings, count, counted, html, money, percent, roughly, sum } from "./parts.js";
-import { jobLink, nameOf } from "./queue.js";
+import { Caveats, Filter, Others, Pending, Table, Warnings, count, counted, html, money, nameOf, percent, roughly, sum } from "./parts.js";
+import { jobLink } from "./queue.js";
 import { route } from "./route.js";
 import { get } from "./service.js";
 

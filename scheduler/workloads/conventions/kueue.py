@@ -11,6 +11,7 @@ from scheduler.model.groups import Segments, Subgroup, check_nesting
 from scheduler.model.objects import Terms
 from scheduler.model.selectors import HOSTNAME, Term
 from scheduler.model.serving import ShareLimit, pods_in
+from scheduler.model.suspension import KUEUE_QUEUE
 from scheduler.workloads.conventions.base import Convention, Metadata, Reference, json_list, parse_count
 from scheduler.workloads.positions import parse_index
 from topology.errors import InputError
@@ -120,7 +121,7 @@ def _read(meta: Metadata) -> Reference:
     required = meta.get(_KUEUE + "podset-required-topology")
     confined = _left_to_berth(meta, required) and not meta.get(keys.REQUIRED_TOPOLOGY)
     # Kueue starts such a Job whole or not at all, and its owner counts on that whether or not Kueue is there.
-    whole_job = meta.position.one_wave and len(meta.position.pod_set) > 1 and meta.inherited(_KUEUE + "queue-name")
+    whole_job = meta.position.one_wave and len(meta.position.pod_set) > 1 and meta.inherited(KUEUE_QUEUE)
     return Reference(
         name,
         Terms(parse_count(_COUNT, meta.get(_COUNT)), segments=_slices(meta)),
